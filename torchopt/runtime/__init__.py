@@ -1,0 +1,1 @@
+"""What both halves need: devices, seeds, kernels, progress, files and errors."""

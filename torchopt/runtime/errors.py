@@ -1,0 +1,27 @@
+"""The one error that bad input raises."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from os import PathLike
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause, and the file and line if any."""
+
+    def __init__(
+        self, cause: str, path: str | PathLike[str] | None = None, line: int | None = None
+    ) -> None:
+        place = "" if path is None else f"{path}: " if line is None else f"{path}, line {line}: "
+        super().__init__(place + cause)
+
+
+def choose(what: str, name: object, options: Mapping[str, T]) -> T:
+    """Look `name` up in `options`, or say what the choices are and which was probably meant."""
+    if isinstance(name, str) and name in options:
+        return options[name]
+    close = get_close_matches(str(name), list(options), n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    raise InputError(f"unknown {what} {name!r}{hint}; expected one of {', '.join(options)}")

@@ -1,0 +1,143 @@
+"""Numba functions: how they are declared, cached on disk, timed and spread over threads."""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
+
+import torch
+from numba import njit
+from numba.core import event
+from numba.extending import register_jitable
+
+from torchopt.runtime.progress import notice
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def rule(function: F) -> F:
+    """Declare a small scalar function: still plain Python, and inlined into any kernel."""
+    return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
+
+
+def routine(function: F) -> F:
+    """Like `rule`, for a function too long to be worth inlining."""
+    return register_jitable(error_model="numpy", _nrt=False)(function)
+
+
+def kernel(function: F, **options: Any) -> F:
+    """Compile `function` for the CPU on first call, without the GIL, and keep it on disk."""
+    return njit(keyed_by_source(function), cache=True, nogil=True, error_model="numpy", **options)
+
+
+def keyed_by_source(function: F) -> F:
+    """Name `function` after all the source that it calls.
+
+    The compilers' disk caches watch only a kernel's own file, but they file it under its name.
+    """
+    digest = hashlib.sha256()
+    for callee in callees(function):
+        digest.update(callee.__qualname__.encode() + _source(callee.__code__.co_filename))
+    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+    return function
+
+
+def callees(function: Any) -> list[FunctionType]:
+    """`function` and every Python function that it reaches through globals and closures."""
+    found = [function]
+    for caller in found:
+        reached = [caller.__globals__.get(name) for name in _names(caller.__code__)]
+        reached += [cell.cell_contents for cell in caller.__closure__ or ()]
+        for value in reached:
+            callee = getattr(value, "py_func", value)
+            if isinstance(callee, FunctionType) and callee not in found:
+                found.append(callee)
+    return found
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+@cache
+def _source(path: str) -> bytes:
+    return Path(path).read_bytes() if Path(path).is_file() else b""
+
+
+def in_threads(work: Callable[[int, int], object], threads: int | None = None) -> None:
+    """Call `work(thread, threads)` on that many threads at once; by default, on PyTorch's count."""
+    threads = threads or torch.get_num_threads()
+    others = [_pool(os.getpid()).submit(work, thread, threads) for thread in range(1, threads)]
+    try:
+        work(0, threads)
+    finally:
+        for other in others:
+            other.result()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process: threads do not survive a fork."""
+    return ThreadPoolExecutor(4 * (os.cpu_count() or 1), "torchopt")
+
+
+class _CompileClock(event.Listener):
+    """The seconds for which some thread was compiling a kernel or loading one from disk."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._depth, self._since, self._total = 0, 0.0, 0.0
+
+    def on_start(self, _: object) -> None:
+        with self._lock:
+            self._depth += 1
+            if self._depth == 1:
+                self._since = time.perf_counter()
+
+    def on_end(self, _: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if self._depth == 0:
+                self._total += time.perf_counter() - self._since
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Count the block as compilation, for compilers other than Numba's."""
+        self.on_start(None)
+        try:
+            yield
+        finally:
+            self.on_end(None)
+
+    def seconds(self) -> float:
+        with self._lock:
+            return self._total + (time.perf_counter() - self._since if self._depth else 0.0)
+
+
+class _Announcer(event.Listener):
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("torchopt."):
+            announce_compilation()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@cache
+def announce_compilation() -> None:
+    notice("compiling kernels; they are kept on disk, so later runs start at once")
+
+
+compile_clock = _CompileClock()
+event.register("numba:compiler_lock", compile_clock)
+event.register("numba:compile", _Announcer())
