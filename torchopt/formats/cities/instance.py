@@ -1,0 +1,18 @@
+"""What every file of cities comes to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Cities:
+    """Either `points` with a `metric`, or `distances`."""
+
+    name: str
+    points: np.ndarray | None = None  # [n, d] float64, as in the file
+    metric: str | None = None  # "euclidean", "haversine", or a TSPLIB type in lower case
+    distances: np.ndarray | None = None  # [n, n] int64 or float64; inf for no road; any diagonal
+    fixed_edges: np.ndarray | None = None  # [k, 2], 0-based
+    names: list[str] | None = None
+    display: np.ndarray | None = None  # [n, 2] x and y, for drawing only

@@ -1,0 +1,182 @@
+"""Cities from a table: a row for each point, or a square of distances."""
+
+import re
+
+import numpy as np
+
+from torchopt.formats.blocks import whole_if_exact
+from torchopt.formats.cities.instance import Cities
+from torchopt.formats.tables import Table
+from torchopt.formats.tables.matrices import (
+    Square,
+    counts_up,
+    find_square,
+    has_row_labels,
+    not_square,
+)
+from torchopt.formats.tables.table import fold
+from torchopt.formats.text import stem
+from torchopt.runtime.progress import notice
+
+# What a column is called, as a word of its name: "x", "pos_x" and "X (m)" are all x.
+_WORDS = {
+    "latitude": r"lat|latitude|latitud|breitengrad",
+    "longitude": r"lon|lng|long|longitude|longitud|längengrad",
+    "x": r"x|xcoord|xpos|easting",
+    "y": r"y|ycoord|ypos|northing",
+    "z": r"z|zcoord|zpos",
+    "name": r"name|label|city|town|place|location|site|stop|address",
+    "id": r"id|index|idx|no|nr|number|node|point|unnamed|#",
+    "from": r"from|source|origin",
+    "to": r"to|target|destination",
+}
+_NUMBERED_AXIS = re.compile(r"(x|dim|pc|f|feature|coord)[ _]?\d+")
+_EITHER = (
+    "this square table could hold points or distances; for points, add a header such as x,y,z or "
+    "x1,x2,...; for distances, put the cities' names above the columns and before the rows"
+)
+
+
+def cities_from_table(table: Table) -> Cities:
+    if not len(table):
+        raise table.error("there are no cities below the header")
+    square = find_square(table)
+    if square is not None and _holds_distances(square):
+        return Cities(stem(table.path), distances=_distances(square), names=square.labels)
+    return _points(table)
+
+
+def _holds_distances(square: Square) -> bool:
+    table, size = square.table, len(square.columns)
+    header = [fold(name) for name in table.header or []]
+    if header and sorted(header[1:]) == sorted(map(fold, table.column(0))):
+        return True
+    axes = _column(table, "x") is not None and _column(table, "y") is not None and size <= 4
+    if axes or _column(table, "latitude") is not None or _numbered_axes(table):
+        return False
+    diagonal = {table.number(i, column) or 0.0 for i, column in enumerate(square.columns)}
+    alike = len(diagonal) == 1 or not np.isfinite(list(diagonal)).any()
+    if size > 3:
+        if alike:
+            return True
+        if all(map(table.is_numeric, square.columns[:50])):
+            raise table.error(_EITHER)
+        return False
+    # Two or three numbers a row are usually coordinates.
+    if not alike or size == 1 or not all(map(table.is_numeric, square.columns)):
+        return False
+    roads = _entries(square)[~np.eye(size, dtype=bool)]
+    marker = diagonal.pop()
+    if not (roads <= 0).any() and (marker == 0 or not marker <= np.nanmax(roads, initial=0)):
+        return True
+    if marker == 0 and size == 3 and not (roads < 0).any() and roads.any():
+        raise table.error(_EITHER)
+    return False
+
+
+def _entries(square: Square) -> np.ndarray:
+    """The matrix, with NaN for empty cells and for any dash or cross on the diagonal."""
+    return square.without_diagonal_marks().numbers(finite=False)
+
+
+def _distances(square: Square) -> np.ndarray:
+    distances = _entries(square)
+    np.fill_diagonal(distances, 0)
+    empty = np.isnan(distances)
+    if empty.any():
+        above = ~np.tri(len(distances), dtype=bool)
+        if empty[above].all() or empty.T[above].all():  # one triangle stands for both
+            distances = np.where(empty, distances.T, distances)
+            empty &= empty.T & (above.T if empty[above].all() else above)
+    if (bad := empty | (distances == -np.inf)).any():
+        row, column = divmod(int(bad.argmax()), len(distances))
+        expected = "a distance, or inf where there is no road"
+        raise square.table.unexpected(expected, row, square.columns[column])
+    return whole_if_exact(distances)
+
+
+def _points(table: Table) -> Cities:
+    if _column(table, "from") is not None and _column(table, "to") is not None:
+        raise table.error("this lists roads; give the distances as a square matrix instead")
+    metric, axes = "haversine", _named_axes(table, "latitude", "longitude")
+    if not axes:
+        metric, axes = "euclidean", _named_axes(table, "x", "y")
+        if axes and (z := _column(table, "z")) is not None:
+            axes.append(z)
+    labels = _label_columns(table, axes)
+    others = [j for j in range(table.width) if j not in axes + labels and table.is_numeric(j)]
+    if not axes:
+        axes = _numbered_axes(table) or others
+        _check_unnamed_axes(table, axes)
+    if table.header and (unused := [table.header[j] for j in others if j not in axes]):
+        notice(f"{table.path}: not taken as coordinates: {', '.join(map(repr, unused))}")
+
+    points = table.numbers(axes)
+    if metric == "haversine":
+        for axis, (angle, limit) in enumerate([("a latitude", 90), ("a longitude", 360)]):
+            if (beyond := np.abs(points[:, axis]) > limit).any():
+                expected = f"{angle} from -{limit} to {limit} degrees"
+                raise table.unexpected(expected, int(beyond.argmax()), axes[axis])
+    names = next(filter(any, map(table.column, labels)), None)
+    return Cities(stem(table.path), points, metric, names=names)
+
+
+def _column(table: Table, role: str) -> int | None:
+    found = _columns(table, role)
+    return found[0] if found else None
+
+
+def _columns(table: Table, role: str) -> list[int]:
+    """The columns whose whole name fits `role`, or failing that, a word of it."""
+    pattern, header = re.compile(_WORDS[role]), table.header or []
+    whole = [j for j, name in enumerate(header) if pattern.fullmatch(fold(name))]
+    words = [re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name)) for name in header]
+    return whole or [
+        j for j, name in enumerate(words) if any(pattern.fullmatch(fold(w)) for w in name)
+    ]
+
+
+def _named_axes(table: Table, *roles: str) -> list[int]:
+    found = {role: _columns(table, role) for role in roles}
+    if not any(found.values()) or (roles[0] == "x" and _numbered_axes(table)):
+        return []
+    for role, columns in found.items():
+        if len(columns) != 1:
+            cause = f"expected one column each for {' and '.join(roles)}"
+            raise table.error(f"{cause}, found {len(columns) or 'none'} for {role}")
+    return [columns[0] for columns in found.values()]
+
+
+def _numbered_axes(table: Table) -> list[int]:
+    axes = [j for j, name in enumerate(table.header or []) if _NUMBERED_AXIS.fullmatch(fold(name))]
+    return axes if len(axes) > 1 else []
+
+
+def _label_columns(table: Table, axes: list[int]) -> list[int]:
+    """The columns that could name the cities, best first."""
+    text = [j for j in range(min(table.width, 50)) if not table.is_numeric(j)]
+    ids = _columns(table, "id")
+    if (table.header and not table.header[0]) or (
+        table.width - len(text) > 2 and len(table) > 2 and counts_up(table.column(0))
+    ):
+        ids.append(0)
+    return [j for j in _columns(table, "name") + text + ids if j not in axes]
+
+
+def _check_unnamed_axes(table: Table, axes: list[int]) -> None:
+    if len(axes) < 2:
+        raise table.error(
+            f"expected two or more columns of coordinates, such as x and y, found {len(axes)}"
+        )
+    if _numbered_axes(table):
+        return
+    shift = int(has_row_labels(table))
+    diagonal = [table.cell(i, i + shift) for i in range(min(len(table), table.width - shift))]
+    if len(axes) > 3 and len(table) > 2 and set(diagonal) <= {"", "-", "0", "0.0", "0,0", "inf"}:
+        raise not_square(table, "a square matrix of distances")
+    if table.header and len(axes) > 2:
+        names = ", ".join(repr(table.header[j]) for j in axes[:5])
+        raise table.error(
+            f"cannot tell which of {names} are coordinates; call them x and y (and z), "
+            "latitude and longitude, or x1, x2, ..."
+        )

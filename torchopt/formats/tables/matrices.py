@@ -1,0 +1,104 @@
+"""Square tables of numbers, with labels above, on the left, in both places or in neither."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from torchopt.formats.tables.layout import read_table
+from torchopt.formats.tables.numerals import is_number
+from torchopt.formats.tables.rows import GAP
+from torchopt.formats.tables.table import Table, fold
+from torchopt.formats.text import excerpt
+from torchopt.runtime.errors import InputError
+from torchopt.runtime.files import FilePath
+
+
+@dataclass(frozen=True)
+class Square:
+    """Entry (i, j) lies in row i and column `columns[j]` of `table`."""
+
+    table: Table
+    columns: list[int]
+    labels: list[str] | None
+
+    def numbers(self, finite: bool = True) -> np.ndarray:
+        return self.table.numbers(self.columns, finite)
+
+    def without_diagonal_marks(self) -> "Square":
+        """Empty the diagonal cells that hold a dash or a cross, as in a road atlas."""
+        rows = list(self.table.rows)
+        for i, column in enumerate(self.columns):
+            if self.table.cell(i, column) in ("-", "–", "—", "x", "X"):
+                cells = rows[i].split(GAP)
+                rows[i] = GAP.join([*cells[:column], "nan", *cells[column + 1 :]])
+        return replace(self, table=replace(self.table, rows=rows))
+
+
+def read_matrix(path: FilePath) -> tuple[np.ndarray, list[str] | None]:
+    """A square matrix of finite floats, and its labels if it has any."""
+    table = read_table(path)
+    if (square := find_square(table)) is None:
+        raise not_square(table, "a square matrix")
+    return square.numbers(), square.labels
+
+
+def not_square(table: Table, expected: str) -> InputError:
+    columns = table.width - has_row_labels(table)
+    return table.error(f"expected {expected}, found {len(table)} rows of {columns} numbers")
+
+
+def find_square(table: Table) -> Square | None:
+    """The matrix that fills `table`, or None if it has another shape."""
+    table = _with_numbered_header(table)
+    size, header = len(table), table.header
+    if size and table.width == size and not has_row_labels(table):
+        return Square(table, list(range(size)), header)
+    if not size or table.width != size + 1:
+        return None
+    labels = table.column(0)
+    if header is None:
+        labelled = has_row_labels(table) or counts_up(labels)
+        return Square(table, list(range(1, size + 1)), labels) if labelled else None
+
+    above, beside = [fold(name) for name in header[1:]], [fold(name) for name in labels]
+    if above != beside and len(set(above)) == size and set(above) == set(beside):
+        position = {name: column for column, name in enumerate(above, 1)}
+        return Square(table, [position[name] for name in beside], labels)
+    if above != beside and (shared := set(above) & set(beside)) and 2 * len(shared) >= size:
+        row = next(i for i in range(size) if above[i] != beside[i])
+        cause = f"the row {excerpt(labels[row])} should match the column {excerpt(header[row + 1])}"
+        raise table.error(cause, row)
+    if above == beside or has_row_labels(table):
+        return Square(table, list(range(1, size + 1)), labels)
+    if counts_up(labels):
+        return Square(table, list(range(1, size + 1)), header[1:])
+    return None
+
+
+def has_row_labels(table: Table) -> bool:
+    """Whether the first column holds names, rather than numbers with a slip among them."""
+    filled = [cell for row in range(min(len(table), 1000)) if (cell := table.cell(row, 0))]
+    return 2 * sum(not is_number(cell) and cell != "-" for cell in filled) > min(len(table), 1000)
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether the cells read 0, 1, 2, ... or 1, 2, 3, ..."""
+    first = int(cells[:1] != ["0"])
+    return all(cell == str(number) for number, cell in enumerate(cells, first))
+
+
+def _with_numbered_header(table: Table) -> Table:
+    """Take labels that look like data, such as 1, 2, 3, for the header that they are."""
+    if table.header is not None or len(table) < 2:
+        return table
+    top = table.row(0)
+    if len(table) == table.width:
+        # A symmetric matrix repeats its first column too, but then its diagonal is all alike.
+        corner = not is_number(top[0]) and top[0] != table.cell(1, 1)
+        numbered = not top[0] and len(top) > 3 and counts_up(top[1:])
+        labelled = (corner or numbered) and top[1:] == table.column(0)[1:]
+    else:
+        labelled = len(table) == table.width + 1 and counts_up(top)
+    if not labelled:
+        return table
+    return replace(table, header=top, rows=table.rows[1:], lines=table.lines[1:])

@@ -1,0 +1,87 @@
+"""Numbers as people write them: 1.5, 1,5, 1,234.5, 1.234,5, 1/3, 25%, −2 and ∞."""
+
+import re
+from functools import cached_property
+
+from torchopt.formats.tables.rows import GAP
+
+_PLAIN = re.compile(r"[-+]?(?:(?:\d++[.,]?\d*+|[.,]\d++)(?:[eE][-+]?\d++)?|(?ai:inf|infinity|nan))")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'’\xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234: a little over one, or a thousand?
+
+
+class AmbiguousNumberError(ValueError):
+    pass
+
+
+def is_number(cell: str) -> bool:
+    return _parse(cell, {".": ".", ",": "."}) is not None
+
+
+class Numerals:
+    """The way that one table writes numbers. Its clear cells settle what 1,234 means in it."""
+
+    def __init__(self, rows: list[str], separator: str) -> None:
+        self._rows, self._separator = rows, separator
+
+    def parse(self, cell: str) -> float | None:
+        """The number in `cell`, or None if it holds anything else."""
+        return _parse(cell, self.marks)
+
+    @cached_property
+    def decimal(self) -> str:
+        return "," if self.marks.get(",") == "." and self._has(r"\d*,\d+") else "."
+
+    @cached_property
+    def marks(self) -> dict[str, str]:
+        """What to put for the mark in 1.234 and in 1,234: ".", "", or no entry if it is unclear."""
+        if not self._has(r"[\d.]*,\d[-+\d.,eE]*"):
+            return {".": "."}
+        decimal, thousands = set(), set()
+        for mark, other in (".", ","), (",", "."):
+            if self._has(rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}\b)\d*[{mark}]\d[-+\deE]*", mark):
+                decimal.add(mark)
+            if self._has(rf"\d{{1,3}}[{mark}]\d{{3}}(?:[{mark}]\d{{3}})*[{other}]\d+", mark):
+                thousands.add(mark)
+                decimal.add(other)
+            elif self._has(rf"\d{{1,3}}(?:[{mark}]\d{{3}}){{2,}}", mark):
+                thousands.add(mark)
+        if self._separator == "," and decimal == {"."}:
+            thousands.add(",")
+        elif self._separator == ";" and not decimal and "," not in thousands:
+            decimal.add(",")  # spreadsheets take semicolons because the comma is their decimal mark
+        elif "," not in decimal:
+            decimal.add(".")
+        return dict.fromkeys(decimal - thousands, ".") | dict.fromkeys(thousands - decimal, "")
+
+    def _has(self, number: str, mark: str = ",") -> bool:
+        cell = re.compile(rf"{GAP} *[-+−]?{number} *%? *{GAP}")
+        return any(mark in row and cell.search(GAP + row + GAP) for row in self._rows)
+
+
+def _parse(cell: str, marks: dict[str, str]) -> float | None:
+    cell = cell.replace("−", "-").replace("∞", "inf")
+    if cell.endswith("%"):
+        above, below = cell[:-1], "100"
+    elif "/" in cell:
+        above, _, below = cell.partition("/")
+    else:
+        return _decimal(cell, marks)
+    numerator, denominator = _decimal(above.strip(), marks), _decimal(below.strip(), marks)
+    return numerator / denominator if numerator is not None and denominator else None
+
+
+def _decimal(cell: str, marks: dict[str, str]) -> float | None:
+    if either := _EITHER.fullmatch(cell):
+        if either[1] not in marks:
+            whole, part = cell.split(either[1])
+            raise AmbiguousNumberError(
+                f"the {either[1]!r} in {cell} may mark decimals or thousands; "
+                f"write {cell}0 or {whole}{part}"
+            )
+        return float(cell.replace(either[1], marks[either[1]]))
+    if _PLAIN.fullmatch(cell):
+        return float(cell.replace(",", "."))
+    if grouped := _GROUPED.fullmatch(cell):
+        return float(cell.replace(grouped[1], "").replace(",", "."))
+    return None

@@ -1,0 +1,142 @@
+"""A table's cells, as text or as numbers, with errors that name the file, line and column."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from torchopt.formats.tables.numerals import AmbiguousNumberError, Numerals, is_number
+from torchopt.formats.tables.rows import GAP, cells_of
+from torchopt.formats.text import excerpt
+from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.files import FilePath
+
+_CELLS_A_BATCH = 50_000  # one unusual cell sends only this many down the slow path
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows and columns count from 0, and the header is not a row."""
+
+    path: FilePath
+    header: list[str] | None
+    rows: list[str] = field(repr=False)  # as `split_rows` gives them
+    lines: list[int] = field(repr=False)  # where each row starts in the file
+    width: int
+    separator: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def _numerals(self) -> Numerals:
+        return Numerals(self.rows, self.separator)
+
+    @property
+    def decimal(self) -> str:
+        """The decimal mark of the file, for writing rows that belong in it."""
+        return self._numerals.decimal
+
+    @cached_property
+    def cells(self) -> list[list[str]]:
+        return [self.row(row) for row in range(len(self))]
+
+    def row(self, row: int) -> list[str]:
+        cells = cells_of(self.rows[row])
+        return cells + [""] * (self.width - len(cells))
+
+    def column(self, column: int) -> list[str]:
+        return [self.cell(row, column) for row in range(len(self))]
+
+    def cell(self, row: int, column: int) -> str:
+        cells = self.rows[row].split(GAP, column + 1)
+        return cells_of(cells[column])[0] if column < len(cells) else ""
+
+    def find(self, name: str) -> int:
+        """The column called `name`; letter case and spacing matter only to tell two apart."""
+        names = self.header or []
+        found = [j for j, other in enumerate(names) if other == name]
+        found = found or [j for j, other in enumerate(names) if fold(other) == fold(name)]
+        if len(found) > 1:
+            raise self.error(f"{len(found)} columns are called {name!r}; rename all but one")
+        try:
+            return found[0] if found else choose("column", name, dict.fromkeys(names, 0))
+        except InputError as error:
+            raise self.error(str(error)) from None
+
+    def is_numeric(self, column: int) -> bool:
+        """Whether at least half of the filled cells, of the first 1,000, hold numbers."""
+        filled = [cell for row in range(min(len(self), 1000)) if (cell := self.cell(row, column))]
+        return bool(filled) and 2 * sum(map(is_number, filled)) >= len(filled)
+
+    def number(self, row: int, column: int) -> float | None:
+        """The number in a cell, or None if it is empty or holds text."""
+        return self._parse(self.cell(row, column), row, column)
+
+    def numbers(self, columns: Sequence[int] | None = None, finite: bool = True) -> np.ndarray:
+        """[rows, columns] floats. With `finite=False`, inf and NaN pass; empty cells are NaN."""
+        columns = range(self.width) if columns is None else columns
+        values = np.empty((len(self), len(columns)))
+        size = _CELLS_A_BATCH // self.width + 1
+        for start in range(0, len(self) if len(columns) else 0, size):
+            batch = range(start, min(start + size, len(self)))
+            values[start : batch.stop] = self._batch(batch, columns)
+        if finite and (bad := ~np.isfinite(values)).any():
+            row, position = divmod(int(bad.argmax()), len(columns))
+            raise self.unexpected("a finite number", row, columns[position])
+        return values
+
+    def filled(self, row: int) -> list[float]:
+        """The numbers in a row's filled cells."""
+        return self._row_numbers(
+            row, [j for j, cell in enumerate(cells_of(self.rows[row])) if cell]
+        )
+
+    def error(self, cause: str, row: int | None = None, column: int | None = None) -> InputError:
+        if column is not None:
+            name = self.header[column] if self.header else ""
+            cause = f"column {excerpt(name) if name else column + 1}: {cause}"
+        return InputError(cause, self.path, None if row is None else self.lines[row])
+
+    def unexpected(self, expected: str, row: int, column: int) -> InputError:
+        found = excerpt(cell) if (cell := self.cell(row, column)) else "an empty cell"
+        return self.error(f"expected {expected}, found {found}", row, column)
+
+    def _batch(self, batch: range, columns: Sequence[int]) -> np.ndarray | list[list[float]]:
+        marks = self._numerals.marks
+        rows = self.rows[batch.start : batch.stop]
+        if marks.get(".") == "." or not any("." in row for row in rows):
+            if "," in marks and marks[","] == ".":
+                rows = [row.replace(",", ".") for row in rows]
+            for fill in (False, True):
+                with suppress(ValueError):
+                    source = map(self._fill_gaps, rows) if fill else rows
+                    return np.loadtxt(
+                        source, delimiter=GAP, comments=None, usecols=columns, ndmin=2
+                    )
+        return [self._row_numbers(row, columns) for row in batch]
+
+    def _fill_gaps(self, row: str) -> str:
+        row = GAP + row + GAP * (self.width - row.count(GAP))
+        return row.replace(GAP * 2, f"{GAP}nan{GAP}").replace(GAP * 2, f"{GAP}nan{GAP}")[1:-1]
+
+    def _row_numbers(self, row: int, columns: Sequence[int]) -> list[float]:
+        cells, values = self.row(row), []
+        for column in columns:
+            if (value := self._parse(cells[column] or "nan", row, column)) is None:
+                raise self.unexpected("a number", row, column)
+            values.append(value)
+        return values
+
+    def _parse(self, cell: str, row: int, column: int) -> float | None:
+        try:
+            return self._numerals.parse(cell)
+        except AmbiguousNumberError as error:
+            raise self.error(str(error), row, column) from None
+
+
+def fold(name: str) -> str:
+    """A name as it is compared: without letter case, and with single spaces."""
+    return " ".join(name.casefold().split())

@@ -1,0 +1,67 @@
+"""Files to text and back."""
+
+import gzip
+import unicodedata
+import zlib
+from pathlib import Path
+
+from torchopt.runtime.errors import InputError
+from torchopt.runtime.files import FilePath, atomic_path
+
+MAX_BYTES = 10**9
+
+
+def read_text(path: FilePath) -> str:
+    """The text of a UTF-8 file, unpacked if it ends in .gz, with every line ended by "\\n"."""
+    try:
+        text = _read_bytes(Path(path)).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = "this is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')"
+        raise InputError(cause, path, line) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"cannot be unpacked: {error}", path) from None
+    if not text or text.isspace():
+        raise InputError("the file is empty", path)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text)
+
+
+def _read_bytes(path: Path) -> bytearray:
+    data, stored = bytearray(), path.stat().st_size
+    with gzip.open(path) if _packed(path) else path.open("rb") as file:
+        while max(stored, len(data)) <= MAX_BYTES:
+            if not (chunk := file.read(1 << 20)):
+                return data
+            data += chunk
+    raise InputError(f"the file holds more than the limit of {MAX_BYTES / 1e9:g} GB of text", path)
+
+
+def write_text(path: FilePath, text: str, encoding: str = "utf-8") -> None:
+    data = text.encode(encoding, errors="replace")  # file names need not be valid Unicode
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(gzip.compress(data) if _packed(path) else data)
+
+
+def stem(path: FilePath) -> str:
+    """The name without its suffixes: pr1002 for pr1002.tsp.gz."""
+    return _unpacked(path).stem
+
+
+def suffix(path: FilePath) -> str:
+    """The suffix that tells the format: .tsp for PR1002.TSP.GZ."""
+    return _unpacked(path).suffix.lower()
+
+
+def excerpt(text: str) -> str:
+    """Users' text as a message quotes it: short, and on one line."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def _packed(path: FilePath) -> bool:
+    return Path(path).suffix.lower() == ".gz"
+
+
+def _unpacked(path: FilePath) -> Path:
+    return Path(Path(path).stem) if _packed(path) else Path(path)
