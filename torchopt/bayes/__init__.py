@@ -1,0 +1,22 @@
+"""Bayesian optimisation: kriging, one- and two-step expected improvement, and ask and tell.
+
+Everything below `BayesOptimizer` maximises, works in float64 and takes any leading batch shape,
+written `...`. A *gain* is a posterior mean less the incumbent, the best value so far.
+
+Names load on first use: only the acquisition function needs BoTorch, which is slow to import.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "BayesOptimizer": "optimizer",
+    "TwoStepExpectedImprovement": "acquisition",
+}
+__all__ = [*_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

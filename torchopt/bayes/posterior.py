@@ -1,0 +1,113 @@
+"""A Gaussian process conditioned on data.
+
+Points are [..., m, d], where `...` ends with the batch shape of the process.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.improvement import log_expected_improvement
+from torchopt.bayes.kernels import correlation
+
+
+class Prior(Protocol):
+    def moments(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance, which broadcast against [..., m]."""
+
+    def covariance(self, a: Tensor, b: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Stationary:
+    """A prior with `lengthscale` [..., d], and a constant `variance` and `mean` [...]."""
+
+    kernel: str
+    lengthscale: Tensor
+    variance: Tensor
+    mean: Tensor
+
+    def moments(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        return self.mean[..., None], self.variance[..., None]
+
+    def covariance(self, a: Tensor, b: Tensor) -> Tensor:
+        lengthscale = self.lengthscale[..., None, :]
+        return self.variance[..., None, None] * correlation(self.kernel, a, b, lengthscale)
+
+
+class Prediction(NamedTuple):
+    """`whitened` [..., m, n] is the covariance with the data, in the basis that makes it white."""
+
+    points: Tensor
+    mean: Tensor
+    variance: Tensor
+    whitened: Tensor
+
+    def part(self, rows: slice) -> "Prediction":
+        return Prediction(
+            self.points[..., rows, :],
+            self.mean[..., rows],
+            self.variance[..., rows],
+            self.whitened[..., rows, :],
+        )
+
+
+class Posterior:
+    """`prior`, given `y` [..., n] seen at `x` [..., n, d] with noise variances `noises` [..., n].
+
+    `noise` [...] is the variance to expect of the next observation.
+    """
+
+    def __init__(self, prior: Prior, x: Tensor, y: Tensor, noises: Tensor, noise: Tensor) -> None:
+        self.prior, self.x, self.y, self.noises, self.noise = prior, x, y, noises, noise
+        self._upper = _factor(prior.covariance(x, x) + noises.diag_embed()).mT
+        self._residual = self._whiten((y - prior.moments(x)[0])[..., None, :])
+
+    def at(self, points: Tensor) -> Prediction:
+        mean, variance = self.prior.moments(points)
+        whitened = self._whiten(self.prior.covariance(points, self.x))
+        left = variance - torch.linalg.vecdot(whitened, whitened)
+        mean = mean + torch.linalg.vecdot(whitened, self._residual)
+        return Prediction(points, mean, torch.maximum(left, 1e-15 * variance), whitened)
+
+    def covariance(self, a: Prediction, b: Prediction) -> Tensor:
+        return self.prior.covariance(a.points, b.points) - a.whitened @ b.whitened.mT
+
+    def log_expected_improvement(self, points: Tensor, incumbent: Tensor) -> Tensor:
+        """log EI [..., m] over `incumbent` [...]."""
+        _, mean, variance, _ = self.at(points)
+        return log_expected_improvement(mean - incumbent[..., None], variance.sqrt())
+
+    def incumbent(self) -> Tensor:
+        """The largest mean at an observed point: without noise, the best observation."""
+        return self.at(self.x).mean.amax(-1)
+
+    def given(self, x: Tensor, y: Tensor, noises: Tensor) -> "Posterior":
+        return Posterior(
+            self.prior,
+            torch.cat([self.x, x], -2),
+            torch.cat([self.y, y], -1),
+            torch.cat([self.noises, noises], -1),
+            self.noise,
+        )
+
+    def _whiten(self, rows: Tensor) -> Tensor:
+        # Solving, not multiplying by an inverse, keeps variances of 1e-12 meaningful. Without a
+        # batch, all rows go into one solve, since broadcasting would copy the factor.
+        stacked = rows.flatten(end_dim=-2) if self._upper.ndim == 2 else rows
+        solved = torch.linalg.solve_triangular(self._upper, stacked, upper=True, left=False)
+        return solved.contiguous().view(rows.shape) if self._upper.ndim == 2 else solved
+
+
+def _factor(covariance: Tensor) -> Tensor:
+    """Cholesky factors, with a jitter on just those members that rounding has made indefinite."""
+    factor, failed = torch.linalg.cholesky_ex(covariance)
+    for jitter in (1e-12, 1e-10, 1e-8, 1e-6, 1e-4):
+        if not failed.any():
+            break
+        extra = jitter * covariance.diagonal(0, -2, -1) * (failed > 0)[..., None]
+        covariance = covariance + extra.diag_embed()
+        factor, failed = torch.linalg.cholesky_ex(covariance)
+    return factor

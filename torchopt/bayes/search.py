@@ -1,0 +1,105 @@
+"""Global maximisation of a score: candidates first, then gradient ascent from the best of them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.ascent import Score, ascend, with_gradient
+from torchopt.bayes.box import Box
+from torchopt.bayes.posterior import Posterior
+
+_GROUP = 128  # candidates that compete for one start
+_WIDE = 5  # groups drawn from the whole domain
+
+
+class Scored(NamedTuple):
+    """Points [..., m, d] and their values [..., m]."""
+
+    points: Tensor
+    values: Tensor
+
+    def top(self, count: int) -> "Scored":
+        """The best `count`, in order."""
+        values, rows = self.values.nan_to_num(-torch.inf).sort(stable=True, descending=True)
+        return Scored(take(self.points, rows[..., :count]), values[..., :count])
+
+    def best(self) -> tuple[Tensor, Tensor]:
+        """The best point [..., d] and its value [...]."""
+        points, values = self.top(1)
+        return points[..., 0, :], values[..., 0]
+
+    def best_of_groups(self, size: int) -> "Scored":
+        """The best of each `size` consecutive points."""
+        groups = Scored(
+            self.points.unflatten(-2, (-1, size)), self.values.unflatten(-1, (-1, size))
+        )
+        values, rows = groups.values.nan_to_num(-torch.inf).max(-1, keepdim=True)
+        return Scored(take(groups.points, rows)[..., 0, :], values[..., 0])
+
+
+class Survey(NamedTuple):
+    candidates: Scored
+    peaks: Scored
+
+
+def survey(
+    score: Score,
+    posterior: Posterior,
+    domain: Box,
+    generator: torch.Generator,
+    tolerance: float = 1e-4,
+) -> Survey:
+    """Find peaks of `score`, a differentiable map from [..., m, d] to [..., m].
+
+    `tolerance` is the gain at which an ascent stops, so a logarithm makes a good score.
+    """
+    points = _candidates(posterior, domain, generator)
+    candidates = Scored(points, score(points))
+    peaks = candidates.best_of_groups(_GROUP)
+    for _ in range(0 if domain.is_plain else 3):
+        cloud = domain.scatter(peaks.points, torch.full_like(peaks.values, 0.5), 48, generator)
+        cloud[..., 0, :] = peaks.points
+        points = cloud.flatten(-3, -2)
+        peaks = Scored(points, score(points)).best_of_groups(48)
+    radius = 0.3 * clearance(peaks.points, posterior)
+    iterations = 15 if tolerance >= 1e-3 else 50
+    found = ascend(with_gradient(score), peaks.points, domain, radius, iterations, tolerance)
+    return Survey(candidates, Scored(*found))
+
+
+def survey_improvement(
+    posterior: Posterior,
+    incumbent: Tensor,
+    domain: Box,
+    generator: torch.Generator,
+    tolerance: float = 1e-4,
+) -> Survey:
+    """`survey` for log EI."""
+
+    def score(points: Tensor) -> Tensor:
+        return posterior.log_expected_improvement(points, incumbent)
+
+    return survey(score, posterior, domain, generator, tolerance)
+
+
+def clearance(points: Tensor, posterior: Posterior) -> Tensor:
+    """The distance [..., m] to the nearest observation: the scale on which a criterion varies."""
+    return torch.cdist(points, posterior.x).amin(-1).clamp(1e-6, 0.5)
+
+
+def take(points: Tensor, rows: Tensor) -> Tensor:
+    """The `rows` [..., k] of `points` [..., m, d]."""
+    return points.gather(-2, rows[..., None].expand(*rows.shape, points.shape[-1]))
+
+
+def _candidates(posterior: Posterior, domain: Box, generator: torch.Generator) -> Tensor:
+    seen = Scored(posterior.x, posterior.y)
+    leaders = seen.top(4).points
+    # Two groups go to the best point, since a converging search makes very narrow peaks there.
+    centres = domain.move(leaders[..., [0, 0, -1], :], torch.zeros_like(domain.low))
+    gap = torch.cdist(leaders[..., :1, :], leaders).amax(-1).clamp(1e-6, 0.1)
+    radius = torch.cat([gap, torch.full_like(gap, 0.4), torch.full_like(gap, 0.4)], -1)
+    near = domain.scatter(centres, radius, _GROUP, generator).flatten(-3, -2)
+    wide = domain.sample(_WIDE * _GROUP, generator)
+    return torch.cat([near, wide.expand(*near.shape[:-2], -1, -1)], -2)
