@@ -1,0 +1,88 @@
+"""The Metropolis–Hastings matrix of a selection matrix, and what it inherits from it."""
+
+from typing import Any
+
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from torchopt.markov import matrices
+from torchopt.markov.chain import MarkovChain
+from torchopt.markov.doeblin import Doeblin
+from torchopt.markov.laws import as_energies, as_temperatures, boltzmann
+from torchopt.runtime.errors import InputError
+
+
+class Proposals:
+    """The moves x → y, x ≠ y, that a selection matrix can propose, with their rises in energy."""
+
+    def __init__(self, selection: Any, H: Any) -> None:
+        self.device = matrices.home_device(selection if isinstance(selection, Tensor) else H)
+        self.selection = matrices.transition_matrix(selection, self.device)
+        self.energies = as_energies(H, self.device)
+        if self.selection.ndim != 2 or self.energies.shape != self.selection.shape[:1]:
+            raise InputError(
+                "expected one n x n selection matrix and n energies, but their shapes are "
+                f"{list(self.selection.shape)} and {list(self.energies.shape)}"
+            )
+        graph = matrices.as_graph(self.selection)
+        moves = matrices.subgraph(graph, matrices.sources(graph) != graph.indices)
+        self.origins = torch.from_numpy(matrices.sources(moves)).to(self.device).long()
+        self.targets = torch.from_numpy(moves.indices).to(self.device).long()
+        self.forward = torch.from_numpy(moves.data).to(self.device)
+        self.backward = torch.from_numpy(matrices.reversed_entries(moves)).to(self.device)
+        self.idle = torch.from_numpy(graph.diagonal()).to(self.device)
+        here, there = self.energies[self.origins], self.energies[self.targets]
+        self.rises = torch.where(here == there, 0, there - here)  # ∞ − ∞ is no rise
+
+    def transitions(self, temperatures: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability of making each move, `[..., moves]`, and of staying, `[..., n]`."""
+        balancing = self.backward * boltzmann(self.rises, temperatures[..., None])
+        moving = torch.minimum(self.forward, balancing.nan_to_num_(nan=0))  # 0 × ∞: no way back
+        # Summing the refusals keeps the digits that 1 − Σ moving would lose.
+        idle = self.idle.expand(*temperatures.shape, -1)
+        return moving, idle.index_add(-1, self.origins, self.forward - moving)
+
+
+def metropolis(selection: Any, H: Any, T: Any) -> Any:
+    """The matrix that proposes y by `selection` and accepts it so as to be reversible for μ_T.
+
+    Q(x, y) = min(P(x, y), P(y, x) exp(−(H(y) − H(x)) / T)), which is Hastings' correction where P
+    is asymmetric. Several temperatures give a batch. A sparse selection gives SciPy sparse.
+    """
+    proposals = Proposals(selection, H)
+    temperatures = as_temperatures(T, proposals.device)
+    n, origins, targets = len(proposals.energies), proposals.origins, proposals.targets
+    if isinstance(proposals.selection, Tensor):
+        matrices.require_dense((*temperatures.shape, n, n), 4, proposals.device, "building")
+        moving, staying = proposals.transitions(temperatures)
+        matrix = staying.diag_embed()
+        matrix[..., origins, targets] = moving
+        return matrix
+    if temperatures.ndim:
+        raise InputError("a sparse selection takes one temperature at a time")
+    moving, staying = proposals.transitions(temperatures)
+    where = origins.cpu().numpy(), targets.cpu().numpy()
+    moves = sparse.csr_array((moving.cpu().numpy(), where), shape=(n, n))
+    return moves + sparse.diags_array(staying.cpu().numpy())
+
+
+def inherited_doeblin(selection: Any, H: Any, T: Any) -> Doeblin | None:
+    """The certificate (l, a^l α, c) that Metropolis inherits from the selection's (l, α, c).
+
+    Q ≥ aP for a = exp(−(max H − min H) / T), times the least P(y, x) / P(x, y) where P is
+    asymmetric. None if the selection is not ergodic.
+    """
+    proposals = Proposals(selection, H)
+    temperatures = as_temperatures(T, proposals.device)
+    certificate = MarkovChain(proposals.selection, device=proposals.device).doeblin()
+    if certificate is None:
+        return None
+    a = boltzmann(proposals.energies.max() - proposals.energies.min(), temperatures)
+    if len(proposals.forward):
+        a = a * (proposals.backward / proposals.forward).min()
+    alpha = a**certificate.l * certificate.alpha
+    if not temperatures.ndim:
+        return certificate._replace(alpha=float(alpha))
+    lengths = torch.full_like(alpha, certificate.l, dtype=torch.int64)
+    return Doeblin(lengths, alpha, certificate.c.expand(*alpha.shape, -1))

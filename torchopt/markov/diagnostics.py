@@ -1,0 +1,77 @@
+"""Whether chains have mixed: rank-normalised split R-hat and the effective sample size.
+
+Both follow Vehtari, Gelman, Simpson, Carpenter and Bürkner (Bayesian Analysis, 2021). They take
+`[draws, chains, ...]` and give one figure for each quantity `[...]`. Inside, draws come last:
+`[quantities, half chains, draws]`.
+"""
+
+import math
+from typing import Any
+
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from torchopt.markov.matrices import as_numbers
+from torchopt.runtime.errors import InputError
+
+FEWEST_DRAWS = 4  # each half of a chain needs a variance
+
+
+def r_hat(values: Any) -> Tensor:
+    """How far the halves of the chains disagree, in place or in spread; 1 if they have mixed."""
+    halves, shape = _split(values)
+    middle = halves.flatten(1).median(1).values[:, None, None]
+    spreads = torch.where(halves == middle, 0, halves - middle).abs()  # the median may be infinite
+    ratios = [torch.div(*_variances(_normal_scores(each))) for each in (halves, spreads)]
+    return torch.stack(ratios).nan_to_num(1, torch.inf).amax(0).sqrt().reshape(shape)
+
+
+def effective_sample_size(values: Any) -> Tensor:
+    """The number of independent draws that would locate each quantity as well as these do."""
+    halves, shape = _split(values)
+    scores = _normal_scores(halves)
+    draws, total = scores.shape[-1], scores[0].numel()
+    pooled, within = _variances(scores)
+    padded = next_fast_len(2 * draws, real=True)
+    spectrum = torch.fft.rfft(scores - scores.mean(-1, keepdim=True), padded)
+    power = (spectrum.real.square() + spectrum.imag.square()).mean(1)
+    covariances = torch.fft.irfft(power, padded)[:, : draws // 2 * 2] / draws
+    correlations = 1 - (within[:, None] - covariances) / pooled[:, None]
+    correlations[:, 0] = 1
+    # Geyer: for a reversible chain the sums of pairs are positive and falling; the rest is noise.
+    pairs = correlations.unflatten(1, (-1, 2)).sum(-1).cummin(1).values.clamp(min=0)
+    time = (2 * pairs.sum(1) - 1).clamp(min=1 / math.log10(total))
+    return torch.where(pooled > 0, total / time, total).reshape(shape)
+
+
+def _split(values: Any) -> tuple[Tensor, torch.Size]:
+    draws = as_numbers(values, "values")
+    if draws.ndim < 2 or len(draws) < FEWEST_DRAWS or draws.numel() == 0:
+        raise InputError(
+            f"expected [draws, chains, ...] with at least {FEWEST_DRAWS} draws, "
+            f"but the shape is {list(draws.shape)}"
+        )
+    if draws.isnan().any():
+        raise InputError(f"values{draws.isnan().nonzero()[0].tolist()} is NaN")
+    half = len(draws) // 2
+    columns = draws.reshape(*draws.shape[:2], -1).permute(2, 1, 0)
+    return torch.cat([columns[..., :half], columns[..., -half:]], 1), draws.shape[2:]
+
+
+def _normal_scores(halves: Tensor) -> Tensor:
+    """Each draw's rank as a normal quantile. Ties, the rule for discrete energies, share one."""
+    flat = halves.flatten(1)
+    scores = torch.empty_like(flat)
+    for row, score in zip(flat, scores, strict=True):
+        _, places, counts = row.unique(return_inverse=True, return_counts=True)
+        ranks = counts.cumsum(0) - (counts.double() - 1) / 2
+        score.copy_(torch.special.ndtri((ranks - 3 / 8) / (len(row) + 1 / 4))[places])
+    return scores.view_as(halves)
+
+
+def _variances(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The variance over all chains, and the mean variance within one."""
+    draws = scores.shape[-1]
+    within = scores.var(-1).mean(-1)
+    return within * (draws - 1) / draws + scores.mean(-1).var(-1), within

@@ -1,0 +1,178 @@
+"""Transition matrices: checked once, then held dense in PyTorch or sparse in SciPy.
+
+Throughout the package a dense matrix is `[..., n, n]`, a law is a row `[..., n]`, and both are
+float64. The leading dimensions are the batch.
+"""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
+from torchopt.runtime.errors import InputError
+
+Matrix = Tensor | sparse.csr_array
+SUM_TOLERANCE = 5e-6  # admits float32 and six printed decimals
+
+
+def as_numbers(values: Any, name: str, device: torch.device | None = None) -> Tensor:
+    """`values` in float64, on `device` or else where they already are."""
+    try:
+        if not isinstance(values, Tensor):
+            array = np.asarray(values)
+            kind = complex if array.dtype.kind == "c" else float
+            values = torch.from_numpy(np.require(array, kind, ["C", "W"]))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if values.is_complex():
+        raise InputError(f"{name} must be real, not complex")
+    return values.detach().to(device, torch.float64)
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    """`value` as an int; a count written as 1e9 is welcome."""
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def home_device(values: Any, device: Device | None = None) -> torch.device:
+    """The device asked for, or else the one that `values` is on."""
+    if device is not None:
+        return resolve_device(device)
+    return values.device if isinstance(values, Tensor) else CPU
+
+
+def transition_matrix(matrix: Any, device: torch.device, first: int = 0) -> Matrix:
+    """A checked copy of `matrix` whose rows sum to 1. Errors count rows from `first`."""
+    if isinstance(matrix, Tensor) and matrix.layout != torch.strided:
+        entries = matrix.detach().cpu().to_sparse_coo().coalesce()
+        values, where = entries.values().numpy(), tuple(entries.indices().numpy())
+        matrix = sparse.coo_array((values, where), shape=entries.shape)
+    if sparse.issparse(matrix):
+        return _checked_sparse(matrix, first)
+    if hasattr(matrix, "shape"):
+        _require_square(matrix.shape)
+        require_dense(matrix.shape, 1, device, "holding")
+    return _checked_dense(as_numbers(matrix, "a transition matrix", device), first)
+
+
+def _checked_dense(matrix: Tensor, first: int) -> Tensor:
+    _require_square(matrix.shape)
+    if not matrix.min() >= 0:
+        entry = (~(matrix >= 0)).nonzero()[0].tolist()
+        raise _bad_entry(entry, float(matrix[tuple(entry)]), first)
+    totals = matrix.sum(-1)
+    if (wrong := (totals - 1).abs() > SUM_TOLERANCE).any():
+        row = wrong.nonzero()[0].tolist()
+        raise _bad_row(row, float(totals[tuple(row)]), matrix[tuple(row[:-1])].sum(0), first)
+    return (matrix / totals[..., None]).contiguous()
+
+
+def _checked_sparse(given: Any, first: int) -> sparse.csr_array:
+    _require_square(given.shape)
+    if given.ndim != 2 or given.dtype.kind == "c":
+        raise InputError("a sparse transition matrix must be real and have no batch dimension")
+    matrix = sparse.csr_array(given, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if not matrix.data.min(initial=0) >= 0:
+        at = np.argmin(matrix.data >= 0)
+        raise _bad_entry([sources(matrix)[at], matrix.indices[at]], matrix.data[at], first)
+    totals = matrix.sum(axis=1)
+    if (wrong := abs(totals - 1) > SUM_TOLERANCE).any():
+        row = int(wrong.argmax())
+        raise _bad_row([row], totals[row], matrix.sum(axis=0), first)
+    matrix.data /= np.repeat(totals, np.diff(matrix.indptr))
+    return matrix
+
+
+def _require_square(shape: tuple[int, ...]) -> None:
+    if len(shape) < 2 or shape[-1] != shape[-2] or 0 in shape:
+        raise InputError(
+            f"a transition matrix must be square and not empty, but its shape is {list(shape)}"
+        )
+
+
+def _member(batch: list[int]) -> str:
+    return f" of matrix {batch}" if batch else ""
+
+
+def _bad_entry(entry: list[int], value: float, first: int) -> InputError:
+    *batch, row, column = entry
+    return InputError(
+        f"row {row + first}, column {column + first}{_member(batch)} is {value:g}, "
+        "which is not a probability"
+    )
+
+
+def _bad_row(index: list[int], total: float, column_totals: Any, first: int) -> InputError:
+    *batch, row = index
+    transposed = abs(column_totals - 1).max() <= SUM_TOLERANCE
+    return InputError(
+        f"row {row + first}{_member(batch)} sums to {total:.10g}, not 1"
+        + ("; the columns do sum to 1, so transpose the matrix" if transposed else "")
+    )
+
+
+def require_dense(shape: tuple[int, ...], copies: int, device: torch.device, job: str) -> None:
+    """Refuse `job` unless that many dense matrices of this shape fit on `device`."""
+    require_memory(
+        8.0 * copies * np.prod(shape, dtype=float),
+        device,
+        f"{job} a dense {' x '.join(f'{size:,}' for size in shape)} matrix",
+        "use fewer states, or a sparse matrix with law(), stationary() and simulate()",
+    )
+
+
+def dense(matrix: Matrix, device: torch.device, copies: int, job: str) -> Tensor:
+    """`matrix` as a dense tensor, once it is known that `job` has room for its `copies`."""
+    require_dense(matrix.shape, copies, device, job)
+    return matrix if isinstance(matrix, Tensor) else torch.from_numpy(matrix.toarray()).to(device)
+
+
+def sparse_tensor(matrix: sparse.csr_array, device: torch.device) -> Tensor:
+    where = torch.from_numpy(np.stack([sources(matrix), matrix.indices]).astype(np.int64))
+    values = torch.from_numpy(matrix.data)
+    entries = torch.sparse_coo_tensor(
+        where, values, matrix.shape, device=device, check_invariants=False
+    )
+    return entries.coalesce()
+
+
+def as_graph(matrix: Matrix) -> sparse.csr_array:
+    """The positive entries. A batch becomes one block-diagonal graph, to be searched in one go."""
+    if not isinstance(matrix, Tensor):
+        return matrix
+    n = matrix.shape[-1]
+    rows = matrix.reshape(-1, n).cpu().numpy()
+    positive = rows > 0
+    counts = positive.sum(1)
+    index = sparse.get_index_dtype(maxval=rows.size)
+    starts = np.concatenate([[0], counts.cumsum()]).astype(index)
+    columns = np.broadcast_to(np.arange(n, dtype=index), rows.shape)[positive]
+    columns += np.repeat(np.arange(len(rows), dtype=index) // n * n, counts)
+    return sparse.csr_array((rows[positive], columns, starts), shape=(len(rows), len(rows)))
+
+
+def sources(graph: sparse.csr_array) -> np.ndarray:
+    """The row of each stored entry; `graph.indices` holds the columns."""
+    return np.repeat(np.arange(graph.shape[0], dtype=graph.indices.dtype), np.diff(graph.indptr))
+
+
+def reversed_entries(graph: sparse.csr_array) -> np.ndarray:
+    """P(y, x) for each stored entry P(x, y)."""
+    return graph.T.tocsr()[sources(graph), graph.indices] if graph.nnz else graph.data
+
+
+def subgraph(graph: sparse.csr_array, keep: np.ndarray) -> sparse.csr_array:
+    """The same states, with only the stored entries that `keep` marks."""
+    starts = np.concatenate([[0], keep.cumsum()])[graph.indptr].astype(graph.indptr.dtype)
+    return sparse.csr_array((graph.data[keep], graph.indices[keep], starts), shape=graph.shape)
