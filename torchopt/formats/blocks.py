@@ -110,33 +110,6 @@ def check_size(size: float, what: str, block: Block) -> int:
     return int(size)
 
 
-def read_permutation(block: Block, ids: np.ndarray, what: str) -> np.ndarray:
-    """`ids`, the first numbers of `block`, made 0-based. They may count from 0 or from 1."""
-    first = 0 if ids.min() == 0 else 1
-    if (bad := first_invalid(ids, len(ids), first)) is not None:
-        cause = f"expected a {what} from {first} to {len(ids) + first - 1}, found {ids[bad]:g}"
-        raise block.error_at_number(cause, bad)
-    if repeat := first_repeat(ids):
-        raise block.error_at_number(f"{what} {ids[repeat[1]]:.0f} comes twice", repeat[1])
-    return ids.astype(np.int64) - first
-
-
-def first_invalid(ids: np.ndarray, size: int, first: int = 1) -> int | None:
-    """The flat position of the first id that is not one of the `size` from `first` on."""
-    invalid = (ids < first) | (ids >= first + size) | (ids != np.floor(ids))
-    return int(invalid.argmax()) if invalid.any() else None
-
-
-def first_repeat(ids: np.ndarray) -> tuple[int, int] | None:
-    """The positions of the first id to come a second time: earlier, then later."""
-    ordered = np.sort(ids)
-    if (ordered[1:] != ordered[:-1]).all():
-        return None
-    order = np.argsort(ids, kind="stable")
-    later = int(order[1:][ordered[1:] == ordered[:-1]].min())
-    return int((ids == ids[later]).argmax()), later
-
-
 def whole_if_exact(values: np.ndarray) -> np.ndarray:
     exact = max(values.max(initial=0), -values.min(initial=0)) <= 2**53
     return whole if exact and ((whole := values.astype(np.int64)) == values).all() else values

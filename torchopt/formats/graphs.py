@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torchopt.formats.blocks import Block, check_size, first_invalid, first_repeat
+from torchopt.formats.blocks import Block, check_size
+from torchopt.formats.ids import as_indices, first_repeat
 from torchopt.formats.text import read_text, stem
 from torchopt.runtime.files import FilePath
 
@@ -32,11 +33,8 @@ def read_gset(path: FilePath) -> Entries:
         lines = body.rows(3, "'i j weight'")
     if len(lines) != header[1]:
         raise first.error(f"this line promises {header[1]:,} entries, but {len(lines):,} follow")
-    if (bad := first_invalid(lines[:, :2], size)) is not None:
-        found = lines[divmod(bad, 2)]
-        raise body.error_at_row(f"expected i and j from 1 to {size}, found {found:g}", bad // 2)
 
-    i, j = lines[:, 0].astype(np.int64) - 1, lines[:, 1].astype(np.int64) - 1
+    i, j = (as_indices(ids, "number", body.error_at_row, size) for ids in lines.T[:2])
     weights = lines[:, 2].copy()
     rows, columns = np.minimum(i, j), np.maximum(i, j)
     if repeat := first_repeat(rows * size + columns):

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from torchopt.formats.blocks import Block, check_size, first_invalid
+from torchopt.formats.blocks import Block, check_size
+from torchopt.formats.ids import as_indices
 from torchopt.formats.text import excerpt
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
@@ -79,10 +80,9 @@ class Keywords(dict[str, Block]):
 def read_ids(block: Block, size: int, first: int = 1) -> np.ndarray:
     """A section's cities, 0-based, with -1 kept where it ends a list."""
     ids = block.numbers()
-    if (bad := first_invalid(np.where(ids == -1, first, ids), size, first)) is not None:
-        cause = f"expected a city from {first} to {size + first - 1}, found {ids[bad]:g}"
-        raise block.error_at_number(cause, bad)
-    return np.where(ids == -1, -1, ids - first).astype(np.int64)
+    ends = ids == -1
+    indices = as_indices(np.where(ends, first, ids), "city", block.error_at_number, size, first)
+    return np.where(ends, -1, indices)
 
 
 def _is_keyword(start: str) -> bool:

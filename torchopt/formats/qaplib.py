@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torchopt.formats.blocks import Block, check_size, read_permutation
+from torchopt.formats.blocks import Block, check_size
+from torchopt.formats.ids import as_permutation
 from torchopt.formats.text import read_text, stem, write_text
 from torchopt.runtime.files import FilePath
 
@@ -46,7 +47,7 @@ def read_sln(path: FilePath) -> tuple[np.ndarray, int | float]:
     size, places = check_size(header[0], "the size", first), body.numbers()
     if len(places) != size:
         raise first.error(f"the size is {size:,}, but {len(places):,} locations follow")
-    return read_permutation(body, places, "location"), header[1].item()
+    return as_permutation(places, "location", body.error_at_number), header[1].item()
 
 
 def write_sln(path: FilePath, permutation: ArrayLike, cost: float) -> None:

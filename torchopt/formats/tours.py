@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torchopt.formats.blocks import Block, read_permutation
+from torchopt.formats.blocks import Block
+from torchopt.formats.ids import as_permutation
 from torchopt.formats.keywords import Keywords
 from torchopt.formats.text import read_text, stem, write_text
 from torchopt.runtime.files import FilePath
@@ -27,7 +28,7 @@ def read_tour(path: FilePath) -> np.ndarray:
     if not end or size not in (None, end):
         claim = f"DIMENSION is {size:,}, but " if size else ""
         raise block.error(f"{claim}the tour has {end:,} cities")
-    return read_permutation(block, ids[:end], "city")
+    return as_permutation(ids[:end], "city", block.error_at_number)
 
 
 def write_tour(path: FilePath, tour: ArrayLike, name: str = "", comment: str = "") -> None:

@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
-from torchopt.formats.blocks import Block, first_invalid, first_repeat
+from torchopt.formats.blocks import Block
 from torchopt.formats.cities.instance import Cities
+from torchopt.formats.ids import as_permutation, first_id
 from torchopt.formats.keywords import Keywords, read_ids
 from torchopt.formats.text import stem
 from torchopt.runtime.errors import InputError
@@ -67,15 +68,9 @@ def _coordinates(block: Block, size: int | None, axes: int) -> tuple[np.ndarray,
     if not len(rows) or size not in (None, len(rows)):
         claim = f"DIMENSION is {size:,}, but " if size else ""
         raise block.error(f"{claim}this section lists {len(rows):,} cities")
-    ids = rows[:, 0]
-    first = 0 if ids.min() == 0 else 1
-    if (bad := first_invalid(ids, len(ids), first)) is not None:
-        cause = f"expected a city from {first} to {len(ids) + first - 1}, found {ids[bad]:g}"
-        raise block.error_at_row(cause, bad)
-    if repeat := first_repeat(ids):
-        cause = f"city {ids[repeat[0]]:.0f} is already on line {block.line_of_row(repeat[0])}"
-        raise block.error_at_row(cause, repeat[1])
-    return rows[np.argsort(ids), 1:].astype(np.float64), first
+    points = np.empty((len(rows), axes))
+    points[as_permutation(rows[:, 0], "city", block.error_at_row)] = rows[:, 1:]
+    return points, first_id(rows[:, 0])
 
 
 def _matrix(file: Keywords) -> np.ndarray:

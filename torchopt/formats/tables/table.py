@@ -1,5 +1,6 @@
 """A table's cells, as text or as numbers, with errors that name the file, line and column."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -139,4 +140,4 @@ class Table:
 
 def fold(name: str) -> str:
     """A name as it is compared: without letter case, and with single spaces."""
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())

@@ -1,0 +1,1 @@
+"""What the commands tsp, maxcut, qubo and qap share: their options, their run and their report."""

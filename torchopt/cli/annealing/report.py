@@ -1,0 +1,79 @@
+"""A result as text for people, and as data for programs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torchopt.formats.solutions import SolutionFormat
+
+if TYPE_CHECKING:
+    from torchopt.annealing.result import Result
+
+_MOST_SHOWN = 100  # entries of a solution in the summary
+_UNITS = {"haversine": " km", "geo": " km"}
+
+
+def record(result: Result) -> dict[str, Any]:
+    """What --json prints."""
+    solution = result.solution.tolist()
+    names = getattr(result.problem, "names", None)
+    return {
+        "problem": result.problem.name,
+        "value": result.value,
+        "solution": solution,
+        **({"names": [names[city] for city in solution]} if names else {}),
+        "seconds": result.seconds,
+        "steps": result.steps,
+        "chains": result.chains,
+        "strategy": result.strategy,
+        "seed": result.seed,
+        "device": str(result.device),
+        "stop_reason": result.stop_reason,
+    }
+
+
+def details(result: Result) -> dict[str, list[Any]]:
+    """What is known of a tour's cities, as columns in the order of the tour."""
+    problem, order = result.problem, result.solution.tolist()
+    columns = {}
+    if names := getattr(problem, "names", None):
+        columns["name"] = [names[city] for city in order]
+    if (points := getattr(problem, "points", None)) is not None:
+        size = points.shape[1]
+        axes = list("xyz"[:size]) if size <= 3 else [f"x{axis + 1}" for axis in range(size)]
+        if getattr(problem, "metric", None) == "haversine":
+            axes = ["latitude", "longitude"]
+        columns.update(zip(axes, points[order].T.tolist(), strict=True))
+    return columns
+
+
+def summary(result: Result, kind: SolutionFormat, out: Path | None) -> str:
+    problem = result.problem
+    value = f"{result.value:.10g}" if isinstance(result.value, float) else str(result.value)
+    chains = f"{result.chains:,} chain{'s' * (result.chains != 1)} of {result.steps:,} steps"
+    rows = {
+        "problem": f"{problem.name}, size {len(result.solution):,}",
+        problem.quantity: value + _UNITS.get(getattr(problem, "metric", ""), ""),
+        "solution": _solution(result, kind, out),
+        "run": f"{result.seconds:.2f} s on {result.device}, {chains}, {result.strategy}",
+        "stopped by": result.stop_reason,
+        "seed": result.seed,
+    }
+    width = max(map(len, rows))
+    return "\n".join(_printable(f"{label:{width}}  {text}") for label, text in rows.items())
+
+
+def _solution(result: Result, kind: SolutionFormat, out: Path | None) -> str:
+    if out is not None:
+        return f"saved in {out}"
+    if len(result.solution) > _MOST_SHOWN:
+        return "too long to show; add --out FILE or --json"
+    if names := record(result).get("names"):
+        return " > ".join(names)
+    return " ".join(str(entry + kind.is_permutation) for entry in result.solution.tolist())
+
+
+def _printable(text: str) -> str:
+    """Names come from files, and must not move the cursor or colour the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,0 +1,78 @@
+"""One run of an annealing command, from checking its files to saving its result."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+import torchopt as to
+from torchopt.cli.annealing.options import Options
+from torchopt.cli.annealing.report import details, record, summary
+from torchopt.cli.outputs import check_outputs
+from torchopt.formats.solutions import SolutionFormat
+from torchopt.plots.saving import save_figure
+from torchopt.runtime.errors import InputError
+from torchopt.runtime.ranks import under_torchrun
+
+if TYPE_CHECKING:
+    from torchopt.annealing.result import Result
+
+_NOT_FOR_ANNEAL = ("initial", "out", "plot", "json")
+_INTERRUPTED = 130  # what a shell reports after Ctrl-C, so that a script does not carry on
+
+
+def run(options: Options, file: Path | None, load: Callable[[], Any], kind: SolutionFormat) -> None:
+    """Anneal the problem that `load` makes from `file`."""
+    leads = not under_torchrun() or os.environ.get("RANK", "0") == "0"
+    if options.checkpoint_every is not None and options.checkpoint is None:
+        raise InputError("--checkpoint-every needs --checkpoint FILE")
+    if leads:
+        _check_files(options, file, kind)
+
+    settings = {
+        name: value
+        for name, value in vars(options).items()
+        if value is not None and name not in _NOT_FOR_ANNEAL
+    }
+    if under_torchrun():
+        settings["distributed"] = True
+    initial = None if options.initial is None else kind.read(options.initial)
+    problem = load()
+    if initial is not None:
+        if len(initial) != problem.size:
+            cause = f"this solution has {len(initial):,} entries, but the problem needs"
+            raise InputError(f"{cause} {problem.size:,}", options.initial)
+        settings["initial"] = initial
+
+    result = to.anneal(problem, **settings)
+    if leads:
+        _deliver(result, options, kind)
+    if result.stop_reason == "interrupted":
+        raise typer.Exit(_INTERRUPTED)
+
+
+def _check_files(options: Options, file: Path | None, kind: SolutionFormat) -> None:
+    # --out may replace --initial: that is how a solution is improved, and it never gets worse.
+    outputs = {"--checkpoint": options.checkpoint, "--out": options.out, "--plot": options.plot}
+    check_outputs(outputs, [file])
+    if options.out is not None:
+        kind.check_suffix(options.out)
+
+
+def _deliver(result: Result, options: Options, kind: SolutionFormat) -> None:
+    """Neither a full disk nor a closed pipe may cost the other copy of the result."""
+    facts = record(result)
+    try:
+        if options.out is not None:
+            kind.write(options.out, facts, details(result))
+    except OSError:
+        typer.echo(json.dumps(facts))
+        raise
+    typer.echo(json.dumps(facts) if options.json else summary(result, kind, options.out))
+    if options.plot is not None:
+        save_figure(result.plot(), options.plot)

@@ -1,0 +1,24 @@
+"""torchopt maxcut: the heaviest cut of a graph."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+import torchopt as to
+from torchopt.cli.annealing.options import Options, with_options
+
+
+@with_options
+def maxcut(
+    options: Options,
+    file: Annotated[Path, Argument(help="A Gset graph: 'n m', then m lines of 'i j weight'.")],
+) -> None:
+    """Split a graph's vertices in two, cutting the most weight.
+
+    --out writes .csv, .json or .txt.
+    """
+    from torchopt.cli.annealing.running import run
+    from torchopt.formats.solutions import CUT
+
+    run(options, file, lambda: to.MaxCut.read(file), CUT)

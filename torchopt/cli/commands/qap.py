@@ -1,0 +1,24 @@
+"""torchopt qap: the cheapest assignment of facilities to locations."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+import torchopt as to
+from torchopt.cli.annealing.options import Options, with_options
+
+
+@with_options
+def qap(
+    options: Options,
+    file: Annotated[Path, Argument(help="A QAPLIB instance: n, then two n x n matrices.")],
+) -> None:
+    """Assign facilities to locations at the least cost.
+
+    --out writes .sln, .csv, .json or .txt.
+    """
+    from torchopt.cli.annealing.running import run
+    from torchopt.formats.solutions import ASSIGNMENT
+
+    run(options, file, lambda: to.QAP.read(file), ASSIGNMENT)

@@ -1,0 +1,71 @@
+"""An annealing run: its solution where that can be drawn, and how the search went."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from torchopt.annealing.result import History, Result
+from torchopt.plots.tours import draw_tour
+from torchopt.problems.tsp import TSP
+
+
+def plot_result(result: Result) -> Figure:
+    problem = result.problem
+    figure = Figure((13, 6.5) if isinstance(problem, TSP) else (8, 7), layout="constrained")
+    if isinstance(problem, TSP):
+        left, right = figure.add_gridspec(1, 2, width_ratios=(7, 5))
+        draw_tour(figure.add_subplot(left), problem, result.solution.cpu().numpy())
+    else:
+        right = figure.add_gridspec()[0]
+    panels = right.subgridspec(3, 1, height_ratios=(2, 1, 1)).subplots(sharex=True)
+    _draw_history(list(panels), result.history, problem.quantity)
+    title = f"{problem.name}: {problem.quantity} {result.value:,.10g}"
+    figure.suptitle(title, fontweight="bold", parse_math=False)
+    return figure
+
+
+def _draw_history(panels: list[Axes], history: History, quantity: str) -> None:
+    energy, temperature, acceptance = panels
+    _curve(energy, history.seconds, history.mean, "C1", "mean of the chains")
+    _curve(energy, history.seconds, history.best, "C0", "best so far")
+    energy.set_ylabel(quantity, parse_math=False)
+    if _spans_decades(np.concatenate([history.mean, history.best])):
+        energy.set_yscale("log")
+
+    _curve(temperature, history.seconds, history.temperature, "C3")
+    temperature.set_ylabel("temperature")
+    if _spans_decades(history.temperature):
+        temperature.set_yscale("log")
+
+    _curve(acceptance, history.seconds, history.acceptance, "C2")
+    acceptance.set(xlabel="seconds", ylabel="moves accepted", xlim=(0, None), ylim=(0, None))
+    acceptance.yaxis.set_major_formatter(PercentFormatter(1))
+
+    recombining = _spans(history.seconds, np.isnan(history.temperature))
+    for axes in panels:
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+        if recombining:
+            style = {"color": "0.92", "zorder": 0, "transform": axes.get_xaxis_transform()}
+            axes.broken_barh(recombining, (0, 1), label="recombination", **style)
+    energy.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
+
+
+def _curve(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str = "") -> None:
+    """A line, with a dot wherever a point has no neighbour to be joined to."""
+    known = np.pad(np.isfinite(y), 1)
+    alone = np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:])
+    axes.plot(x, y, color=colour, label=label, marker="." if len(alone) else "", markevery=alone)
+
+
+def _spans_decades(values: np.ndarray) -> bool:
+    values = values[np.isfinite(values)]
+    return len(values) > 0 and 0 < 20 * values.min() < values.max()
+
+
+def _spans(seconds: np.ndarray, chosen: np.ndarray) -> list[tuple[float, float]]:
+    """The start and length of each stretch of `chosen` rounds, which end at `seconds`."""
+    edges = np.flatnonzero(np.diff(np.pad(chosen, 1)))
+    times = np.concatenate([seconds[:1], seconds])[edges].reshape(-1, 2)
+    return [(start, end - start) for start, end in times if end > start]
