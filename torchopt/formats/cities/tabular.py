@@ -1,6 +1,7 @@
 """Cities from a table: a row for each point, or a square of distances."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from torchopt.formats.tables.matrices import (
     not_square,
 )
 from torchopt.formats.tables.table import fold
-from torchopt.formats.text import stem
+from torchopt.formats.text import excerpt, stem
 from torchopt.runtime.progress import notice
 
 # What a column is called, as a word of its name: "x", "pos_x" and "X (m)" are all x.
@@ -48,8 +49,7 @@ def cities_from_table(table: Table) -> Cities:
 
 def _holds_distances(square: Square) -> bool:
     table, size = square.table, len(square.columns)
-    header = [fold(name) for name in table.header or []]
-    if header and sorted(header[1:]) == sorted(map(fold, table.column(0))):
+    if square.labelled_twice:
         return True
     axes = _column(table, "x") is not None and _column(table, "y") is not None and size <= 4
     if axes or _column(table, "latitude") is not None or _numbered_axes(table):
@@ -103,13 +103,13 @@ def _points(table: Table) -> Cities:
         metric, axes = "euclidean", _named_axes(table, "x", "y")
         if axes and (z := _column(table, "z")) is not None:
             axes.append(z)
+        axes = axes or _numbered_axes(table)
     labels = _label_columns(table, axes)
-    others = [j for j in range(table.width) if j not in axes + labels and table.is_numeric(j)]
+    others = sorted(set(range(table.width)) - {*axes, *labels})
     if not axes:
-        axes = _numbered_axes(table) or others
-        _check_unnamed_axes(table, axes)
+        _check_unnamed_axes(table, axes := others)
     if table.header and (unused := [table.header[j] for j in others if j not in axes]):
-        notice(f"{table.path}: not taken as coordinates: {', '.join(map(repr, unused))}")
+        notice(f"{table.path}: not taken as coordinates: {', '.join(map(excerpt, unused))}")
 
     points = table.numbers(axes)
     if metric == "haversine":
@@ -117,8 +117,10 @@ def _points(table: Table) -> Cities:
             if (beyond := np.abs(points[:, axis]) > limit).any():
                 expected = f"{angle} from -{limit} to {limit} degrees"
                 raise table.unexpected(expected, int(beyond.argmax()), axes[axis])
-    names = next(filter(any, map(table.column, labels)), None)
-    return Cities(stem(table.path), points, metric, names=names)
+    distinct = (
+        names for names in map(table.column, labels) if 2 * len({*names} - {""}) > len(names)
+    )
+    return Cities(stem(table.path), points, metric, names=next(distinct, None))
 
 
 def _column(table: Table, role: str) -> int | None:
@@ -154,28 +156,27 @@ def _numbered_axes(table: Table) -> list[int]:
 
 def _label_columns(table: Table, axes: list[int]) -> list[int]:
     """The columns that could name the cities, best first."""
-    text = [j for j in range(min(table.width, 50)) if not table.is_numeric(j)]
-    ids = _columns(table, "id")
-    if (table.header and not table.header[0]) or (
-        table.width - len(text) > 2 and len(table) > 2 and counts_up(table.column(0))
-    ):
+    text = [j for j in range(table.width) if not table.is_numeric(j)]
+    named, ids = _columns(table, "name"), _columns(table, "id")
+    unnamed_index = table.header and not table.header[0]
+    numbered = table.width - len(text) > 2 and len(table) > 2 and counts_up(table.column(0))
+    if unnamed_index or numbered:
         ids.append(0)
-    return [j for j in _columns(table, "name") + text + ids if j not in axes]
+    return [j for j in [j for j in named if j in text] + text + named + ids if j not in axes]
 
 
 def _check_unnamed_axes(table: Table, axes: list[int]) -> None:
+    """Before taking every numeric column for a coordinate, look for likelier readings."""
     if len(axes) < 2:
         raise table.error(
             f"expected two or more columns of coordinates, such as x and y, found {len(axes)}"
         )
-    if _numbered_axes(table):
-        return
-    shift = int(has_row_labels(table))
-    diagonal = [table.cell(i, i + shift) for i in range(min(len(table), table.width - shift))]
-    if len(axes) > 3 and len(table) > 2 and set(diagonal) <= {"", "-", "0", "0.0", "0,0", "inf"}:
-        raise not_square(table, "a square matrix of distances")
+    if len(axes) > 3 and len(table) > 2:
+        top = replace(table, rows=table.rows[:50]).numbers(axes, finite=False)
+        if np.mean((np.nan_to_num(top, posinf=0) == 0).sum(1) == 1) > 0.7:  # a diagonal, shifted
+            raise not_square(table, "a square matrix of distances")
     if table.header and len(axes) > 2:
-        names = ", ".join(repr(table.header[j]) for j in axes[:5])
+        names = ", ".join(excerpt(table.header[j]) for j in axes[:5])
         raise table.error(
             f"cannot tell which of {names} are coordinates; call them x and y (and z), "
             "latitude and longitude, or x1, x2, ..."

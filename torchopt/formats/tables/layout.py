@@ -24,7 +24,7 @@ def parse_table(text: str, path: FilePath, header: bool = False) -> Table:
     found = _without_margin(split_rows(text, path))
     if not found.rows:
         raise InputError("every cell is empty", path)
-    top, named = _find_top(found)
+    top, named = _find_top(found, header)
     names = cells_of(found.rows[top])
     if header and not named and not any(map(_is_word, names)):
         raise InputError("expected a header that names the columns", path, found.lines[top])
@@ -57,7 +57,7 @@ def _without_margin(found: Rows) -> Rows:
     return found._replace(rows=rows, widths=widths)
 
 
-def _find_top(found: Rows) -> tuple[int, bool]:
+def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
     """The table's first row, and whether that is a header."""
     filled = [[cell for cell in cells_of(row) if cell] for row in found.rows[:_TOP]]
     words = [sum(map(_is_word, cells[:50])) for cells in filled]
@@ -76,11 +76,13 @@ def _find_top(found: Rows) -> tuple[int, bool]:
 
     if not candidates:
         return 0, False
-    best = max(candidates, key=lambda row: (len(filled[row]), follows_gap(row)))
+    best = max(candidates, key=lambda row: (len(filled[row]), not required and follows_gap(row)))
     if len(filled[best]) > 1 or usual == 1:
         return best, True
     last = candidates[-1]  # only titles; but a name with empty cells beside it may be a row
-    alone = found.widths[last] == 1 or (last + 1 < len(filled) and follows_gap(last + 1))
+    alone = (
+        required or found.widths[last] == 1 or (last + 1 < len(filled) and follows_gap(last + 1))
+    )
     if alone and last + 1 < len(filled) and candidates == list(range(last + 1)):
         return last + 1, False
     return 0, found.rows[0].startswith(GAP)

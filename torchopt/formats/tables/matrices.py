@@ -20,6 +20,7 @@ class Square:
     table: Table
     columns: list[int]
     labels: list[str] | None
+    labelled_twice: bool = False  # above and beside, so it can only be a matrix
 
     def numbers(self, finite: bool = True) -> np.ndarray:
         return self.table.numbers(self.columns, finite)
@@ -53,26 +54,40 @@ def find_square(table: Table) -> Square | None:
     size, header = len(table), table.header
     if size and table.width == size and not has_row_labels(table):
         return Square(table, list(range(size)), header)
-    if not size or table.width != size + 1:
+    if not 0 < size < table.width:
         return None
-    labels = table.column(0)
-    if header is None:
-        labelled = has_row_labels(table) or counts_up(labels)
-        return Square(table, list(range(1, size + 1)), labels) if labelled else None
+    if square := _match_labels(table, 0) or _match_labels(table, table.width - 1):
+        return square
+    if table.width != size + 1:
+        return None
 
-    above, beside = [fold(name) for name in header[1:]], [fold(name) for name in labels]
-    if above != beside and len(set(above)) == size and set(above) == set(beside):
-        position = {name: column for column, name in enumerate(above, 1)}
-        return Square(table, [position[name] for name in beside], labels)
-    if above != beside and (shared := set(above) & set(beside)) and 2 * len(shared) >= size:
-        row = next(i for i in range(size) if above[i] != beside[i])
-        cause = f"the row {excerpt(labels[row])} should match the column {excerpt(header[row + 1])}"
-        raise table.error(cause, row)
-    if above == beside or has_row_labels(table):
-        return Square(table, list(range(1, size + 1)), labels)
-    if counts_up(labels):
-        return Square(table, list(range(1, size + 1)), header[1:])
+    labels, columns = table.column(0), list(range(1, size + 1))
+    if header is not None:
+        above, beside = [fold(name) for name in header[1:]], [fold(name) for name in labels]
+        if above == beside:
+            return Square(table, columns, labels, labelled_twice=True)
+        if 2 * len(set(above) & set(beside)) >= size:
+            row = next(i for i in range(size) if above[i] != beside[i])
+            names = excerpt(labels[row]), excerpt(header[row + 1])
+            raise table.error("the row {} should match the column {}".format(*names), row)
+    if has_row_labels(table):
+        return Square(table, columns, labels)
+    if size > 2 and counts_up(labels):
+        return Square(table, columns, header[1:] if header else labels)
     return None
+
+
+def _match_labels(table: Table, side: int) -> Square | None:
+    """The columns that column `side` names, in its order, if all the others are only notes."""
+    position = {fold(name): j for j, name in enumerate(table.header or []) if j != side}
+    if fold(table.cell(0, side)) not in position:
+        return None
+    labels = table.column(side)
+    columns = [position.get(fold(label), side) for label in labels]
+    others = set(range(table.width)) - {side, *columns}
+    if len(others) != table.width - len(table) - 1 or any(map(table.is_numeric, others)):
+        return None
+    return Square(table, columns, labels, labelled_twice=True)
 
 
 def has_row_labels(table: Table) -> bool:
@@ -98,7 +113,7 @@ def _with_numbered_header(table: Table) -> Table:
         numbered = not top[0] and len(top) > 3 and counts_up(top[1:])
         labelled = (corner or numbered) and top[1:] == table.column(0)[1:]
     else:
-        labelled = len(table) == table.width + 1 and counts_up(top)
+        labelled = len(table) == table.width + 1 and len(top) > 2 and counts_up(top)
     if not labelled:
         return table
     return replace(table, header=top, rows=table.rows[1:], lines=table.lines[1:])

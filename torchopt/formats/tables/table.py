@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from torchopt.formats.tables.numerals import AmbiguousNumberError, Numerals, is_number
 from torchopt.formats.tables.rows import GAP, cells_of
 from torchopt.formats.text import excerpt
-from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
 _CELLS_A_BATCH = 50_000  # one unusual cell sends only this many down the slow path
@@ -34,6 +35,10 @@ class Table:
     @cached_property
     def _numerals(self) -> Numerals:
         return Numerals(self.rows, self.separator)
+
+    @cached_property
+    def _top(self) -> list[list[str]]:
+        return [self.row(row) for row in range(min(len(self), 1000, 10 + 20_000 // self.width))]
 
     @property
     def decimal(self) -> str:
@@ -62,14 +67,18 @@ class Table:
         found = found or [j for j, other in enumerate(names) if fold(other) == fold(name)]
         if len(found) > 1:
             raise self.error(f"{len(found)} columns are called {name!r}; rename all but one")
-        try:
-            return found[0] if found else choose("column", name, dict.fromkeys(names, 0))
-        except InputError as error:
-            raise self.error(str(error)) from None
+        if not found:
+            close = get_close_matches(name, names, n=1)
+            hint = f" (did you mean {excerpt(close[0])}?)" if close else ""
+            known = ", ".join(map(excerpt, names[:30])) + ", ..." * (len(names) > 30)
+            raise self.error(f"there is no column {name!r}{hint}; the header has {known}")
+        return found[0]
 
     def is_numeric(self, column: int) -> bool:
-        """Whether at least half of the filled cells, of the first 1,000, hold numbers."""
-        filled = [cell for row in range(min(len(self), 1000)) if (cell := self.cell(row, column))]
+        """Whether at least half of the filled cells hold numbers, judging by the top rows."""
+        filled = [row[column] for row in self._top if row[column]]
+        if not filled and len(self._top) < len(self) and self.width < 1000:
+            filled = list(filter(None, self.column(column)))
         return bool(filled) and 2 * sum(map(is_number, filled)) >= len(filled)
 
     def number(self, row: int, column: int) -> float | None:
