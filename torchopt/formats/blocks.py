@@ -20,7 +20,8 @@ from torchopt.runtime.files import FilePath
 
 MAX_SIZE = 10_000_000  # cities, vertices or variables
 _CHUNK = 1 << 18  # characters parsed at once
-_FILLED_LINE = re.compile(r"^[^\S\n]*+[,;]*+[^\s,;].*|^[^\w\n]*+\w.*", re.MULTILINE)
+_SPACE = re.compile(r"\s")
+_FILLED_LINE = re.compile(r"^(?:[^\S\n]|[,;|])*+\S", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Block:
         """Every number in order, however they are spread over lines. NaN is refused."""
         parts = [chunk._stream() for chunk in self._chunks()]
         values = np.concatenate(parts) if parts else np.empty(0, np.int64)
-        if (missing := np.isnan(values)).any():
+        if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
             raise self.error_at_number("expected a number, found NaN", int(missing.argmax()))
         return values
 
@@ -74,7 +75,10 @@ class Block:
     def _chunks(self) -> Iterator["Block"]:
         start, line = 0, self.line
         while start < len(self.text):
-            end = self.text.find("\n", start + _CHUNK) + 1 or len(self.text)
+            end = self.text.find("\n", start + _CHUNK, start + 2 * _CHUNK) + 1
+            if not end:  # the last chunk, or a whole matrix on one line
+                space = _SPACE.search(self.text, start + 2 * _CHUNK)
+                end = space.end() if space else len(self.text)
             text, start = self.text[start:end], end
             if not text.isspace():
                 yield Block(text, self.path, line)

@@ -29,9 +29,12 @@ def read_text(path: FilePath) -> str:
 
 
 def _read_bytes(path: Path) -> bytearray:
-    data, stored = bytearray(), path.stat().st_size
+    data, size = bytearray(), path.stat().st_size
     with gzip.open(path) if _packed(path) else path.open("rb") as file:
-        while max(stored, len(data)) <= MAX_BYTES:
+        if _packed(path):  # measure it first, so that too large a file takes no memory
+            size = file.seek(MAX_BYTES + 1)
+            file.seek(0)
+        while max(size, len(data)) <= MAX_BYTES:
             if not (chunk := file.read(1 << 20)):
                 return data
             data += chunk

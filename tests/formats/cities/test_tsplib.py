@@ -147,3 +147,11 @@ def test_shared_instances(data):
     assert checked >= 4
     assert read_cities(data / "tsplib/linhp318.tsp").fixed_edges.tolist() == [[0, 213]]
     assert read_cities(data / "tsplib/gr120.tsp").display.shape == (120, 2)
+
+
+@pytest.mark.parametrize("between_rows", [" ", "\n"])
+def test_a_matrix_of_many_chunks(saved, between_rows):
+    matrix = np.random.default_rng(0).integers(10**6, size=(400, 400))
+    weights = between_rows.join(" ".join(map(str, row)) for row in matrix.tolist())
+    cities = read_cities(saved(explicit(400, "FULL_MATRIX", weights), "a.atsp"))
+    np.testing.assert_array_equal(cities.distances, matrix)

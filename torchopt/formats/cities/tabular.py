@@ -12,7 +12,6 @@ from torchopt.formats.tables.matrices import (
     Square,
     counts_up,
     find_square,
-    has_row_labels,
     not_square,
 )
 from torchopt.formats.tables.table import fold

@@ -3,7 +3,7 @@
 import re
 
 from torchopt.formats.tables.numerals import is_number
-from torchopt.formats.tables.rows import GAP, Rows, cells_of, split_rows
+from torchopt.formats.tables.rows import GAP, Rows, cells_of, clean, split_rows
 from torchopt.formats.tables.table import Table
 from torchopt.formats.text import excerpt, read_text
 from torchopt.runtime.errors import InputError
@@ -38,7 +38,7 @@ def parse_table(text: str, path: FilePath, header: bool = False) -> Table:
     if start == top:
         return _refuse_totals(Table(path, None, rows, lines, width, found.separator))
 
-    if width == len(names) + 1 and names == [cells_of(row.partition(GAP)[0])[0] for row in rows]:
+    if width == len(names) + 1 and names == [clean(row.partition(GAP)[0]) for row in rows]:
         names.insert(0, "")  # a labelled matrix with no corner cell
     elif width > found.widths[top]:
         cause = f"this row has {width} cells, but the header on line {found.lines[top]} has "

@@ -8,6 +8,7 @@ from torchopt.formats.tables.rows import GAP
 _PLAIN = re.compile(r"[-+]?(?:(?:\d++[.,]?\d*+|[.,]\d++)(?:[eE][-+]?\d++)?|(?ai:inf|infinity|nan))")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'’\xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234: a little over one, or a thousand?
+_EVIDENCE = 1 << 20  # characters to search for a kind of number
 
 
 class AmbiguousNumberError(ValueError):
@@ -56,7 +57,14 @@ class Numerals:
 
     def _has(self, number: str, mark: str = ",") -> bool:
         cell = re.compile(rf"{GAP} *[-+−]?{number} *%? *{GAP}")
-        return any(mark in row and cell.search(GAP + row + GAP) for row in self._rows)
+        unread = _EVIDENCE
+        for row in self._rows:
+            if mark in row:
+                if cell.search(GAP + row + GAP):
+                    return True
+                if (unread := unread - len(row)) < 0:
+                    break
+        return False
 
 
 def _parse(cell: str, marks: dict[str, str]) -> float | None:

@@ -52,8 +52,12 @@ def split_rows(text: str, path: FilePath, first_line: int = 1) -> Rows:
 
 
 def cells_of(row: str) -> list[str]:
-    cells = [cell.strip() for cell in row.split(GAP)]
-    return [unguard(cell) for cell in cells] if "'" in row else cells
+    return [clean(cell) for cell in row.split(GAP)]
+
+
+def clean(cell: str) -> str:
+    cell = cell.strip()
+    return unguard(cell) if "'" in cell else cell
 
 
 def _lines(text: str) -> Iterator[str]:

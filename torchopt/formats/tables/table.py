@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from torchopt.formats.tables.numerals import AmbiguousNumberError, Numerals, is_number
-from torchopt.formats.tables.rows import GAP, cells_of
+from torchopt.formats.tables.rows import GAP, cells_of, clean
 from torchopt.formats.text import excerpt
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
@@ -54,11 +54,12 @@ class Table:
         return cells + [""] * (self.width - len(cells))
 
     def column(self, column: int) -> list[str]:
-        return [self.cell(row, column) for row in range(len(self))]
+        gaps = GAP * column
+        return [clean((row + gaps).split(GAP, column + 1)[column]) for row in self.rows]
 
     def cell(self, row: int, column: int) -> str:
         cells = self.rows[row].split(GAP, column + 1)
-        return cells_of(cells[column])[0] if column < len(cells) else ""
+        return clean(cells[column]) if column < len(cells) else ""
 
     def find(self, name: str) -> int:
         """The column called `name`; letter case and spacing matter only to tell two apart."""
@@ -118,7 +119,7 @@ class Table:
         marks = self._numerals.marks
         rows = self.rows[batch.start : batch.stop]
         if marks.get(".") == "." or not any("." in row for row in rows):
-            if "," in marks and marks[","] == ".":
+            if marks.get(",") == ".":
                 rows = [row.replace(",", ".") for row in rows]
             for fill in (False, True):
                 with suppress(ValueError):
