@@ -1,9 +1,10 @@
 """The one error that bad input raises."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from os import PathLike
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -25,3 +26,11 @@ def choose(what: str, name: object, options: Mapping[str, T]) -> T:
     close = get_close_matches(str(name), list(options), n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     raise InputError(f"unknown {what} {name!r}{hint}; expected one of {', '.join(options)}")
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """`value` as an int. A float such as 1e6 will do."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if value == int(value) and least <= int(value) < 2**62:
+            return int(value)
+    raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")

@@ -15,46 +15,74 @@ from typing import Any, TypeVar
 import torch
 from numba import njit
 from numba.core import event
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 from torchopt.runtime.progress import notice
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Without reference counts (`_nrt`) a rule cannot allocate, and passing arrays to it is free.
+_RULE_OPTIONS = {"error_model": "numpy", "_nrt": False}
+METHODS: set[Callable[..., Any]] = set()
+
 
 def rule(function: F) -> F:
     """Declare a small scalar function: still plain Python, and inlined into any kernel."""
-    return register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function)
+    return register_jitable(forceinline=True, **_RULE_OPTIONS)(function)
 
 
 def routine(function: F) -> F:
     """Like `rule`, for a function too long to be worth inlining."""
-    return register_jitable(error_model="numpy", _nrt=False)(function)
+    return register_jitable(**_RULE_OPTIONS)(function)
 
 
-def kernel(function: F, **options: Any) -> F:
-    """Compile `function` for the CPU on first call, without the GIL, and keep it on disk."""
-    return njit(keyed_by_source(function), cache=True, nogil=True, error_model="numpy", **options)
+def method(function: F) -> F:
+    """Declare that `function(value, ...)` is the method of that name of the NamedTuple `value`.
+
+    Kernels cannot call methods, so this makes the choice at compile time, and inlines it.
+    """
+    METHODS.add(function)
+    options = {"forceinline": True, **_RULE_OPTIONS}
+    overload(function, jit_options=options, strict=False)(method_finder(function))
+    return function
 
 
-def keyed_by_source(function: F) -> F:
+def method_finder(function: Callable[..., Any]) -> Callable[..., Any]:
+    def find(*types: Any) -> Any:
+        return getattr(types[0].instance_class, function.__name__)
+
+    return find
+
+
+def kernel(function: F, classes: tuple[type, ...] = (), **options: Any) -> F:
+    """Compile `function` for the CPU on first call, without the GIL, and keep it on disk.
+
+    `classes` are those whose methods it calls.
+    """
+    function = keyed_by_source(function, classes)
+    return njit(function, cache=True, nogil=True, error_model="numpy", **options)
+
+
+def keyed_by_source(function: F, classes: tuple[type, ...] = ()) -> F:
     """Name `function` after all the source that it calls.
 
     The compilers' disk caches watch only a kernel's own file, but they file it under its name.
     """
     digest = hashlib.sha256()
-    for callee in callees(function):
+    for callee in callees(function, classes):
         digest.update(callee.__qualname__.encode() + _source(callee.__code__.co_filename))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
     return function
 
 
-def callees(function: Any) -> list[FunctionType]:
-    """`function` and every Python function that it reaches through globals and closures."""
+def callees(function: Any, classes: tuple[type, ...] = ()) -> list[FunctionType]:
+    """`function` and every Python function that it reaches, methods of `classes` included."""
     found = [function]
     for caller in found:
         reached = [caller.__globals__.get(name) for name in _names(caller.__code__)]
         reached += [cell.cell_contents for cell in caller.__closure__ or ()]
+        if caller in METHODS:
+            reached += [getattr(owner, caller.__name__, None) for owner in classes]
         for value in reached:
             callee = getattr(value, "py_func", value)
             if isinstance(callee, FunctionType) and callee not in found:

@@ -1,0 +1,103 @@
+"""`anneal`: options in, result out."""
+
+from typing import Any
+
+from torchopt.annealing.budget import Budget, Clock
+from torchopt.annealing.engines.selection import open_engine
+from torchopt.annealing.interrupts import stopping_on_signals
+from torchopt.annealing.loop import Callback, search
+from torchopt.annealing.problem import Problem
+from torchopt.annealing.result import Result, gather_result
+from torchopt.annealing.run import Run
+from torchopt.annealing.schedules import ScheduleLike, as_schedule
+from torchopt.annealing.strategies import Independent, Strategy, as_strategy
+from torchopt.runtime.devices import Device
+from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.ranks import join_ranks
+from torchopt.runtime.seeds import resolve_seed
+
+
+def anneal(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    steps: int | None = None,
+    target: float | None = None,
+    chains: int | None = None,
+    schedule: ScheduleLike = None,
+    strategy: Strategy | str | None = None,
+    initial: Any = None,
+    seed: int | None = None,
+    device: Device = "auto",
+    engine: str = "auto",
+    compile: bool = False,
+    distributed: bool = False,
+    callback: Callback | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Search for the best solution of `problem` by simulated annealing.
+
+    Args:
+        seconds: The time to use, set-up included.
+        steps: Proposals a chain. With `chains` and `seed`, it makes the run repeatable.
+        target: Stop at a value this good. With no limit at all, a run ends within a few seconds.
+        chains: By default, as many as suit the problem, the budget and the device.
+        schedule: One of `torchopt.schedules` or its name, a constant temperature, or a function
+            of the progress in [0, 1].
+        strategy: One of `torchopt.strategies` or its name. By default the problem's own.
+        initial: A solution, or several, to start from. The result is never worse.
+        device: "auto" takes a GPU where it is faster. A named device is always used.
+        engine: "fused" for a built-in problem's move rules, "tensor" for plain PyTorch.
+        compile: Apply `torch.compile` to the tensor engine's step.
+        distributed: Share the chains among the ranks of a `torchrun` job.
+        callback: Called with a `Record` after each launch. Return `True` to stop.
+        progress: Whether to show a bar. By default, on a terminal.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"expected a problem such as TSP, QUBO or Energy, not a {type(problem).__name__}"
+        )
+    budget = Budget.of(seconds, steps, target, problem.sign)
+    chains = None if chains is None else whole_number("chains", chains, 1)
+    initial = None if initial is None else problem.as_solutions(initial)
+    chosen = None if strategy is None else as_strategy(strategy)
+    ranks = join_ranks(distributed, device)
+    clock = Clock(budget)
+
+    searching_is_the_point = strategy or schedule is not None or steps is not None
+    optimum = None if searching_is_the_point else problem.obvious_optimum()
+    if optimum is not None:
+        initial, chosen = optimum[None], Independent()
+    stepper = open_engine(
+        problem,
+        engine,
+        ranks.device,
+        may_use_cpu=device == "auto" and ranks.size == 1,
+        exact=chosen is not None and chosen.exact,
+        budget=budget,
+        chains=chains,
+        compile=compile,
+    )
+    chosen = chosen or (stepper.name == "fused" and problem.default_strategy()) or Independent()
+    seed = ranks.broadcast(resolve_seed(seed))
+    run = Run(
+        problem,
+        stepper,
+        budget,
+        as_schedule(schedule),
+        seed,
+        initial=initial,
+        ranks=ranks,
+        clock=clock,
+    )
+    with stopping_on_signals(run, also_terminate=False):
+        chosen.start(run, chains)
+        reason = (
+            "optimal"
+            if optimum is not None
+            else search(run, chosen, callback, progress, lambda: None)
+        )
+    run.settle()
+    if reason in ("seconds", "steps", "converged") and run.step:
+        stepper.finish(run.population, budget.seconds and budget.seconds - clock())
+    return gather_result(run, chosen, reason, initial)

@@ -1,0 +1,67 @@
+"""When a run must stop, and the clock that it is held to."""
+
+import math
+import time
+from dataclasses import dataclass
+from numbers import Real
+
+from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.kernels import compile_clock
+
+DEFAULT_SECONDS = 4.0
+SECONDS_FOR_A_TARGET = 60.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits on a run. It ends at the first that is met."""
+
+    seconds: float | None = None
+    steps: int | None = None
+    target: float = -math.inf  # as an energy
+    open_ended: bool = False  # no limit was given: `seconds` is only a ceiling
+
+    @classmethod
+    def of(
+        cls, seconds: float | None, steps: int | None, target: float | None, sign: float
+    ) -> "Budget":
+        if seconds is not None and not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
+            raise InputError(f"seconds must be a finite number, 0 or more, not {seconds!r}")
+        if steps is not None:
+            steps = whole_number("steps", steps, 0)
+        if target is not None and math.isnan(target):
+            raise InputError("target is NaN")
+        energy = -math.inf if target is None else sign * float(target)
+        if math.isfinite(energy):
+            energy += min(1e-13 * abs(energy), 0.25)  # a sum's last bits depend on its order
+        if seconds is None and steps is None:
+            ceiling = DEFAULT_SECONDS if target is None else SECONDS_FOR_A_TARGET
+            return cls(ceiling, None, energy, open_ended=True)
+        return cls(None if seconds is None else float(seconds), steps, energy)
+
+    @property
+    def has_target(self) -> bool:
+        return self.target > -math.inf
+
+    def fraction(self, step: int, elapsed: float) -> float:
+        by_steps = step / self.steps if self.steps else 0.0
+        return min(1.0, max(by_steps, elapsed / self.seconds if self.seconds else 0.0))
+
+
+class Clock:
+    """Seconds since the run began.
+
+    Compiling kernels, or loading them from disk, may use a fifth of the budget; then it waits.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._allowance = 0.0 if budget.open_ended else (budget.seconds or 0.0) / 5
+        self._started = time.perf_counter()
+        self._compiled = compile_clock.seconds()
+
+    def __call__(self) -> float:
+        excused = max(0.0, compile_clock.seconds() - self._compiled - self._allowance)
+        return time.perf_counter() - self._started - excused
+
+    def add(self, seconds: float) -> None:
+        self._started -= seconds

@@ -1,0 +1,65 @@
+"""What the loop asks of an engine."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.population import Population
+from torchopt.annealing.problem import Model
+
+
+class Plan(NamedTuple):
+    """One launch: `steps` proposals a chain, in rounds of `round_steps`; the last may be short."""
+
+    steps: int
+    round_steps: int
+    temperatures: Tensor  # float64, from 0 to inf, on any device: [rounds, 1] or [rounds, chains]
+
+
+class Engine(ABC):
+    """Advances a population. How rounds are grouped into launches must not change the outcome.
+
+    A checkpoint saves the attributes named in `saved`: tensors, or anything that JSON holds.
+    """
+
+    name: ClassVar[str]
+    saved: ClassVar[tuple[str, ...]] = ()
+    model: Model
+    device: torch.device
+    longest_round: int  # steps; the best is kept, and the temperature changes, between rounds
+    closing_share: float = 0.0  # of a budget in seconds, left for `finish`
+
+    @abstractmethod
+    def advance(
+        self, population: Population, plan: Plan, seed: int, step: int, target: float
+    ) -> Tensor:
+        """Make the steps numbered from `step`, in place, and return each chain's accepted count.
+
+        Each round ends as `population.keep_best` would.
+        """
+
+    @abstractmethod
+    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
+        """The range worth cooling over: hot, then cold, both positive and finite."""
+
+    @abstractmethod
+    def default_chains(self, budget: Budget) -> int:
+        """How many chains use this rank's device well."""
+
+    def bytes_per_chain(self, state: Tensor) -> int:
+        """The current and best states, a copy for exchanges, and the decoded solution."""
+        return 3 * state.nbytes + 24 * state.numel() + 64
+
+    def cautious_steps(self, chains: int) -> int:
+        """So few steps that a launch is surely short, before any has been timed."""
+        return 1
+
+    def finish(self, population: Population, seconds: float | None) -> None:  # noqa: B027
+        """Improve the best states once the search is over, within `seconds`."""
+
+    def details(self) -> dict[str, Any]:
+        """Figures for `Result.details`."""
+        return {}

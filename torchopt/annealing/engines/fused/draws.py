@@ -1,0 +1,50 @@
+"""Random draws that depend on (seed, chain, step) alone, and the Metropolis test on them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.lanes import i64, u32, u64
+from torchopt.runtime.kernels import rule
+
+
+@rule
+def draw(key: int, position: int) -> int:
+    """The 64 bits at `position` of the SplitMix64 stream `key` (Steele, Lea and Flood, 2014)."""
+    z = u64(key) + u64(position) * u64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
+    return z ^ (z >> u64(31))
+
+
+@rule
+def below(bits: int, count: int) -> int:
+    """A whole number under `count`, from the low 32 bits."""
+    return i64(((bits & u64(0xFFFFFFFF)) * u64(count)) >> u64(32))
+
+
+@rule
+def accepts(rise: float, bits: int) -> bool:
+    """True with probability min(1, exp(-rise)), from the high 24 bits; false for NaN.
+
+    A library's `exp` differs between devices in its last bits, so this only adds and multiplies.
+    """
+    uniform = (float(u32(bits >> u64(40))) + 0.5) * 2.0**-24
+    # The series cut short is below exp, so it settles most refusals.
+    if not uniform * (1.0 + rise * (1.0 + rise * (0.5 + rise * (1 / 6)))) < 1.0:
+        return False
+    if rise <= 0.0:
+        return True
+    x = rise * (1 / 32)
+    power = 1 / 24 + x * (1 / 120 + x * (1 / 720))
+    power = 1.0 + x * (1.0 + x * (0.5 + x * (1 / 6 + x * power)))
+    for _ in range(5):
+        power *= power
+    return uniform * power < 1.0
+
+
+def keyed_integers(seed: int, chains: range, count: int) -> Tensor:
+    """`[chains, count]` uniform 63-bit integers; a row depends on its chain's number alone."""
+    keys = draw(seed, np.arange(chains.start, chains.stop)[:, None])  # type: ignore[arg-type]
+    bits = draw(keys, np.arange(count))  # type: ignore[arg-type]
+    return torch.from_numpy(i64(bits >> u64(1)))

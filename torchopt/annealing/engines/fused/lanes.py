@@ -1,0 +1,40 @@
+"""The workers that share one chain: a single lane on the CPU, a warp of 32 on CUDA.
+
+These are the CPU's versions; the CUDA driver supplies its own. All lanes run the same code. They
+split a loop as `range(lane(), count, lanes())`, and `sync()` between a write and another's read.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from torchopt.runtime.kernels import rule
+
+Array = Any  # a tensor in Python, an array inside a kernel
+
+# Numba widens integers to 64 bits, and checks signed indices for wrap-around. Hot code casts.
+i32: Any = np.int32
+i64: Any = np.int64
+u32: Any = np.uint32
+u64: Any = np.uint64
+
+
+@rule
+def lane() -> int:
+    return 0
+
+
+@rule
+def lanes() -> int:
+    return 1
+
+
+@rule
+def sync() -> None:
+    """Wait for the other lanes, and see what they wrote."""
+
+
+@rule
+def first_lane(flag: bool) -> int:
+    """The lowest lane whose `flag` is set, or -1."""
+    return 0 if flag else -1

@@ -1,0 +1,39 @@
+"""What a problem gives the fused engine.
+
+Its move rules are the two methods of a NamedTuple of tensors and numbers:
+
+    propose(self, state, site, variant) -> (delta, move)    only reads; `move` is any tuple
+    apply(self, state, move)                                all lanes together; see `lanes`
+
+`state` is one chain's row. There are `sites * variants` moves. One that changes nothing, or is
+not allowed, has a `delta` of infinity.
+"""
+
+from typing import Any
+
+from torchopt.annealing.engines.fused.lanes import Array
+from torchopt.annealing.problem import Model
+from torchopt.runtime.kernels import method
+
+MOST_CHOICES = 2**24  # of sites, and of variants
+
+
+class FusedModel(Model):
+    moves: Any
+    sites: int
+    variants: int = 1
+    in_order: bool = False  # sweep the sites in turn: faster, but not reversible
+    hot: float
+    cold: float
+    ample_sweeps: float  # past these, more chains are worth more than longer ones
+    proposal_seconds: float = 2e-8  # roughly, on one core: it only sizes the first launch and run
+
+
+@method
+def propose(moves: Any, state: Array, site: int, variant: int) -> tuple[float, Any]:
+    return moves.propose(state, site, variant)
+
+
+@method
+def apply(moves: Any, state: Array, move: Any) -> None:
+    moves.apply(state, move)

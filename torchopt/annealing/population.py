@@ -1,0 +1,58 @@
+"""The chains of one rank, as batched tensors on one device."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Population:
+    first: int  # the number of its first chain, counted over all ranks
+    states: Tensor  # [chains, ...]
+    energies: Tensor  # [chains], float64
+    best_states: Tensor  # the best that each row has held at the end of a round
+    best_energies: Tensor
+    best_steps: Tensor  # when it did
+
+    @classmethod
+    def of(cls, states: Tensor, energies: Tensor, first: int = 0, step: int = 0) -> "Population":
+        steps = torch.full(energies.shape, step, dtype=torch.int64, device=energies.device)
+        return cls(first, states, energies, states.clone(), energies.clone(), steps)
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @property
+    def chains(self) -> range:
+        return range(self.first, self.first + len(self))
+
+    def assign(self, states: Tensor, energies: Tensor, where: Tensor | None = None) -> None:
+        """Overwrite the current states, in place: a captured CUDA graph holds their addresses."""
+        if where is None:
+            self.states.copy_(states)
+            self.energies.copy_(energies)
+        else:
+            _overwrite(where, (self.states, states), (self.energies, energies))
+
+    def keep_best(self, step: int, target: float = -torch.inf) -> None:
+        """Record improvements. A row that has reached `target` keeps the state that reached it."""
+        better = (self.energies < self.best_energies) & (self.best_energies > target)
+        _overwrite(better, (self.best_states, self.states), (self.best_energies, self.energies))
+        self.best_steps.masked_fill_(better, step)
+
+    def inherit_best(self, earlier: "Population") -> None:
+        """Keep the record of a population that this one replaces."""
+        rows = earlier.best_energies.argsort(stable=True)[: len(self)]
+        count = len(rows)
+        _overwrite(
+            earlier.best_energies[rows] <= self.best_energies[:count],
+            (self.best_states[:count], earlier.best_states[rows]),
+            (self.best_energies[:count], earlier.best_energies[rows]),
+            (self.best_steps[:count], earlier.best_steps[rows]),
+        )
+
+
+def _overwrite(rows: Tensor, *pairs: tuple[Tensor, Tensor]) -> None:
+    for old, new in pairs:
+        torch.where(rows.view(-1, *[1] * (old.ndim - 1)), new, old, out=old)

@@ -1,0 +1,104 @@
+"""What the loop asks of a problem.
+
+A *solution* is in the user's terms, and has a *value*. A *state* is one chain's working form of
+it, and has an *energy*: the value, or its negative when maximising. Temperatures share its unit.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from torchopt.annealing.engines.fused.model import FusedModel
+    from torchopt.annealing.engines.tensor import TensorModel
+    from torchopt.annealing.strategies.base import Strategy
+
+
+class Problem(ABC):
+    name: str = ""
+    quantity: str = "energy"
+    maximize: bool = False
+    no_finite_value: str = "no state with a finite energy was found"
+
+    @abstractmethod
+    def evaluate(self, solution: Any) -> float:
+        """The exact value of one solution."""
+
+    @abstractmethod
+    def as_solutions(self, given: Any) -> Tensor:
+        """One solution or several, checked, as `[count, ...]`."""
+
+    @abstractmethod
+    def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
+        """The problem for the tensor engine. `exact` asks for moves that keep the Gibbs measure."""
+
+    def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
+        """The problem for the fused engine, if it has move rules."""
+        raise NotImplementedError
+
+    @property
+    def has_rules(self) -> bool:
+        return type(self).fused_model is not Problem.fused_model
+
+    def fused_sweep(self) -> int:
+        """About how many proposals try each part of a state once. It helps to choose a device."""
+        return 1
+
+    def default_strategy(self) -> Strategy | None:
+        """A better strategy than independent chains, on the fused engine."""
+        return None
+
+    def obvious_optimum(self) -> Tensor | None:
+        """An optimal solution, where there is nothing to search for."""
+        return None
+
+    def all_solutions(self) -> Tensor:
+        """Every state of the exact moves, as solutions `[count, ...]`, for a small problem."""
+        raise NotImplementedError
+
+    def log_solution_count(self) -> float | None:
+        """The log of their number, or of their volume. It anchors estimates of log Z."""
+        return None
+
+    def labelled(self, solution: Tensor) -> Any:
+        """`solution` under the user's own names."""
+        return solution.tolist()
+
+    def contents(self) -> tuple[Any, ...]:
+        """The arrays and plain values that define the instance. A checkpoint keeps their digest."""
+        return ()
+
+    @property
+    def sign(self) -> float:
+        """Multiplies a value into an energy, and back."""
+        return -1.0 if self.maximize else 1.0
+
+
+class Model(ABC):
+    """A problem laid out for one engine on one device. All tensors are batched over chains."""
+
+    sweep: int  # proposals that try each part of a state about once
+
+    @abstractmethod
+    def starts(self, chains: range, seed: int) -> Tensor:
+        """Starting states for the chains with these numbers."""
+
+    def uniform_starts(self, chains: range, seed: int) -> Tensor:
+        """States drawn from the law at infinite temperature."""
+        return self.starts(chains, seed)
+
+    @abstractmethod
+    def energies(self, states: Tensor) -> Tensor:
+        """Float64 energies, computed afresh."""
+
+    def encode(self, solutions: Tensor) -> Tensor:
+        """Solutions, already on the device, to states."""
+        return solutions
+
+    def decode(self, states: Tensor) -> Tensor:
+        """States to solutions, on any device."""
+        return states

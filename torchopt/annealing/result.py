@@ -1,0 +1,113 @@
+"""What a run found, and why it ended."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.annealing.history import History
+from torchopt.annealing.problem import Problem
+from torchopt.annealing.run import Run
+from torchopt.annealing.schedules import Schedule
+from torchopt.annealing.strategies.base import Strategy
+from torchopt.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STOP_REASONS = {
+    "seconds": "the time ran out; more may help",
+    "steps": "the steps ran out; more may help",
+    "target": "the target was reached",
+    "converged": "longer searches had stopped helping; give seconds= to go on regardless",
+    "optimal": "no search was needed",
+    "callback": "the callback asked to stop",
+    "interrupted": "the run was interrupted",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    problem: Problem
+    solution: Tensor  # the best, on the CPU
+    value: float  # its exact value
+    solutions: Tensor  # each chain's best, `[chains, ...]`, in the order of the chains
+    values: Tensor
+    stop_reason: str  # a key of STOP_REASONS
+    seconds: float
+    steps: int  # proposals a chain
+    chains: int
+    seed: int
+    device: str
+    engine: str
+    strategy: str
+    schedule: Schedule  # with the temperatures that were used
+    history: History
+    details: dict[str, Any]  # figures particular to the strategy or the engine
+
+    @property
+    def labelled(self) -> Any:
+        """The solution under the problem's own names for its cities or variables."""
+        return self.problem.labelled(self.solution)
+
+    def best_distinct(self, count: int = 10) -> list[tuple[Tensor, float]]:
+        """Up to `count` different solutions with their exact values, the best first."""
+        found = {self.solution.numpy().tobytes(): self.solution}
+        for row in (self.problem.sign * self.values).argsort(stable=True).tolist():
+            if len(found) >= count or not self.values[row].isfinite():
+                break
+            found.setdefault(self.solutions[row].numpy().tobytes(), self.solutions[row])
+        return [(solution, self.problem.evaluate(solution)) for solution in found.values()][:count]
+
+    def plot(self) -> "Figure":
+        """The solution, where it can be drawn, and the energy, temperature and acceptance."""
+        from torchopt.plots.annealing import plot_result
+
+        return plot_result(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Result: {self.problem.quantity} {self.value:.12g} after {self.seconds:.3g} s, "
+            f"{self.chains:,} chains on {self.device} ({self.strategy}), seed {self.seed}; "
+            f"{STOP_REASONS[self.stop_reason]}>"
+        )
+
+
+def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | None) -> Result:
+    problem, population, gather = run.problem, run.population, run.ranks.concatenate
+    solutions = run.model.decode(gather(population.best_states)).cpu()
+    energies = gather(population.best_energies).cpu()
+    steps = gather(population.best_steps).cpu().numpy()
+    # Of those that reached the target, the first to do so wins, however long the launch went on.
+    row = int(np.lexsort((energies.numpy(), steps, energies.clamp(run.budget.target).numpy()))[0])
+    candidates = [solutions[row].clone()]
+    if initial is not None and run.initial is not None:  # a model need not hold it exactly
+        candidates.append(initial[int(run.model.energies(run.initial).argmin())].cpu().clone())
+    with torch.no_grad():
+        values = [problem.evaluate(candidate) for candidate in candidates]
+    winner = int(
+        np.argmin(np.nan_to_num(problem.sign * np.array(values), nan=np.inf, posinf=np.inf))
+    )
+    if not problem.sign * values[winner] < math.inf:
+        raise InputError(problem.no_finite_value)
+    return Result(
+        problem=problem,
+        solution=candidates[winner],
+        value=values[winner],
+        solutions=solutions,
+        values=problem.sign * energies,
+        stop_reason=reason,
+        seconds=run.clock(),
+        steps=int(steps[row]) if reason == "target" else run.step,
+        chains=run.chains,
+        seed=run.seed,
+        device=str(run.engine.device),
+        engine=run.engine.name,
+        strategy=strategy.name,
+        schedule=run.schedule,
+        history=run.history,
+        details=run.engine.details() | strategy.details(run),
+    )

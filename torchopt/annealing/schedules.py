@@ -1,0 +1,140 @@
+"""Cooling schedules: the temperature as a run goes on.
+
+A temperature left as `None` is taken from the problem, and the result holds the one used.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchopt.runtime.errors import InputError, choose
+
+Floats = NDArray[np.float64]
+
+
+class Schedule(ABC):
+    @abstractmethod
+    def __call__(self, progress: Floats, step: Floats) -> Floats:
+        """Temperatures at `progress` in [0, 1], which is `step` steps (from 0) into the cooling."""
+
+    def fitted(self, hot: float, cold: float) -> Self:
+        """This schedule with its missing temperatures taken from a problem's range."""
+        return self
+
+    @property
+    def is_complete(self) -> bool:
+        return None not in vars(self).values()
+
+
+@dataclass(frozen=True)
+class _Parametric(Schedule):
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is not None:
+                object.__setattr__(self, field.name, _temperature(value))
+
+
+@dataclass(frozen=True)
+class _Ramp(_Parametric):
+    start: float | None = None
+    end: float | None = None
+
+    def fitted(self, hot: float, cold: float) -> Self:
+        start = max(hot, self.end or 0.0) if self.start is None else self.start
+        return replace(self, start=start, end=min(cold, start) if self.end is None else self.end)
+
+
+@dataclass(frozen=True)
+class Geometric(_Ramp):
+    """From `start` to `end` by a constant factor. The default."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if {self.start, self.end} & {0.0, math.inf}:
+            raise InputError("a geometric schedule needs temperatures above 0 and finite")
+
+    def __call__(self, progress: Floats, step: Floats) -> Floats:
+        assert self.start
+        assert self.end
+        return self.start * (self.end / self.start) ** progress
+
+
+@dataclass(frozen=True)
+class Linear(_Ramp):
+    """From `start` to `end` by a constant difference."""
+
+    def __call__(self, progress: Floats, step: Floats) -> Floats:
+        return np.interp(progress, [0.0, 1.0], np.array([self.start, self.end]))
+
+
+@dataclass(frozen=True)
+class Logarithmic(_Parametric):
+    """`t0 / ln n`, with n = 2 at the first step. It does not cool to fit the budget."""
+
+    t0: float | None = None
+
+    def fitted(self, hot: float, cold: float) -> Self:
+        # ln n barely moves over a run, so aim at the cool third of the range, at a million steps.
+        default = cold * (hot / cold) ** (1 / 3) * math.log(1e6)
+        return replace(self, t0=default if self.t0 is None else self.t0)
+
+    def __call__(self, progress: Floats, step: Floats) -> Floats:
+        return np.array(self.t0) / np.log(step + 2.0)
+
+
+@dataclass(frozen=True)
+class Constant(_Parametric):
+    temperature: float | None = None
+
+    def fitted(self, hot: float, cold: float) -> Self:
+        default = cold * (hot / cold) ** (1 / 3)
+        return replace(self, temperature=default if self.temperature is None else self.temperature)
+
+    def __call__(self, progress: Floats, step: Floats) -> Floats:
+        return np.full(len(progress), self.temperature)
+
+
+@dataclass(frozen=True)
+class Custom(Schedule):
+    """Any function from the progress in [0, 1] to a temperature."""
+
+    function: Callable[[float], float]
+
+    def __call__(self, progress: Floats, step: Floats) -> Floats:
+        return np.array([_temperature(self.function(p)) for p in progress.tolist()])
+
+
+ScheduleLike = Schedule | str | float | Callable[[float], float] | None
+BY_NAME: dict[str, Callable[[], Schedule]] = {
+    "geometric": Geometric,
+    "linear": Linear,
+    "logarithmic": Logarithmic,
+    "constant": Constant,
+}
+
+
+def as_schedule(schedule: ScheduleLike) -> Schedule:
+    if isinstance(schedule, Schedule):
+        return schedule
+    if isinstance(schedule, type) and issubclass(schedule, Schedule):
+        return schedule()
+    if isinstance(schedule, Real):
+        return Constant(float(schedule))
+    if callable(schedule):
+        return Custom(schedule)
+    return choose("schedule", "geometric" if schedule is None else schedule, BY_NAME)()
+
+
+def _temperature(value: float) -> float:
+    try:
+        if float(value) >= 0:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"a temperature must be a number, 0 or more, not {value!r}")

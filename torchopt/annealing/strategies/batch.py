@@ -1,0 +1,48 @@
+"""Batch annealing (T. Breton, "Recuit simulé et chaînes de Markov")."""
+
+from dataclasses import dataclass
+
+from torchopt.annealing.cooling import LAUNCHES, Cooling
+from torchopt.annealing.run import Run
+from torchopt.annealing.strategies.base import Strategy
+from torchopt.runtime.errors import whole_number
+
+
+@dataclass
+class Batch(Strategy):
+    """Each chain makes `runs` anneals in a row, which share the budget equally.
+
+    After each, its output is compared with a fresh start, and the next begins from the better.
+    """
+
+    runs: int = 8
+    name = "batch"
+    saved = ("cooling", "begun")
+
+    def __post_init__(self) -> None:
+        self.runs = whole_number("runs", self.runs, 1)
+
+    def start(self, run: Run, chains: int | None) -> None:
+        run.populate(chains or run.default_chains())
+        self.begun = 0
+        self._begin(run)
+
+    def advance(self, run: Run) -> None:
+        if self.cooling.done(run):
+            self._restart_from_the_better(run)
+            self._begin(run)
+        self.cooling.advance(run, max(LAUNCHES // self.runs, 4))
+
+    def _begin(self, run: Run) -> None:
+        left = max(self.runs - self.begun, 1)
+        self.begun += 1
+        steps = run.budget.steps and -((run.step - run.budget.steps) // left)
+        self.cooling = Cooling.begin(run, steps, run.elapsed + (run.deadline - run.elapsed) / left)
+
+    def _restart_from_the_better(self, run: Run) -> None:
+        run.settle()
+        population = run.population
+        fresh = run.fresh_starts(population.chains)
+        energies = run.model.energies(fresh)
+        population.assign(fresh, energies, where=energies < population.energies)
+        population.keep_best(run.step, run.budget.target)

@@ -1,0 +1,50 @@
+"""Chains that never meet."""
+
+import math
+from dataclasses import dataclass
+
+from torchopt.annealing.cooling import LAUNCHES, Cooling
+from torchopt.annealing.run import Run
+from torchopt.annealing.strategies.base import Strategy
+
+FIRST_SWEEPS = 64
+GROWTH = 4
+
+
+@dataclass
+class Independent(Strategy):
+    """Each chain cools once over the whole budget.
+
+    With no budget they cool again and again, each time for longer, until that stops helping.
+    `exact` uses the symmetric moves whose law `torchopt.markov` computes.
+    """
+
+    exact: bool = False
+    name = "independent"
+    saved = ("cooling", "record", "stalls")
+
+    def start(self, run: Run, chains: int | None) -> None:
+        run.populate(chains or run.default_chains())
+        self.record, self.stalls = math.inf, 0
+        first_steps = max(FIRST_SWEEPS * run.model.sweep, 4 * run.engine.longest_round)
+        self.cooling = Cooling.begin(
+            run, first_steps if run.budget.open_ended else run.budget.steps
+        )
+
+    def advance(self, run: Run) -> None:
+        self.cooling.advance(run, LAUNCHES // 4 if run.budget.open_ended else LAUNCHES)
+        if run.budget.open_ended and self.cooling.steps and self.cooling.done(run):
+            self._reheat(run, self.cooling.steps)
+
+    def stop_reason(self, run: Run) -> str | None:
+        patience = 5 if run.budget.has_target else 2
+        return "converged" if self.stalls >= patience else super().stop_reason(run)
+
+    def _reheat(self, run: Run, steps: int) -> None:
+        run.settle()
+        run.record()
+        improved = run.best_energy < self.record and not math.isclose(run.best_energy, self.record)
+        self.record, self.stalls = run.best_energy, 0 if improved else self.stalls + 1
+        next_seconds = GROWTH * (run.elapsed - self.cooling.start)
+        last = run.elapsed + 2 * next_seconds > run.deadline
+        self.cooling = Cooling.begin(run, None if last else GROWTH * steps)

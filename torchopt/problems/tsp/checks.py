@@ -1,0 +1,104 @@
+"""A tour problem's input, checked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchopt.problems.tsp.metrics import HAVERSINE, Metric
+from torchopt.runtime.arrays import as_numbers, refuse_entries
+from torchopt.runtime.devices import CPU, require_memory
+from torchopt.runtime.errors import InputError, whole_number
+
+MOST_CITIES = 2_000_000
+
+
+def refuse_ambiguous(given: Any) -> None:
+    array = as_numbers("points", given)
+    if array.ndim == 2 and len(array) == array.shape[1] > 0 and not array.diagonal().any():
+        raise InputError(
+            "a square array with a zero diagonal could be points or distances; "
+            "write TSP(points=...) or TSP(distances=...)"
+        )
+
+
+def checked_points(given: Any, metric: Metric, metric_name: str) -> NDArray[np.float64]:
+    points = as_numbers("points", given).astype(np.float64, copy=False)
+    if points.ndim != 2 or not points.size:
+        raise InputError(f"points must be n x d, with a city or more, not {list(points.shape)}")
+    check_size(len(points))
+    if metric.dimensions not in (None, points.shape[1]):
+        raise InputError(
+            f"{metric_name} needs {metric.dimensions} coordinates, not {points.shape[1]}"
+        )
+    largest = 1e15 if metric.rounding else 1e150  # beyond, rounding or squaring would fail
+    refuse_entries("points", points, ~(np.abs(points) <= largest), f"a size up to {largest:g}")
+    if metric.formula == HAVERSINE:
+        wrong = np.abs(points) > [90, 360]
+        refuse_entries("points", points, wrong, "latitude, then longitude, in degrees")
+    return points
+
+
+def checked_distances(given: Any) -> NDArray[Any]:
+    """The diagonal is ignored. In a sparse matrix, an entry that is not stored is a missing road."""
+    if hasattr(given, "tocoo"):
+        entries = given.tocsr().tocoo()
+        require_memory(32 * entries.shape[0] * entries.shape[1], CPU, "this matrix", "give points")
+        given = np.full(entries.shape, np.inf)
+        given[entries.row, entries.col] = entries.data
+    distances = as_numbers("distances", given)
+    if distances.ndim != 2 or len(distances) != distances.shape[1] or not distances.size:
+        raise InputError(f"distances must be n x n, with n >= 1, not {list(distances.shape)}")
+    np.fill_diagonal(distances, 0)
+    wrong = ~(distances >= -1e150) | ((distances > 1e150) & (distances < np.inf))
+    refuse_entries("distances", distances, wrong, "a size up to 1e150, or inf for a missing road")
+    return distances
+
+
+def check_size(size: int) -> int:
+    if size > MOST_CITIES:
+        raise InputError(f"{size:,} cities are more than the limit of {MOST_CITIES:,}")
+    return size
+
+
+def checked_city(
+    role: str, city: int | str | None, size: int, names: Sequence[str] | None
+) -> int | None:
+    """A city by its index from 0, or by its name."""
+    if city is None:
+        return None
+    if isinstance(city, str):
+        if (matches := list(names or ()).count(city)) != 1:
+            raise InputError(f"{role} is {city!r}, but {matches} cities have that name")
+        return list(names or ()).index(city)
+    if (index := whole_number(role, city, 0)) >= size:
+        raise InputError(f"{role} is {city}, but the cities are numbered from 0 to {size - 1}")
+    return index
+
+
+def checked_edges(given: Any, size: int, symmetric: bool) -> NDArray[np.int64]:
+    edges = as_numbers("fixed_edges", [] if given is None else given)
+    if edges.size and (edges.ndim != 2 or edges.shape[1] != 2):
+        raise InputError(f"fixed_edges must be pairs of cities, not {list(edges.shape)}")
+    edges = edges.reshape(-1, 2)
+    wrong = ~np.isin(edges, np.arange(size)) | (edges == edges[:, ::-1])
+    refuse_entries("fixed_edges", edges, wrong, f"two different cities from 0 to {size - 1}")
+    return np.unique(np.sort(edges) if symmetric else edges, axis=0).astype(np.int64)
+
+
+def refuse_impossible_ties(ties: NDArray[np.int64], stops: int, symmetric: bool) -> None:
+    """Edges that a closed tour of `stops` must use have to form paths, or the whole tour."""
+    for ends, most in [(ties.ravel(), 2)] if symmetric else [(ties[:, 0], 1), (ties[:, 1], 1)]:
+        if (uses := np.bincount(ends, minlength=1)).max() > most:
+            raise InputError(
+                f"no tour can keep all the fixed edges and ends at city {uses.argmax()}"
+            )
+    other_end: dict[int, int] = {}
+    for count, (a, b) in enumerate(ties.tolist(), 1):
+        far_a, far_b = other_end.pop(a, a), other_end.pop(b, b)
+        if far_a == b and count < stops:
+            raise InputError(
+                f"the fixed edges and ends close a loop at city {min(a, b)}, short of a tour"
+            )
+        other_end[far_a], other_end[far_b] = far_b, far_a

@@ -1,0 +1,96 @@
+"""The data of a tour problem, and what follows from it alone. Tours are `[..., n]` cities."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.problems.tsp import checks
+from torchopt.problems.tsp.metrics import METRICS
+from torchopt.runtime.errors import InputError, choose
+
+
+class Instance:
+    def __init__(
+        self,
+        points: Any,
+        distances: Any,
+        metric: str | None,
+        closed: bool,
+        start: int | str | None,
+        end: int | str | None,
+        fixed_edges: Any,
+        names: Sequence[str] | None,
+    ) -> None:
+        self.points = self.distances = self.metric = self.geometry = None
+        if distances is None:
+            self.metric = str(metric or "euclidean").lower()
+            self.geometry = choose("metric", self.metric, METRICS)
+            self.points = checks.checked_points(points, self.geometry, self.metric)
+            self.data = self.geometry.prepare(torch.from_numpy(self.points))
+            self.symmetric, self.is_integer = True, bool(self.geometry.rounding)
+        elif metric is None:
+            self.distances = checks.checked_distances(distances)
+            self.data = torch.from_numpy(self.distances)
+            self.symmetric = np.array_equal(self.distances, self.distances.T)
+            self.is_integer = not self.data.is_floating_point()
+        else:
+            raise InputError(f"the metric {metric!r} applies to points, not to distances")
+        self.size = size = len(self.data)
+        self.names = None if names is None else list(names)
+        if self.names is not None and len(self.names) != size:
+            raise InputError(f"there are {len(self.names)} names for {size} cities")
+
+        self.closed = closed
+        self.start = checks.checked_city("start", start, size, self.names)
+        self.end = checks.checked_city("end", end, size, self.names)
+        if closed and end is not None:
+            raise InputError("a closed tour ends where it starts; with end=, pass closed=False")
+        if self.start is not None and self.start == self.end:
+            if size > 1:
+                raise InputError("start and end are the same city; that is a closed tour")
+            self.end = None
+        self.fixed_edges = checks.checked_edges(fixed_edges, size, self.symmetric)
+        # An open path is a closed tour through a city number `size`, tied to its fixed ends.
+        ends = [pair for pair in [(size, self.start), (self.end, size)] if None not in pair]
+        self.ties = np.array([*self.fixed_edges, *([] if closed else ends)], np.int64).reshape(
+            -1, 2
+        )
+        checks.refuse_impossible_ties(self.ties, size + (not closed), self.symmetric)
+
+    def between(self, a: Tensor, b: Tensor, data: Tensor | None = None) -> Tensor:
+        """The distances from cities `a` to cities `b`. Pass `data` to keep a copy on a GPU."""
+        data = self.data.to(a.device) if data is None else data
+        return data[a, b] if self.geometry is None else self.geometry.between(data[a], data[b])
+
+    def legs(self, tours: Tensor, data: Tensor | None = None) -> Tensor:
+        if self.closed and self.size > 1:
+            return self.between(tours, tours.roll(-1, -1), data)
+        return self.between(tours[..., :-1], tours[..., 1:], data)
+
+    def broken_ties(self, tours: Tensor, ties: Tensor | None = None) -> Tensor:
+        """`[tours, ties]`: which fixed edges and ends each tour fails to keep."""
+        ties = torch.from_numpy(self.ties).to(tours.device) if ties is None else ties
+        if not len(ties):
+            return tours.new_zeros(len(tours), 0, dtype=torch.bool)
+        positions = torch.nn.functional.pad(tours.argsort(1), (0, 1), value=self.size)
+        loop = self.size + (not self.closed)
+        ahead = (positions[:, ties[:, 1]] - positions[:, ties[:, 0]]) % loop
+        either_way = (ties < self.size).all(1) & self.symmetric
+        return (ahead != 1) & ~(either_way & (ahead == loop - 1))
+
+    @property
+    def free_positions(self) -> range:
+        """Those that a fixed start and end leave."""
+        return range(self.start is not None, self.size - (self.end is not None))
+
+    def with_ends(self, orders: Tensor) -> Tensor:
+        """Orders of `range(len(free_positions))` as whole tours."""
+        first, last = ([] if city is None else [city] for city in (self.start, self.end))
+        cities = np.concatenate([first, np.setdiff1d(np.arange(self.size), first + last), last])
+        tours = torch.from_numpy(cities.astype(np.int64)).repeat(len(orders), 1)
+        free = slice(self.free_positions.start, self.free_positions.stop)
+        tours[:, free] = tours[:, free].gather(1, orders)
+        return tours

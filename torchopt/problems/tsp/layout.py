@@ -1,0 +1,183 @@
+"""Any instance as a closed, symmetric tour of *nodes*, which is all that the kernels know.
+
+- Cities become *stops*, numbered so that near ones are near in memory. Crowds of cities at one
+  point become one stop, or they would fill each other's candidate lists.
+- An open path gains one more stop, the *gap*, at no distance from any other. Fixed ends are
+  edges to it that every tour must use.
+- If distances are asymmetric, stop s becomes an arrival 2s and a departure 2s + 1, tied together,
+  and only departures join arrivals (Jonker and Volgenant, 1983). Otherwise a stop is a node.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.launch import launch
+from torchopt.problems.tsp.instance import Instance
+from torchopt.problems.tsp.kdtree import build_tree, near_points
+from torchopt.problems.tsp.neighbours import CANDIDATES, Lists, merge_lists, near_in_matrix
+from torchopt.problems.tsp.roads import (
+    Constrained,
+    Measure,
+    Plane,
+    Table,
+    measure,
+    roads_between,
+    tie_table,
+)
+
+CROWD = 4  # cities at one point
+MOST_TABULATED = 1500  # nodes; a look-up then beats anything but the plane's formula
+
+
+class Layout:
+    """Built once for a problem, on the CPU.
+
+    Attributes:
+        roads: The lengths of edges between nodes.
+        nearest: `[nodes, k]`, each node's nearest in order, or -1.
+        candidates: `[nodes, CANDIDATES]`, by rising `lengths`.
+        fixed: `[nodes, 2]`, the nodes that each is tied to, or -1.
+    """
+
+    def __init__(self, instance: Instance) -> None:
+        self.instance = instance
+        self.closed, self.start, self.end = instance.closed, instance.start, instance.end
+        self.doubled = not instance.symmetric
+        self.missing_road = _missing_road(instance)
+        if instance.distances is None:
+            self.stop_of, roads, lists = _lay_out_points(instance)
+        else:
+            roads = self.city_roads()
+            self.stop_of, lists = (
+                torch.arange(instance.size, device="cpu"),
+                _lists(roads, self.doubled),
+            )
+        fixed_legs = instance.between(*torch.from_numpy(instance.fixed_edges).T)
+        self.fixed_length = float(fixed_legs.double().clamp(max=self.missing_road).sum())
+        self.stops = int(self.stop_of.max()) + 1
+        self.nodes = (self.stops + (not self.closed)) << self.doubled
+        self.dtype = torch.int16 if self.nodes < 2**15 else torch.int32
+        self.fixed = self._ties(instance)
+        self.roads = self._simplest(roads)
+
+        self.nearest = self._node_lists([nearest for nearest, _ in lists])
+        # Any stop may be an end of a path, unless both are given.
+        gap = self.stops if not self.closed and None in (self.start, self.end) else -1
+        gaps = np.full((self.stops, 1), gap, np.int32)
+        candidates = self._node_lists([merge_lists(gaps, far, near) for near, far in lists])
+        self.lengths, order = self.measure(self.roads, candidates).sort(dim=1, stable=True)
+        self.candidates = candidates.gather(1, order)
+
+    def city_roads(self) -> Any:
+        """The roads between cities, in the user's numbering."""
+        data = self.instance.data.double()
+        if self.instance.geometry is not None:
+            return roads_between(data, self.instance.geometry)
+        return Table(data if self.missing_road == math.inf else data.clamp(max=self.missing_road))
+
+    def measure(self, roads: Any, ends: Tensor) -> Tensor:
+        lengths = torch.empty(self.nodes, ends.shape[1], dtype=torch.float64, device="cpu")
+        launch(measure, Measure(roads, ends), lengths)
+        return lengths
+
+    def to_nodes(self, solutions: Tensor) -> Tensor:
+        """Orders of cities to tours of nodes."""
+        tours = self.stop_of.to(solutions.device)[solutions]
+        if self.stops < len(self.stop_of):
+            places = torch.arange(tours.shape[1], device=tours.device).expand_as(tours)
+            firsts = tours.new_empty(len(tours), self.stops)
+            tours = firsts.scatter_reduce(1, tours, places, "amin", include_self=False).argsort(1)
+        if not self.closed:
+            tours = torch.nn.functional.pad(tours, (0, 1), value=self.stops)
+        return torch.stack([2 * tours, 2 * tours + 1], 2).flatten(1) if self.doubled else tours
+
+    def to_cities(self, positions: Tensor) -> Tensor:
+        """Each node's position to the order of cities. Equal tours give equal orders."""
+        positions, stop_of = positions.long(), self.stop_of.to(positions.device)
+        node_of = stop_of << int(self.doubled)
+        origin = int(node_of[self.start or 0]) if self.closed else self.stops << self.doubled
+        ahead = (positions - positions[:, origin, None]) % self.nodes
+        forward, backward = (
+            self._in_order(places[:, node_of] >> int(self.doubled), stop_of)
+            for places in (ahead, -ahead % self.nodes)
+        )
+        if self.doubled:
+            right_way = ahead[:, origin + 1] == 1
+        elif not self.closed and self.start is not None:
+            right_way = forward[:, 0] == self.start
+        elif not self.closed and self.end is not None:
+            right_way = forward[:, -1] == self.end
+        else:
+            second = min(int(self.closed), len(stop_of) - 1)
+            right_way = forward[:, second] <= backward[:, second]
+        return torch.where(right_way[:, None], forward, backward)
+
+    def _in_order(self, places: Tensor, stop_of: Tensor) -> Tensor:
+        if self.stops < len(stop_of):
+            return places.argsort(dim=1, stable=True)
+        cities = torch.arange(len(stop_of), device=places.device).expand_as(places)
+        return torch.empty_like(places).scatter_(1, places - int(not self.closed), cities)
+
+    def _ties(self, instance: Instance) -> Tensor:
+        stop_of = np.append(self.stop_of.numpy(), self.stops)  # city n is the gap
+        edges = stop_of[instance.ties]
+        if self.doubled:
+            edges = np.vstack([np.arange(self.nodes).reshape(-1, 2), 2 * edges + [1, 0]])
+        return tie_table(edges, self.nodes)
+
+    def _simplest(self, roads: Any) -> Any:
+        if self.nodes > self.stops or (self.fixed >= 0).any():
+            roads = Constrained(roads, self.fixed, self.stops, int(self.doubled))
+        if isinstance(roads, Plane | Table) or self.nodes > MOST_TABULATED:
+            return roads
+        everywhere = torch.arange(self.nodes, dtype=self.dtype, device="cpu")[None]
+        return Table(self.measure(roads, everywhere))
+
+    def _node_lists(self, lists: list[Lists]) -> Tensor:
+        """Lists of stops (where from and where to, if doubled) as lists of nodes."""
+        if not self.closed:
+            spaced = np.arange(CANDIDATES) * self.stops // CANDIDATES
+            lists = [np.vstack([rows, spaced]) for rows in lists]
+        if self.doubled:
+            lists = [np.maximum(2 * lists[0] + 1, -1), np.maximum(2 * lists[1], -1)]
+        return torch.from_numpy(np.stack(lists, axis=1).reshape(self.nodes, -1)).to(self.dtype)
+
+
+def _lay_out_points(instance: Instance) -> tuple[Tensor, Any, list[tuple[Lists, Lists]]]:
+    metric, points = instance.geometry, instance.data
+    assert metric is not None
+    if points.shape[1] == 1:
+        points = torch.nn.functional.pad(points, (0, 1))
+    special = np.append(instance.ties, instance.start or 0)
+    firsts, stop_of = _merge_crowds(points.numpy(), special[special < len(points)])
+    tree = build_tree(metric.embed(points[firsts]).numpy())
+    roads = roads_between(points[firsts[tree.order]], metric)
+    return torch.from_numpy(tree.order.argsort()[stop_of]), roads, [near_points(tree, CANDIDATES)]
+
+
+def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """One city of each stop, and each city's stop. Cities in `apart` stay stops of their own."""
+    alone = np.full(len(points), -1)
+    alone[apart] = apart
+    keyed = np.column_stack([points + 0.0, alone])  # adding 0 makes -0.0 the same bytes as 0.0
+    rows = keyed.view(f"V{keyed[0].nbytes}").ravel()
+    _, firsts, stop_of, sizes = np.unique(rows, True, True, True)
+    return (firsts, stop_of) if sizes.max() >= CROWD else (np.arange(len(points)),) * 2
+
+
+def _lists(roads: Table, doubled: bool) -> list[tuple[Lists, Lists]]:
+    lengths = roads.lengths.numpy()
+    sides = [np.ascontiguousarray(lengths.T), lengths] if doubled else [lengths]
+    return [near_in_matrix(side, CANDIDATES) for side in sides]
+
+
+def _missing_road(instance: Instance) -> float:
+    """A length that outweighs any tour on real roads, or inf if none is missing."""
+    if instance.distances is None or (real := np.isfinite(instance.distances)).all():
+        return math.inf
+    return 4.0 * instance.size * float(np.abs(instance.distances).max(initial=0, where=real) or 1)

@@ -1,0 +1,174 @@
+"""`TSP`: the cities, the exact length of a tour, and the models that anneal it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import permutations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.annealing.problem import Problem
+from torchopt.problems.tsp import checks
+from torchopt.problems.tsp.instance import Instance
+from torchopt.problems.tsp.layout import Layout
+from torchopt.problems.tsp.model import TourModel
+from torchopt.problems.tsp.reversal import ReversalModel
+from torchopt.runtime.arrays import as_permutations
+from torchopt.runtime.errors import InputError, choose, whole_number
+from torchopt.runtime.files import FilePath
+from torchopt.runtime.seeds import resolve_seed
+
+if TYPE_CHECKING:
+    from torchopt.annealing.engines.tensor import TensorModel
+
+
+class TSP(Instance, Problem):
+    """The shortest tour of some cities. A solution lists their indices in the order visited.
+
+    Args:
+        points: `n x d` coordinates. They may also be the first argument.
+        distances: An `n x n` matrix instead, symmetric or not. `inf` is a missing road.
+        metric: For points: "euclidean" (the default), "manhattan", "chebyshev", "haversine"
+            (latitude and longitude in degrees, to kilometres), or a TSPLIB type such as "euc_2d".
+        closed: Whether the tour returns to its first city.
+        start: The first city, by index or name.
+        end: The last city of an open path.
+        fixed_edges: Pairs of cities that must be adjacent; in that order, if asymmetric.
+        moves: "neighbours" for 2-opt and Or-opt, or the textbook's uniform "reversal".
+    """
+
+    no_finite_value = "no finite tour was found: every tour tried uses a missing road"
+
+    def __init__(
+        self,
+        cities: Any = None,
+        /,
+        *,
+        points: Any = None,
+        distances: Any = None,
+        metric: str | None = None,
+        closed: bool = True,
+        start: int | str | None = None,
+        end: int | str | None = None,
+        fixed_edges: Any = None,
+        names: Sequence[str] | None = None,
+        moves: str = "neighbours",
+        name: str = "",
+    ) -> None:
+        if sum(given is not None for given in (cities, points, distances)) != 1:
+            raise InputError("TSP takes either points or distances")
+        if cities is not None:
+            checks.refuse_ambiguous(points := cities)
+        super().__init__(points, distances, metric, closed, start, end, fixed_edges, names)
+        self.name, self.moves = name, moves
+        self.quantity = "tour length" if closed else "path length"
+        self._reversals = choose("moves", moves, {"neighbours": False, "reversal": True})
+        self.display = self.points
+
+    @classmethod
+    def read(cls, path: FilePath, *, metric: str | None = None, **options: Any) -> TSP:
+        """From TSPLIB, or a CSV of points or distances. `options` are those of `TSP`."""
+        from torchopt.formats.cities import read_cities
+
+        file = read_cities(path)
+        found = {"names": file.names, "name": file.name, "fixed_edges": file.fixed_edges}
+        try:
+            problem = cls(
+                points=file.points,
+                distances=file.distances,
+                metric=metric or file.metric,
+                **found | options,
+            )
+        except InputError as error:
+            raise InputError(str(error), path) from None
+        problem.display = problem.display if file.display is None else file.display
+        return problem
+
+    @classmethod
+    def random(cls, size: int, seed: int | None = None, **options: Any) -> TSP:
+        """Cities drawn uniformly from the unit square."""
+        size = checks.check_size(whole_number("the number of cities", size, 1))
+        points = np.random.default_rng(resolve_seed(seed)).random((size, 2))
+        return cls(points=points, **{"name": f"{size:,} random cities"} | options)
+
+    def evaluate(self, solution: Any) -> float:
+        """An int where the distances are; `inf` if the tour uses a missing road."""
+        tours = self.as_solutions(solution)
+        if len(tours) > 1:
+            raise InputError(f"evaluate takes one solution, not {len(tours)}")
+        legs = self.legs(tours[0]).tolist()
+        return sum(map(int, legs)) if self.is_integer else math.fsum(legs)
+
+    def as_solutions(self, given: Any) -> Tensor:
+        tours = as_permutations(given, self.size, "city")
+        if self.closed and self.start is not None:
+            shifts = (tours == self.start).int().argmax(1, keepdim=True)
+            tours = tours.gather(1, (torch.arange(self.size, device="cpu") + shifts) % self.size)
+        if (broken := self.broken_ties(tours).any(0)).any():
+            a, b = self.ties[int(broken.int().argmax())]
+            lack = f"join cities {a} and {b}"
+            lack = (
+                f"start at city {b}"
+                if a == self.size
+                else f"end at city {a}"
+                if b == self.size
+                else lack
+            )
+            raise InputError(f"a solution must {lack}")
+        return tours
+
+    def labelled(self, solution: Tensor) -> list[Any]:
+        return [self.names[city] if self.names else city for city in solution.tolist()]
+
+    def contents(self) -> tuple[Any, ...]:
+        return self.data.numpy(), self.metric, self.closed, self.start, self.ties, self.moves
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self)
+
+    def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
+        kind = ReversalModel if exact or self._reversals else TourModel
+        return kind(self.layout, device)
+
+    def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
+        from torchopt.problems.tsp.tensor import tensor_model
+
+        return tensor_model(self.layout, device)
+
+    def fused_sweep(self) -> int:
+        return 4 * self.size
+
+    def obvious_optimum(self) -> Tensor | None:
+        if self.size <= 4:
+            tours = self.all_solutions()
+            return tours[self.legs(tours).sum(1).argmin()]
+        if self.points is None or len(self.ties) or self.metric != "euclidean":
+            return None
+        offsets = self.points - self.points[0]
+        farthest = offsets[np.abs(offsets).sum(axis=1).argmax()]
+        along = offsets @ farthest / (farthest @ farthest or 1.0)
+        if np.abs(offsets - along[:, None] * farthest).max() > 1e-15 * np.abs(farthest).max():
+            return None
+        return self.as_solutions(along.argsort(kind="stable"))[0]  # all on a line
+
+    def all_solutions(self) -> Tensor:
+        free = len(self.free_positions)
+        if free > 9:
+            raise InputError(f"{self.size} cities have too many orders to list")
+        orders = np.array(list(permutations(range(free))), np.int64)
+        tours = self.with_ends(torch.from_numpy(orders))
+        return tours[~self.broken_ties(tours).any(1)]
+
+    def log_solution_count(self) -> float:
+        return math.lgamma(len(self.free_positions) + 1)
+
+    def __repr__(self) -> str:
+        shape = "closed" if self.closed else "open"
+        return f"<TSP {self.name!r}: {self.size:,} cities, {self.metric or 'matrix'}, {shape}>"

@@ -1,0 +1,100 @@
+"""The textbook chain: a state is an order of the cities, and a move reverses the part between
+two uniform indices. It is symmetric, and equal indices are its null move.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.draws import keyed_integers
+from torchopt.annealing.engines.fused.lanes import Array, i64, lane, lanes
+from torchopt.annealing.engines.fused.launch import map_tensors
+from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.problems.tsp.instance import Instance
+from torchopt.problems.tsp.layout import Layout
+from torchopt.problems.tsp.model import temperature_range
+from torchopt.problems.tsp.roads import Constrained, distance, tie_table
+from torchopt.problems.tsp.starts import nearest_neighbour_tours
+from torchopt.runtime.errors import InputError
+
+
+class Reversals(NamedTuple):
+    roads: Any
+    size: int
+    first_free: int  # position; fixed ends lie outside the free ones
+    closed: int
+    directed: int
+
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, tuple[int, int]]:
+        i, j = self.first_free + min(site, variant), self.first_free + max(site, variant)
+        roads, n = self.roads, self.size
+        first, last = i64(state[i]), i64(state[j])
+        delta = 0.0
+        if j - i == n - 1:
+            delta = distance(roads, first, last) - distance(roads, last, first)
+            delta = delta if self.closed and self.directed else 0.0
+        else:
+            if i > 0 or self.closed:
+                before = i64(state[(i if i > 0 else n) - 1])
+                delta += distance(roads, before, last) - distance(roads, before, first)
+            if j < n - 1 or self.closed:
+                after = i64(state[j + 1 if j < n - 1 else 0])
+                delta += distance(roads, first, after) - distance(roads, last, after)
+        for k in range(i, j if self.directed else i):
+            delta += distance(roads, state[k + 1], state[k]) - distance(
+                roads, state[k], state[k + 1]
+            )
+        return delta if i < j and delta == delta else math.inf, (i, j)
+
+    def apply(self, state: Array, move: tuple[int, int]) -> None:
+        i, j = move
+        for k in range(lane(), (j - i + 1) // 2, lanes()):
+            state[i + k], state[j - k] = state[j - k], state[i + k]
+
+
+class ReversalModel(FusedModel):
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        self.layout, self.device = layout, device
+        instance = layout.instance
+        self.dtype = torch.int16 if instance.size < 2**15 else torch.int32
+        free = instance.free_positions
+        flags = int(instance.closed), int(not instance.symmetric)
+        moves = Reversals(_roads(layout), instance.size, min(free.start, instance.size - 1), *flags)
+        self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
+        self.sites = self.variants = max(len(free), 1)
+        self.sweep = instance.size
+        self.ample_sweeps = 200.0 * instance.size**2
+        self.hot, self.cold = temperature_range(layout)
+
+    def starts(self, chains: range, seed: int) -> Tensor:
+        return self.encode(nearest_neighbour_tours(self.layout, chains, seed).to(self.device))
+
+    def uniform_starts(self, chains: range, seed: int) -> Tensor:
+        return self.encode(uniform_tours(self.layout.instance, chains, seed).to(self.device))
+
+    def energies(self, states: Tensor) -> Tensor:
+        legs = self.layout.instance.legs(states.long())
+        return legs.double().clamp(max=self.layout.missing_road).sum(1)
+
+    def encode(self, solutions: Tensor) -> Tensor:
+        return solutions.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
+
+    def decode(self, states: Tensor) -> Tensor:
+        return states.long()
+
+
+def uniform_tours(instance: Instance, chains: range, seed: int) -> Tensor:
+    if len(instance.fixed_edges):
+        raise InputError("tours with fixed edges cannot be drawn uniformly")
+    return instance.with_ends(keyed_integers(seed, chains, len(instance.free_positions)).argsort(1))
+
+
+def _roads(layout: Layout) -> Any:
+    instance, roads = layout.instance, layout.city_roads()
+    if not len(instance.fixed_edges):
+        return roads
+    if not instance.symmetric:
+        raise InputError('reversals cannot keep directed fixed edges; use moves="neighbours"')
+    return Constrained(roads, tie_table(instance.fixed_edges, instance.size), instance.size, 0)

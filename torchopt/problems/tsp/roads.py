@@ -1,0 +1,140 @@
+"""The length of an edge, inside kernels. Each kind of road is compiled for separately.
+
+Lengths are float64, which holds integer metrics exactly. An edge that no tour may use is +inf
+and one that every tour must use is -inf, so a move that adds the one or drops the other is never
+accepted. A missing road is merely very long, so that a search can start on one and leave it.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, u32
+from torchopt.problems.tsp.metrics import (
+    ATT,
+    CHEBYSHEV,
+    DOWN,
+    EARTH_RADIUS,
+    EUCLIDEAN,
+    GEO,
+    MANHATTAN,
+    NEAREST,
+    TSPLIB_EARTH_RADIUS,
+    UP,
+    Metric,
+)
+from torchopt.runtime.kernels import method, routine, rule
+
+
+@method
+def distance(roads: Any, a: int, b: int) -> float:
+    return roads.distance(a, b)
+
+
+class Plane(NamedTuple):
+    points: Array  # x and y in turn, flat
+    rounding: int
+
+    def distance(self, a: int, b: int) -> float:
+        dx = self.points[u32(2 * a)] - self.points[u32(2 * b)]
+        dy = self.points[u32(2 * a + 1)] - self.points[u32(2 * b + 1)]
+        return _rounded(math.sqrt(dx * dx + dy * dy), self.rounding)
+
+
+class Space(NamedTuple):
+    points: Array  # [n, d]
+    formula: int
+    rounding: int
+
+    def distance(self, a: int, b: int) -> float:
+        return _rounded(_unrounded(self.points, self.formula, u32(a), u32(b)), self.rounding)
+
+
+class Table(NamedTuple):
+    lengths: Array  # [n, n]
+
+    def distance(self, a: int, b: int) -> float:
+        return self.lengths[u32(a), u32(b)]
+
+
+class Constrained(NamedTuple):
+    """The edges between the nodes of a `Layout`, over the roads between its stops."""
+
+    roads: Any
+    fixed: Array  # [nodes, 2]: the nodes that each is tied to, or -1
+    stops: int  # the stop with this number is the gap of an open path
+    doubled: int
+
+    def distance(self, a: int, b: int) -> float:
+        if self.fixed[u32(a), 0] == b or self.fixed[u32(a), 1] == b:
+            return -math.inf
+        origin, goal = u32(a), u32(b)
+        if self.doubled:
+            if (a ^ b) & 1 == 0:
+                return math.inf
+            origin, goal = (u32(a >> 1), u32(b >> 1)) if a & 1 else (u32(b >> 1), u32(a >> 1))
+        return 0.0 if max(origin, goal) == self.stops else distance(self.roads, origin, goal)
+
+
+def roads_between(points: Tensor, metric: Metric) -> Plane | Space:
+    if metric.formula == EUCLIDEAN and points.shape[1] == 2:
+        return Plane(points.flatten(), metric.rounding)
+    return Space(points, metric.formula, metric.rounding)
+
+
+def tie_table(edges: NDArray[np.int64], nodes: int) -> Tensor:
+    """Edges as `Constrained.fixed`. A node's first tie is in its first column."""
+    ends = np.vstack([edges, edges[:, ::-1]])
+    ends = ends[ends[:, 0].argsort(kind="stable")]
+    fixed = np.full((nodes, 2), -1, np.int32)
+    fixed[ends[:, 0], (np.diff(ends[:, 0], prepend=-1) == 0).astype(int)] = ends[:, 1]
+    return torch.from_numpy(fixed)
+
+
+class Measure(NamedTuple):
+    roads: Any
+    ends: Array  # [n, count], or [1, count] for the same ends from every node
+
+
+@rule
+def measure(job: Measure, lengths: Array, node: int, worker: int) -> None:
+    """Task: the lengths of the edges from `node` to its `ends`."""
+    row = min(node, job.ends.shape[0] - 1)
+    for k in range(lane(), job.ends.shape[1], lanes()):
+        lengths[k] = distance(job.roads, node, job.ends[row, k])
+
+
+@rule
+def _rounded(length: float, rounding: int) -> float:
+    if rounding == NEAREST:
+        return float(int(length + 0.5))
+    if rounding == UP:
+        return float(math.ceil(length))
+    return float(int(length)) if rounding == DOWN else length
+
+
+@routine
+def _unrounded(points: Array, formula: int, a: int, b: int) -> float:
+    if formula >= GEO:  # on a sphere
+        north, east = points[a, 0] - points[b, 0], points[a, 1] - points[b, 1]
+        if formula == GEO:
+            q1, q2, q3 = math.cos(east), math.cos(north), math.cos(points[a, 0] + points[b, 0])
+            cosine = min(max(0.5 * ((1.0 + q1) * q2 - (1.0 - q1) * q3), -1.0), 1.0)
+            return TSPLIB_EARTH_RADIUS * math.acos(cosine) + 1.0
+        north, east = math.sin(0.5 * north), math.sin(0.5 * east)
+        chord = north * north + math.cos(points[a, 0]) * math.cos(points[b, 0]) * (east * east)
+        return 2.0 * EARTH_RADIUS * math.asin(min(math.sqrt(chord), 1.0))
+    total = 0.0
+    for axis in range(points.shape[1]):
+        gap = abs(points[a, axis] - points[b, axis])
+        if formula == CHEBYSHEV:
+            total = max(total, gap)
+        else:
+            total += gap if formula == MANHATTAN else gap * gap
+    if formula == ATT:
+        return math.sqrt(total / 10.0)
+    return math.sqrt(total) if formula == EUCLIDEAN else total
