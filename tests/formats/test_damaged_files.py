@@ -11,7 +11,7 @@ from torchopt.formats.cities import read_cities
 from torchopt.formats.graphs import read_biqmac
 from torchopt.formats.qaplib import read_qaplib
 from torchopt.formats.solutions import ASSIGNMENT, BITS, TOUR
-from torchopt.formats.tables import read_matrix, read_table
+from torchopt.formats.tables import read_table
 
 SAMPLES = {
     "points.tsp": (
@@ -28,7 +28,7 @@ SAMPLES = {
     "points.csv": (read_cities, "name,lat,lon\nA,1.5,2\nB,3,4\n"),
     "bare.csv": (read_cities, "0;1,5;2\n1;0;3\n2;3;0\n"),
     "distances.csv": (read_cities, ",A,B,C,D\nA,0,1,2,3\nB,,0,4,5\nC,,,0,6\nD,,,,0"),
-    "chain.csv": (read_matrix, "a b\na 1/2 1/2\nb 1 0"),
+    "spaced.csv": (read_cities, "a b\na 1/2 1/2\nb 1 0"),
     "runs.csv": (lambda path: read_table(path, header=True).numbers(), 'Runs\na,b\n1,"2,5"\n3,4'),
     "graph.txt": (read_biqmac, "3 3\n1 2 1\n2 3 -1\n3 3 2.5\n"),
     "rooms.dat": (read_qaplib, "2\n1 2\n3 4\n5 6\n7 8"),

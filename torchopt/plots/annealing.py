@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from torchopt.annealing.result import History, Result
+from torchopt.annealing.history import History
+from torchopt.annealing.result import Result
 from torchopt.plots.tours import draw_tour
 from torchopt.problems.tsp import TSP
 
@@ -15,12 +16,13 @@ def plot_result(result: Result) -> Figure:
     figure = Figure((13, 6.5) if isinstance(problem, TSP) else (8, 7), layout="constrained")
     if isinstance(problem, TSP):
         left, right = figure.add_gridspec(1, 2, width_ratios=(7, 5))
-        draw_tour(figure.add_subplot(left), problem, result.solution.cpu().numpy())
+        draw_tour(figure.add_subplot(left), problem, result.solution.numpy())
     else:
         right = figure.add_gridspec()[0]
     panels = right.subgridspec(3, 1, height_ratios=(2, 1, 1)).subplots(sharex=True)
     _draw_history(list(panels), result.history, problem.quantity)
-    title = f"{problem.name}: {problem.quantity} {result.value:,.10g}"
+    value = f"{result.value:,}" if isinstance(result.value, int) else f"{result.value:,.8g}"
+    title = f"{problem.name or type(problem).__name__}: {problem.quantity} {value}"
     figure.suptitle(title, fontweight="bold", parse_math=False)
     return figure
 

@@ -39,7 +39,7 @@ def draw_tour(axes: Axes, problem: TSP, tour: np.ndarray) -> None:
 def _lay_out(axes: Axes, problem: TSP) -> np.ndarray:
     """[n, 2] places for the cities, with `axes` labelled and scaled to suit them."""
     axes.set_aspect(1, adjustable="datalim")
-    if problem.display is not None:
+    if problem.display is not None and problem.display is not problem.points:
         return np.asarray(problem.display)
     if problem.points is None:
         axes.set(xticks=[], yticks=[], xlabel="cities placed to suit their distances")

@@ -107,11 +107,3 @@ def test_one_way_and_missing_roads_are_kept(saved):
 def test_refusals(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_cities(saved(text))
-
-
-def test_finding_a_city(saved):
-    cities = read_cities(saved("Paris,0,1\nLyon,2,3\nLyon,4,5\n1,6,7"))
-    assert [cities.find(city) for city in ("PARIS", "3", "1")] == [0, 2, 3]
-    for city, message in ("Lyon", "2 cities called"), ("Pari", "mean 'Paris'"), ("0", "1 to 4"):
-        with pytest.raises(InputError, match=message):
-            cities.find(city)

@@ -1,7 +1,15 @@
 import pytest
 
 from torchopt import InputError
-from torchopt.formats.tables import read_matrix
+from torchopt.formats.tables import read_table
+from torchopt.formats.tables.matrices import find_square, not_square
+
+
+def read_matrix(path):
+    table = read_table(path)
+    if (square := find_square(table)) is None:
+        raise not_square(table, "a square matrix")
+    return square.numbers(), square.labels
 
 
 @pytest.mark.parametrize(

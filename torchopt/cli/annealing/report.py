@@ -28,7 +28,7 @@ def record(result: Result) -> dict[str, Any]:
         "chains": result.chains,
         "strategy": result.strategy,
         "seed": result.seed,
-        "device": str(result.device),
+        "device": result.device,
         "stop_reason": result.stop_reason,
     }
 
@@ -49,6 +49,8 @@ def details(result: Result) -> dict[str, list[Any]]:
 
 
 def summary(result: Result, kind: SolutionFormat, out: Path | None) -> str:
+    from torchopt.annealing.result import STOP_REASONS
+
     problem = result.problem
     value = f"{result.value:.10g}" if isinstance(result.value, float) else str(result.value)
     chains = f"{result.chains:,} chain{'s' * (result.chains != 1)} of {result.steps:,} steps"
@@ -57,7 +59,7 @@ def summary(result: Result, kind: SolutionFormat, out: Path | None) -> str:
         problem.quantity: value + _UNITS.get(getattr(problem, "metric", ""), ""),
         "solution": _solution(result, kind, out),
         "run": f"{result.seconds:.2f} s on {result.device}, {chains}, {result.strategy}",
-        "stopped by": result.stop_reason,
+        "stopped": STOP_REASONS[result.stop_reason].replace("seconds=", "--seconds"),
         "seed": result.seed,
     }
     width = max(map(len, rows))

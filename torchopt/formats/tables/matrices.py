@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torchopt.formats.tables.layout import read_table
 from torchopt.formats.tables.numerals import is_number
 from torchopt.formats.tables.rows import GAP
 from torchopt.formats.tables.table import Table, fold
 from torchopt.formats.text import excerpt
 from torchopt.runtime.errors import InputError
-from torchopt.runtime.files import FilePath
 
 
 @dataclass(frozen=True)
@@ -33,14 +31,6 @@ class Square:
                 cells = rows[i].split(GAP)
                 rows[i] = GAP.join([*cells[:column], "nan", *cells[column + 1 :]])
         return replace(self, table=replace(self.table, rows=rows))
-
-
-def read_matrix(path: FilePath) -> tuple[np.ndarray, list[str] | None]:
-    """A square matrix of finite floats, and its labels if it has any."""
-    table = read_table(path)
-    if (square := find_square(table)) is None:
-        raise not_square(table, "a square matrix")
-    return square.numbers(), square.labels
 
 
 def not_square(table: Table, expected: str) -> InputError:
