@@ -1,0 +1,137 @@
+"""A study on disk: its settings in study.json, and one safetensors file a finished chunk."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from torchopt.formats.text import write_text
+from torchopt.runtime.errors import InputError
+from torchopt.runtime.files import FilePath, atomic_path
+
+VERSION = 1
+OUTPUTS = ("results.csv", "summary.csv", "report.html", "figures")
+_CHUNK_NAME = re.compile(r"(\d+)-(\d+)\.safetensors")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Finished replicates, with the device and the versions that ran them."""
+
+    replicates: range
+    record: dict[str, np.ndarray]
+    origin: dict[str, str]
+
+
+class Folder:
+    def __init__(self, path: FilePath) -> None:
+        self.path = Path(path)
+        self._manifest, self._chunks = self.path / "study.json", self.path / "chunks"
+
+    def settings(self) -> dict[str, Any]:
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+            version, settings = int(manifest["torchopt_study"]), dict(manifest["settings"])
+        except (KeyError, TypeError, ValueError):
+            raise InputError("this is damaged, or not a study's", self._manifest) from None
+        if version > VERSION:
+            cause = f"format {version} is newer than this torchopt reads ({VERSION}); upgrade it"
+            raise InputError(cause, self._manifest)
+        return settings
+
+    @contextmanager
+    def claimed(self, settings: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder for a study with these `settings`, unless it is another's or in use."""
+        self._refuse_other_work(settings)
+        self._chunks.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self._chunks / "lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError("another process is running a study here", self.path) from None
+        with held:
+            self._refuse_other_work(settings)  # one may have come and gone since
+            if not self._manifest.exists():
+                manifest = {"torchopt_study": VERSION, "settings": settings}
+                write_text(self._manifest, json.dumps(manifest, indent=2) + "\n")
+            for half_written in self._chunks.glob(".*.safetensors"):
+                half_written.unlink()
+            yield
+
+    def write(self, chunk: Chunk, settings: dict[str, Any]) -> None:
+        name = f"{chunk.replicates.start:09d}-{chunk.replicates.stop - 1:09d}.safetensors"
+        metadata = chunk.origin | {"checksum": _checksum(chunk, settings)}
+        with atomic_path(self._chunks / name) as scratch:
+            scratch.write_bytes(save(chunk.record, metadata))
+
+    def read(self, settings: dict[str, Any]) -> list[Chunk]:
+        chunks: list[Chunk] = []
+        for file in sorted(self._chunks.glob("[0-9]*.safetensors")):
+            chunk = _read_chunk(file, settings)
+            if chunk is None or (chunks and chunk.replicates.start < chunks[-1].replicates.stop):
+                cause = "this chunk is damaged or from another run; remove it to compute it again"
+                raise InputError(cause, file)
+            chunks.append(chunk)
+        return chunks
+
+    def _refuse_other_work(self, settings: dict[str, Any]) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError("this is a file, and a study needs a folder", self.path)
+        if self._manifest.exists():
+            if changes := list(_changes("", self.settings(), json.loads(_canonical(settings)))):
+                cause = f"this folder was made with other settings ({'; '.join(changes)})"
+                raise InputError(f"{cause}; choose another folder", self.path)
+        elif taken := [name for name in OUTPUTS if (self.path / name).exists()]:
+            cause = f"{taken[0]} is not a study's and would be overwritten; choose another folder"
+            raise InputError(cause, self.path)
+
+
+def _read_chunk(file: Path, settings: dict[str, Any]) -> Chunk | None:
+    if not (name := _CHUNK_NAME.fullmatch(file.name)):
+        return None
+    try:
+        with safe_open(file, "np") as opened:
+            origin = opened.metadata() or {}
+            record = {key: opened.get_tensor(key) for key in opened.keys()}  # noqa: SIM118
+    except SafetensorError:
+        return None
+    checksum = origin.pop("checksum", None)
+    chunk = Chunk(range(int(name[1]), int(name[2]) + 1), record, origin)
+    return chunk if checksum == _checksum(chunk, settings) else None
+
+
+def _checksum(chunk: Chunk, settings: dict[str, Any]) -> str:
+    """It covers the settings and the range too, so a chunk is valid in one place only."""
+    layout = {name: [array.dtype.name, array.shape] for name, array in chunk.record.items()}
+    digest = hashlib.sha256(_canonical([settings, chunk.replicates.start, layout]).encode())
+    for name in sorted(chunk.record):
+        digest.update(chunk.record[name].tobytes())
+    return digest.hexdigest()
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _changes(name: str, old: Any, new: Any) -> Iterator[str]:
+    if name == "criteria" and isinstance(old, list):
+        labels = [[criterion.get("label") for criterion in each] for each in (old, new)]
+        if labels[0] != labels[1]:
+            old, new = labels
+        else:
+            old, new = (dict(zip(labels[0], each, strict=True)) for each in (old, new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(f"{name}.{key}".lstrip("."), old.get(key), new.get(key))
+    elif old != new and name.endswith(".fingerprint"):
+        yield f"the code of {name.removesuffix('.fingerprint')} has changed"
+    elif old != new:
+        yield f"{name} was {json.dumps(old)} and is now {json.dumps(new)}"

@@ -1,0 +1,93 @@
+"""What a criterion is shown before an evaluation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.improvement import log_expected_improvement
+from torchopt.studies.draws import Draws
+
+
+@dataclass
+class Turn:
+    """The evaluation about to be made, counted from 1, and its random numbers."""
+
+    evaluation: int
+    budget: int
+    draws: Draws
+    budget_was_read: bool = False
+
+    @property
+    def is_last(self) -> bool:
+        return self.evaluation == self.budget
+
+
+class Step(ABC):
+    """The posterior of every replicate at m candidate points. Treat its tensors as read-only.
+
+    points: [replicates, m, d], in the unit cube; mean, variance: [replicates, m];
+    best, the incumbent, and noise, the variance of an observation: [replicates, 1].
+    """
+
+    def __init__(
+        self,
+        turn: Turn,
+        points: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        best: Tensor,
+        noise: Tensor,
+    ) -> None:
+        self.points, self.mean, self.variance = points, mean, variance
+        self.best, self.noise, self.evaluation = best, noise, turn.evaluation
+        self.is_pointwise = True  # until a score uses the candidates as a set
+        self._turn, self._draws_taken = turn, 0
+
+    @property
+    def gain(self) -> Tensor:
+        return self.mean - self.best
+
+    @property
+    def sd(self) -> Tensor:
+        return self.variance.sqrt()
+
+    @cached_property
+    def log_ei(self) -> Tensor:
+        return log_expected_improvement(self.gain, self.sd)
+
+    @property
+    def remaining(self) -> int:
+        """The evaluations left, this one included. Reading it ties a criterion to its budget."""
+        self._turn.budget_was_read = True
+        return self._turn.budget - self.evaluation + 1
+
+    def covariance(self) -> Tensor:
+        """The posterior covariance [replicates, m, m]."""
+        self.is_pointwise = False
+        return self._covariance()
+
+    def sample(self, count: int) -> Tensor:
+        """Paths [replicates, count, m] conditioned on the data."""
+        return self._paths(self.normal(count, self.mean.shape[-1]))
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Draws [replicates, *shape] on (0, 1), each replicate from a stream of its own."""
+        self.is_pointwise = False
+        self._draws_taken += 1
+        return self._turn.draws.branch(self._draws_taken).uniform(*shape)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.special.ndtri(self.uniform(*shape))
+
+    def generator(self) -> torch.Generator:
+        """A CPU generator for draws that all replicates share."""
+        return self._turn.draws.shared()
+
+    @abstractmethod
+    def _covariance(self) -> Tensor: ...
+
+    @abstractmethod
+    def _paths(self, normals: Tensor) -> Tensor: ...
