@@ -7,10 +7,26 @@ Names load on first use: only the acquisition function needs BoTorch, which is s
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torchopt.bayes.acquisition import TwoStepExpectedImprovement as TwoStepExpectedImprovement
+    from torchopt.bayes.constraints import Linear as Linear
+    from torchopt.bayes.constraints import Mixture as Mixture
+    from torchopt.bayes.optimizer import BayesOptimizer as BayesOptimizer
+    from torchopt.bayes.parameters import Categorical as Categorical
+    from torchopt.bayes.parameters import Integer as Integer
+    from torchopt.bayes.parameters import Real as Real
+    from torchopt.bayes.planner import SpaceExhaustedError as SpaceExhaustedError
 
 _HOMES = {
     "BayesOptimizer": "optimizer",
+    "Categorical": "parameters",
+    "Integer": "parameters",
+    "Linear": "constraints",
+    "Mixture": "constraints",
+    "Real": "parameters",
+    "SpaceExhaustedError": "planner",
     "TwoStepExpectedImprovement": "acquisition",
 }
 __all__ = [*_HOMES]

@@ -44,6 +44,10 @@ class Box:
         blocked = torch.where(directions > 0, points >= self.high, points <= self.low)
         return directions.masked_fill(blocked, 0)
 
+    def restrict(self, points: Tensor, scores: Tensor) -> Tensor:
+        """`scores` [...], with -inf for `points` [..., d] that must not be chosen."""
+        return scores
+
     def uniform(self, generator: torch.Generator, *shape: int) -> Tensor:
         draws = torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)
         return draws.to(self.low.device)

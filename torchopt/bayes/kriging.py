@@ -12,8 +12,10 @@ from torchopt.bayes.kernels import KERNELS
 from torchopt.bayes.likelihood import Evidence
 from torchopt.bayes.posterior import Posterior, Stationary
 from torchopt.runtime.errors import choose
+from torchopt.runtime.seeds import generator
 
 SUBSET = 200  # observations that are enough to choose among starts
+_ENOUGH = 1000  # and to fit hyperparameters; the posterior uses them all
 
 # For a length scale, the variance and the noise variance, with standardised outcomes.
 _LEAST = (5e-3, 1e-2, 1e-14)
@@ -63,26 +65,25 @@ def fit_kriging(
 
     starts = _starts(x, y.shape[:-1], start).clamp(domain.low, domain.high)
     if y.shape[-1] > SUBSET:
-        rows = spread_rows(y)
-        few = Evidence(data.kernel, data.x[..., rows, :], standard[..., rows], known[..., rows])
-        starts = _best_fit(few, starts, domain)[0][None]
-    hyperparameters, evidence = _best_fit(data, starts, domain)
+        starts = _best_fit(data.part(some_rows(y, SUBSET)), starts, domain)[0][None]
+    used = data.part(some_rows(y, _ENOUGH)) if y.shape[-1] > _ENOUGH else data
+    hyperparameters, evidence = _best_fit(used, starts, domain)
 
-    mean = centre + scale.sqrt() * data.log_likelihood(hyperparameters).mean[..., None]
+    mean = centre + scale.sqrt() * used.log_likelihood(hyperparameters).mean[..., None]
     natural = hyperparameters.exp()
     prior = Stationary(kernel, natural[..., :-2], natural[..., -2] * scale[..., 0], mean[..., 0])
     noises = data.noises(hyperparameters) * scale
     return Kriging(
         Posterior(prior, x, y, noises, noises.mean(-1)),
         hyperparameters,
-        evidence - 0.5 * y.shape[-1] * scale[..., 0].log(),
+        evidence - 0.5 * used.y.shape[-1] * scale[..., 0].log(),
     )
 
 
-def spread_rows(y: Tensor) -> Tensor:
-    """The indices of at most `SUBSET` observations, evenly spread."""
-    count = y.shape[-1]
-    return torch.arange(min(count, SUBSET), device=y.device) * count // min(count, SUBSET)
+def some_rows(y: Tensor, count: int) -> Tensor:
+    """The indices of at most `count` observations. A stride could fall in step with a grid."""
+    order = torch.randperm(y.shape[-1], generator=generator(0), device="cpu")
+    return order[:count].sort().values.to(y.device)
 
 
 def _best_fit(data: Evidence, starts: Tensor, domain: Box) -> tuple[Tensor, Tensor]:

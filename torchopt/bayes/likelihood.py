@@ -32,6 +32,9 @@ class Evidence:
     y: Tensor
     known: Tensor
 
+    def part(self, rows: Tensor) -> "Evidence":
+        return Evidence(self.kernel, self.x[..., rows, :], self.y[..., rows], self.known[..., rows])
+
     def noises(self, hyperparameters: Tensor) -> Tensor:
         variance, noise = hyperparameters[..., -2:].exp().split(1, -1)
         return torch.where(self.known.isnan(), noise, self.known) + NUGGET * variance

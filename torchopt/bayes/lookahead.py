@@ -35,18 +35,22 @@ class Lookahead:
         """
         outer, inner = self.candidates(generator)
         values, winners = self.scan(outer, inner)
-        values, rows = values.unflatten(-1, (-1, _OUTER_GROUP)).max(-1)
+        values, rows = self.domain.restrict(outer, values).unflatten(-1, (-1, _OUTER_GROUP)).max(-1)
         rows += _OUTER_GROUP * torch.arange(rows.shape[-1], device=rows.device)
         rows = Scored(rows[..., None], values).top(_STARTS).points[..., 0]
         winners = take(winners, rows)
         followers = take(inner, winners.flatten(-2)).unflatten(-2, winners.shape[-2:])
         plans = torch.cat([take(outer, rows)[..., None, :], followers], -2).movedim(-3, 0)
         steps = clearance(plans, self.posterior)[..., None] * (0.15 / plans.shape[-1] ** 0.5)
-        plans, values = climb(with_gradient(self.log_value), plans, self.domain, steps, _CLIMBS)
+
+        def allowed(plans: Tensor) -> Tensor:
+            return self.domain.restrict(plans[..., 0, :], self.log_value(plans))
+
+        plans, values = climb(with_gradient(allowed), plans, self.domain, steps, _CLIMBS)
         return Scored(plans[..., 0, :].movedim(0, -2), values.movedim(0, -1)).best()
 
     def candidates(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Outer and inner candidates [..., m, d]: EI's peaks, their environs, and other good ones."""
+        """Outer and inner candidates [..., m, d]: EI's peaks, their environs and the next best."""
         found = survey_improvement(self.posterior, self.incumbent, self.domain, generator, 3e-3)
         peaks = found.peaks.top(8).points
         clouds = self.domain.scatter(peaks, 1.5 * clearance(peaks, self.posterior), 32, generator)
@@ -64,8 +68,8 @@ class Lookahead:
             self._belief(first), self._belief(second), covariance, noise
         )
 
-    def plan(self, outer: Tensor, inner: Tensor, generator: torch.Generator) -> Tensor:
-        """Complete points [outer, ..., d] with the best inner point of the domain for each fantasy.
+    def follow_ups(self, outer: Tensor, inner: Tensor, generator: torch.Generator) -> Tensor:
+        """The best inner point [outer, ..., k, d] after each fantasy at `outer` [outer, ..., d].
 
         Each fantasy ascends from the best of `inner` [..., m, d], and from the best point close
         to the outer one, where a good outcome raises a new peak.
@@ -91,8 +95,7 @@ class Lookahead:
         tolerance = (1e-10 / shares).clamp_max(1e-2)
         radius = 0.2 * clearance(starts, self.posterior)
         found, values = ascend(with_gradient(score), starts, self.domain, radius, 40, tolerance)
-        best = torch.where((values[0] >= values[1])[..., None], found[0], found[1])
-        return torch.cat([first, best], -2)
+        return torch.where((values[0] >= values[1])[..., None], found[0], found[1])
 
     def log_value(self, plans: Tensor) -> Tensor:
         """The logarithm [...] of the value of an outer point and its inner ones [..., 1 + k, d]."""

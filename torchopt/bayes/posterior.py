@@ -62,15 +62,22 @@ class Posterior:
 
     def __init__(self, prior: Prior, x: Tensor, y: Tensor, noises: Tensor, noise: Tensor) -> None:
         self.prior, self.x, self.y, self.noises, self.noise = prior, x, y, noises, noise
+        self._inputs = x
         self._upper = _factor(prior.covariance(x, x) + noises.diag_embed()).mT
         self._residual = self._whiten((y - prior.moments(x)[0])[..., None, :])
 
     def at(self, points: Tensor) -> Prediction:
         mean, variance = self.prior.moments(points)
-        whitened = self._whiten(self.prior.covariance(points, self.x))
+        whitened = self._whiten(self.prior.covariance(points, self._inputs))
         left = variance - torch.linalg.vecdot(whitened, whitened)
         mean = mean + torch.linalg.vecdot(whitened, self._residual)
         return Prediction(points, mean, torch.maximum(left, 1e-15 * variance), whitened)
+
+    def marginals(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance [..., m] at any number of points, in bounded memory."""
+        chunks = points.split((1 << 21) // self.y.shape[-1] + 1, -2)
+        means, variances = zip(*(self.at(chunk)[1:3] for chunk in chunks), strict=True)
+        return torch.cat(means, -1), torch.cat(variances, -1)
 
     def covariance(self, a: Prediction, b: Prediction) -> Tensor:
         return self.prior.covariance(a.points, b.points) - a.whitened @ b.whitened.mT
@@ -80,9 +87,18 @@ class Posterior:
         _, mean, variance, _ = self.at(points)
         return log_expected_improvement(mean - incumbent[..., None], variance.sqrt())
 
+    def fitted(self) -> Tensor:
+        """The mean [..., n] at the observed points."""
+        return self.y - self.noises * self._weights()
+
     def incumbent(self) -> Tensor:
         """The largest mean at an observed point: without noise, the best observation."""
-        return self.at(self.x).mean.amax(-1)
+        return self.fitted().amax(-1)
+
+    def leave_one_out(self) -> tuple[Tensor, Tensor]:
+        """The mean and variance [..., n] of each observation, given the others."""
+        variance = 1 / torch.cholesky_inverse(self._upper, upper=True).diagonal(0, -2, -1)
+        return self.y - variance * self._weights(), variance
 
     def given(self, x: Tensor, y: Tensor, noises: Tensor) -> "Posterior":
         return Posterior(
@@ -92,6 +108,9 @@ class Posterior:
             torch.cat([self.noises, noises], -1),
             self.noise,
         )
+
+    def _weights(self) -> Tensor:
+        return torch.linalg.solve_triangular(self._upper, self._residual.mT, upper=True)[..., 0]
 
     def _whiten(self, rows: Tensor) -> Tensor:
         # Solving, not multiplying by an inverse, keeps variances of 1e-12 meaningful. Without a

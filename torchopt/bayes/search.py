@@ -54,17 +54,21 @@ def survey(
 
     `tolerance` is the gain at which an ascent stops, so a logarithm makes a good score.
     """
+
+    def allowed(points: Tensor) -> Tensor:
+        return domain.restrict(points, score(points))
+
     points = _candidates(posterior, domain, generator)
-    candidates = Scored(points, score(points))
+    candidates = Scored(points, allowed(points))
     peaks = candidates.best_of_groups(_GROUP)
     for _ in range(0 if domain.is_plain else 3):
         cloud = domain.scatter(peaks.points, torch.full_like(peaks.values, 0.5), 48, generator)
         cloud[..., 0, :] = peaks.points
         points = cloud.flatten(-3, -2)
-        peaks = Scored(points, score(points)).best_of_groups(48)
+        peaks = Scored(points, allowed(points)).best_of_groups(48)
     radius = 0.3 * clearance(peaks.points, posterior)
     iterations = 15 if tolerance >= 1e-3 else 50
-    found = ascend(with_gradient(score), peaks.points, domain, radius, iterations, tolerance)
+    found = ascend(with_gradient(allowed), peaks.points, domain, radius, iterations, tolerance)
     return Survey(candidates, Scored(*found))
 
 

@@ -1,0 +1,135 @@
+"""Two-step expected improvement as a BoTorch acquisition function."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from botorch.acquisition import AcquisitionFunction
+from botorch.exceptions import UnsupportedError
+from botorch.models.model import Model
+from torch import Tensor
+
+from torchopt.bayes.box import Box
+from torchopt.bayes.fantasies import draw_fantasies
+from torchopt.bayes.lookahead import Lookahead
+from torchopt.bayes.models import ModelPosterior
+from torchopt.bayes.two_step import REWARDS, TwoStep
+from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.seeds import generator, resolve_seed
+
+_CHUNK = {"cpu": 1 << 19, "cuda": 1 << 23}  # elements of the largest tensor in the inner search
+_FANTASIES, _CANDIDATES, _NEIGHBOURS = range(3)  # random streams
+
+
+class TwoStepExpectedImprovement(AcquisitionFunction):
+    """The expected improvement of evaluating a point, then the best next point within `bounds`.
+
+    `model` is read once, so build a new acquisition after a refit. `bounds` is BoTorch's 2 x d
+    tensor. `best_f` is by default the best posterior mean at an observed point. `reward` is
+    "total", "fixed_incumbent" or "second_step".
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        bounds: Tensor,
+        best_f: float | Tensor | None = None,
+        num_fantasies: int = 64,
+        *,
+        reward: str = "total",
+        maximize: bool = True,
+        seed: int | None = 0,
+    ) -> None:
+        super().__init__(model)
+        self.seed = resolve_seed(seed)
+        self.bounds = bounds
+        self._low, high = _check_bounds(bounds, model)
+        self._width = torch.where(high > self._low, high - self._low, 1)
+        sign = 1.0 if maximize else -1.0
+        posterior = ModelPosterior(model, self._low, self._width, sign)
+        self._scale, self._batch = posterior.scale, posterior.y.shape[:-1]
+
+        incumbent = posterior.incumbent()
+        if best_f is not None:
+            best = torch.as_tensor(best_f, dtype=torch.float64, device=high.device).detach()
+            if best.numel() not in (1, self._batch.numel()) or not best.isfinite().all():
+                raise InputError(f"best_f must be one finite number for each model, not {best_f}")
+            best = best.reshape(self._batch if best.numel() > 1 else ())
+            incumbent = (sign * best - posterior.shift) / posterior.scale
+        self.fantasies = draw_fantasies(
+            num_fantasies, generator(self.seed, _FANTASIES), high.device
+        )
+        criterion = TwoStep(self.fantasies, choose("reward", reward, REWARDS))
+        box = Box(torch.zeros_like(high), (high - self._low) / self._width)
+        self._lookahead = Lookahead(posterior, incumbent.expand(self._batch), criterion, box)
+
+    def forward(self, X: Tensor) -> Tensor:
+        """The values [b] of points [b, 1, d]; `b` broadcasts against the model's batch shape."""
+        return self._evaluate(X, self._lookahead)
+
+    def standard_error(self, X: Tensor, shifts: int = 8) -> Tensor:
+        """The standard error [b] of `forward`, from that many independent sets of fantasies."""
+        if shifts < 2:
+            raise InputError(f"a standard error needs at least 2 shifts, not {shifts}")
+        values, count = [], len(self.fantasies.nodes)
+        for shift in range(shifts):
+            others = draw_fantasies(count, generator(self.seed, _FANTASIES, shift), X.device)
+            criterion = replace(self._lookahead.criterion, fantasies=others)
+            values.append(self._evaluate(X.detach(), replace(self._lookahead, criterion=criterion)))
+        return torch.stack(values).std(0)
+
+    @torch.inference_mode(False)
+    def optimize(self) -> tuple[Tensor, Tensor]:
+        """The best point [1, d] and its value, as `optimize_acqf(q=1)` returns them, much sooner.
+
+        It moves the point together with its follow-ups, so the value can fall slightly short of
+        `forward`'s. A batched model gets a point for each member.
+        """
+        unit, log_value = self._lookahead.maximize(generator(self.seed, _CANDIDATES))
+        point = (self._low + self._width * unit).to(self.bounds).clamp(*self.bounds)
+        return point[..., None, :], (self._scale * log_value.exp()).to(point)
+
+    def set_X_pending(self, X_pending: Tensor | None = None) -> None:
+        if X_pending is not None:
+            raise UnsupportedError(
+                "TwoStepExpectedImprovement takes no pending points; use BayesOptimizer.ask(n)"
+            )
+
+    @cached_property
+    def _inner(self) -> Tensor:
+        return self._lookahead.candidates(generator(self.seed, _CANDIDATES))[1]
+
+    def _evaluate(self, X: Tensor, lookahead: Lookahead) -> Tensor:
+        d = len(self._low)
+        if X.shape[-2:] != (1, d):
+            raise InputError(f"expected points of shape [b, 1, {d}] (q=1), not {list(X.shape)}")
+        # Dimensions that the model's batch does not span are gathered into one, in front.
+        shape = torch.broadcast_shapes(X.shape[:-2], self._batch)
+        padded = (1,) * (len(shape) - len(self._batch)) + self._batch
+        shared = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        front = tuple(range(len(shared)))
+        unit = ((X[..., 0, :] - self._low) / self._width).expand(*shape, d).movedim(shared, front)
+
+        n = lookahead.posterior.y.shape[-1]
+        size = self._batch.numel() * max(2 * len(self.fantasies.nodes), 128) * max(n, d * d)
+        values = []
+        for outer in unit.reshape(-1, *self._batch, d).split(_CHUNK[X.device.type] // size + 1):
+            with torch.inference_mode(False), torch.no_grad():
+                inner = lookahead.follow_ups(outer, self._inner, generator(self.seed, _NEIGHBOURS))
+            # At a maximum, the inner points' own motion adds nothing to the gradient.
+            values.append(lookahead.log_value(torch.cat([outer[..., None, :], inner], -2)))
+        value = self._scale * torch.cat(values).exp()
+        return value.view(unit.shape[:-1]).movedim(front, shared).to(X.dtype)
+
+
+def _check_bounds(bounds: Tensor, model: Model) -> Tensor:
+    if not isinstance(bounds, Tensor) or bounds.ndim != 2 or len(bounds) != 2:
+        found = list(bounds.shape) if isinstance(bounds, Tensor) else type(bounds).__name__
+        raise InputError(
+            f"bounds must be a 2 x d tensor, a row of lows and a row of highs, not {found}"
+        )
+    if not (bounds.isfinite().all() and (bounds[0] <= bounds[1]).all()):
+        raise InputError(
+            f"bounds must be finite, and no low may exceed its high: {bounds.tolist()}"
+        )
+    return bounds.detach().to(next(model.parameters(), bounds).device, torch.float64)

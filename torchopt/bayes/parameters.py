@@ -1,0 +1,209 @@
+"""The kinds of parameter, and how each lies in the unit cube where the model works."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.runtime.errors import InputError
+
+
+def as_number(value: Any, what: str) -> float:
+    """A float from a Python, NumPy or PyTorch scalar. Text is refused, even "1"."""
+    try:
+        if not isinstance(value, str | bytes):
+            return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    raise InputError(f"{what} must be one number, not {value!r}")
+
+
+def as_finite(value: Any, what: str) -> float:
+    if not math.isfinite(number := as_number(value, what)):
+        raise InputError(f"{what} must be finite, not {number}")
+    return number
+
+
+@dataclass(frozen=True)
+class Real:
+    """A number from `low` to `high`: on a logarithmic scale if `log`, and on a grid if `step`."""
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high") if self.step is None else ("low", "high", "step"):
+            object.__setattr__(self, name, self._cast(as_finite(getattr(self, name), name), name))
+        if self.low > self.high:
+            raise InputError(f"low ({self.low}) is above high ({self.high})")
+        if not isinstance(self.log, bool):
+            raise InputError(f"log must be true or false, not {self.log!r}")
+        if self.log and self.low <= 0:
+            raise InputError(f"a logarithmic scale needs low above 0, not {self.low}")
+        if self.step is not None and self.step <= 0:
+            raise InputError(f"step must be above 0, not {self.step}")
+
+    def __str__(self) -> str:
+        step = f" in steps of {self.step:.12g}" if self.step not in (None, 1) else ""
+        kind = "whole numbers" if self.step == 1 and self.low % 1 == 0 else "numbers"
+        return f"{kind} from {self.low:.12g} to {self.high:.12g}{step}" + ", log scale" * self.log
+
+    @property
+    def size(self) -> float:
+        """How many values there are."""
+        if self.step is None:
+            return math.inf if self.low < self.high else 1
+        return math.floor((self.high - self.low) / self.step + 1e-9) + 1
+
+    @property
+    def width(self) -> int:
+        """How many columns of the unit cube it takes."""
+        return int(self.size > 1)
+
+    def levels(self) -> list[Any]:
+        return [self._level(index) for index in range(int(self.size))]
+
+    def check(self, name: str, value: Any) -> Any:
+        """`value` as it is recorded. It may be out of bounds or off the grid."""
+        number = as_finite(value, f"parameter {name!r}")
+        if self.log and number <= 0:
+            raise InputError(f"parameter {name!r} has a logarithmic scale, so cannot be {number}")
+        return number
+
+    def encode(self, values: Sequence[Any]) -> Tensor:
+        column = torch.tensor(values, dtype=torch.float64, device="cpu")[:, None]
+        return self.to_unit(column)[:, : self.width]
+
+    def decode(self, columns: Tensor) -> Any:
+        if not self.width or columns[0] <= 0:
+            return self.low
+        if self.step is not None:
+            return self._level(int(self._index(columns)))
+        value = self.high if columns[0] >= 1 else float(self.from_unit(columns))
+        return min(max(value, self.low), self.high)
+
+    def snap(self, columns: Tensor) -> Tensor:
+        """The nearest values on the grid."""
+        if self.step is None:
+            return columns
+        return self.to_unit(self.low + self.step * self._index(columns))
+
+    def to_unit(self, values: Tensor) -> Tensor:
+        if self.log:
+            return (values / self.low).log() / math.log(self.high / self.low)
+        return (values - self.low) / (self.high - self.low)
+
+    def from_unit(self, units: Tensor) -> Tensor:
+        if self.log:
+            return self.low * (self.high / self.low) ** units
+        return self.low + (self.high - self.low) * units
+
+    def _index(self, units: Tensor) -> Tensor:
+        steps = (self.from_unit(units) - self.low) / (self.step or 1)
+        return steps.round().clamp(0, self.size - 1)
+
+    def _level(self, index: int) -> Any:
+        # In decimal, three steps of 0.1 make 0.3, as the user would type it.
+        exact = Decimal(str(self.low)) + index * Decimal(str(self.step or 0))
+        return min(type(self.low)(exact), self.high)
+
+    def _cast(self, number: float, name: str) -> float:
+        return number
+
+
+@dataclass(frozen=True)
+class Integer(Real):
+    """A whole number from `low` to `high`, both included."""
+
+    step: float = 1
+
+    def check(self, name: str, value: Any) -> int:
+        return self._cast(super().check(name, value), f"parameter {name!r}")
+
+    def _cast(self, number: float, name: str) -> int:
+        if not number.is_integer():
+            raise InputError(f"{name} must be a whole number, not {number}")
+        return int(number)
+
+
+@dataclass(frozen=True, init=False)
+class Categorical:
+    """One of `choices`, which have no order. Each takes a column of its own."""
+
+    choices: tuple[Any, ...]
+
+    def __init__(self, choices: Iterable[Any]) -> None:
+        if isinstance(choices, str | set | frozenset) or not isinstance(choices, Iterable):
+            raise InputError(f"choices must be a list, not {choices!r}")
+        plain = tuple(c.item() if isinstance(c, np.generic) else c for c in choices)
+        if not plain:
+            raise InputError("there must be at least one choice")
+        for index, choice in enumerate(plain):
+            if plain.index(choice) < index:
+                raise InputError(f"the choice {choice!r} is listed twice")
+        object.__setattr__(self, "choices", plain)
+
+    def __str__(self) -> str:
+        return "one of " + ", ".join(map(str, self.choices))
+
+    @property
+    def size(self) -> int:
+        return len(self.choices)
+
+    @property
+    def width(self) -> int:
+        return self.size if self.size > 1 else 0
+
+    def levels(self) -> list[Any]:
+        return list(self.choices)
+
+    def check(self, name: str, value: Any) -> Any:
+        if value not in self.choices:
+            raise InputError(f"parameter {name!r} must be {self}, not {value!r}")
+        return self.choices[self.choices.index(value)]
+
+    def encode(self, values: Sequence[Any]) -> Tensor:
+        rows = torch.eye(self.size, dtype=torch.float64, device="cpu")[:, : self.width]
+        return rows[[self.choices.index(value) for value in values]]
+
+    def decode(self, columns: Tensor) -> Any:
+        return self.choices[int(columns.argmax()) if self.width else 0]
+
+    def snap(self, columns: Tensor) -> Tensor:
+        return torch.zeros_like(columns).scatter_(-1, columns.argmax(-1, keepdim=True), 1.0)
+
+
+Parameter = Real | Categorical
+
+
+def as_parameter(name: str, description: Any) -> Parameter:
+    """A parameter from a (low, high) pair, a range or a list of choices."""
+    try:
+        match description:
+            case Real() | Categorical():
+                return description
+            case range() if description:
+                ends = sorted((description[0], description[-1]))
+                return Integer(ends[0], ends[1], step=abs(description.step))
+            case tuple((low, high)) if not isinstance(low, str | bool):
+                return Real(low, high)
+            case list((int() | float() as low, int() | float())) if not isinstance(low, bool):
+                raise InputError(
+                    f"{description} could be a range or two choices; "
+                    f"write {tuple(description)} or Categorical({description})"
+                )
+            case list() | tuple((str() | bool(), *_)):
+                return Categorical(description)
+        raise InputError(
+            f"expected (low, high), a list of choices, Real, Integer or Categorical, "
+            f"not {description!r}"
+        )
+    except InputError as error:
+        raise InputError(f"parameter {name!r}: {error}") from None

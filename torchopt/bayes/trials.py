@@ -1,0 +1,87 @@
+"""The evaluations of an optimisation, built up from events that can be stored and replayed."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from torchopt.bayes.parameters import Real
+from torchopt.bayes.space import Point, Space
+from torchopt.runtime.errors import InputError
+
+Event = dict[str, Any]
+
+_ROUNDING = 0.01  # of a range: people run 0.12 when they are asked for 0.1234
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`value` is NaN unless the status is "done". `noise` is its standard deviation, if known."""
+
+    point: Point
+    value: float = math.nan
+    status: Literal["pending", "done", "failed"] = "pending"
+    noise: float | None = None
+    error: str | None = None
+
+
+@dataclass
+class Ledger:
+    """`fits` has the latest hyperparameters, under the number of finished trials that they saw."""
+
+    space: Space
+    trials: list[Trial] = field(default_factory=list)
+    waiting: list[int] = field(default_factory=list)
+    fits: dict[int, list[list[float]]] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> int:
+        return len(self.trials) - len(self.waiting)
+
+    def having(self, status: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status == status]
+
+    def earlier_fit(self) -> list[list[float]] | None:
+        """The warm start. It is the same for every fit to the same data, reopened or not."""
+        return self.fits.get(max((n for n in self.fits if n < self.finished), default=-1))
+
+    def apply(self, event: Event) -> None:
+        point = self.space.check(event["point"])
+        match event["event"]:
+            case "ask":
+                if "fit" in event:
+                    self.fits = dict(
+                        sorted((self.fits | {self.finished: event["fit"]}).items())[-2:]
+                    )
+                self.waiting.append(len(self.trials))
+                self.trials.append(Trial(point))
+            case "tell" if event["value"] is None:
+                self._finish(Trial(point, status="failed", error=event.get("error")))
+            case "tell":
+                self._finish(Trial(point, float(event["value"]), "done", event.get("noise")))
+            case "cancel" if (index := self.find_pending(point)) is not None:
+                del self.trials[index]
+                self.waiting = [i - (i > index) for i in self.waiting if i != index]
+            case other:
+                raise InputError(f"cannot apply the event {other!r}")
+
+    def find_pending(self, point: Point) -> int | None:
+        """The pending trial that `point` answers: the nearest one within rounding."""
+        gaps = ((self._gap(self.trials[index].point, point), index) for index in self.waiting)
+        gap, index = min(gaps, default=(math.inf, 0))
+        return index if gap <= _ROUNDING else None
+
+    def _finish(self, trial: Trial) -> None:
+        if (index := self.find_pending(trial.point)) is None:
+            self.trials.append(trial)
+        else:
+            self.waiting.remove(index)
+            self.trials[index] = trial
+
+    def _gap(self, a: Point, b: Point) -> float:
+        gap = 0.0
+        for name, parameter in self.space.parameters.items():
+            if a[name] != b[name]:
+                if not isinstance(parameter, Real) or parameter.size < math.inf:
+                    return math.inf
+                gap = max(gap, float(parameter.encode([a[name], b[name]]).diff(dim=0).abs()))
+        return gap
