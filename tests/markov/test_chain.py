@@ -19,7 +19,8 @@ from tests.markov.chains import (
     worst_distance,
 )
 from torchopt import InputError
-from torchopt.markov import MarkovChain, gibbs, metropolis, powers
+from torchopt.markov import MarkovChain, gibbs, metropolis, stepping
+from torchopt.markov.matrices import sparse_tensor
 
 layouts = st.sampled_from([np.array, sparse.csr_array])
 
@@ -38,11 +39,15 @@ def test_the_law_is_the_start_times_the_power(seed, layout, n):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_sparse_law_is_stepped_as_scipy_would(threads, device, monkeypatch):
-    monkeypatch.setattr(powers, "THREADED_ENTRIES", 0)
+    monkeypatch.setattr(stepping, "THREADED_ENTRIES", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    P = sparse.csr_array(random_chain(0, 400, 0.005))
-    laws = normalised(np.random.default_rng(0).random((2, 400)))
+    weights = random_chain(0, 700, 0.003)
+    weights[:, 5] += 1  # a hub, among states with few inflows or none
+    P = sparse.csr_array(normalised(weights))
+    laws = normalised(np.random.default_rng(0).random((2, 700)))
     assert_allclose(MarkovChain(P, device=device).law(laws, 3).cpu(), laws @ P @ P @ P)
+    inflows = sparse_tensor(P.T.tocsr(), torch.device("cpu"))
+    assert_allclose(stepping.advance_in_tensors(inflows, torch.tensor(laws), 2), laws @ P @ P)
 
 
 def test_a_law_after_1e18_steps_is_still_a_law(device):
@@ -221,8 +226,8 @@ def test_the_chain_shares_no_memory_with_its_caller():
     [
         ([[1, 0], [0.5, 0.4]], r"row 1 sums to 0\.9, not 1$"),
         ([[0.9, 0.5], [0.1, 0.5]], r"row 0 sums to 1\.4, not 1; the columns do"),
-        ([[1, 0], [1.5, -0.5]], r"row 1, column 1 is -0\.5"),
-        ([[1, math.nan], [0, 1]], "row 0, column 1 is nan"),
+        ([[1, 0], [1.5, -0.5]], r"row 1, column 1 holds -0\.5"),
+        ([[1, math.nan], [0, 1]], "row 0, column 1 holds nan"),
         ([[1, 0], [math.inf, 0]], "row 1 sums to inf"),
         ([[0.5, 0.5]], "square"),
         ([[1j]], "real"),
@@ -243,10 +248,10 @@ def test_a_bad_matrix_is_refused_with_its_place(layout, matrix, message):
         (lambda chain: chain.law(0, -1), "whole number"),
         (lambda chain: chain.law(0, 1.5), "whole number"),
         (lambda chain: chain.mixing_time(0), "epsilon"),
-        (lambda chain: chain.doeblin(0), "at least 1"),
+        (lambda chain: chain.doeblin(0), "1 or more"),
         (lambda chain: chain.path_probability([0, 2]), "from 0 to 1"),
         (lambda chain: chain.simulate(0, 10**9, paths=10**6), "GB"),
-        (lambda chain: chain.summary(["one"]), "2 names"),
+        (lambda chain: MarkovChain(chain.matrix, names=["one"]), "2 names"),
         (lambda chain: chain[0], "batch"),
     ],
 )

@@ -10,24 +10,25 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.markov import balance, matrices, powers
+from torchopt.formats.tables import read_table
+from torchopt.formats.tables.matrices import find_square, not_square
+from torchopt.markov import balance, matrices, mixing, powers
 from torchopt.markov.doeblin import Doeblin, best_minorant, smallest_length
 from torchopt.markov.elimination import eliminate_in_blocks
-from torchopt.markov.laws import as_law, common_batch, total_variation
-from torchopt.markov.matrices import as_numbers, whole_number
+from torchopt.markov.laws import as_law, common_batch
+from torchopt.markov.matrices import as_doubles
 from torchopt.markov.paths import draw_states, log_transitions, walk
 from torchopt.markov.spectrum import spectral_gap
 from torchopt.markov.stationary import stationary_laws
 from torchopt.markov.structure import CommunicatingClass, Structure
 from torchopt.markov.summary import Summary
 from torchopt.runtime.devices import Device, require_memory
-from torchopt.runtime.errors import InputError
+from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.files import FilePath
 from torchopt.runtime.seeds import generator, resolve_seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-FINEST_DISTANCE = 1e-12  # rounding hides whether a smaller one has been reached
 
 
 class MarkovChain:
@@ -37,11 +38,30 @@ class MarkovChain:
     default the one that `P` is on. What is a Python number for one chain is a tensor for a batch.
     """
 
-    def __init__(self, P: Any, *, device: Device | None = None) -> None:
+    def __init__(
+        self, P: Any, *, names: Sequence[object] | None = None, device: Device | None = None
+    ) -> None:
         self.device = matrices.home_device(P, device)
         self.matrix = matrices.transition_matrix(P, self.device)
         self.states: int = self.matrix.shape[-1]
         self.batch_shape = torch.Size(self.matrix.shape[:-2])
+        self.names = range(self.states) if names is None else list(names)
+        if len(self.names) != self.states:
+            raise InputError(f"expected {self.states} names, one a state, not {len(self.names)}")
+
+    @classmethod
+    def read(cls, path: FilePath, *, device: Device | None = None) -> "MarkovChain":
+        """The chain in a CSV file. States take the file's labels, or else numbers from 1."""
+        table = read_table(path)
+        if (square := find_square(table)) is None:
+            raise not_square(table, "a square transition matrix")
+        try:
+            names = square.labels or range(1, len(square.columns) + 1)
+            return cls(square.numbers(), names=names, device=device)
+        except matrices.RowError as error:
+            column = None if error.column is None else square.columns[error.column]
+            cause = f"row {error.row + 1} {error.fault}"
+            raise square.table.error(cause, error.row, column) from None
 
     def __repr__(self) -> str:
         layout = "dense" if isinstance(self.matrix, Tensor) else "sparse"
@@ -53,11 +73,13 @@ class MarkovChain:
         if not self.batch_shape:
             raise InputError("only a batch of chains can be indexed; the entries are in .matrix")
         members = self._offsets[index].squeeze(-1) // self.states
-        return MarkovChain(self.matrix.reshape(-1, self.states, self.states)[members])
+        return MarkovChain(
+            self.matrix.reshape(-1, self.states, self.states)[members], names=self.names
+        )
 
     def law(self, initial: Any, n: int) -> Tensor:
         """The law after `n` steps from `initial`: a state, a law or a batch of laws."""
-        return powers.law_after(self.matrix, self._law(initial).clone(), whole_number(n, "n"))
+        return powers.law_after(self.matrix, self._law(initial).clone(), whole_number("n", n, 0))
 
     def stationary(self) -> Tensor:
         """The law π = πP. A chain with k > 1 closed classes has one for each, as `[k, n]`."""
@@ -100,47 +122,41 @@ class MarkovChain:
 
         None if the chain is not ergodic; in a batch, such members have α = 0.
         """
+        matrix = self._dense(4, "finding Doeblin's constants for")
         if not self.batch_shape and not self._ergodic:
             return None
-        matrix = self._dense(4, "Doeblin's constants for")
         if l is None:
             lengths = smallest_length(matrix, self._ergodic)
         else:
-            lengths = torch.full(self.batch_shape, whole_number(l, "l", 1), device=self.device)
+            lengths = torch.full(self.batch_shape, whole_number("l", l, 1), device=self.device)
         alpha, c = best_minorant(matrix, lengths)
         return Doeblin(self._plain(lengths), self._plain(alpha), c)
 
     def distance_curve(self, steps: int, every: int = 1) -> Tensor:
         """max over x of ‖Pⁿ(x, ·) − π‖, for n = 0, `every`, 2 `every`, ... up to `steps`."""
-        steps, every = whole_number(steps, "steps"), whole_number(every, "every", 1)
-        power = stride = powers.matrix_power(self._dense(5, "the distance curve of"), every)
-        if self._stationary.ndim > len(self.batch_shape) + 1:
+        steps, every = whole_number("steps", steps, 0), whole_number("every", every, 1)
+        matrix = self._dense(5, "the distance curve of")
+        if self._stationary.ndim == matrix.ndim:
             raise InputError(
                 f"the chain has {len(self._stationary)} closed classes, "
                 "so there is no one stationary law to measure a distance from"
             )
+        power = stride = powers.matrix_power(matrix, every)
         if every == 1 and not isinstance(self.matrix, Tensor):
             stride = matrices.sparse_tensor(self.matrix, self.device)
-        curve = power.new_empty(*self.batch_shape, steps // every + 1)
-        curve[..., 0] = 1 - self._stationary.amin(-1)
-        for point in range(1, curve.shape[-1]):
-            power = powers.compose(stride, power) if point > 1 else power
-            curve[..., point] = self._worst_distance(power, self._stationary)
-        return curve
+        return mixing.distance_curve(power, stride, self._stationary, steps // every)
 
     def mixing_time(self, epsilon: float = 0.25) -> Any:
         """The fewest steps that bring every start within `epsilon` of π; inf if none do."""
-        if not FINEST_DISTANCE <= epsilon < 1:
-            raise InputError(f"epsilon must be from {FINEST_DISTANCE} to below 1, not {epsilon}")
+        if not mixing.FINEST <= epsilon < 1:
+            raise InputError(f"epsilon must be from {mixing.FINEST} to below 1, not {epsilon}")
         steps = torch.full(self.batch_shape, math.inf, dtype=torch.float64, device=self.device)
-        if self._ergodic.any():
-            matrix = self._dense(6, "the mixing time of")[self._ergodic]
-            law = (self if self._ergodic.all() else self[self._ergodic])._stationary
-            law = law.reshape(-1, self.states)
-            found = powers.first_power(
-                matrix, lambda power, members: self._worst_distance(power, law[members]) <= epsilon
+        ergodic = self._dense(6, "the mixing time of")[self._ergodic]
+        if len(ergodic):
+            laws = (self if self._ergodic.all() else self[self._ergodic])._stationary
+            steps[self._ergodic] = mixing.mixing_times(
+                ergodic, laws.reshape(-1, self.states), epsilon
             )
-            steps[self._ergodic] = torch.where(1 - law.amin(-1) <= epsilon, 0, found)
         return steps if self.batch_shape else int(steps) if steps.isfinite() else math.inf
 
     def path_probability(self, path: Any, initial: Any = None, *, log: bool = False) -> Tensor:
@@ -148,7 +164,7 @@ class MarkovChain:
 
         `path` may be `[..., paths, length]`, as `simulate` returns it.
         """
-        given = as_numbers(path, "path", self.device)
+        given = as_doubles("path", path, self.device)
         valid = (given >= 0) & (given < self.states) & (given == given.round())
         if given.ndim == 0 or given.numel() == 0 or not valid.all():
             raise InputError(f"a path must list states from 0 to {self.states - 1}")
@@ -168,7 +184,7 @@ class MarkovChain:
         self, initial: Any, steps: int, *, paths: int = 1, seed: int | None = None
     ) -> Tensor:
         """`[..., paths, steps + 1]` states, the first drawn from `initial`: a state or a law."""
-        steps, paths = whole_number(steps, "steps"), whole_number(paths, "paths", 1)
+        steps, paths = whole_number("steps", steps, 0), whole_number("paths", paths, 1)
         law = self._law(initial)
         states = math.prod(law.shape[:-1]) * paths * (steps + 1)
         require_memory(16.0 * states, self.device, f"simulating {states:,} states", "ask for fewer")
@@ -177,18 +193,15 @@ class MarkovChain:
         walked = walk(self._graph, starts.flatten(), steps, stream).view(*starts.shape, -1)
         return walked.sub_(self._offsets[..., None]) if self.batch_shape else walked
 
-    def summary(self, names: Sequence[object] | None = None, epsilon: float = 0.25) -> Summary:
+    def summary(self, epsilon: float = 0.25) -> Summary:
         """The classes, period, gap, Doeblin's constants, mixing time and laws; fit to print."""
-        labels = [str(name) for name in (range(self.states) if names is None else names)]
-        if len(labels) != self.states:
-            raise InputError(f"expected {self.states} names, one a state, but got {len(labels)}")
-        return Summary.of(self, labels, epsilon)
+        return Summary.of(self, epsilon)
 
-    def plot(self, steps: int | None = None, names: Sequence[object] | None = None) -> "Figure":
+    def plot(self, steps: int | None = None) -> "Figure":
         """The worst-start distance beside Doeblin's bound, and the stationary law."""
         from torchopt.plots.markov import plot_chain
 
-        return plot_chain(self, self.summary(names), steps)
+        return plot_chain(self, self.summary(), steps)
 
     @cached_property
     def _graph(self) -> sparse.csr_array:
@@ -241,12 +254,8 @@ class MarkovChain:
     def _dense(self, copies: int, job: str) -> Tensor:
         return matrices.dense(self.matrix, self.device, copies, job)
 
-    def _by_chain(self, values: np.ndarray) -> Tensor:
+    def _by_chain(self, values: Any) -> Tensor:
         return torch.from_numpy(values).to(self.device).reshape(self.batch_shape)
 
     def _plain(self, values: Tensor) -> Any:
         return values.clone() if self.batch_shape else values.item()
-
-    @staticmethod
-    def _worst_distance(power: Tensor, law: Tensor) -> Tensor:
-        return total_variation(power, law[..., None, :]).amax(-1)

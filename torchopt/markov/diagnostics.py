@@ -12,7 +12,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from torchopt.markov.matrices import as_numbers
+from torchopt.markov.matrices import as_doubles
 from torchopt.runtime.errors import InputError
 
 FEWEST_DRAWS = 4  # each half of a chain needs a variance
@@ -46,7 +46,7 @@ def effective_sample_size(values: Any) -> Tensor:
 
 
 def _split(values: Any) -> tuple[Tensor, torch.Size]:
-    draws = as_numbers(values, "values")
+    draws = as_doubles("values", values)
     if draws.ndim < 2 or len(draws) < FEWEST_DRAWS or draws.numel() == 0:
         raise InputError(
             f"expected [draws, chains, ...] with at least {FEWEST_DRAWS} draws, "

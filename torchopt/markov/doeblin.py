@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.markov.matrices import as_numbers
+from torchopt.markov.matrices import as_doubles
 from torchopt.markov.powers import first_power, matrix_power
 from torchopt.runtime.errors import InputError
 
@@ -22,11 +22,11 @@ class Doeblin(NamedTuple):
 
         The shape is the batch's, followed by that of `n`.
         """
-        steps = as_numbers(n, "n", self.c.device)
+        steps = as_doubles("n", n, self.c.device)
         if not (steps >= 0).all():
             raise InputError("n must be 0 or more")
         shape = self.c.shape[:-1] + (1,) * steps.ndim
-        length, alpha = (as_numbers(x, "l", steps.device).reshape(shape) for x in self[:2])
+        length, alpha = (as_doubles("l", x, steps.device).reshape(shape) for x in self[:2])
         return torch.special.xlog1py((steps / length).floor(), -alpha).exp()
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.markov.matrices import SUM_TOLERANCE, as_numbers, whole_number
-from torchopt.runtime.errors import InputError
+from torchopt.markov.matrices import SUM_TOLERANCE, as_doubles
+from torchopt.runtime.errors import InputError, whole_number
 
 
 def total_variation(mu: Any, nu: Any) -> Tensor:
     """½ Σ |μ(y) − ν(y)| along the last dimension; the others broadcast."""
-    first = as_numbers(mu, "mu", nu.device if isinstance(nu, Tensor) else None)
-    second = as_numbers(nu, "nu", first.device)
+    first = as_doubles("mu", mu, nu.device if isinstance(nu, Tensor) else None)
+    second = as_doubles("nu", nu, first.device)
     if first.ndim == 0 or first.shape[-1:] != second.shape[-1:]:
         raise InputError(
             "mu and nu must be laws on the same states, "
@@ -42,7 +42,7 @@ def boltzmann(rise: Tensor, temperature: Tensor) -> Tensor:
 
 
 def as_energies(H: Any, device: torch.device | None = None) -> Tensor:
-    energies = as_numbers(H, "H", device)
+    energies = as_doubles("H", H, device)
     if energies.ndim == 0 or energies.numel() == 0:
         raise InputError("H must list one energy for each state")
     if (bad := ~(energies > -torch.inf)).any():
@@ -54,7 +54,7 @@ def as_energies(H: Any, device: torch.device | None = None) -> Tensor:
 
 
 def as_temperatures(T: Any, device: torch.device) -> Tensor:
-    temperatures = as_numbers(T, "the temperature", device)
+    temperatures = as_doubles("the temperature", T, device)
     if (bad := ~(temperatures >= 0)).any():
         raise InputError(f"a temperature must be 0 or more, not {float(temperatures[bad][0]):g}")
     return temperatures.abs()  # −0.0 would turn every sign
@@ -62,9 +62,9 @@ def as_temperatures(T: Any, device: torch.device) -> Tensor:
 
 def as_law(law: Any, states: int, device: torch.device, name: str = "initial") -> Tensor:
     """A checked `[..., states]` law. One whole number stands for all the mass on that state."""
-    weights = as_numbers(law, name, device)
+    weights = as_doubles(name, law, device)
     if weights.ndim == 0:
-        state = whole_number(weights, name)
+        state = whole_number(name, weights.item(), 0)
         if state >= states:
             raise InputError(f"{name} is state {state}, but the states are 0 to {states - 1}")
         return (torch.arange(states, device=device) == state).double()

@@ -4,43 +4,36 @@ Throughout the package a dense matrix is `[..., n, n]`, a law is a row `[..., n]
 float64. The leading dimensions are the batch.
 """
 
-from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from torchopt.runtime.arrays import as_numbers
 from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
 from torchopt.runtime.errors import InputError
 
-Matrix = Tensor | sparse.csr_array
+Matrix: TypeAlias = Tensor | sparse.csr_array
 SUM_TOLERANCE = 5e-6  # admits float32 and six printed decimals
 
 
-def as_numbers(values: Any, name: str, device: torch.device | None = None) -> Tensor:
+class RowError(InputError):
+    """A fault in one row. It keeps its place, which a file's reader turns into a line."""
+
+    def __init__(self, index: list[int], fault: str, column: int | None = None) -> None:
+        *batch, self.row = index
+        self.fault, self.column = fault, column
+        place = f"row {self.row}" + ("" if column is None else f", column {column}")
+        super().__init__(f"{place} of matrix {batch} {fault}" if batch else f"{place} {fault}")
+
+
+def as_doubles(name: str, values: Any, device: torch.device | None = None) -> Tensor:
     """`values` in float64, on `device` or else where they already are."""
-    try:
-        if not isinstance(values, Tensor):
-            array = np.asarray(values)
-            kind = complex if array.dtype.kind == "c" else float
-            values = torch.from_numpy(np.require(array, kind, ["C", "W"]))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if values.is_complex():
-        raise InputError(f"{name} must be real, not complex")
+    if not isinstance(values, Tensor) or values.is_complex():
+        values = torch.from_numpy(as_numbers(name, values))
     return values.detach().to(device, torch.float64)
-
-
-def whole_number(value: Any, name: str, least: int = 0) -> int:
-    """`value` as an int; a count written as 1e9 is welcome."""
-    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
-        value = value.item()
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if not whole or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
 
 
 def home_device(values: Any, device: Device | None = None) -> torch.device:
@@ -50,33 +43,33 @@ def home_device(values: Any, device: Device | None = None) -> torch.device:
     return values.device if isinstance(values, Tensor) else CPU
 
 
-def transition_matrix(matrix: Any, device: torch.device, first: int = 0) -> Matrix:
-    """A checked copy of `matrix` whose rows sum to 1. Errors count rows from `first`."""
+def transition_matrix(matrix: Any, device: torch.device) -> Matrix:
+    """A checked copy of `matrix` whose rows sum to 1."""
     if isinstance(matrix, Tensor) and matrix.layout != torch.strided:
         entries = matrix.detach().cpu().to_sparse_coo().coalesce()
         values, where = entries.values().numpy(), tuple(entries.indices().numpy())
         matrix = sparse.coo_array((values, where), shape=entries.shape)
     if sparse.issparse(matrix):
-        return _checked_sparse(matrix, first)
+        return _checked_sparse(matrix)
     if hasattr(matrix, "shape"):
         _require_square(matrix.shape)
         require_dense(matrix.shape, 1, device, "holding")
-    return _checked_dense(as_numbers(matrix, "a transition matrix", device), first)
+    return _checked_dense(as_doubles("a transition matrix", matrix, device))
 
 
-def _checked_dense(matrix: Tensor, first: int) -> Tensor:
+def _checked_dense(matrix: Tensor) -> Tensor:
     _require_square(matrix.shape)
     if not matrix.min() >= 0:
         entry = (~(matrix >= 0)).nonzero()[0].tolist()
-        raise _bad_entry(entry, float(matrix[tuple(entry)]), first)
+        raise _bad_entry(entry, float(matrix[tuple(entry)]))
     totals = matrix.sum(-1)
     if (wrong := (totals - 1).abs() > SUM_TOLERANCE).any():
         row = wrong.nonzero()[0].tolist()
-        raise _bad_row(row, float(totals[tuple(row)]), matrix[tuple(row[:-1])].sum(0), first)
+        raise _bad_row(row, float(totals[tuple(row)]), matrix[tuple(row[:-1])].sum(0))
     return (matrix / totals[..., None]).contiguous()
 
 
-def _checked_sparse(given: Any, first: int) -> sparse.csr_array:
+def _checked_sparse(given: Any) -> sparse.csr_array:
     _require_square(given.shape)
     if given.ndim != 2 or given.dtype.kind == "c":
         raise InputError("a sparse transition matrix must be real and have no batch dimension")
@@ -85,11 +78,11 @@ def _checked_sparse(given: Any, first: int) -> sparse.csr_array:
     matrix.eliminate_zeros()
     if not matrix.data.min(initial=0) >= 0:
         at = np.argmin(matrix.data >= 0)
-        raise _bad_entry([sources(matrix)[at], matrix.indices[at]], matrix.data[at], first)
+        raise _bad_entry([sources(matrix)[at], matrix.indices[at]], matrix.data[at])
     totals = matrix.sum(axis=1)
     if (wrong := abs(totals - 1) > SUM_TOLERANCE).any():
         row = int(wrong.argmax())
-        raise _bad_row([row], totals[row], matrix.sum(axis=0), first)
+        raise _bad_row([row], totals[row], matrix.sum(axis=0))
     matrix.data /= np.repeat(totals, np.diff(matrix.indptr))
     return matrix
 
@@ -101,25 +94,14 @@ def _require_square(shape: tuple[int, ...]) -> None:
         )
 
 
-def _member(batch: list[int]) -> str:
-    return f" of matrix {batch}" if batch else ""
+def _bad_entry(entry: list[int], value: float) -> RowError:
+    return RowError(entry[:-1], f"holds {value:g}, which is not a probability", int(entry[-1]))
 
 
-def _bad_entry(entry: list[int], value: float, first: int) -> InputError:
-    *batch, row, column = entry
-    return InputError(
-        f"row {row + first}, column {column + first}{_member(batch)} is {value:g}, "
-        "which is not a probability"
-    )
-
-
-def _bad_row(index: list[int], total: float, column_totals: Any, first: int) -> InputError:
-    *batch, row = index
+def _bad_row(index: list[int], total: float, column_totals: Any) -> RowError:
     transposed = abs(column_totals - 1).max() <= SUM_TOLERANCE
-    return InputError(
-        f"row {row + first}{_member(batch)} sums to {total:.10g}, not 1"
-        + ("; the columns do sum to 1, so transpose the matrix" if transposed else "")
-    )
+    hint = "; the columns do sum to 1, so transpose the matrix" if transposed else ""
+    return RowError(index, f"sums to {total:.10g}, not 1{hint}")
 
 
 def require_dense(shape: tuple[int, ...], copies: int, device: torch.device, job: str) -> None:

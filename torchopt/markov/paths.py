@@ -62,8 +62,8 @@ def follow_in_tensors(
 def follow_in_threads(
     bounds: Tensor, targets: Tensor, cumulative: Tensor, levels: Tensor, paths: Tensor, done: int
 ) -> None:
-    arrays = (tensor.numpy() for tensor in (bounds, targets, cumulative, levels, paths))
-    in_threads(partial(_follow, *arrays, done))
+    table = bounds.numpy(), targets.numpy(), cumulative.numpy()
+    in_threads(partial(_follow, *table, levels.numpy(), paths.numpy(), done))
 
 
 @kernel

@@ -1,22 +1,19 @@
 """Many steps at once: the law after n steps, and powers of a matrix by repeated squaring."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from torchopt.markov.matrices import Matrix, dense, require_dense, sparse_tensor
+from torchopt.markov.matrices import Matrix, dense, require_dense
+from torchopt.markov.stepping import sparse_stepper
 from torchopt.runtime.devices import free_memory
-from torchopt.runtime.kernels import in_threads, kernel
 
 Product = Callable[[Tensor, Tensor], Tensor]
 Test = Callable[[Tensor, Tensor], Tensor]  # (powers, whose they are in the batch) -> passed
 PRODUCT_SPEEDUP = 15  # multiplications in a matrix product, for the price of one in a single step
 STEP_OVERHEAD = 20_000  # a call into PyTorch, in multiplications
-THREADED_ENTRIES = 200_000  # below this, waking threads costs more than a sparse step
 MANTISSA_BITS, LARGEST_EXPONENT = 53, 1023
 
 
@@ -49,7 +46,7 @@ def law_after(matrix: Matrix, law: Tensor, steps: int) -> Tensor:
             square = compose(square, square) if steps else square
         return rows[..., 0, :]
     if not isinstance(matrix, Tensor):
-        return SparseStepper(matrix, device).advance(law.reshape(-1, n), steps).reshape(law.shape)
+        return sparse_stepper(matrix, device)(law.reshape(-1, n), steps).reshape(law.shape)
     rows = law[..., None, :]
     for _ in range(steps):
         rows = rows @ matrix
@@ -94,54 +91,3 @@ def _bisect(
         power = torch.where(short[:, None, None], trial, power)
         too_few += short.double() * stride
     return too_few + 1
-
-
-class SparseStepper:
-    """Steps laws `[k, n]` through a sparse matrix, each state gathering what flows into it."""
-
-    def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
-        inflows = matrix.T.tocsr()
-        if device.type == "cuda":
-            self._inflows = sparse_tensor(inflows, device)
-            return
-        # Unsigned indices spare Numba its test for negative ones; narrow ones spare the memory bus.
-        index = np.uint32 if inflows.nnz < 2**32 else np.uint64
-        self._arrays = inflows.indptr.astype(index), inflows.indices.astype(index), inflows.data
-        self._threads = torch.get_num_threads() if inflows.nnz > THREADED_ENTRIES else 1
-        shares = np.linspace(0, inflows.nnz, self._threads + 1)[:-1]
-        self._bounds = [*np.searchsorted(inflows.indptr, shares), matrix.shape[0]]
-
-    def advance(self, laws: Tensor, steps: int) -> Tensor:
-        if laws.is_cuda:
-            columns = laws.T.contiguous()
-            for _ in range(steps):
-                columns = self._inflows @ columns
-            return columns.T
-        advanced = laws.numpy().copy()
-        for row in advanced:
-            law, following = row, np.empty_like(row)
-            for _ in range(steps):
-                in_threads(partial(self._step, law, following), self._threads)
-                law, following = following, law
-            row[:] = law
-        return torch.from_numpy(advanced)
-
-    def _step(self, law: np.ndarray, following: np.ndarray, thread: int, _: int) -> None:
-        starts, origins, probabilities = self._arrays
-        low, high = self._bounds[thread : thread + 2]
-        _gather(starts[low : high + 1], origins, probabilities, law, following[low:high])
-
-
-@kernel
-def _gather(
-    starts: np.ndarray,
-    origins: np.ndarray,
-    probabilities: np.ndarray,
-    law: np.ndarray,
-    following: np.ndarray,
-) -> None:
-    for state in range(len(following)):
-        total = 0.0
-        for entry in range(starts[state], starts[state + 1]):
-            total += probabilities[entry] * law[origins[entry]]
-        following[state] = total

@@ -10,7 +10,7 @@ from torchopt.markov.balance import balancing_weights
 from torchopt.markov.elimination import bandwidth, eliminate_in_band, eliminate_in_blocks
 from torchopt.markov.laws import total_variation
 from torchopt.markov.matrices import dense
-from torchopt.markov.powers import SparseStepper
+from torchopt.markov.stepping import sparse_stepper
 from torchopt.markov.structure import Structure
 from torchopt.runtime.devices import CPU, free_memory, require_memory
 from torchopt.runtime.errors import InputError
@@ -74,11 +74,11 @@ def _by_iteration(graph: sparse.csr_array, device: torch.device) -> np.ndarray:
     A law that merely stops changing proves nothing: it may be stuck in a well.
     """
     n = graph.shape[0]
-    stepper = SparseStepper((graph + sparse.eye_array(n, format="csr")) / 2, device)
+    advance = sparse_stepper((graph + sparse.eye_array(n, format="csr")) / 2, device)
     laws = torch.zeros(2, n, dtype=torch.float64, device=device)
     laws[0], laws[1, 0] = 1 / n, 1
     for _ in range(0, ITERATIONS, STRIDE):
-        laws = stepper.advance(laws, STRIDE)
+        laws = advance(laws, STRIDE)
         if total_variation(*laws) < AGREEMENT:
             return laws[0].cpu().numpy()
     raise InputError(

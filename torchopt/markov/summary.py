@@ -1,7 +1,6 @@
 """What is worth knowing about one chain, gathered once for the text and the plot."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ LISTED = 12  # states or classes named in the text; `as_dict` has them all
 class Summary:
     """The facts about a chain. `stationary` has a row for each closed class."""
 
-    names: Sequence[str]
+    names: list[str]
     classes: list[CommunicatingClass]
     period: int
     reversible: bool
@@ -31,10 +30,10 @@ class Summary:
     stationary: Tensor
 
     @classmethod
-    def of(cls, chain: "MarkovChain", names: Sequence[str], epsilon: float) -> "Summary":
+    def of(cls, chain: "MarkovChain", epsilon: float) -> "Summary":
         classes, mixing_time = chain.classes(), chain.mixing_time(epsilon)
         return cls(
-            names,
+            [str(name) for name in chain.names],
             classes,
             chain.period(),
             chain.is_reversible(),
@@ -59,7 +58,7 @@ class Summary:
     def as_dict(self) -> dict[str, Any]:
         """Everything, in the types of JSON."""
         return {
-            "states": list(self.names),
+            "states": self.names,
             "classes": [dict(vars(each)) for each in self.classes],
             "period": self.period,
             "reversible": self.reversible,

@@ -1,0 +1,15 @@
+"""Small problems of every built-in kind, each with a temperature at which it moves freely."""
+
+import numpy as np
+
+import torchopt as to
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).integers(1, 10, shape)
+
+
+SMALL = {
+    "tour": (lambda: to.TSP.random(5, 0), 0.25),
+    "one-way path": (lambda: to.TSP(distances=numbers(5, 5), closed=False, start=2), 4.0),
+}

@@ -1,0 +1,81 @@
+import math
+
+import pytest
+import torch
+
+import torchopt as to
+from tests.markov.chains import sampling_tolerance
+from tests.markov.problems import SMALL
+from torchopt.markov import Landscape, MixingWarning, sample_with_diagnostics, total_variation
+
+pytestmark = pytest.mark.filterwarnings("error::torchopt.markov.MixingWarning")
+
+
+@pytest.mark.parametrize("engine", ["fused"])
+@pytest.mark.parametrize("name", SMALL)
+def test_draws_follow_the_gibbs_measure(name, engine, device):
+    build, T = SMALL[name]
+    problem = build()
+    samples = sample_with_diagnostics(
+        problem, T, 64, chains=256, engine=engine, device=device, seed=0
+    )
+    landscape = Landscape(problem)
+    law, found = landscape.gibbs(T), landscape.empirical_law(samples.states)
+    tolerance = sampling_tolerance(law, samples.effective_sample_size)
+    assert samples.mixed
+    assert total_variation(found, law) < tolerance < total_variation(found, landscape.gibbs(2 * T))
+    assert samples.values[5, 3] == pytest.approx(problem.evaluate(samples.states[5, 3]))
+
+
+def test_burn_in_and_thinning_pick_steps_of_one_run():
+    problem, options = to.TSP.random(5, 0), {"chains": 3, "seed": 1}
+    every = sample_with_diagnostics(problem, 1, 330, burn_in=0, thin=1, **options)
+    some = sample_with_diagnostics(problem, 1, 3, burn_in=300, thin=10, **options)
+    assert torch.equal(some.states, every.states[309::10])
+    assert (some.burn_in, some.thin, some.states.shape) == (300, 10, (3, 3, 5))
+
+
+def test_a_colder_chain_is_given_longer():
+    problem = to.TSP.random(5, 0)
+    hot, cold = (sample_with_diagnostics(problem, T, 1, seed=0) for T in (1, 0.02))
+    assert cold.mixed
+    assert cold.thin > hot.thin
+    assert cold.burn_in > hot.burn_in
+    assert cold.acceptance < hot.acceptance
+
+
+@pytest.mark.parametrize("draws", [1, 100])
+def test_chains_frozen_in_different_tours_are_warned_of(draws):
+    with pytest.warns(MixingWarning, match="have not mixed"):
+        to.sample(to.TSP.random(30, 0), 1e-3, draws=draws, chains=8, seed=0)
+
+
+def test_chains_that_never_leave_a_shared_start_are_warned_of():
+    problem = to.TSP(points=[[0, 0], [1, 0], [2, 0], [3, 0]], closed=False, start=0)
+    with pytest.warns(MixingWarning):
+        to.sample(problem, 1e-3, draws=64, burn_in=0, initial=[0, 1, 2, 3], seed=0)
+
+
+def test_a_run_too_short_to_judge_does_not_claim_to_have_mixed():
+    samples = sample_with_diagnostics(to.TSP.random(5, 0), 1, 1, burn_in=0)
+    assert math.isnan(samples.r_hat)
+    assert not samples.mixed
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperature": 0}, "above 0"),
+        ({"temperature": math.nan}, "above 0"),
+        ({"temperature": "hot"}, "above 0"),
+        ({"draws": 0}, "draws"),
+        ({"chains": 0}, "chains"),
+        ({"thin": 0}, "thin"),
+        ({"burn_in": -1}, "burn_in"),
+        ({"draws": 10**12}, "GB"),
+        ({"problem": [[1]]}, "expected a problem"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(to.InputError, match=message):
+        to.sample(**{"problem": to.TSP.random(5, 0), "temperature": 1} | options)

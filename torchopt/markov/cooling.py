@@ -1,0 +1,76 @@
+"""The exact law of a Metropolis chain whose temperature changes at every step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.annealing.schedules import as_schedule
+from torchopt.markov.acceptance import Proposals
+from torchopt.markov.laws import as_law, as_temperatures
+from torchopt.runtime.errors import InputError, whole_number
+
+RATES_AT_ONCE = 1 << 18
+SAME_ENERGY = 1e-13  # relative: one tour, summed from another city, differs in its last bits
+
+
+@dataclass(frozen=True)
+class AnnealingLaw:
+    """The law at the end of a run, and two of its figures after 0, 1, ... steps."""
+
+    law: Tensor  # [n]
+    temperatures: Tensor  # [steps]
+    mass_on_minimisers: Tensor  # [steps + 1]
+    mean_energy: Tensor  # [steps + 1]
+
+
+def annealing_law(
+    selection: Any, H: Any, schedule: Any, steps: int | None = None, initial: Any = None
+) -> AnnealingLaw:
+    """The law of an annealing run from `initial`, a state or a law; by default the uniform one.
+
+    `schedule` lists a temperature for each step, or is any schedule of `anneal`, run over `steps`.
+    """
+    proposals = Proposals(selection, H)
+    energies, device = proposals.energies, proposals.device
+    temperatures = _temperatures(schedule, steps, device)
+    law = torch.full_like(energies, 1 / len(energies))
+    law = law if initial is None else as_law(initial, len(energies), device)
+    if law.ndim > 1:
+        raise InputError(f"initial must be one law, but its shape is {list(law.shape)}")
+    lowest = energies.min()
+    minimisers = energies <= lowest + SAME_ENERGY * lowest.abs()
+
+    def figures(laws: Tensor) -> Tensor:
+        mean_energy = (laws * energies).nansum(1)  # no mass on an infinite energy adds nothing
+        return torch.stack([laws[:, minimisers].sum(1), mean_energy])
+
+    curves = [figures(law[None])]
+    stretch = max(1, RATES_AT_ONCE // (len(energies) + len(proposals.origins)))
+    for first in range(0, len(temperatures), stretch):
+        moving, laws = proposals.transitions(temperatures[first : first + stretch])
+        for rates, following in zip(moving, laws, strict=True):
+            flows = rates.mul_(law.index_select(0, proposals.origins))
+            law = following.mul_(law).scatter_add_(0, proposals.targets, flows)
+        curves.append(figures(laws))
+    return AnnealingLaw(law.clone(), temperatures, *torch.cat(curves, 1))
+
+
+def is_listed(schedule: Any) -> bool:
+    return isinstance(schedule, list | tuple) or getattr(schedule, "ndim", 0) > 0
+
+
+def _temperatures(schedule: Any, steps: int | None, device: torch.device) -> Tensor:
+    if is_listed(schedule):
+        listed = as_temperatures(schedule, device)
+        if listed.ndim != 1 or steps not in (None, len(listed)):
+            raise InputError(f"expected a temperature a step, but got shape {list(listed.shape)}")
+        return listed
+    cooling, steps = as_schedule(schedule), whole_number("steps", steps, 0)
+    if not cooling.is_complete:
+        raise InputError(f"{cooling} needs its temperatures: there is no problem to take them from")
+    step = np.arange(steps, dtype=np.float64)
+    progress = step / (steps - 1) if steps > 1 else step + 1
+    return as_temperatures(cooling(progress, step), device)

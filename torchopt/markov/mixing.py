@@ -1,0 +1,32 @@
+"""The distance to the stationary law from the worst start, and when it falls below a level."""
+
+import torch
+from torch import Tensor
+
+from torchopt.markov.laws import total_variation
+from torchopt.markov.powers import compose, first_power
+
+FINEST = 1e-12  # rounding hides whether a smaller distance has been reached
+
+
+def distance_curve(power: Tensor, stride: Tensor, law: Tensor, count: int) -> Tensor:
+    """The distance at step 0 and at `count` powers: `power`, then each a `stride` further."""
+    curve = [_distance_at_start(law)]
+    for point in range(count):
+        power = compose(stride, power) if point else power
+        curve.append(_worst_distance(power, law))
+    return torch.stack(curve, -1)
+
+
+def mixing_times(matrices: Tensor, laws: Tensor, epsilon: float) -> Tensor:
+    """For ergodic chains `[k, n, n]`. The distance never rises, so bisection finds the step."""
+    steps = first_power(matrices, lambda power, k: _worst_distance(power, laws[k]) <= epsilon)
+    return torch.where(_distance_at_start(laws) <= epsilon, 0, steps)
+
+
+def _distance_at_start(law: Tensor) -> Tensor:
+    return 1 - law.amin(-1)
+
+
+def _worst_distance(power: Tensor, law: Tensor) -> Tensor:
+    return total_variation(power, law[..., None, :]).amax(-1)

@@ -1,0 +1,232 @@
+"""Draws from the Gibbs measure, by the annealing engines held at one temperature."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.engines.selection import open_engine
+from torchopt.annealing.problem import Problem
+from torchopt.annealing.run import Run
+from torchopt.annealing.schedules import Constant
+from torchopt.markov.diagnostics import FEWEST_DRAWS, effective_sample_size, r_hat
+from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
+from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.progress import progress_bar
+from torchopt.runtime.seeds import resolve_seed
+
+MIXED = 1.05  # the largest R-hat that passes
+WINDOW = 64  # draws on which R-hat passes once they are within a few of being independent
+DOUBLINGS = 6  # of the spacing during burn-in, from one sweep
+WATCHED_CHAINS, WATCHED_COORDINATES = 128, 8
+PROPOSALS_A_LAUNCH = 1 << 22
+
+
+class MixingWarning(UserWarning):
+    """The chains disagree, so their draws may be far from the Gibbs measure."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Samples:
+    """Draws, on the CPU, and how far to trust them."""
+
+    states: Tensor  # [draws, chains, ...], as solutions
+    values: Tensor  # [draws, chains]
+    r_hat: float  # the worst over the energy and some coordinates; NaN if the run is too short
+    effective_sample_size: float  # likewise the least
+    acceptance: float
+    burn_in: int
+    thin: int
+    seed: int
+
+    @property
+    def mixed(self) -> bool:
+        return self.r_hat <= MIXED
+
+    def __repr__(self) -> str:
+        draws, chains = self.values.shape
+        return (
+            f"<Samples: {draws:,} draws from {chains:,} chains, worth "
+            f"{self.effective_sample_size:,.0f} independent ones; R-hat {self.r_hat:.3f}, "
+            f"burn_in {self.burn_in:,}, thin {self.thin:,}, seed {self.seed}>"
+        )
+
+
+def sample(problem: Problem, temperature: float, draws: int = 1000, **options: Any) -> Tensor:
+    """States distributed as the Gibbs measure, `[draws, chains, ...]`.
+
+    It takes the options of `sample_with_diagnostics`, and warns if the chains have not mixed.
+    """
+    samples = sample_with_diagnostics(problem, temperature, draws, **options)
+    if samples.r_hat > MIXED:
+        warnings.warn(
+            f"the chains have not mixed (R-hat {samples.r_hat:.3g}, above {MIXED}), so the draws "
+            f"may be far from the Gibbs measure; raise burn_in from {samples.burn_in:,} and thin "
+            f"from {samples.thin:,}, or the temperature",
+            MixingWarning,
+            stacklevel=2,
+        )
+    return samples.states
+
+
+def sample_with_diagnostics(
+    problem: Problem,
+    temperature: float,
+    draws: int = 1000,
+    *,
+    chains: int = 32,
+    burn_in: int | None = None,
+    thin: int | None = None,
+    initial: Any = None,
+    seed: int | None = None,
+    device: Device = "auto",
+    engine: str = "auto",
+    progress: bool | None = None,
+) -> Samples:
+    """Draws from the law proportional to exp(−energy / `temperature`), by exact moves.
+
+    Args:
+        draws: From each chain.
+        burn_in: Proposals a chain to discard. By default, until the chains agree.
+        thin: Proposals from one draw to the next. By default, the spacing at which they came to
+            agree; with `burn_in` given, one sweep.
+        initial: A solution, or several, to start from. By default the starts are uniform, which
+            gives R-hat the best chance of finding chains that are stuck.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"expected a problem such as Ising or Energy, not {type(problem).__name__}"
+        )
+    if not (isinstance(temperature, Real | Tensor) and temperature > 0):
+        raise InputError(f"temperature must be a number above 0, not {temperature!r}")
+    draws, chains = whole_number("draws", draws, 1), whole_number("chains", chains, 1)
+    burn_in = None if burn_in is None else whole_number("burn_in", burn_in, 0)
+    thin = None if thin is None else whole_number("thin", thin, 1)
+    initial = None if initial is None else problem.as_solutions(initial)
+    budget = Budget(steps=(burn_in or 0) + draws * (thin or problem.fused_sweep()))
+    stepper = open_engine(
+        problem,
+        engine,
+        resolve_device(device),
+        may_use_cpu=device == "auto",
+        exact=True,
+        budget=budget,
+        chains=chains,
+    )
+    run = Run(problem, stepper, budget, Constant(temperature), resolve_seed(seed), initial=initial)
+    run.populate(chains, uniform=initial is None)
+    with progress_bar("sampling", progress) as show:
+        return _Sampler(run, float(temperature), show).collect(draws, burn_in, thin)
+
+
+class _Trace(NamedTuple):
+    """What the diagnostics watch, `[draws, chains, quantities]`, and whether it can be right."""
+
+    quantities: Tensor
+    stranded: bool
+
+    def r_hat(self) -> float:
+        if self.stranded:
+            return math.inf
+        return float(r_hat(self.quantities).max()) if self.is_testable else math.nan
+
+    def draws_worth_a_chain(self) -> float:
+        if not self.is_testable:
+            return 1.0
+        return float(effective_sample_size(self.quantities).min()) / self.quantities.shape[1]
+
+    @property
+    def is_testable(self) -> bool:
+        return len(self.quantities) >= FEWEST_DRAWS
+
+
+class _Sampler:
+    def __init__(self, run: Run, temperature: float, show: Callable[[float, str], None]) -> None:
+        self.run, self.temperature, self.show = run, temperature, show
+        self.accepted = torch.zeros_like(run.population.best_steps)
+        self.example = run.model.decode(run.population.states)
+
+    def collect(self, draws: int, burn_in: int | None, thin: int | None) -> Samples:
+        run = self.run
+        size = draws * (self.example.nbytes + 8 * run.chains)
+        job = f"keeping {draws:,} draws from {run.chains:,} chains"
+        for device in {CPU, run.engine.device}:
+            require_memory(size, device, job, "ask for fewer, and raise thin instead")
+        window, spacing = self._burn_until_mixed() if burn_in is None else self._burn(burn_in)
+        burn_in, thin, accepted = run.step, thin or spacing, int(self.accepted.sum())
+        states, energies, trace = self._record(draws, thin, run.chains, "drawing")
+        if not energies.isfinite().any():
+            raise InputError(run.problem.no_finite_value)
+        # A few close draws say little about mixing, so then the end of the burn-in speaks for them.
+        evidence = window if draws < WINDOW and window.is_testable else trace
+        return Samples(
+            states=states.cpu(),
+            values=run.problem.sign * energies.cpu(),
+            r_hat=evidence.r_hat(),
+            effective_sample_size=trace.draws_worth_a_chain() * run.chains,
+            acceptance=(int(self.accepted.sum()) - accepted) / (draws * thin * run.chains),
+            burn_in=burn_in,
+            thin=thin,
+            seed=run.seed,
+        )
+
+    def _burn_until_mixed(self) -> tuple[_Trace, int]:
+        """Discard windows of draws, each spaced twice as widely, until one passes."""
+        for doubling in range(DOUBLINGS + 1):
+            spacing = self.run.model.sweep << doubling
+            window = self._record(WINDOW, spacing, WATCHED_CHAINS, "burning in")[2]
+            if doubling and window.r_hat() <= MIXED:  # the first still holds the starts
+                break
+        return window, spacing
+
+    def _burn(self, steps: int) -> tuple[_Trace, int]:
+        """Discard `steps`, watching their second half."""
+        spacing = steps // (2 * WINDOW)
+        self._advance(steps - WINDOW * spacing)
+        window = self._record(WINDOW if spacing else 0, spacing, WATCHED_CHAINS, "burning in")[2]
+        return window, self.run.model.sweep
+
+    def _record(
+        self, draws: int, spacing: int, chains: int, title: str
+    ) -> tuple[Tensor, Tensor, _Trace]:
+        """The solutions and energies of the first `chains` chains, after each `spacing` steps."""
+        model, population = self.run.model, self.run.population
+        states = self.example.new_empty(draws, *self.example[:chains].shape)
+        energies = population.energies.new_empty(states.shape[:2])
+        for draw in range(draws):
+            self._advance(spacing)
+            states[draw] = model.decode(population.states[:chains])
+            energies[draw] = model.energies(population.states)[:chains]
+            self.show((draw + 1) / draws, title)
+        return states, energies, self._trace(states, energies)
+
+    def _trace(self, states: Tensor, energies: Tensor) -> _Trace:
+        size = self.example[0].numel()
+        flat = states.view(*energies.shape, size)[:, :WATCHED_CHAINS]
+        coordinates = flat[..., :: -(-size // WATCHED_COORDINATES)].double()
+        # Ranks would tell apart equal energies that were merely summed in another order.
+        rounded = energies[:, :WATCHED_CHAINS, None].float().nan_to_num(math.inf).double()
+        quantities = torch.cat([rounded, coordinates], -1)
+        # R-hat cannot see chains that were all put in one place and stayed there.
+        frozen = self.run.initial is not None and bool((quantities == quantities[:1, :1]).all())
+        stranded = (frozen and len(quantities) >= WINDOW) or not energies.isfinite().all()
+        return _Trace(quantities, stranded)
+
+    def _advance(self, steps: int) -> None:
+        run = self.run
+        round_steps = run.engine.longest_round
+        longest = max(1, PROPOSALS_A_LAUNCH // run.chains // round_steps) * round_steps
+        for done in range(0, steps, longest):
+            count = min(longest, steps - done)
+            shape = -(-count // round_steps), 1
+            temperatures = torch.full(shape, self.temperature, dtype=torch.float64, device=CPU)
+            plan = Plan(count, min(count, round_steps), temperatures)
+            self.accepted += run.engine.advance(run.population, plan, run.seed, run.step, -math.inf)
+            run.step += count
