@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from torchopt.annealing.history import History
 from torchopt.annealing.result import Result
@@ -13,14 +12,19 @@ from torchopt.problems.tsp import TSP
 
 def plot_result(result: Result) -> Figure:
     problem = result.problem
-    figure = Figure((13, 6.5) if isinstance(problem, TSP) else (8, 7), layout="constrained")
+    has_map = isinstance(problem, TSP)
+    has_curves = result.stop_reason != "optimal" or not has_map
+    figure = Figure((13 if has_map and has_curves else 8, 6.5), layout="constrained")
+    halves = figure.add_gridspec(
+        1, has_map + has_curves, width_ratios=[7] * has_map + [5] * has_curves
+    )
     if isinstance(problem, TSP):
-        left, right = figure.add_gridspec(1, 2, width_ratios=(7, 5))
-        draw_tour(figure.add_subplot(left), problem, result.solution.numpy())
-    else:
-        right = figure.add_gridspec()[0]
-    panels = right.subgridspec(3, 1, height_ratios=(2, 1, 1)).subplots(sharex=True)
-    _draw_history(list(panels), result.history, problem.quantity)
+        draw_tour(figure.add_subplot(halves[0]), problem, result.solution.numpy())
+    if has_curves:
+        stack = halves[-1].subgridspec(3, 1, height_ratios=(2, 1, 1))
+        panels = list(np.ravel(stack.subplots(sharex=True, squeeze=False)))
+        _draw_history(panels, result.history, problem.quantity)
+        figure.align_ylabels(panels)
     value = f"{result.value:,}" if isinstance(result.value, int) else f"{result.value:,.8g}"
     title = f"{problem.name or type(problem).__name__}: {problem.quantity} {value}"
     figure.suptitle(title, fontweight="bold", parse_math=False)
@@ -42,15 +46,17 @@ def _draw_history(panels: list[Axes], history: History, quantity: str) -> None:
 
     _curve(acceptance, history.seconds, history.acceptance, "C2")
     acceptance.set(xlabel="seconds", ylabel="moves accepted", xlim=(0, None), ylim=(0, None))
-    acceptance.yaxis.set_major_formatter(PercentFormatter(1))
+    acceptance.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
 
     recombining = _spans(history.seconds, np.isnan(history.temperature))
     for axes in panels:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
         if recombining:
-            style = {"color": "0.92", "zorder": 0, "transform": axes.get_xaxis_transform()}
-            axes.broken_barh(recombining, (0, 1), label="recombination", **style)
+            tall = axes.get_xaxis_transform()
+            axes.broken_barh(
+                recombining, (0, 1), transform=tall, color="0.92", zorder=0, label="recombination"
+            )
     energy.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
 
 

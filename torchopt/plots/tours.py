@@ -1,9 +1,11 @@
 """A tour drawn as a map."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import FuncFormatter
+from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from torchopt.problems.tsp import TSP
 
@@ -27,13 +29,21 @@ def draw_tour(axes: Axes, problem: TSP, tour: np.ndarray) -> None:
         axes.plot(*route[-1], "s", color="C3", markersize=8, label="end")
         axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
     if len(tour) <= _MOST_NAMED:
-        names = problem.names or [str(city + 1) for city in range(len(tour))]
-        for name, place in zip(names, places, strict=True):
-            label = name if len(name) <= 24 else name[:23] + "…"
-            offset = {"xytext": (4, 4), "textcoords": "offset points"}
-            axes.annotate(label, tuple(place), fontsize=8, parse_math=False, **offset)
+        for label, place in zip(_labels(problem), places, strict=True):
+            axes.annotate(
+                label, tuple(place), (4, 4), textcoords="offset points", size=8, parse_math=False
+            )
     axes.autoscale_view()
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def _labels(problem: TSP) -> Iterator[str]:
+    """Each city's name, or its number where the name is missing or the font cannot show it."""
+    letters = get_font(findfont(FontProperties())).get_charmap()
+    for number, name in enumerate(problem.names or [""] * problem.size, 1):
+        name = " ".join(str(name).split())
+        name = name if len(name) <= 24 else name[:23] + "…"
+        yield name if name and all(ord(letter) in letters for letter in name) else str(number)
 
 
 def _lay_out(axes: Axes, problem: TSP) -> np.ndarray:
@@ -66,7 +76,7 @@ def _on_globe(axes: Axes, points: np.ndarray, in_minutes: bool) -> np.ndarray:
     middle = np.radians((latitude.min() + latitude.max()) / 2)
     axes.set_aspect(1 / max(np.cos(middle), 0.1), adjustable="datalim")
     axes.set(xlabel="longitude", ylabel="latitude")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{(x + 180) % 360 - 180:.8g}"))
+    axes.xaxis.set_major_formatter(lambda x, _: f"{(x + 180) % 360 - 180:.8g}")
     return np.column_stack([longitude, latitude])
 
 
