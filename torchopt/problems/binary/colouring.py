@@ -1,0 +1,34 @@
+"""An order of the variables in which long runs of them share no coupling."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchopt.problems.binary.terms import Matrix
+from torchopt.runtime.kernels import kernel
+
+
+def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The order, and for each place in it, where its run ends."""
+    size = couplings.shape[0]
+    if isinstance(couplings, np.ndarray):
+        return np.arange(size), np.arange(1, size + 1)
+    starts = couplings.indptr.astype(np.int64)
+    degrees = np.diff(starts)
+    colours, seen = np.full(size, size), np.full(size + 1, -1)
+    _colour_greedily(starts, couplings.indices.astype(np.int32, copy=False), colours, seen)
+    # Rows of equal length follow each other, so a CPU predicts where a flip's loop ends.
+    order = np.argsort(colours * size + degrees, kind="stable")
+    return order, np.bincount(colours).cumsum()[colours[order]]
+
+
+@kernel
+def _colour_greedily(starts: Any, columns: Any, colours: Any, seen: Any) -> None:
+    for vertex in range(len(colours)):
+        for k in range(starts[vertex], starts[vertex + 1]):
+            seen[colours[columns[k]]] = vertex
+        colour = 0
+        while seen[colour] == vertex:
+            colour += 1
+        colours[vertex] = colour

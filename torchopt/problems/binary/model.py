@@ -1,0 +1,81 @@
+"""Binary problems on the fused engine."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.draws import keyed_integers
+from torchopt.annealing.engines.fused.lanes import Array, i64, lane, sync, u64
+from torchopt.annealing.engines.fused.launch import launch, map_tensors
+from torchopt.annealing.engines.fused.model import FusedModel, apply
+from torchopt.problems.binary.layout import Layout
+from torchopt.runtime.kernels import rule
+
+
+class FlipModel(FusedModel):
+    def __init__(self, layout: Layout, low: int, device: torch.device, exact: bool) -> None:
+        self.layout, self.low, self.device = layout, low, device
+        self.moves = map_tensors(lambda tensor: tensor.to(device), layout.moves)
+        self.all_clear = layout.all_clear.to(device)
+        self.in_order = not exact
+        self.sweep, self.sites = layout.size, layout.size + exact
+        self.hot, self.cold = layout.hot, layout.cold
+        self.ample_sweeps = 20.0 * layout.size
+        self.proposal_seconds = 2e-9 + 2e-11 * layout.degree
+
+    def starts(self, chains: range, seed: int) -> Tensor:
+        words = keyed_integers(seed, chains, -(-self.sweep // 32)).to(self.device).int()
+        bits = words[:, :, None] >> torch.arange(32, dtype=torch.int32, device=self.device) & 1
+        return self._with_fields(bits.flatten(1)[:, : self.sweep])
+
+    def energies(self, states: Tensor) -> Tensor:
+        energies = torch.empty(len(states), dtype=torch.float64, device=states.device)
+        launch(_add_fields, Totals(self.all_clear, self.moves.units, energies), states)
+        return energies + self.layout.offset
+
+    def encode(self, solutions: Tensor) -> Tensor:
+        return self._with_fields((solutions > 0)[:, self.layout.order.to(self.device)])
+
+    def decode(self, states: Tensor) -> Tensor:
+        bits = (states[:, self.layout.places.to(states.device)] & 1).long()
+        return bits.mul_(2).sub_(1) if self.low else bits
+
+    def _with_fields(self, bits: Tensor) -> Tensor:
+        states = self.all_clear.repeat(len(bits), 1)
+        launch(_set_bits, Bits(self.moves, bits.to(torch.int8).contiguous()), states)
+        return states
+
+
+class Bits(NamedTuple):
+    moves: Any
+    bits: Array  # [chains, sites]
+
+
+@rule
+def _set_bits(job: Bits, state: Array, chain: int, worker: int) -> None:
+    for site in range(job.bits.shape[1]):
+        if job.bits[chain, site]:
+            apply(job.moves, state, (site, 1))
+            sync()
+
+
+class Totals(NamedTuple):
+    all_clear: Array
+    units: Array
+    energies: Array
+
+
+@rule
+def _add_fields(job: Totals, state: Array, chain: int, worker: int) -> None:
+    """Task: a set bit's field holds its linear term, and couplings that two fields share.
+
+    One lane adds, so that devices agree.
+    """
+    if lane() == 0:
+        total = 0.0
+        for site in range(job.units.shape[0] - 1):
+            packed = i64(state[u64(site)])
+            twice = (packed >> 1) + (job.all_clear[u64(site)] >> 1)
+            total += float(twice * (packed & 1)) * job.units[u64(site)]
+        job.energies[chain] = total / 2

@@ -1,0 +1,36 @@
+"""Flip one bit. Its *field* is what setting it would add to the energy, given the others.
+
+`state[site]` is twice the field, in the site's unit, plus the bit. So a proposal reads one
+number, and a chain of 2,000 variables fits in 4 kB of a GPU's shared memory.
+"""
+
+from typing import NamedTuple
+
+from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, u32, u64
+
+
+class Flips(NamedTuple):
+    starts: Array  # of each site's row in `weights`
+    columns: Array  # empty if the rows are dense
+    weights: Array  # what setting the row's bit adds to the state of the column
+    units: Array
+    run_ends: Array
+
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, tuple[int, int]]:
+        packed = state[u64(site)]
+        field = float(packed >> 1) * self.units[u64(site)]
+        return -field if packed & 1 else field, (site, 1 - 2 * (packed & 1))
+
+    def apply(self, state: Array, move: tuple[int, int]) -> None:
+        site, sign = move
+        start, stop = self.starts[u64(site)], self.starts[u64(site + 1)]
+        if self.columns.shape[0]:
+            if lane() == 0:
+                state[u64(site)] += sign
+            for k in range(start + lane(), stop, lanes()):
+                state[u32(self.columns[u64(k)])] += sign * self.weights[u64(k)]
+        else:
+            for k in range(lane(), stop - start, lanes()):
+                state[u64(k)] += sign * self.weights[u64(start + k)]
+            if lane() == site % lanes():  # the lane that has just rewritten it
+                state[u64(site)] += sign

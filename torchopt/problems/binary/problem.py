@@ -1,0 +1,104 @@
+"""What QUBO, Ising and max-cut share."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.annealing.problem import Problem
+from torchopt.problems.binary.form import Form
+from torchopt.problems.binary.layout import Layout
+from torchopt.problems.binary.model import FlipModel
+from torchopt.problems.binary.terms import Labels, Matrix, entries_of
+from torchopt.runtime.arrays import as_numbers, refuse_entries
+from torchopt.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from torchopt.annealing.engines.tensor import TensorModel
+
+MOST_LISTED = 20  # variables
+
+
+class BinaryProblem(Problem):
+    """A solution holds `low` or 1 for each variable, in the order of `labels` if there are any."""
+
+    low = 0
+
+    def __init__(self, matrix: Matrix, labels: Labels, name: str) -> None:
+        self.matrix, self.labels, self.name = matrix, labels, name
+        self.size: int = matrix.shape[0]
+
+    @abstractmethod
+    def form(self) -> Form:
+        """The energy as a function of bits, where a set bit is a 1 in the solution."""
+
+    @abstractmethod
+    def _value(self, bits: NDArray[np.bool_]) -> float: ...
+
+    def evaluate(self, solution: Any) -> float:
+        """An int where the weights are. `solution` may be a dict by label."""
+        solutions = self.as_solutions(solution)
+        if len(solutions) > 1:
+            raise InputError(f"evaluate takes one solution, not {len(solutions)}")
+        return self._value(solutions[0].numpy() > 0)
+
+    def as_solutions(self, given: Any) -> Tensor:
+        if isinstance(given, Mapping):
+            given = self._in_order(given)
+        elif isinstance(given, list | tuple) and given and isinstance(given[0], Mapping):
+            given = [self._in_order(one) for one in given]
+        rows = as_numbers("a solution", given)
+        if rows.ndim not in (1, 2) or rows.shape[-1] != self.size or not rows.size:
+            raise InputError(
+                f"a solution must hold {self.size:,} values; this has the shape {list(rows.shape)}"
+            )
+        refuse_entries("solution", rows, (rows != self.low) & (rows != 1), f"{self.low} or 1")
+        return torch.from_numpy(np.atleast_2d(rows).astype(np.int64))
+
+    def _in_order(self, solution: Mapping[Any, Any]) -> list[Any]:
+        try:
+            return [solution[label] for label in self.labels or range(self.size)]
+        except KeyError as error:
+            raise InputError(f"a solution has no value for the variable {error}") from None
+
+    def labelled(self, solution: Tensor) -> dict[Any, int]:
+        return dict(zip(self.labels or range(self.size), solution.tolist(), strict=True))
+
+    def contents(self) -> tuple[Any, ...]:
+        return *entries_of(self.matrix), self.size, self.maximize
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.form())
+
+    def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
+        return FlipModel(self.layout, self.low, device, exact)
+
+    def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
+        from torchopt.problems.binary.tensor import tensor_model
+
+        return tensor_model(self.form(), self.low, device)
+
+    def fused_sweep(self) -> int:
+        return self.size
+
+    def all_solutions(self) -> Tensor:
+        if self.size > MOST_LISTED:
+            raise InputError(f"{self.size:,} variables have too many states to list")
+        bits = np.arange(2**self.size)[:, None] >> np.arange(self.size)[::-1] & 1
+        return torch.from_numpy(np.where(bits, 1, self.low))
+
+    def log_solution_count(self) -> float:
+        return self.size * math.log(2)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: {self.size:,} variables>"
