@@ -1,9 +1,9 @@
 """Bayesian optimisation beside Optuna and BoTorch.
 
-    python scripts/benchmark_bayes.py choose ask large --data ../shared/data
+    python scripts/benchmark_bayes.py choose memory ask large --data ../shared/data
     python scripts/benchmark_bayes.py regret realistic pools --data ../shared/data --results DIR
 
-The first three parts measure time. The others measure quality over seeds and take about an hour;
+The first four parts measure cost. The others measure quality over seeds and take about an hour;
 with --results, each finished run is kept and not repeated.
 """
 
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from bayes_contenders import ON_FUNCTIONS, ON_POOLS, top_rows
 from bayes_problems import POOLS, REALISTIC, STANDARD, read_pool
+from bayes_timing import ask, choose, large, memory
 
 
 def collect(problems, contenders, options):
@@ -70,7 +71,7 @@ def pools(options):
     return table
 
 
-PARTS = {part.__name__: part for part in (regret, realistic, pools)}
+PARTS = {part.__name__: part for part in (choose, memory, ask, large, regret, realistic, pools)}
 
 
 def main():

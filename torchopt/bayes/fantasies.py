@@ -1,14 +1,13 @@
 """The quadrature over an outcome that has not been seen yet."""
 
 import math
-from numbers import Integral
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchopt.runtime.devices import Device
-from torchopt.runtime.errors import InputError
+from torchopt.runtime.errors import whole_number
 
 
 class Fantasies(NamedTuple):
@@ -25,8 +24,7 @@ def draw_fantasies(
 
     Equal weights would leave out the tails, where much of an improvement lies.
     """
-    if not isinstance(count, Integral) or count < 1:
-        raise InputError(f"num_fantasies must be a whole number of at least 1, not {count!r}")
+    count = whole_number("num_fantasies", count, 1)
     shift = 0.5
     if generator is not None:
         shift = float(

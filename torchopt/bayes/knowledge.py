@@ -71,7 +71,7 @@ class Knowledge:
 
     @cached_property
     def is_noisy(self) -> bool:
-        """Whether noise was declared, or one point gave two outcomes. Only then is a repeat useful."""
+        """Whether noise was declared or a point gave two outcomes, so that a repeat is useful."""
         if any(trial.noise for trial in self.trials):
             return True
         outcomes: dict[tuple[float, ...], float] = {}

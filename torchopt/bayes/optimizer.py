@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import torch
@@ -19,15 +17,16 @@ from torchopt.bayes.constraints import Linear
 from torchopt.bayes.fantasies import draw_fantasies
 from torchopt.bayes.journal import Journal
 from torchopt.bayes.knowledge import Knowledge
-from torchopt.bayes.parameters import as_number
 from torchopt.bayes.planner import Planner, Request, SpaceExhaustedError
 from torchopt.bayes.running import Inline, evaluate
+from torchopt.bayes.sheets.runs import read_trials, trials_of_rows
 from torchopt.bayes.space import Point, Space, as_points, spanning
 from torchopt.bayes.surrogate import Assumptions
-from torchopt.bayes.trials import Event, Ledger, Trial
+from torchopt.bayes.trials import Event, Ledger, Trial, as_deviation
 from torchopt.bayes.two_step import REWARDS, TwoStep
+from torchopt.formats.tables import Table, read_table
 from torchopt.runtime.devices import Device, resolve_device
-from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath
 from torchopt.runtime.progress import notice, progress_bar
 from torchopt.runtime.seeds import resolve_seed
@@ -92,10 +91,12 @@ class BayesOptimizer:
         self.direction, self.criterion = direction, criterion
         self.sign = choose("direction", direction, {"minimize": -1.0, "maximize": 1.0})
         self._looks_ahead = choose("criterion", criterion, {"two_step_ei": True, "ei": False})
-        self.budget = None if budget is None else _count("budget", budget)
-        self.initial = self._design_size() if initial is None else _count("initial", initial)
+        self.budget = None if budget is None else whole_number("budget", budget, 0)
+        self.initial = (
+            self._design_size() if initial is None else whole_number("initial", initial, 0)
+        )
         self.device = resolve_device(device)
-        self._noise = None if noise in (None, "unknown") else _deviation(noise)
+        self._noise = None if noise in (None, "unknown") else as_deviation(noise)
         self._is_noisy = noise == "unknown" or bool(self._noise)
         self.two_step = TwoStep(
             draw_fantasies(num_fantasies, device=self.device), choose("reward", reward, REWARDS)
@@ -131,7 +132,7 @@ class BayesOptimizer:
             return self._ask()
         points: list[Point] = []
         try:
-            while len(points) < _count("n", n):
+            while len(points) < whole_number("n", n, 0):
                 points.append(self._ask())
         except SpaceExhaustedError:
             if not points:
@@ -141,10 +142,10 @@ class BayesOptimizer:
 
     def tell(self, point: Mapping[str, Any], value: Any, *, noise: float | None = None) -> None:
         """Record an outcome. None, NaN, an infinity or an exception marks a failure."""
-        event = self._result(point, value, noise)
-        self._record([event])
-        if event["value"] is None:
-            logger.warning("torchopt: the evaluation at %s failed: %s", point, event["error"])
+        trial = Trial.of(self.space.check(point), value, noise)
+        self._record([trial])
+        if trial.status == "failed":
+            logger.warning("torchopt: the evaluation at %s failed: %s", trial.point, trial.error)
 
     def tell_table(self, table: Any, value: str = "value", *, noise: str | None = None) -> None:
         """Record all the rows of a DataFrame, a list of dicts or a CSV file, or else none.
@@ -153,28 +154,20 @@ class BayesOptimizer:
         for a `status` such as `history` has. In a file, an empty outcome is pending.
         """
         if isinstance(table, str | os.PathLike):
-            from torchopt.bayes.sheets.runs import read_runs
-
-            table = read_runs(table, self.space, value, noise)
-        events, status = [], self._free_name("status")
-        for number, row in enumerate(as_points(table), 1):
-            point = {name: row[name] for name in self.space.parameters if name in row}
-            try:
-                if row.get(status) == "pending":
-                    events.append({"event": "ask", "point": self.space.check(point)})
-                else:
-                    deviation = None if noise is None else choose("column", noise, row)
-                    events.append(self._result(point, choose("column", value, row), deviation))
-            except InputError as error:
-                raise InputError(f"row {number} of the table: {error}") from None
-        self._record(events)
+            table = read_table(table, header=True)
+        if isinstance(table, Table):
+            trials = read_trials(table, self.space, value, noise)
+        else:
+            trials = trials_of_rows(as_points(table), self.space, value, noise)
+        # Pending rows go last, or a finished replicate would be taken for their answer.
+        self._record(sorted(trials, key=lambda trial: trial.status == "pending"))
 
     def cancel(self, point: Mapping[str, Any]) -> None:
         """Forget a pending point that will not be run."""
         with self._current() as ledger:
             if ledger.find_pending(point := self.space.check(point)) is None:
                 raise InputError(f"the point {point} is not pending")
-            self._record([{"event": "cancel", "point": point}])
+            self._write([{"event": "cancel", "point": point}])
 
     def run(
         self,
@@ -185,7 +178,7 @@ class BayesOptimizer:
         workers: int | None = None,
         progress: bool | None = None,
     ) -> Trial:
-        """Call `function(**point)` until the budget is spent, or `evaluations` times; return `best`.
+        """Call `function(**point)` to the end of the budget, or `evaluations` times.
 
         Pending points come first. With an executor, `workers` calls are in flight at a time; by
         default, as many as it has workers.
@@ -211,10 +204,10 @@ class BayesOptimizer:
             if evaluations is None:
                 total = max((self.budget or 0) - self._ledger.finished, len(pending))
             else:
-                total = _count("evaluations", evaluations)
+                total = whole_number("evaluations", evaluations, 0)
             with progress_bar("optimising", progress) as update:
                 points = self._queue(pending, total)
-                evaluate(function, points, record, executor, _count("workers", workers, least=1))
+                evaluate(function, points, record, executor, whole_number("workers", workers, 1))
         return self.best
 
     @property
@@ -244,7 +237,7 @@ class BayesOptimizer:
 
         fields = ("value", "status", "noise", "error")
         rows = [[*t.point.values(), *(getattr(t, name) for name in fields)] for t in self.trials]
-        columns = [*self.space.parameters, *map(self._free_name, fields)]
+        columns = [*self.space.parameters, *map(self.space.unused_name, fields)]
         return DataFrame(rows, RangeIndex(1, len(rows) + 1, name="evaluation"), columns)
 
     def recommend(self, level: float = 0.95) -> Recommendation:
@@ -267,7 +260,7 @@ class BayesOptimizer:
         return Estimate(*(float(t) if is_one else t.cpu().numpy() for t in estimate))
 
     def plot(self, kind: str = "convergence") -> Figure:
-        """A figure: "convergence", "posterior" (in one or two dimensions), "effects", "validation"."""
+        """ "convergence", "posterior", "effects", "validation", or "model" for the last two."""
         from torchopt.plots.bayes import PLOTS
 
         return choose("plot", kind, PLOTS)(self)
@@ -305,7 +298,7 @@ class BayesOptimizer:
             event: Event = {"event": "ask", "point": self.planner.propose(request, self.seed)}
             if not request.is_initial and knowledge.surrogate is not None:
                 event["fit"] = knowledge.surrogate.hyperparameters.round(decimals=2).tolist()
-            self._record([event])
+            self._write([event])
             return dict(event["point"])
 
     def _queue(self, pending: list[Point], total: int) -> Iterator[Point]:
@@ -316,16 +309,10 @@ class BayesOptimizer:
         except SpaceExhaustedError as error:
             notice(str(error))
 
-    def _result(self, point: Mapping[str, Any], value: Any, noise: float | None) -> Event:
-        event = {"event": "tell", "point": self.space.check(point)}
-        if isinstance(value, BaseException):
-            return event | {"value": None, "error": f"{type(value).__name__}: {value}"}
-        if value is None or not math.isfinite(value := as_number(value, "the outcome")):
-            return event | {"value": None, "error": f"the outcome was {value}"}
-        is_unknown = noise is None or math.isnan(as_number(noise, "noise"))
-        return event | {"value": value, "noise": self._noise if is_unknown else _deviation(noise)}
+    def _record(self, trials: Sequence[Trial]) -> None:
+        self._write([trial.as_event(self._noise) for trial in trials])
 
-    def _record(self, events: Sequence[Event]) -> None:
+    def _write(self, events: Sequence[Event]) -> None:
         with self._current() as ledger:
             if self._journal is not None:
                 self._journal.append(events)
@@ -342,18 +329,3 @@ class BayesOptimizer:
     def _design_size(self) -> int:
         size = min(max(2 * len(self.space.columns) + 1, 5), 10)
         return size if self.budget is None else min(size, max(self.budget // 2, 2))
-
-    def _free_name(self, name: str) -> str:
-        return self._free_name(name + "_") if name in self.space.parameters else name
-
-
-def _count(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
-def _deviation(noise: Any) -> float:
-    if isinstance(noise, bool | str) or not 0 <= as_number(noise, "noise") < math.inf:
-        raise InputError(f'noise must be a standard deviation, "unknown" or None, not {noise!r}')
-    return float(noise)

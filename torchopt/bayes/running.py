@@ -28,7 +28,7 @@ def evaluate(
     executor: Executor,
     workers: int,
 ) -> None:
-    """Call `record(point, the result or the exception)`; draw a point only when a worker is free."""
+    """Call `record(point, the result or the exception)`; draw points as workers come free."""
     flying: dict[Future[Any], Point] = {}
 
     def collect() -> None:

@@ -46,6 +46,10 @@ class Space:
     def varying(self) -> list[tuple[Parameter, slice]]:
         return [(self.parameters[name], columns) for name, columns in self.columns.items()]
 
+    def unused_name(self, name: str) -> str:
+        """`name`, changed if a parameter has it, for another column of a table."""
+        return self.unused_name(name + "_") if name in self.parameters else name
+
     def check(self, point: Mapping[str, Any]) -> Point:
         """A copy of `point` in plain Python values."""
         if not hasattr(point, "keys"):

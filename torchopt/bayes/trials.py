@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from torchopt.bayes.parameters import Real
+from torchopt.bayes.parameters import Real, as_number
 from torchopt.bayes.space import Point, Space
 from torchopt.runtime.errors import InputError
 
@@ -22,6 +22,30 @@ class Trial:
     status: Literal["pending", "done", "failed"] = "pending"
     noise: float | None = None
     error: str | None = None
+
+    @staticmethod
+    def of(point: Point, outcome: Any, noise: Any = None) -> "Trial":
+        """The finished trial that `outcome` makes of `point`."""
+        if isinstance(outcome, BaseException):
+            return Trial(point, status="failed", error=f"{type(outcome).__name__}: {outcome}")
+        if outcome is None or not math.isfinite(outcome := as_number(outcome, "the outcome")):
+            return Trial(point, status="failed", error=f"the outcome was {outcome}")
+        is_unknown = noise is None or math.isnan(as_number(noise, "noise"))
+        return Trial(point, outcome, "done", None if is_unknown else as_deviation(noise))
+
+    def as_event(self, usual_noise: float | None) -> Event:
+        if self.status == "pending":
+            return {"event": "ask", "point": self.point}
+        if self.status == "failed":
+            return {"event": "tell", "point": self.point, "value": None, "error": self.error}
+        noise = usual_noise if self.noise is None else self.noise
+        return {"event": "tell", "point": self.point, "value": self.value, "noise": noise}
+
+
+def as_deviation(noise: Any) -> float:
+    if isinstance(noise, bool | str) or not 0 <= as_number(noise, "noise") < math.inf:
+        raise InputError(f"noise must be a standard deviation of 0 or more, not {noise!r}")
+    return float(noise)
 
 
 @dataclass
@@ -57,7 +81,7 @@ class Ledger:
             case "tell" if event["value"] is None:
                 self._finish(Trial(point, status="failed", error=event.get("error")))
             case "tell":
-                self._finish(Trial(point, float(event["value"]), "done", event.get("noise")))
+                self._finish(Trial.of(point, event["value"], event.get("noise")))
             case "cancel" if (index := self.find_pending(point)) is not None:
                 del self.trials[index]
                 self.waiting = [i - (i > index) for i in self.waiting if i != index]

@@ -1,0 +1,149 @@
+"""The parts of benchmark_bayes.py that measure time."""
+
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+
+import numpy as np
+import optuna
+import pandas as pd
+import torch
+from bayes_contenders import default_model, distributions, optuna_study
+from bayes_problems import POOLS, STANDARD
+from botorch.acquisition import ExpectedImprovement, qMultiStepLookahead
+from botorch.optim import optimize_acqf
+
+import torchopt as to
+
+CASES = {"branin-2": 20, "hartmann-6": 50}  # observations
+FANTASIES = 64
+
+
+def clock(work, device="cpu"):
+    started = time.perf_counter()
+    result = work()
+    if device != "cpu":
+        torch.cuda.synchronize()
+    return time.perf_counter() - started, result
+
+
+def observations(problem, count, seed):
+    """Sobol points in the unit cube and by name, and their regrets."""
+    sobol = torch.quasirandom.SobolEngine(len(problem.space), True, seed)
+    units = sobol.draw(count, dtype=torch.float64)
+    parameters = problem.space.items()
+    points = [{n: p.decode(unit[[i]]) for i, (n, p) in enumerate(parameters)} for unit in units]
+    return units, points, [problem.regret(point) for point in points]
+
+
+def fitted_model(name, seed, device):
+    x, _, losses = observations(STANDARD[name](seed), CASES[name], seed)
+    x, y = x.to(device), -torch.tensor(losses, dtype=torch.float64, device=device)
+    return default_model(x, y), torch.stack([torch.zeros_like(x[0]), torch.ones_like(x[0])])
+
+
+def choose_with_torchopt(model, cube):
+    return to.bayes.TwoStepExpectedImprovement(model, cube, num_fantasies=FANTASIES).optimize()[0]
+
+
+def choose_with_botorch(model, cube):
+    def incumbent(model, X):
+        """BoTorch's `make_best_f` reads standardised targets, in a shape that EI refuses."""
+        targets = model.outcome_transform.untransform(model.train_targets[..., None])[0]
+        return {"best_f": targets[..., 0].amax(-1)}
+
+    lookahead = qMultiStepLookahead(
+        model,
+        batch_sizes=[1],
+        num_fantasies=[FANTASIES],
+        valfunc_cls=[ExpectedImprovement] * 2,
+        valfunc_argfacs=[incumbent] * 2,
+    )
+    size = lookahead.get_augmented_q_batch_size(1)
+    return optimize_acqf(lookahead, cube, size, num_restarts=10, raw_samples=256)[0]
+
+
+def working_memory(name, device):
+    """The megabytes by which one choice raises the peak of a fresh process, or of the GPU."""
+    model, cube = fitted_model(name, 0, device)
+
+    def peak():
+        if device != "cpu":
+            return torch.cuda.max_memory_allocated() / 1e6
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+    before = peak()
+    choose_with_torchopt(model, cube)
+    return peak() - before
+
+
+def choose(options):
+    """Choosing a point from a fitted model. Target: 100 times faster (300 on an H100), as good."""
+    rows = {}
+    for name in filter(lambda name: name in (options.problems or CASES), CASES):
+        for seed in range(options.first_seed, options.first_seed + min(options.seeds, 3)):
+            model, cube = fitted_model(name, seed, options.device)
+            torch.manual_seed(seed)
+            slow, theirs = clock(partial(choose_with_botorch, model, cube), options.device)
+            ours = choose_with_torchopt(model, cube)
+            again = partial(choose_with_torchopt, model, cube)
+            fast = statistics.median(clock(again, options.device)[0] for _ in range(7))
+            dense = to.bayes.TwoStepExpectedImprovement(model, cube, num_fantasies=1024, seed=1)
+            values = dense(torch.stack([ours, theirs])).tolist()
+            rows[name, seed] = [fast, slow, slow / fast, values[0] / values[1]]
+    return pd.DataFrame(rows, ["torchopt, s", "BoTorch, s", "speed-up", "value ratio"]).T
+
+
+def memory(options):
+    """Working memory of one choice, in MB. Target: under 500."""
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        return pd.Series(
+            {n: pool.submit(working_memory, n, options.device).result() for n in CASES}
+        )
+
+
+def ask(options):
+    """Seconds for a whole ask, fit included: the first, and the next five. Target: Optuna's."""
+    rows = []
+    for name, count in CASES.items():
+        for seed in [0, *range(min(options.seeds, 5))]:
+            problem = STANDARD[name](seed)
+            _, points, losses = observations(problem, count, seed)
+            ours = to.BayesOptimizer(problem.space, seed=seed, device=options.device)
+            study, space = optuna_study(problem, seed), distributions(problem.space)
+            for point, loss in zip(points, losses, strict=True):
+                ours.tell(point, loss)
+                study.add_trial(optuna.create_trial(params=point, distributions=space, value=loss))
+            for step in range(6):
+                mine, point = clock(ours.ask, options.device)
+                theirs, trial = clock(partial(study.ask, space))
+                ours.tell(point, problem.regret(point))
+                study.tell(trial, problem.regret(trial.params))
+                rows.append([name, "later" if step else "first", mine, theirs])
+    table = pd.DataFrame(rows, columns=["problem", "ask", "torchopt", "Optuna"])
+    return table.groupby(["problem", "ask"]).median()
+
+
+def large(options):
+    """Seconds on large inputs. Targets: 5 for the first row, and 10 for suggest with start-up."""
+    seconds = {}
+    for count, dimensions in [(30, 2), (1000, 10), (200, 100), (1000, 100)]:
+        x = np.random.default_rng(0).random((count, dimensions))
+        table = pd.DataFrame(x).add_prefix("x")
+        optimizer = to.BayesOptimizer(dict.fromkeys(table, (0, 1)), seed=0, device=options.device)
+        optimizer.tell_table(table.assign(value=np.sin(5 * x).sum(1) + x[:, 0] * x[:, 1]))
+        taken = clock(optimizer.ask, options.device)[0]
+        if count > 30:  # the first loads the kernels
+            seconds[f"ask, {count} observations of {dimensions} parameters"] = taken
+    file = options.data / "experiments" / POOLS["barrel"][0]
+    command = [sys.executable, "-m", "torchopt", "suggest", file, "--maximize", "toughness"]
+    for count in ("1", "4"):
+        arguments = [*command, "-n", count, "--device", options.device]
+        run = partial(subprocess.run, arguments, check=True, capture_output=True)
+        seconds[f"suggest -n {count}, 1,800 rows"] = clock(run)[0]
+    return pd.Series(seconds)

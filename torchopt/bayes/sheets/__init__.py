@@ -1,0 +1,1 @@
+"""Experiments kept in a spreadsheet: reading the runs, finding their space, suggesting more."""

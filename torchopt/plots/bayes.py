@@ -1,0 +1,110 @@
+"""A Bayesian optimisation: its progress, and whether its model deserves trust."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, FigureBase
+from matplotlib.ticker import MaxNLocator
+
+from torchopt.bayes.diagnostics import LEVEL, cross_validate, effect
+from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.plots.bayes_axes import draw_estimate, positions, tidy
+from torchopt.plots.bayes_posterior import plot_posterior
+
+
+def plot_convergence(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
+    figure = Figure((8, 4.5), layout="constrained")
+    axes, trials, sign = figure.add_subplot(), optimizer.trials, optimizer.sign
+    numbers, values = np.arange(1, len(trials) + 1), np.array([t.value for t in trials], float)
+    axes.plot(numbers, values, "o", color="0.6", markersize=4, label="evaluation")
+    axes.step(numbers, sign * np.fmax.accumulate(sign * values), where="post", label="best so far")
+    if failed := [n for n, trial in zip(numbers, trials, strict=True) if trial.status == "failed"]:
+        edge = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot(failed, [0] * len(failed), "x", color="C3", label="failed", **edge)
+    done = values[np.isfinite(values)]
+    if len(done) and 0 < 100 * done.min() < done.max():
+        axes.set_yscale("log")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_xlabel("evaluation")
+    axes.set_ylabel(outcome, parse_math=False)
+    axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
+    tidy(axes)
+    return figure
+
+
+def plot_effects(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
+    figure = Figure(_effects_size(optimizer), layout="constrained")
+    _draw_effects(figure, optimizer, outcome)
+    return figure
+
+
+def plot_validation(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
+    figure = Figure((5.5, 5.5), layout="constrained")
+    _draw_validation(figure.add_subplot(), optimizer, outcome)
+    return figure
+
+
+def plot_model(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
+    """The effects beside the cross-validation."""
+    width, height = _effects_size(optimizer)
+    figure = Figure((width + 5, max(height, 4.5)), layout="constrained")
+    left, right = figure.subfigures(1, 2, width_ratios=(width, 5), squeeze=False)[0]
+    _draw_effects(left, optimizer, outcome)
+    _draw_validation(right.add_subplot(box_aspect=1), optimizer, outcome)
+    return figure
+
+
+PLOTS = {
+    "convergence": plot_convergence,
+    "posterior": plot_posterior,
+    "effects": plot_effects,
+    "validation": plot_validation,
+    "model": plot_model,
+}
+
+
+def _grid(optimizer: BayesOptimizer) -> tuple[int, int]:
+    optimizer.knowledge.fitted()  # there is nothing to lay out without a model
+    count = len(optimizer.space.columns)
+    rows = 1 if count <= 3 else math.floor(math.sqrt(count))
+    return rows, math.ceil(count / rows)
+
+
+def _effects_size(optimizer: BayesOptimizer) -> tuple[float, float]:
+    rows, columns = _grid(optimizer)
+    return max(3 * columns + 0.6, 6.5), 2.6 * rows + 0.6
+
+
+def _draw_effects(figure: FigureBase, optimizer: BayesOptimizer, outcome: str) -> None:
+    panels = figure.subplots(*_grid(optimizer), sharey=True, squeeze=False)
+    space, centre = optimizer.space, optimizer.recommend()
+    for axes, name in zip(panels.flat, space.columns, strict=False):
+        draw_estimate(axes, name, space.parameters[name], *effect(optimizer, name))
+        axes.plot(
+            positions(space.parameters[name], [centre.point[name]]), centre.mean, "*C3", ms=11
+        )
+    for axes in panels.flat[len(space.columns) :]:
+        axes.remove()
+    for axes in panels[:, 0]:
+        axes.set_ylabel(outcome, parse_math=False)
+    figure.suptitle(f"Each parameter about the recommended point (★), with {LEVEL:.0%} intervals")
+
+
+def _draw_validation(axes: Axes, optimizer: BayesOptimizer, outcome: str) -> None:
+    observed, (mean, low, high) = cross_validate(optimizer)
+    covered = (low <= observed) & (observed <= high)
+    axes.vlines(observed, low, high, color="C0", alpha=min(0.35, 30 / len(observed) + 0.02))
+    size = min(16, 2 + 1500 / len(observed))
+    axes.scatter(observed, mean, size, np.where(covered, "C0", "C3").tolist(), zorder=3)
+    axes.axline((observed[0], observed[0]), slope=1, color="0.3", linewidth=0.8)
+    least, most = observed.min(), observed.max()
+    axes.set_ylim(least - 0.3 * (most - least), most + 0.3 * (most - least))
+    explained = 1 - np.mean((observed - mean) ** 2) / observed.var()
+    axes.set_title(
+        f"Each run predicted from the others\n"
+        f"R² = {explained:.2f}; {covered.mean():.0%} inside their {LEVEL:.0%} interval"
+    )
+    axes.set_xlabel(f"observed {outcome}", parse_math=False)
+    axes.set_ylabel(f"predicted {outcome}", parse_math=False)
+    tidy(axes)
