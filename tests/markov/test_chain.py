@@ -50,8 +50,8 @@ def test_a_sparse_law_is_stepped_as_scipy_would(threads, device, monkeypatch):
     assert_allclose(stepping.advance_in_tensors(inflows, torch.tensor(laws), 2), laws @ P @ P)
 
 
-def test_a_law_after_1e18_steps_is_still_a_law(device):
-    law = MarkovChain(two_states(1e-18, 1e-18), device=device).law(0, 1e18)
+def test_a_law_after_1e30_steps_is_still_a_law(device):
+    law = MarkovChain(two_states(1e-30, 1e-30), device=device).law(0, 1e30)
     assert_allclose(law.cpu(), [(1 + math.exp(-2)) / 2, (1 - math.exp(-2)) / 2], rtol=1e-12)
 
 
@@ -146,6 +146,20 @@ def test_slow_mixing_is_counted_from_the_worst_start(rate, device):
     steps = math.ceil(math.log(0.25 / 0.75) / math.log1p(-4 * rate))
     assert chain.mixing_time() == pytest.approx(steps, rel=1e-13, abs=0)
     assert chain.spectral_gap() == pytest.approx(4 * rate, rel=1e-8, abs=0)
+
+
+def test_mixing_beyond_the_range_of_float64_is_infinite():
+    chain = MarkovChain(metropolis(line_selection(5), [0, 500, 1000, 500, 0], 1))
+    assert (chain.is_ergodic(), chain.mixing_time()) == (True, math.inf)
+
+
+def test_the_plot_spans_four_mixing_times_however_long():
+    chain = MarkovChain(two_states(1e-30, 1e-30))
+    exact, bound, _ = chain.plot().axes[0].lines
+    steps, distances = exact.get_data()
+    assert steps[-1] == pytest.approx(4 * chain.mixing_time(), rel=0.02)
+    assert_allclose(distances, np.exp(-2e-30 * steps) / 2)
+    assert_allclose(bound.get_ydata(), np.exp(-2e-30 * bound.get_xdata()))
 
 
 @given(seeds, layouts)
@@ -248,6 +262,7 @@ def test_a_bad_matrix_is_refused_with_its_place(layout, matrix, message):
         (lambda chain: chain.law(0, -1), "whole number"),
         (lambda chain: chain.law(0, 1.5), "whole number"),
         (lambda chain: chain.mixing_time(0), "epsilon"),
+        (lambda chain: chain.distance_curve(10**9), "raise every"),
         (lambda chain: chain.doeblin(0), "1 or more"),
         (lambda chain: chain.path_probability([0, 2]), "from 0 to 1"),
         (lambda chain: chain.simulate(0, 10**9, paths=10**6), "GB"),

@@ -40,6 +40,12 @@ def test_seven_cities_cool_onto_the_fourteen_readings_of_their_best_tour():
     assert run.law.argmax() in landscape.energies.argsort()[:14]
 
 
+def test_twelve_free_spins_relax_at_the_rate_of_one():
+    chain = Landscape(to.Ising(np.zeros((12, 12)), np.ones(12))).chain(2.0)
+    assert chain.states == 4096
+    assert chain.spectral_gap() == pytest.approx((1 + np.exp(-1)) / 13)
+
+
 def test_solutions_are_numbered_in_any_shape():
     landscape = Landscape(to.TSP.random(4, 0))
     states = torch.tensor([[23, 0, 7], [7, 7, 1]])

@@ -18,6 +18,7 @@ from torchopt.markov.elimination import eliminate_in_blocks
 from torchopt.markov.laws import as_law, common_batch
 from torchopt.markov.matrices import as_doubles
 from torchopt.markov.paths import draw_states, log_transitions, walk
+from torchopt.markov.powers import step_count
 from torchopt.markov.spectrum import spectral_gap
 from torchopt.markov.stationary import stationary_laws
 from torchopt.markov.structure import CommunicatingClass, Structure
@@ -79,7 +80,7 @@ class MarkovChain:
 
     def law(self, initial: Any, n: int) -> Tensor:
         """The law after `n` steps from `initial`: a state, a law or a batch of laws."""
-        return powers.law_after(self.matrix, self._law(initial).clone(), whole_number("n", n, 0))
+        return powers.law_after(self.matrix, self._law(initial).clone(), step_count("n", n))
 
     def stationary(self) -> Tensor:
         """The law π = πP. A chain with k > 1 closed classes has one for each, as `[k, n]`."""
@@ -134,7 +135,9 @@ class MarkovChain:
 
     def distance_curve(self, steps: int, every: int = 1) -> Tensor:
         """max over x of ‖Pⁿ(x, ·) − π‖, for n = 0, `every`, 2 `every`, ... up to `steps`."""
-        steps, every = whole_number("steps", steps, 0), whole_number("every", every, 1)
+        steps, every = step_count("steps", steps), step_count("every", every, 1)
+        if steps // every > mixing.MOST_POINTS:
+            raise InputError(f"a curve has at most {mixing.MOST_POINTS:,} points; raise every=")
         matrix = self._dense(5, "the distance curve of")
         if self._stationary.ndim == matrix.ndim:
             raise InputError(

@@ -7,6 +7,7 @@ from torchopt.markov.laws import total_variation
 from torchopt.markov.powers import compose, first_power
 
 FINEST = 1e-12  # rounding hides whether a smaller distance has been reached
+MOST_POINTS = 1_000_000
 
 
 def distance_curve(power: Tensor, stride: Tensor, law: Tensor, count: int) -> Tensor:

@@ -1,6 +1,8 @@
 """Many steps at once: the law after n steps, and powers of a matrix by repeated squaring."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +11,19 @@ from torch import Tensor
 from torchopt.markov.matrices import Matrix, dense, require_dense
 from torchopt.markov.stepping import sparse_stepper
 from torchopt.runtime.devices import free_memory
+from torchopt.runtime.errors import whole_number
 
 Product = Callable[[Tensor, Tensor], Tensor]
 Test = Callable[[Tensor, Tensor], Tensor]  # (powers, whose they are in the batch) -> passed
 PRODUCT_SPEEDUP = 15  # multiplications in a matrix product, for the price of one in a single step
 STEP_OVERHEAD = 20_000  # a call into PyTorch, in multiplications
 MANTISSA_BITS, LARGEST_EXPONENT = 53, 1023
+
+
+def step_count(name: str, value: Any, least: int = 0) -> int:
+    """A whole number of steps. Squaring reaches far past what 64 bits can count."""
+    is_vast = isinstance(value, int | float) and 2**MANTISSA_BITS < value < math.inf
+    return int(value) if is_vast else whole_number(name, value, least)
 
 
 def compose(first: Tensor, second: Tensor) -> Tensor:
@@ -73,6 +82,8 @@ def first_power(matrices: Tensor, reached: Test, product: Product = compose) -> 
         shape = squares[-1].squeeze(0).shape
         require_dense(shape, len(squares) + 4, matrices.device, "searching the powers of")
         squares = [*squares[-MANTISSA_BITS:], product(squares[-1], squares[-1])]
+        if torch.allclose(squares[-1], squares[-2], rtol=1e-13, atol=0):
+            break  # settled for good: what would still change has underflowed
     return steps
 
 

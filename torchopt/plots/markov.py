@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from torchopt.markov.chain import MarkovChain
 from torchopt.markov.mixing import FINEST
+from torchopt.markov.powers import step_count
 from torchopt.markov.summary import LISTED, Summary
-from torchopt.runtime.errors import whole_number
 
 POINTS = 60  # each costs a matrix product
 NAMED_STATES = 30
@@ -23,7 +23,7 @@ def plot_chain(chain: MarkovChain, summary: Summary, steps: int | None = None) -
         distance.set_axis_off()
         distance.text(0.5, 0.5, f"No distance to draw:\n{summary.obstacle}", ha="center")
     else:
-        horizon = _horizon(summary) if steps is None else whole_number("steps", steps, 1)
+        horizon = _horizon(summary) if steps is None else step_count("steps", steps, 1)
         _draw_distance(distance, chain, summary, horizon)
     _draw_laws(law, summary)
     return figure
