@@ -90,3 +90,9 @@ def test_degenerate_instances_have_places(given):
 def test_the_date_line_does_not_split_a_tour():
     _, route = drawn(to.TSP([[-18, 178], [-14, -172], [-21, -175]], metric="haversine"))
     assert route[:3].tolist() == [[178, -18], [188, -14], [185, -21]]
+
+
+def test_a_leg_behind_the_globe_is_not_drawn_across_the_map():
+    axes, _ = drawn(to.TSP([[0, -100], [0, 0], [10, 100]], metric="haversine"))
+    last = axes.collections[0].get_paths()[0].vertices[2:]
+    np.testing.assert_array_equal(last, [[100, 10], [180, 5], [np.nan] * 2, [-180, 5], [-100, 0]])

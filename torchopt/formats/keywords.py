@@ -32,6 +32,8 @@ class Keywords(dict[str, Block]):
         line = text.count("\n", 0, found[0].end())
         for match, following in zip(found, [*found[1:], None], strict=True):
             if (key := match[1].upper()) == "EOF":
+                if late := re.search(r"\b\w{1,30}_SECTION", text[match.end() :]):
+                    raise InputError(f"{late[0]} comes after this EOF", path, line)
                 break
             end = following.start() if following else len(text)
             block = Block(text[match.end() : end], path, line)

@@ -17,6 +17,8 @@ _LANDMARKS = 100
 def draw_tour(axes: Axes, problem: TSP, tour: np.ndarray) -> None:
     places = _lay_out(axes, problem)
     route = places[np.append(tour, tour[0]) if problem.closed else tour]
+    if _is_geographic(problem):
+        route = _broken_at_the_seam(route)
     scale = 1 / np.sqrt(len(tour))  # the gap between neighbours, as a share of the map
     # In pieces, because the renderer slows down on one very long line.
     pieces = [route[start : start + 1001] for start in range(0, len(route), 1000)]
@@ -49,20 +51,33 @@ def _labels(problem: TSP) -> Iterator[str]:
 def _lay_out(axes: Axes, problem: TSP) -> np.ndarray:
     """[n, 2] places for the cities, with `axes` labelled and scaled to suit them."""
     axes.set_aspect(1, adjustable="datalim")
+    if _is_geographic(problem):
+        return _on_globe(axes, np.asarray(problem.points), in_minutes=problem.metric == "geo")
     if problem.display is not None and problem.display is not problem.points:
         return np.asarray(problem.display)
     if problem.points is None:
         axes.set(xticks=[], yticks=[], xlabel="cities placed to suit their distances")
         return _from_distances(np.asarray(problem.distances))
     points = np.asarray(problem.points)
-    if problem.metric in ("haversine", "geo"):
-        return _on_globe(axes, points, in_minutes=problem.metric == "geo")
     if points.shape[1] <= 2:
         return np.pad(points, [(0, 0), (0, 2 - points.shape[1])])
     axes.set(xlabel="first principal axis", ylabel="second principal axis")
     centred = points - points.mean(0)
     directions = np.linalg.svd(centred[:: len(points) // 2000 + 1], full_matrices=False).Vh
     return centred @ np.resize(directions, (2, points.shape[1])).T
+
+
+def _is_geographic(problem: TSP) -> bool:
+    return problem.metric in ("haversine", "geo")
+
+
+def _broken_at_the_seam(route: np.ndarray) -> np.ndarray:
+    """A leg round the back of the globe leaves the map on one side and returns on the other."""
+    legs = np.diff(route, axis=0)
+    behind = np.flatnonzero(np.abs(legs[:, 0]) > 180)
+    halves = (legs[behind] - np.sign(legs[behind]) * [360, 0]) / 2
+    detours = np.stack([route[behind] + halves, halves * np.nan, route[behind + 1] - halves], 1)
+    return np.insert(route, np.repeat(behind + 1, 3), detours.reshape(-1, 2), axis=0)
 
 
 def _on_globe(axes: Axes, points: np.ndarray, in_minutes: bool) -> np.ndarray:
@@ -77,6 +92,7 @@ def _on_globe(axes: Axes, points: np.ndarray, in_minutes: bool) -> np.ndarray:
     axes.set_aspect(1 / max(np.cos(middle), 0.1), adjustable="datalim")
     axes.set(xlabel="longitude", ylabel="latitude")
     axes.xaxis.set_major_formatter(lambda x, _: f"{(x + 180) % 360 - 180:.8g}")
+    axes.yaxis.set_major_formatter(lambda y, _: f"{y:.8g}" if abs(y) <= 90 else "")
     return np.column_stack([longitude, latitude])
 
 

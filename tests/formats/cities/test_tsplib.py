@@ -103,6 +103,7 @@ def test_incomplete_graphs(saved, form, edges):
         ("EOF", "EDGE_DATA_SECTION\n1 2\n-1", "line 9: EDGE_DATA_SECTION needs"),
         ("EOF", "FIXED_EDGES_SECTION\n1 2\n1 4", "line 11: expected a city from 1 to 3, found 4"),
         ("EOF", "FIXED_EDGES_SECTION\n1 2 3\n-1", "expected pairs"),
+        ("EOF", "EOF\nFIXED_EDGES_SECTION\n1 2", "line 9: FIXED_EDGES_SECTION comes after"),
         ("EOF", "DIMENSION: 4", "line 9: DIMENSION was already given on line 3"),
         ("N: 3", "N: 1000000000000", "line 3: DIMENSION must be a whole number from 1 to"),
         ("N: 3", "N: 4", "line 5: DIMENSION is 4, but this section lists 3 cities"),

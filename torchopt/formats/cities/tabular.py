@@ -47,30 +47,35 @@ def cities_from_table(table: Table) -> Cities:
 
 
 def _holds_distances(square: Square) -> bool:
+    """A distance matrix shows itself by its labels, or by a diagonal that is all alike."""
     table, size = square.table, len(square.columns)
     if square.labelled_twice:
         return True
-    axes = _column(table, "x") is not None and _column(table, "y") is not None and size <= 4
-    if axes or _column(table, "latitude") is not None or _numbered_axes(table):
+    if _has(table, "latitude", "longitude") or (_has(table, "x", "y") and size <= 4):
         return False
     diagonal = {table.number(i, column) or 0.0 for i, column in enumerate(square.columns)}
+    if _numbered_axes(table):  # R calls a matrix's columns X1, X2, ...
+        return size > 3 and diagonal == {0}
     alike = len(diagonal) == 1 or not np.isfinite(list(diagonal)).any()
+    numeric = all(map(table.is_numeric, square.columns[:50]))
     if size > 3:
-        if alike:
-            return True
-        if all(map(table.is_numeric, square.columns[:50])):
+        if numeric and not alike:
             raise table.error(_EITHER)
-        return False
+        return alike
+
     # Two or three numbers a row are usually coordinates.
-    if not alike or size == 1 or not all(map(table.is_numeric, square.columns)):
+    if not alike or not numeric or size == 1:
         return False
-    roads = _entries(square)[~np.eye(size, dtype=bool)]
-    marker = diagonal.pop()
-    if not (roads <= 0).any() and (marker == 0 or not marker <= np.nanmax(roads, initial=0)):
-        return True
-    if marker == 0 and size == 3 and not (roads < 0).any() and roads.any():
+    roads, marker = _entries(square)[~np.eye(size, dtype=bool)], diagonal.pop()
+    if (roads < 0).any() or not roads.any():
+        return False
+    if size == 2 and (marker != 0 or not roads.all()):
+        return False
+    if marker != 0:
+        return bool(roads.all() and not marker <= np.nanmax(roads, initial=0))
+    if not roads.all() or (size == 2 and roads[0] != roads[1]):
         raise table.error(_EITHER)
-    return False
+    return True
 
 
 def _entries(square: Square) -> np.ndarray:
@@ -95,14 +100,10 @@ def _distances(square: Square) -> np.ndarray:
 
 
 def _points(table: Table) -> Cities:
-    if _column(table, "from") is not None and _column(table, "to") is not None:
-        raise table.error("this lists roads; give the distances as a square matrix instead")
     metric, axes = "haversine", _named_axes(table, "latitude", "longitude")
     if not axes:
         metric, axes = "euclidean", _named_axes(table, "x", "y")
-        if axes and (z := _column(table, "z")) is not None:
-            axes.append(z)
-        axes = axes or _numbered_axes(table)
+        axes = axes + _columns(table, "z")[:1] if axes else _numbered_axes(table)
     labels = _label_columns(table, axes)
     others = sorted(set(range(table.width)) - {*axes, *labels})
     if not axes:
@@ -122,9 +123,8 @@ def _points(table: Table) -> Cities:
     return Cities(stem(table.path), points, metric, names=next(distinct, None))
 
 
-def _column(table: Table, role: str) -> int | None:
-    found = _columns(table, role)
-    return found[0] if found else None
+def _has(table: Table, *roles: str) -> bool:
+    return all(_columns(table, role) for role in roles)
 
 
 def _columns(table: Table, role: str) -> list[int]:
@@ -166,6 +166,8 @@ def _label_columns(table: Table, axes: list[int]) -> list[int]:
 
 def _check_unnamed_axes(table: Table, axes: list[int]) -> None:
     """Before taking every numeric column for a coordinate, look for likelier readings."""
+    if _has(table, "from", "to"):
+        raise table.error("this lists roads; give the distances as a square matrix instead")
     if len(axes) < 2:
         raise table.error(
             f"expected two or more columns of coordinates, such as x and y, found {len(axes)}"
@@ -174,6 +176,10 @@ def _check_unnamed_axes(table: Table, axes: list[int]) -> None:
         top = replace(table, rows=table.rows[:50]).numbers(axes, finite=False)
         if np.mean((np.nan_to_num(top, posinf=0) == 0).sum(1) == 1) > 0.7:  # a diagonal, shifted
             raise not_square(table, "a square matrix of distances")
+    below = [table.cell(row, axes[-1]) for row in range(1, min(len(table), 20))]
+    numbered = not table.header and table.row(0) in (["0", "1"], ["0", "1", "2"])  # as by pandas
+    if numbered and len(below) > 4 and all("." in cell for cell in below):
+        raise table.error("this row could be a header or a city; put x,y above the cities", 0)
     if table.header and len(axes) > 2:
         names = ", ".join(excerpt(table.header[j]) for j in axes[:5])
         raise table.error(

@@ -59,6 +59,8 @@ def _without_margin(found: Rows) -> Rows:
 
 def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
     """The table's first row, and whether that is a header."""
+    if cells_of(found.rows[0])[:3] == ["", "0", "1"]:
+        return 0, True  # pandas numbers the columns that have no names
     filled = [[cell for cell in cells_of(row) if cell] for row in found.rows[:_TOP]]
     words = [sum(map(_is_word, cells[:50])) for cells in filled]
     usual = sorted(map(len, filled))[len(filled) // 2]
