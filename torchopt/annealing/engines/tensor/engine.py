@@ -1,0 +1,113 @@
+"""The tensor engine: it turns a plan into rounds of steps."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.engines.base import Engine, Plan
+from torchopt.annealing.engines.tensor.calibration import chain_count, temperature_range
+from torchopt.annealing.engines.tensor.metropolis import Chains, step
+from torchopt.annealing.engines.tensor.model import Memory, TensorModel, working_on
+from torchopt.annealing.population import Population
+from torchopt.annealing.problem import Problem
+from torchopt.runtime.devices import CPU
+from torchopt.runtime.progress import notice
+from torchopt.runtime.seeds import derive_seed
+
+SETTLE_STEPS = 256  # energies summed from differences are recomputed this often
+ODD = 0x9E3779B97F4A7C15  # the CPU's generator reads 32 bits of a seed; odd strides never collide
+
+
+class TensorEngine(Engine):
+    """`adapting` says whether the proposal may learn. Exact moves are exact only while it is off."""
+
+    name = "tensor"
+    saved = ("adapting", "memory", "invalid")
+    model: TensorModel
+    longest_round = 16
+
+    def __init__(
+        self, model: TensorModel, budget: Budget, *, exact: bool, compile: bool = False
+    ) -> None:
+        self.model, self.device, self.closing_share = model, model.device, model.closing_share
+        self.budget, self.adapting = budget, not exact
+        self.memory: Memory = {}
+        self.invalid = 0
+        self._generator = torch.Generator(self.device)
+        self._chains: Chains | None = None
+        self._polished: dict[str, Any] = {}
+
+    def advance(
+        self, population: Population, plan: Plan, seed: int, step_: int, target: float
+    ) -> Tensor:
+        stream, last = derive_seed(seed, 2, population.first), step_ + plan.steps
+        with working_on(self.device):
+            chains = self._chains_of(population)
+            temperatures = plan.temperatures.to(self.device)
+            for level, first in enumerate(range(step_, last, plan.round_steps)):
+                stop = min(first + plan.round_steps, last)
+                chains.temperatures.copy_(temperatures[level])
+                self._generator.manual_seed((stream + first * ODD) % 2**63)
+                for _ in range(first, stop):
+                    step(self.model, chains, self._generator, self.adapting)
+                if first // SETTLE_STEPS < stop // SETTLE_STEPS:
+                    population.energies.copy_(self.model.energies(population.states))
+                population.keep_best(stop, target)
+        self.invalid += int(chains.invalid.sum())
+        return chains.accepted.clone()
+
+    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
+        with working_on(self.device):
+            return self.model.temperatures or temperature_range(
+                self.model, population.states, seed, self.budget
+            )
+
+    def default_chains(self, budget: Budget) -> int:
+        with working_on(self.device):
+            return chain_count(self.model, budget)
+
+    def bytes_per_chain(self, state: Tensor) -> int:
+        """With room for the temporaries of a plain energy."""
+        return super().bytes_per_chain(state) + 64 * state.numel() + 128
+
+    def finish(self, population: Population, seconds: float | None) -> None:
+        self._polished = self.model.polish(population, seconds)
+
+    def details(self) -> dict[str, Any]:
+        return {"invalid_states": self.invalid} | self._polished
+
+    def _chains_of(self, population: Population) -> Chains:
+        """The same buffers at each launch, so that a graph stays valid, with their counts at 0."""
+        states, energies, earlier = population.states, population.energies, self._chains
+        if earlier is not None and len(earlier.states) == len(states):
+            buffers = earlier.temperatures, earlier.accepted.zero_(), earlier.invalid.zero_()
+        else:
+            counts = torch.zeros_like(population.best_steps)
+            buffers = torch.empty_like(energies), counts, counts.clone()
+            if earlier is not None or not self.memory:  # a checkpoint may have supplied it
+                self.memory = self.model.proposal.new_memory(states)
+        self._chains = Chains(states, energies, *buffers, self.memory)
+        return self._chains
+
+
+def open_tensor_engine(
+    problem: Problem,
+    device: torch.device,
+    *,
+    may_use_cpu: bool,
+    exact: bool,
+    compile: bool,
+    budget: Budget | None = None,
+) -> TensorEngine:
+    """A problem tries the user's functions as it builds its model, so a failure shows here."""
+    try:
+        model = problem.tensor_model(device, exact)
+    except Exception as error:
+        if device.type == "cpu" or not may_use_cpu:
+            raise
+        model = problem.tensor_model(CPU, exact)
+        cause = str(error).partition("\n")[0]
+        notice(f"running on the CPU: the problem's functions failed on {device} ({cause})")
+    return TensorEngine(model, budget or Budget(), exact=exact, compile=compile)

@@ -1,0 +1,71 @@
+"""One Metropolis step of all the chains, in place, without a look at any value from the host."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.engines.tensor.model import Memory, TensorModel, Trial, as_energies
+
+
+class Chains(NamedTuple):
+    """All that a step reads and writes. A CUDA graph holds these tensors' addresses."""
+
+    states: Tensor
+    energies: Tensor
+    temperatures: Tensor  # [chains]
+    accepted: Tensor  # [chains], counts
+    invalid: Tensor  # [chains], counts of proposed states with a NaN or +inf energy
+    memory: Memory
+
+    @classmethod
+    def trial(cls, model: TensorModel, states: Tensor) -> "Chains":
+        """Chains at temperature 0 on a copy of `states`, for measurements."""
+        energies = model.energies(states)
+        accepted, invalid = (torch.zeros_like(energies, dtype=torch.int64) for _ in range(2))
+        memory = model.proposal.new_memory(states)
+        return cls(states.clone(), energies, torch.zeros_like(energies), accepted, invalid, memory)
+
+    def addresses(self) -> list[tuple[int, torch.Size]]:
+        return [(part.data_ptr(), part.shape) for part in (*self[:-1], *self.memory.values())]
+
+
+Decide = Callable[[TensorModel, Chains, Any, Tensor, bool], Tensor]
+
+
+def decide(model: TensorModel, chains: Chains, noise: Any, luck: Tensor, adapt: bool) -> Tensor:
+    """The part of a step that draws nothing. It returns the energies of the proposed states."""
+    states, energies = chains.states, chains.energies
+    move = model.proposal.move(states, noise, chains.memory)
+    proposed = as_energies(
+        model.energy(move.states) if move.delta is None else energies + move.delta
+    )
+    slack = -luck.log() if move.log_ratio is None else move.log_ratio - luck.log()
+    invalid = proposed == math.inf
+    accepted = (proposed - energies <= chains.temperatures * slack) & ~invalid
+    accepted |= energies == math.inf  # a chain that began in a forbidden state wanders out of it
+    _overwrite(states, move.states, accepted.view(-1, *[1] * (states.ndim - 1)))
+    _overwrite(energies, proposed, accepted)
+    chains.accepted.add_(accepted)
+    chains.invalid.add_(invalid)
+    if adapt:
+        model.proposal.learn(chains.memory, Trial(noise, proposed, accepted, states, energies))
+    return proposed
+
+
+def step(
+    model: TensorModel,
+    chains: Chains,
+    generator: torch.Generator,
+    adapt: bool,
+    decide: Decide = decide,
+) -> Tensor:
+    noise = model.proposal.draw(chains.states, generator)
+    luck = torch.empty_like(chains.energies).uniform_(generator=generator)
+    return decide(model, chains, noise, luck, adapt)
+
+
+def _overwrite(old: Tensor, new: Tensor, where: Tensor) -> None:
+    torch.where(where, new, old, out=old)

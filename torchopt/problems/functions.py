@@ -1,0 +1,90 @@
+"""Users' batched functions, called so that they cannot corrupt a run nor be changed by it."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchopt.annealing.engines.tensor.model import as_energies, working_on
+from torchopt.annealing.problem import Problem
+from torchopt.runtime.errors import InputError
+
+Batched = Callable[[Tensor], Any]
+TRIAL_CHAINS = 13  # unlikely to be the length of a state too, which would hide a wrong axis
+
+
+class FunctionProblem(Problem):
+    """A problem whose value is a user's function from `[chains, ...]` to `[chains]`."""
+
+    def __init__(self, role: str, function: Batched, maximize: bool, name: str) -> None:
+        self.function, self.maximize, self.name = require_callable(role, function), maximize, name
+        self.no_finite_value = f"{role} gave no finite value for any state that was tried"
+        self._role = role
+        self._home: torch.device | None = None  # where the function last ran
+
+    def evaluate(self, solution: Any) -> float:
+        solutions = self.as_solutions(solution)
+        if len(solutions) > 1:
+            raise InputError(f"evaluate takes one solution, not {len(solutions)}")
+        device = self._home or (solution if isinstance(solution, Tensor) else solutions).device
+        with working_on(device):
+            return self.sign * float(self.energy_on(device)(solutions.to(device)))
+
+    def energy_on(self, device: torch.device) -> "CheckedEnergy":
+        return CheckedEnergy(self._role, _placed(self.function, device), self.maximize)
+
+
+class CheckedEnergy:
+    """A user's function as an energy. It gets a copy of the states, in case it edits them."""
+
+    def __init__(self, role: str, function: Batched, maximize: bool) -> None:
+        self.role, self.function, self.maximize = role, function, maximize
+
+    def __call__(self, states: Tensor) -> Tensor:
+        values = one_each(self.role, self.function(states.clone()), states)
+        return -values.double() if self.maximize else values
+
+    def try_on(self, states: Tensor) -> Tensor:
+        with working_on(states.device):
+            return as_energies(self(states))
+
+
+def one_each(role: str, values: Any, states: Tensor) -> Tensor:
+    """`values` as `[chains]`, on the device of `states`."""
+    chains = len(states)
+    if not isinstance(values, Tensor):
+        if np.asarray(values).dtype.kind not in "biuf":
+            raise InputError(f"{role} must give a tensor of numbers, not {type(values).__name__}")
+        values = torch.tensor(np.asarray(values), device=states.device)
+    if values.numel() != chains or values.shape not in ((chains,), (chains, 1), ()):
+        raise InputError(
+            f"{role} must give one value a chain: for states of shape {list(states.shape)}, "
+            f"expected the shape [{chains}], not {list(values.shape)}"
+        )
+    if values.is_complex():
+        raise InputError(f"{role} must give real values, not {values.dtype}")
+    return values.reshape(chains).to(states.device)
+
+
+def require_callable(role: str, function: Any) -> Any:
+    if not callable(function) or isinstance(function, type):
+        kind = "a class; make an instance" if callable(function) else type(function).__name__
+        raise InputError(f"{role} must be a function, not {kind}")
+    return function
+
+
+def _placed(function: Batched, device: torch.device) -> Batched:
+    """A module is replaced by a twin in evaluation mode, which shares its weights if it can."""
+    if not isinstance(function, nn.Module):
+        return function
+    with torch.inference_mode(False):  # or the twin could not be differentiated
+        weights = {
+            id(weight): nn.Parameter(
+                weight.detach().to(device, copy=weight.is_inference()), requires_grad=False
+            )
+            for weight in function.parameters()
+        }
+        return deepcopy(function, weights).to(device).eval()

@@ -1,0 +1,35 @@
+"""Tours on the tensor engine: the batched length, and the textbook's reversals."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.engines.tensor import TensorModel
+from torchopt.problems.proposals import Reversal
+from torchopt.problems.tsp.layout import Layout
+from torchopt.problems.tsp.model import temperature_range
+from torchopt.problems.tsp.reversal import uniform_tours
+from torchopt.problems.tsp.starts import nearest_neighbour_tours
+
+
+def tensor_model(layout: Layout, device: torch.device) -> TensorModel:
+    instance = layout.instance
+    data, ties = instance.data.to(device), torch.from_numpy(instance.ties).to(device)
+
+    def energy(tours: Tensor) -> Tensor:
+        lengths = instance.legs(tours, data).double().clamp(max=layout.missing_road).sum(1)
+        if len(instance.fixed_edges):  # fixed ends lie outside the positions that move
+            return lengths.masked_fill(instance.broken_ties(tours, ties).any(1), math.inf)
+        return lengths
+
+    return TensorModel(
+        energy,
+        Reversal(instance.free_positions),
+        partial(nearest_neighbour_tours, layout),
+        uniform_starts=partial(uniform_tours, instance),
+        device=device,
+        sweep=instance.size,
+        temperatures=temperature_range(layout),
+    )
