@@ -1,5 +1,7 @@
 """The entry point: gathers the commands and turns bad input into one line."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -8,6 +10,7 @@ import typer
 
 from torchopt.cli import commands
 from torchopt.runtime.errors import InputError
+from torchopt.runtime.progress import notice
 
 app = typer.Typer(
     add_completion=False,
@@ -27,8 +30,15 @@ for _, name, _ in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # PyTorch and Numba import a million lasting objects. Searching them for cycles again and
+    # again, and once more at the exit, would add most of a second to every command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="torchopt")
-    except (InputError, OSError) as error:
-        print(f"torchopt: {error}", file=sys.stderr)
+    except InputError as error:
+        notice(str(error))
+        sys.exit(2)
+    except OSError as error:
+        notice(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         sys.exit(2)
