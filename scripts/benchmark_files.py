@@ -37,7 +37,7 @@ def main() -> None:
     hops = rng.integers(1, 1000, sizes.edges).tolist()
     edges = [(i, i + hop, hop % 7 - 3) for i, hop in enumerate(hops, 1)]
     some_rows = rng.integers(1, 10_000, (50, sizes.side)).astype(str).tolist()
-    matrix = [some_rows[i % 50] for i in range(sizes.side)]
+    matrix = [[*some_rows[i % 50][:i], "0", *some_rows[i % 50][i + 1 :]] for i in range(sizes.side)]
     names = [f"c{i}" for i in range(sizes.side)]
     explicit = f"DIMENSION: {sizes.side}\nEDGE_WEIGHT_FORMAT: FULL_MATRIX\nEDGE_WEIGHT_SECTION"
     files = {

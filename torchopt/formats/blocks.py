@@ -85,7 +85,8 @@ class Block:
             line += text.count("\n")
 
     def _stream(self) -> np.ndarray:
-        if (plain := _load([self.text.replace("\n", " ")])) is not None:
+        lines = self.text.split("\n")
+        if (plain := _load(lines)) is not None or (plain := _load([" ".join(lines)])) is not None:
             return plain.ravel()
         table = self._table()
         return whole_if_exact(np.array([x for row in range(len(table)) for x in table.filled(row)]))
@@ -110,7 +111,7 @@ class Block:
 def check_size(size: float, what: str, block: Block) -> int:
     """A count from a header, refused before anything is allocated for it."""
     if not 1 <= size <= MAX_SIZE or size != int(size):
-        raise block.error(f"{what} must be a whole number from 1 to {MAX_SIZE:,}, not {size:g}")
+        raise block.error(f"{what} must be a whole number from 1 to {MAX_SIZE:,}, not {size:,.15g}")
     return int(size)
 
 

@@ -11,9 +11,10 @@ from torchopt.formats.text import excerpt
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
-_KEYWORD = re.compile(
-    r"\n[^\S\n]*+(?!(?ai:inf|infinity|nan)\b)([^\W\d]\w*|#|```\w*)[^\S\n]*[:=]?[^\S\n]*"
+_FIRST = re.compile(
+    r"[^\S\n]*+(?!(?ai:inf|infinity|nan)\b)([^\W\d]\w*|#|```\w*)[^\S\n]*[:=]?[^\S\n]*"
 )
+_LATER = re.compile("\n" + _FIRST.pattern)  # far faster than ^ on a large file
 
 
 class Keywords(dict[str, Block]):
@@ -23,13 +24,12 @@ class Keywords(dict[str, Block]):
         self, text: str, path: FilePath, known: Collection[str], types: Collection[str]
     ) -> None:
         self.path = path
-        text = "\n" + text
-        found = list(_KEYWORD.finditer(text))
+        found = [match for match in (_FIRST.match(text), *_LATER.finditer(text)) if match]
         if not found or text[: found[0].start()].strip():
             raise InputError(
                 "expected a TSPLIB file, which starts with a keyword such as NAME", path, 1
             )
-        line = text.count("\n", 0, found[0].end())
+        line = 1 + text.count("\n", 0, found[0].end())
         for match, following in zip(found, [*found[1:], None], strict=True):
             if (key := match[1].upper()) == "EOF":
                 if late := re.search(r"\b\w{1,30}_SECTION", text[match.end() :]):

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from torchopt.annealing.history import History
 from torchopt.annealing.result import Result
@@ -36,13 +37,11 @@ def _draw_history(panels: list[Axes], history: History, quantity: str) -> None:
     _curve(energy, history.seconds, history.mean, "C1", "mean of the chains")
     _curve(energy, history.seconds, history.best, "C0", "best so far")
     energy.set_ylabel(quantity, parse_math=False)
-    if _spans_decades(np.concatenate([history.mean, history.best])):
-        energy.set_yscale("log")
+    _scale_to_suit(energy, np.concatenate([history.mean, history.best]))
 
     _curve(temperature, history.seconds, history.temperature, "C3")
     temperature.set_ylabel("temperature")
-    if _spans_decades(history.temperature):
-        temperature.set_yscale("log")
+    _scale_to_suit(temperature, history.temperature)
 
     _curve(acceptance, history.seconds, history.acceptance, "C2")
     acceptance.set(xlabel="seconds", ylabel="moves accepted", xlim=(0, None), ylim=(0, None))
@@ -67,9 +66,15 @@ def _curve(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str = "
     axes.plot(x, y, color=colour, label=label, marker="." if len(alone) else "", markevery=alone)
 
 
-def _spans_decades(values: np.ndarray) -> bool:
+def _scale_to_suit(axes: Axes, values: np.ndarray) -> None:
+    """A logarithmic scale, if the values are positive and span more than a decade."""
     values = values[np.isfinite(values)]
-    return len(values) > 0 and 0 < 20 * values.min() < values.max()
+    if len(values) and 0 < 20 * values.min() < values.max():
+        axes.set_yscale("log")
+        if values.max() < 500 * values.min():
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
 
 
 def _spans(seconds: np.ndarray, chosen: np.ndarray) -> list[tuple[float, float]]:

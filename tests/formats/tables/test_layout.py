@@ -66,6 +66,11 @@ def test_rows_keep_their_lines_and_short_ones_are_padded(saved):
     assert table.lines == [4, 7]
 
 
+def test_a_note_of_several_lines_may_hold_commas(saved):
+    table = read_table(saved('note,t,yield\n"cloudy\nthen warm, dry",1,5\nok,2,6\n'))
+    assert table.column(2) == ["5", "6"]
+
+
 @pytest.mark.parametrize("title", ["", "Harvest\n", "Harvest,,\n"])
 def test_a_required_header_may_hold_numbers(saved, title):
     table = read_table(saved(f"{title}field,2020,2021\nnorth,1,2\nsouth,3,4\n"), header=True)

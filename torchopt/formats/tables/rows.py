@@ -7,6 +7,7 @@ large matrix would take ten times the memory of its file.
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from torchopt.runtime.files import FilePath
 GAP = "\x01"
 
 _BLANK = f"{GAP} \t\n\xa0"
-_WRAPPER = re.compile(r'```\w*\s*|"?sep=."?\s*', re.IGNORECASE)  # code fences, Excel's first line
+_SEP_LINE = re.compile(r'"?sep=.*', re.IGNORECASE)  # tells Excel the separator
+_CODE_FENCE = re.compile(r"```(?<![^\n]```)\w* *$", re.MULTILINE)
 _SPACED_NUMBERS = re.compile(r"\S+(?<!,)(?: +[-+]?\d[-+.,\deE]*+(?<!,))+")
 
 
@@ -30,24 +32,22 @@ class Rows(NamedTuple):
 
 def split_rows(text: str, path: FilePath, first_line: int = 1) -> Rows:
     text = text.replace("\0", "").replace(GAP, "")
+    text = _CODE_FENCE.sub("", text[hint.end() :] if (hint := _SEP_LINE.match(text)) else text)
     separator = _find_separator(text)
     source = _lines(text)
+    records: Iterator[tuple[int, str]]
     if separator == " ":
         source = (" ".join(line.removeprefix("# ").split()) for line in source)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    if '"' in text:
+        records = _quoted_records(source, separator, path, first_line)
+    else:  # no cell need become a string of its own
+        records = enumerate((line.replace(separator, GAP) for line in source), first_line)
     found = Rows([], [], [], separator)
-    line = first_line
-    try:
-        for cells in reader:
-            if row := GAP.join(cells).rstrip(_BLANK):
-                if "\n" in row:
-                    _check_quotes(cells, separator)
-                found.rows.append(row)
-                found.lines.append(line)
-                found.widths.append(len(cells))
-            line = first_line + reader.line_num
-    except csv.Error:
-        raise InputError('a cell does not end; is a closing " missing?', path, line) from None
+    for line, record in records:
+        if row := record.rstrip(_BLANK):
+            found.rows.append(row)
+            found.lines.append(line)
+            found.widths.append(record.count(GAP) + 1)
     return found
 
 
@@ -64,16 +64,31 @@ def _lines(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
         end = text.find("\n", start) + 1 or len(text)
-        line, start = text[start:end], end
-        yield "" if _WRAPPER.fullmatch(line) else line
+        yield text[start:end]
+        start = end
 
 
-def _check_quotes(cells: list[str], separator: str) -> None:
-    """A quote left open swallows the rows below it, which a note of several lines does not."""
-    for cell in cells:
-        _, *below = cell.rstrip("\n").split("\n")
-        if below and all(line.count(separator) >= max(len(cells) - 1, 1) for line in below if line):
-            raise csv.Error
+def _quoted_records(
+    source: Iterator[str], separator: str, path: FilePath, first_line: int
+) -> Iterator[tuple[int, str]]:
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    line = first_line
+    with suppress(csv.Error):  # raised for a cell of over 100 kB
+        for cells in reader:
+            if "\n" in (record := GAP.join(cells)) and _swallows_rows(cells, separator):
+                break
+            yield line, record
+            line = first_line + reader.line_num
+        else:
+            return
+    raise InputError('a cell does not end; is a closing " missing?', path, line)
+
+
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """A quote left open takes in the rows below it, which look unlike the lines of a note."""
+    gaps = max(len(cells) - 1, 1)
+    below = [cell.strip().split("\n")[1:] for cell in cells]
+    return any(rows and all(row.count(separator) >= gaps for row in rows if row) for rows in below)
 
 
 def _find_separator(text: str) -> str:
