@@ -108,16 +108,10 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"numpy", "torch"}
 
 
-def test_bad_input_is_one_line_without_the_wait_for_pytorch(folder):
+def test_bad_input_is_one_line_and_annealing_leaves_botorch_alone(folder):
     (folder / "bad.csv").write_text("x,y\n1,2\n3,oops\n")
     status, modules, messages = imports("tsp", "bad.csv")
     assert status == 2
     assert messages == ["torchopt: bad.csv, line 3: column 'y': expected a number, found 'oops'"]
-    assert "torch" not in modules
-
-
-def test_annealing_imports_only_what_it_needs():
-    status, modules, _ = imports("tsp", "--random", "4")
-    assert status == 0
-    assert "torch" in modules
+    assert "numba" in modules
     assert not modules & {"botorch", "gpytorch", "matplotlib", "pandas"}

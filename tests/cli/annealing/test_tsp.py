@@ -34,6 +34,13 @@ def test_ends(solve, options, value, first):
     assert (found["value"], found["solution"][0]) == (value, first)
 
 
+def test_a_name_comes_before_a_number_and_must_be_unique(solve, folder):
+    (folder / "towns.csv").write_text("Paris,0,1\nLyon,2,3\nLyon,4,9\n1,6,7")
+    assert solve("tsp towns.csv --start 1")["solution"][0] == 3
+    with pytest.raises(to.InputError, match="2 cities called 'Lyon'"):
+        solve("tsp towns.csv --start Lyon")
+
+
 def test_random_cities_are_the_same_each_time(solve):
     found = solve("tsp --random 20")
     assert to.TSP.random(20, seed=0).evaluate(found["solution"]) == found["value"]

@@ -114,10 +114,3 @@ def test_one_way_and_missing_roads_are_kept(saved):
 def test_refusals(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_cities(saved(text))
-
-
-def test_a_name_comes_before_a_number_and_must_be_unique(saved):
-    cities = read_cities(saved("Paris,0,1\nLyon,2,3\nLyon,4,5\n1,6,7"))
-    assert [cities.find(city) for city in ("PARIS", "3", "1")] == [0, 2, 3]
-    with pytest.raises(InputError, match="2 cities called 'Lyon'"):
-        cities.find("Lyon")

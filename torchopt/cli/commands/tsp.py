@@ -1,5 +1,6 @@
 """torchopt tsp: the shortest tour or path through a file's cities."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,26 +38,39 @@ def tsp(
     --out writes .tour, .csv, .json or .txt.
     """
     from torchopt.cli.annealing.running import run
-    from torchopt.formats.cities import Cities, read_cities
     from torchopt.formats.solutions import TOUR
 
+    if (file is None) == (random is None):
+        raise InputError("give either a FILE of cities or --random N")
+
+    def make(**ends: Any) -> Any:
+        if file is not None:
+            return to.TSP.read(file, metric=metric, moves=moves, **ends)
+        return to.TSP.random(random or 0, random_seed, metric=metric, moves=moves, **ends)
+
     def load() -> Any:
-        if file is not None and random is None:
-            cities = read_cities(file)  # before PyTorch is imported, so a bad file fails at once
-        elif file is None and random is not None:
-            drawn = to.TSP.random(random, random_seed)
-            cities = Cities(drawn.name, drawn.points, drawn.metric)
-        else:
-            raise InputError("give either a FILE of cities or --random N")
-        first, last = (None if city is None else cities.find(city) for city in (start, end))
+        problem = make(closed=not open_path)
+        if start is None and end is None:
+            return problem
+        first, last = (None if city is None else _find(city, problem) for city in (start, end))
         if last == first and not open_path:
             last = None  # a round trip
-        closed = not open_path and last is None
-        try:
-            return to.TSP.from_cities(
-                cities, closed=closed, start=first, end=last, metric=metric, moves=moves
-            )
-        except InputError as error:
-            raise InputError(str(error), file) from None
+        return make(closed=not open_path and last is None, start=first, end=last)
 
     run(options, file, load, TOUR)
+
+
+def _find(city: str, problem: Any) -> int:
+    """The index of the city with this name or, failing that, this number counting from 1."""
+    from torchopt.formats.tables.table import fold
+
+    names, size = problem.names or [], problem.size
+    matches = [index for index, name in enumerate(names) if fold(name) == fold(city)]
+    if len(matches) == 1:
+        return matches[0]
+    if city.isdecimal() and 1 <= float(city) <= size:
+        return int(city) - 1
+    close = get_close_matches(city, names, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    cause = f"{len(matches)} cities called {city!r}" if matches else f"no city {city!r}{hint}"
+    raise InputError(f"{problem.name} has {cause}; give a name, or a number from 1 to {size}")
