@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import i64, u32, u64
+from torchopt.annealing.engines.fused.lanes import i32, i64, u64
 from torchopt.runtime.kernels import rule
 
 
@@ -25,22 +25,33 @@ def below(bits: int, count: int) -> int:
 
 @rule
 def accepts(rise: float, bits: int) -> bool:
-    """True with probability min(1, exp(-rise)), from the high 24 bits; false for NaN.
-
-    A library's `exp` differs between devices in its last bits, so this only adds and multiplies.
-    """
-    uniform = (float(u32(bits >> u64(40))) + 0.5) * 2.0**-24
+    """True with probability min(1, exp(-rise)), from the high 24 bits; false for NaN."""
     # The series cut short is below exp, so it settles most refusals.
-    if not uniform * (1.0 + rise * (1.0 + rise * (0.5 + rise * (1 / 6)))) < 1.0:
+    if not _uniform(bits) * (1.0 + rise * (1.0 + rise * (0.5 + rise * (1 / 6)))) < 1.0:
         return False
-    if rise <= 0.0:
-        return True
+    return rise <= 0.0 or _uniform(bits) * _exp(rise) < 1.0
+
+
+@rule
+def accepts_without_branches(rise: float, bits: int) -> bool:
+    """The same decision, for loops that are to be vectorised."""
+    return (rise <= 0.0) | (_uniform(bits) * _exp(rise) < 1.0)
+
+
+@rule
+def _uniform(bits: int) -> float:
+    return (float(i32(bits >> u64(40))) + 0.5) * 2.0**-24
+
+
+@rule
+def _exp(rise: float) -> float:
+    """A library's `exp` differs between devices in its last bits; this only adds and multiplies."""
     x = rise * (1 / 32)
     power = 1 / 24 + x * (1 / 120 + x * (1 / 720))
     power = 1.0 + x * (1.0 + x * (0.5 + x * (1 / 6 + x * power)))
     for _ in range(5):
         power *= power
-    return uniform * power < 1.0
+    return power
 
 
 def keyed_integers(seed: int, chains: range, count: int) -> Tensor:

@@ -1,15 +1,20 @@
 """The Metropolis loop, for every problem and both devices.
 
-The lanes try the next proposals at once, and the first that is accepted is applied. A refusal
-leaves the state alone and draws are keyed by step, so this is the serial chain, step for step.
+Several proposals are tried at once: by the lanes of a warp, or by a CPU's vector units. Draws are
+keyed by step, and a refusal leaves the state alone, so this is the serial chain, step for step.
 """
 
 from typing import Any, NamedTuple
 
-from torchopt.annealing.engines.fused.draws import accepts, draw
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import overload
+
+from torchopt.annealing.engines.fused.draws import accepts, accepts_without_branches, draw
 from torchopt.annealing.engines.fused.lanes import Array, first_lane, i64, lane, lanes, sync, u64
 from torchopt.annealing.engines.fused.model import apply, propose
-from torchopt.runtime.kernels import rule
+from torchopt.runtime.kernels import method, rule
+
+Chain = tuple[int, int, float, int]  # its step, its site, its energy and its accepted moves
 
 
 class Rounds(NamedTuple):
@@ -30,32 +35,68 @@ class Rounds(NamedTuple):
     best_energies: Array
     best_steps: Array
 
-
-@rule
-def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
-    key = draw(job.seed, job.first_chain + chain)
-    energy, best, accepted = job.energies[chain], job.best_energies[chain], 0
-    column = min(chain, job.coldness.shape[1] - 1)
-    step, site = job.first_step, job.first_step % job.sites
-    for level in range(job.coldness.shape[0]):
-        coldness = job.coldness[level, column]
-        stop = min(step + job.round_steps, job.last_step)
+    def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
+        """Each lane tries one of the next proposals, and the first that is accepted is applied."""
+        step, site, energy, accepted = now
         while step < stop:
             bits = draw(key, step + lane())
-            delta, move = _proposal(job, state, _ahead(job, site, lane()), bits)
+            delta, move = _proposal(self, state, _ahead(self, site, lane()), bits)
             winner = first_lane(accepts(delta * coldness, bits) and step + lane() < stop)
             tried = min(lanes(), stop - step)
             if winner >= 0:
                 tried = winner + 1
                 if lanes() > 1:
                     bits = draw(key, step + winner)
-                    delta, move = _proposal(job, state, _ahead(job, site, winner), bits)
+                    delta, move = _proposal(self, state, _ahead(self, site, winner), bits)
                     sync()
-                apply(job.moves, state, move)
+                apply(self.moves, state, move)
                 sync()
                 energy += delta
                 accepted += 1
-            step, site = step + tried, _ahead(job, site, tried)
+            step, site = step + tried, _ahead(self, site, tried)
+        return step, site, energy, accepted
+
+
+class RoundsInRuns(Rounds):
+    """For one move a site, taken in order, where `moves.run_ends[site]` ends a run of sites
+    whose moves do not affect each other's proposals."""
+
+    def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
+        """Decide a stretch of a run at once, and then apply all that was accepted."""
+        step, site, energy, accepted = now
+        widest = lanes() if lanes() > 1 else 64
+        while step < stop:
+            width = min(min(widest, stop - step), self.moves.run_ends[u64(site)] - site)
+            votes = u64(0)  # this lane's
+            for k in range(lane(), width, lanes()):
+                rise = propose(self.moves, state, site + k, 0)[0] * coldness
+                votes |= u64(accepts_without_branches(rise, draw(key, step + k))) << u64(k)
+            voter = first_lane(votes != 0)
+            while voter >= 0:
+                winner = voter if lanes() > 1 else _lowest_bit(votes)
+                if lane() == voter:
+                    votes &= votes - u64(1)
+                delta, move = propose(self.moves, state, site + winner, 0)
+                sync()
+                apply(self.moves, state, move)
+                sync()
+                energy += delta
+                accepted += 1
+                voter = first_lane(votes != 0)
+            step, site = step + width, _ahead(self, site, width)
+        return step, site, energy, accepted
+
+
+@rule
+def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
+    key = draw(job.seed, job.first_chain + chain)
+    step, site = job.first_step, job.first_step % job.sites
+    energy, best, accepted = job.energies[chain], job.best_energies[chain], i64(0)
+    column = min(chain, job.coldness.shape[1] - 1)
+    for level in range(job.coldness.shape[0]):
+        coldness, stop = job.coldness[level, column], min(step + job.round_steps, job.last_step)
+        now = step, site, energy, accepted
+        step, site, energy, accepted = advance(job, state, key, coldness, stop, now)
         if job.target < best and energy < best:
             best = energy
             for k in range(lane(), job.best_states.shape[1], lanes()):
@@ -63,6 +104,11 @@ def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
             job.best_steps[chain] = step
     sync()
     job.energies[chain], job.best_energies[chain], job.accepted[chain] = energy, best, accepted
+
+
+@method
+def advance(job: Rounds, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
+    return job.advance(state, key, coldness, stop, now)
 
 
 @rule
@@ -82,3 +128,15 @@ def _proposal(job: Rounds, state: Array, site: int, bits: int) -> tuple[float, A
         fraction *= u64(job.sites)
         site = i64(fraction >> u64(40))
     return propose(job.moves, state, site, i64(((fraction & mask) * u64(job.variants)) >> u64(40)))
+
+
+def _lowest_bit(bits: int) -> int:
+    position = 0
+    while not bits >> u64(position) & u64(1):
+        position += 1
+    return position
+
+
+@overload(_lowest_bit, strict=False, jit_options={"forceinline": True})
+def _lowest_bit_in_one_instruction(bits: Any) -> Any:
+    return lambda bits: i64(trailing_zeros(bits))
