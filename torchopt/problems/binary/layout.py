@@ -54,4 +54,5 @@ class Layout:
             run_ends=torch.from_numpy(run_ends.astype(np.int32)),
         )
         self.degree = len(weights) / size
+        self.run_length = size / np.count_nonzero(run_ends == np.arange(1, size + 1))
         self.hot, self.cold = temperature_range(form)

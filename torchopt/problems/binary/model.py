@@ -19,15 +19,14 @@ class FlipModel(FusedModel):
         self.moves = map_tensors(lambda tensor: tensor.to(device), layout.moves)
         self.all_clear = layout.all_clear.to(device)
         self.in_order = not exact
+        self.in_runs = self.in_order and layout.run_length >= 8
         self.sweep, self.sites = layout.size, layout.size + exact
         self.hot, self.cold = layout.hot, layout.cold
         self.ample_sweeps = 20.0 * layout.size
         self.proposal_seconds = 2e-9 + 2e-11 * layout.degree
 
     def starts(self, chains: range, seed: int) -> Tensor:
-        words = keyed_integers(seed, chains, -(-self.sweep // 32)).to(self.device).int()
-        bits = words[:, :, None] >> torch.arange(32, dtype=torch.int32, device=self.device) & 1
-        return self._with_fields(bits.flatten(1)[:, : self.sweep])
+        return self._with_fields(random_bits(seed, chains, self.sweep, self.device))
 
     def energies(self, states: Tensor) -> Tensor:
         energies = torch.empty(len(states), dtype=torch.float64, device=states.device)
@@ -45,6 +44,13 @@ class FlipModel(FusedModel):
         states = self.all_clear.repeat(len(bits), 1)
         launch(_set_bits, Bits(self.moves, bits.to(torch.int8).contiguous()), states)
         return states
+
+
+def random_bits(seed: int, chains: range, size: int, device: torch.device) -> Tensor:
+    """`[chains, size]` booleans."""
+    words = keyed_integers(seed, chains, -(-size // 32)).to(device).int()
+    bits = words[:, :, None] >> torch.arange(32, dtype=torch.int32, device=device) & 1
+    return bits.flatten(1)[:, :size].bool()
 
 
 class Bits(NamedTuple):

@@ -1,0 +1,35 @@
+"""Binary problems on the tensor engine."""
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.engines.tensor import TensorModel
+from torchopt.problems.binary.form import Form
+from torchopt.problems.binary.model import random_bits
+from torchopt.problems.binary.temperatures import temperature_range
+from torchopt.problems.binary.terms import entries_of
+from torchopt.problems.proposals import Flip
+
+
+def tensor_model(form: Form, low: int, device: torch.device) -> TensorModel:
+    size, linear = len(form.linear), torch.from_numpy(form.linear).to(device)
+    rows, columns, weights = entries_of(form.couplings)
+    if not form.is_dense:
+        rows, columns, weights = (part[rows < columns] for part in (rows, columns, weights))
+    rows, columns, weights = (torch.from_numpy(a).to(device) for a in (rows, columns, weights))
+
+    def energy(states: Tensor) -> Tensor:
+        bits = states > 0
+        x = bits.double()
+        if form.is_dense:
+            return (torch.addmm(linear, x, weights, alpha=0.5) * x).sum(1) + form.offset
+        return (bits[:, rows] & bits[:, columns]).double() @ weights + x @ linear + form.offset
+
+    return TensorModel(
+        energy,
+        Flip(spins=low < 0),
+        lambda chains, seed: torch.where(random_bits(seed, chains, size, device), 1, low),
+        device=device,
+        sweep=size,
+        temperatures=temperature_range(form),
+    )
