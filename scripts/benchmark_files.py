@@ -1,4 +1,4 @@
-"""Time the readers on large generated files, beside pandas and NumPy reading the bare numbers."""
+"""The readers' processor time on large files, beside pandas and NumPy reading the bare numbers."""
 
 import argparse
 import tempfile
@@ -20,9 +20,9 @@ def write(path: Path, header: str, rows: Iterable[Iterable[object]], separator: 
 
 
 def seconds(read: Callable[..., object], *arguments: object, **options: object) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     read(*arguments, **options)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def main() -> None:

@@ -50,8 +50,9 @@ def run(options: Options, file: Path | None, load: Callable[[], Any], kind: Solu
         settings["initial"] = initial
 
     result = to.anneal(problem, **settings)
-    if leads:
-        _deliver(result, options, kind)
+    if not leads:
+        return  # with any other status, torchrun would end rank 0 before it has written
+    _deliver(result, options, kind)
     if result.stop_reason == "interrupted":
         raise typer.Exit(_INTERRUPTED)
 
