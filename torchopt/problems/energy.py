@@ -18,7 +18,7 @@ from torchopt.problems.functions import (
 )
 from torchopt.problems.proposals import Initial, ReadyMade
 from torchopt.runtime.arrays import as_numbers
-from torchopt.runtime.devices import CPU, resolve_device
+from torchopt.runtime.devices import resolve_device
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import generator
 
@@ -82,11 +82,11 @@ class Energy(FunctionProblem):
         return model
 
     def contents(self) -> tuple[Any, ...]:
-        """Functions cannot be compared, so some starts and their energies stand for them."""
-        examples = self._examples
-        device = self._home or CPU
-        energies = self.energy_on(device).try_on(examples.to(device))
-        return examples.flatten().view(torch.uint8).numpy(), fingerprint(energies)
+        return (
+            list(self._examples.shape),
+            str(self._examples.dtype),
+            self.fingerprint(self._examples),
+        )
 
     @cached_property
     def _examples(self) -> Tensor:
@@ -156,11 +156,6 @@ def _try_moves(model: TensorModel, states: Tensor) -> None:
                 f"propose gave a delta of {float(move.delta[row]):.9g} for a move that takes the "
                 f"energy from {float(before[row]):.9g} to {float(energies[row]):.9g}"
             )
-
-
-def fingerprint(energies: Tensor) -> list[str]:
-    """To few enough digits that devices agree."""
-    return [f"{energy:.3g}" for energy in energies.tolist()]
 
 
 def _describe(value: Any) -> str:

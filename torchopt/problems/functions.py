@@ -31,7 +31,16 @@ class FunctionProblem(Problem):
             raise InputError(f"evaluate takes one solution, not {len(solutions)}")
         device = self._home or (solution if isinstance(solution, Tensor) else solutions).device
         with working_on(device):
-            return self.sign * float(self.energy_on(device)(solutions.to(device)))
+            return self.sign * float(self.energy_on(device)(self.as_states(solutions.to(device))))
+
+    def as_states(self, solutions: Tensor) -> Tensor:
+        """Checked solutions as the function takes them."""
+        return solutions
+
+    def fingerprint(self, solutions: Tensor) -> list[str]:
+        """Functions cannot be compared, so some values stand for one. Devices agree on few digits."""
+        states = self.as_states(solutions.to(self._home or solutions.device))
+        return [f"{energy:.3g}" for energy in self.energy_on(states.device).try_on(states).tolist()]
 
     def energy_on(self, device: torch.device) -> "CheckedEnergy":
         return CheckedEnergy(self._role, _placed(self.function, device), self.maximize)

@@ -8,20 +8,23 @@ from torch import Tensor
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Engine, Plan
 from torchopt.annealing.engines.tensor.calibration import chain_count, temperature_range
-from torchopt.annealing.engines.tensor.metropolis import Chains, step
+from torchopt.annealing.engines.tensor.metropolis import Chains
 from torchopt.annealing.engines.tensor.model import Memory, TensorModel, working_on
+from torchopt.annealing.engines.tensor.stepper import Stepper
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Problem
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.progress import notice
+from torchopt.runtime.ranks import Ranks
 from torchopt.runtime.seeds import derive_seed
 
+REVIEW_STEPS = 16
 SETTLE_STEPS = 256  # energies summed from differences are recomputed this often
 ODD = 0x9E3779B97F4A7C15  # the CPU's generator reads 32 bits of a seed; odd strides never collide
 
 
 class TensorEngine(Engine):
-    """`adapting` says whether the proposal may learn. Exact moves are exact only while it is off."""
+    """Its runs repeat for one seed, device, number of chains and number of ranks."""
 
     name = "tensor"
     saved = ("adapting", "memory", "invalid")
@@ -35,23 +38,27 @@ class TensorEngine(Engine):
         self.budget, self.adapting = budget, not exact
         self.memory: Memory = {}
         self.invalid = 0
-        self._generator = torch.Generator(self.device)
+        self._stepper = Stepper(model, compile)
         self._chains: Chains | None = None
         self._polished: dict[str, Any] = {}
 
     def advance(
-        self, population: Population, plan: Plan, seed: int, step_: int, target: float
+        self, population: Population, plan: Plan, seed: int, step: int, target: float
     ) -> Tensor:
-        stream, last = derive_seed(seed, 2, population.first), step_ + plan.steps
+        stream, last = derive_seed(seed, 2, population.first), step + plan.steps
+        generator, review = self._stepper.generator, self.model.proposal.review
         with working_on(self.device):
             chains = self._chains_of(population)
+            make_step = self._stepper.prepare(chains, self.adapting)
             temperatures = plan.temperatures.to(self.device)
-            for level, first in enumerate(range(step_, last, plan.round_steps)):
+            for level, first in enumerate(range(step, last, plan.round_steps)):
                 stop = min(first + plan.round_steps, last)
                 chains.temperatures.copy_(temperatures[level])
-                self._generator.manual_seed((stream + first * ODD) % 2**63)
-                for _ in range(first, stop):
-                    step(self.model, chains, self._generator, self.adapting)
+                generator.manual_seed((stream + first * ODD) % 2**63)
+                for number in range(first + 1, stop + 1):
+                    make_step()
+                    if self.adapting and number % REVIEW_STEPS == 0:
+                        review(self.memory, chains.states, chains.energies, generator)
                 if first // SETTLE_STEPS < stop // SETTLE_STEPS:
                     population.energies.copy_(self.model.energies(population.states))
                 population.keep_best(stop, target)
@@ -75,8 +82,12 @@ class TensorEngine(Engine):
     def finish(self, population: Population, seconds: float | None) -> None:
         self._polished = self.model.polish(population, seconds)
 
-    def details(self) -> dict[str, Any]:
-        return {"invalid_states": self.invalid} | self._polished
+    def details(self, ranks: Ranks | None = None) -> dict[str, Any]:
+        return self._polished | {
+            "invalid_states": sum(ranks.all_gather(self.invalid)) if ranks else self.invalid,
+            "cuda_graphs": self._stepper.replays,
+            "compiled": self._stepper.is_compiled,
+        }
 
     def _chains_of(self, population: Population) -> Chains:
         """The same buffers at each launch, so that a graph stays valid, with their counts at 0."""

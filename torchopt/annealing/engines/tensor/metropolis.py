@@ -28,6 +28,11 @@ class Chains(NamedTuple):
         memory = model.proposal.new_memory(states)
         return cls(states.clone(), energies, torch.zeros_like(energies), accepted, invalid, memory)
 
+    def copy(self) -> "Chains":
+        states, energies, temperatures, accepted, invalid = (part.clone() for part in self[:-1])
+        memory = {name: part.clone() for name, part in self.memory.items()}
+        return Chains(states, energies, temperatures, accepted, invalid, memory)
+
     def addresses(self) -> list[tuple[int, torch.Size]]:
         return [(part.data_ptr(), part.shape) for part in (*self[:-1], *self.memory.values())]
 
@@ -51,7 +56,7 @@ def decide(model: TensorModel, chains: Chains, noise: Any, luck: Tensor, adapt: 
     chains.accepted.add_(accepted)
     chains.invalid.add_(invalid)
     if adapt:
-        model.proposal.learn(chains.memory, Trial(noise, proposed, accepted, states, energies))
+        model.proposal.learn(chains.memory, Trial(noise, proposed, accepted))
     return proposed
 
 

@@ -33,8 +33,6 @@ class Trial(NamedTuple):
     noise: Any
     proposed_energies: Tensor
     accepted: Tensor
-    states: Tensor  # after the step
-    energies: Tensor
 
 
 class Proposal(ABC):
@@ -53,7 +51,12 @@ class Proposal(ABC):
         return {}
 
     def learn(self, memory: Memory, trial: Trial) -> None:  # noqa: B027
-        """Update `memory`, in place."""
+        """Update `memory`, in place, after each step."""
+
+    def review(  # noqa: B027
+        self, memory: Memory, states: Tensor, energies: Tensor, source: torch.Generator
+    ) -> None:
+        """Update `memory`, in place, every few steps. This is neither compiled nor captured."""
 
     def __call__(self, states: Tensor, generator: torch.Generator) -> Tensor:
         return self.move(states, self.draw(states, generator), self.new_memory(states)).states

@@ -1,0 +1,94 @@
+"""CUDA graphs: which steps may be captured, and capturing one."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from torchopt.annealing.engines.tensor.python_state import UnreplayableError, python_state
+
+Work = Callable[[], object]
+WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+WAITING_NAMES = {"is_nonzero", "_linalg_check_errors"}
+_one_capture_at_a_time = threading.Lock()
+
+
+def require_replayable(rehearse: Work, functions: tuple[Any, ...], device: torch.device) -> None:
+    """Raise `UnreplayableError` unless replaying the kernels of `rehearse` is as good as a call.
+
+    `functions` are the users' ones that it calls. Looking first also spares CUDA a failed capture.
+    """
+    rehearse()  # a first call may fill a cache
+    before = python_state(functions, device)
+    with _Watch(device) as watch:
+        rehearse()
+    if watch.obstacle:
+        raise UnreplayableError(watch.obstacle)
+    if python_state(functions, device) != before:
+        raise UnreplayableError("changes Python objects as it runs")
+
+
+def capture(work: Work, rehearse: Work, generator: torch.Generator) -> Work:
+    """Record `work`, without running it, and return its replay. That draws anew from `generator`."""
+    main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+    side.wait_stream(main)
+    with _one_capture_at_a_time, torch.cuda.stream(side):
+        rehearse()  # libraries set up their workspaces for each stream
+        side.synchronize()
+        try:
+            graph = _record(work, generator)
+        except RuntimeError as error:
+            # A failure leaves the generators, PyTorch's own too, in capture mode until a success.
+            _record(lambda: torch.zeros(1, device=generator.device), generator)
+            cause = str(error).partition("\n")[0]
+            raise UnreplayableError(f"could not be captured ({cause})") from error
+    main.wait_stream(side)
+    return graph.replay
+
+
+def _record(work: Work, generator: torch.Generator) -> "torch.cuda.CUDAGraph":
+    graph = torch.cuda.CUDAGraph()
+    graph.register_generator_state(generator)
+    graph.capture_begin(capture_error_mode="thread_local")
+    try:
+        work()
+    finally:
+        graph.capture_end()
+    return graph
+
+
+class _Watch(TorchDispatchMode):
+    """Notes the first operation that needs the host. It raises nothing for users' code to catch."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device, self.obstacle = device, ""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        given, made = _tensors((args, kwargs)), _tensors(result)
+        if name in ("index", "index_put", "index_put_"):  # only a mask makes these wait
+            waits = any(index.dtype == torch.bool for index in _tensors(args[1]))
+        else:
+            waits = name in WAITING_NAMES or bool(WAITING_TAGS.intersection(func.tags))
+        from_device = any(tensor.device == self.device for tensor in given)
+        # A number on the host is passed by value. Anything else there, or made from a list, is not.
+        on_host = (
+            any(tensor.device != self.device and tensor.ndim for tensor in given)
+            or any(tensor.device != self.device and from_device for tensor in made)
+            or (name == "lift_fresh" and result.ndim > 0)
+            or (torch.Tag.nondeterministic_seeded in func.tags and made[0].device != self.device)
+        )
+        if not self.obstacle and (waits or on_host):
+            need = "reads a value on the host" if waits else "works on the host or copies from it"
+            self.obstacle = f"{need} ({name})"
+        return result
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]

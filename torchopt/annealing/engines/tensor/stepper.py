@@ -1,0 +1,81 @@
+"""The fastest safe way to make a step: eager or compiled, and from a CUDA graph or not."""
+
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from torchopt.annealing.engines.tensor.graphs import Work, capture, require_replayable
+from torchopt.annealing.engines.tensor.metropolis import Chains, Decide, decide, step
+from torchopt.annealing.engines.tensor.model import TensorModel
+from torchopt.annealing.engines.tensor.python_state import UnreplayableError, python_state
+from torchopt.runtime.kernels import compile_clock
+from torchopt.runtime.progress import notice
+
+Capture = Callable[[Work, Work, torch.Generator], Work]
+CAPTURES: dict[str, Capture] = {"cuda": capture}  # by the type of device
+
+
+class Stepper:
+    def __init__(self, model: TensorModel, compile: bool) -> None:
+        self.model = model
+        self.generator = torch.Generator(model.device)
+        self._capture = CAPTURES.get(model.device.type)
+        self._decide: Decide = _compiled_decide() if compile else decide
+        self._compiled_for: set[tuple[int, bool]] = set()
+        self._replay: Work | None = None
+        self._captured: Any = None  # all that the graph took for granted
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._decide is not decide
+
+    @property
+    def replays(self) -> bool:
+        return self._replay is not None
+
+    def prepare(self, chains: Chains, adapt: bool) -> Work:
+        """A function that steps `chains` once. It is good until other Python code has run."""
+        if self.is_compiled and (len(chains.states), adapt) not in self._compiled_for:
+            self._compile(chains, adapt)
+        work = partial(step, self.model, chains, self.generator, adapt, self._decide)
+        if self._capture is None:
+            return work
+        try:
+            if self._replay is None or self._premises(chains, adapt) != self._captured:
+                self._replay = None  # this frees the old graph's memory
+                model = self.model
+                rehearse = self._rehearsal(chains, adapt)
+                require_replayable(rehearse, model.foreign, model.device)
+                self._replay = self._capture(work, partial(rehearse, self._decide), self.generator)
+                self._captured = self._premises(chains, adapt)
+        except UnreplayableError as error:
+            notice(f"running without CUDA graphs, which is slower: the step {error}")
+            self._capture = self._replay = None
+        return self._replay or work
+
+    def _premises(self, chains: Chains, adapt: bool) -> tuple[Any, ...]:
+        return chains.addresses(), adapt, python_state(self.model.foreign, self.model.device)
+
+    def _rehearsal(self, chains: Chains, adapt: bool) -> Callable[..., object]:
+        """A step that leaves the run's chains and random numbers alone."""
+        return partial(step, self.model, chains.copy(), torch.Generator(self.model.device), adapt)
+
+    def _compile(self, chains: Chains, adapt: bool) -> None:
+        self._compiled_for.add((len(chains.states), adapt))
+        try:
+            with compile_clock.running():
+                self._rehearsal(chains, adapt)(self._decide)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            cause = str(error).strip().partition("\n")[0]
+            notice(f"running without torch.compile, which failed: {cause}")
+            self._decide = decide
+
+
+def _compiled_decide() -> Decide:
+    """Dynamo gives up on a code object after eight variants, so each run compiles its own copy."""
+    twin = FunctionType(decide.__code__.replace(), decide.__globals__)
+    with compile_clock.running():
+        return torch.compile(twin, dynamic=False)
