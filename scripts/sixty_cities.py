@@ -4,6 +4,7 @@ python scripts/sixty_cities.py --out sixty-cities.png
 """
 
 import argparse
+import textwrap
 from collections import defaultdict
 
 import numpy as np
@@ -19,6 +20,7 @@ from torchopt.runtime.seeds import derive_seed
 
 CITIES = 60
 RUNS = 8  # in a batch
+T0_FACTORS = (0.25, 0.5, 2, 4)
 ROUGHNESS = (0.0, 0.5, 1.0, 2.0)
 
 
@@ -68,11 +70,9 @@ class Trial:
         def length(tours):
             return table[tours, tours.roll(1, 1)].sum(1)
 
-        def initial(chains, generator):
-            return torch.arange(CITIES, device=table.device).repeat(chains, 1)
-
         table = torch.tensor(self.distances, device=self.options.device)
-        return self.recipe(problem=to.Energy(length, to.proposals.UNIFORM, initial))
+        shuffles = to.proposals.Shuffle(), to.proposals.random_permutations(CITIES)
+        return self.recipe(problem=to.Energy(length, *shuffles))
 
     def neighbour_moves(self):
         return self.recipe(problem=to.TSP(distances=self.distances), schedule=None)
@@ -100,6 +100,9 @@ def run_instance(options, seed):
             yield (0, "uniform proposal"), trial.uniform_proposals()
             yield (0, f"batch of {RUNS}"), trial.recipe(RUNS, strategy=to.strategies.Batch(RUNS))
             yield (0, f"one run, {RUNS} x longer"), trial.recipe(RUNS)
+            for factor in T0_FACTORS:
+                schedule = to.schedules.Logarithmic(factor * trial.schedule.t0)
+                yield (0, f"recipe, T0 x {factor}"), trial.recipe(schedule=schedule)
 
 
 def mean_and_error(values):
@@ -109,20 +112,24 @@ def mean_and_error(values):
 
 
 def percent(values):
-    return "{:6.2f} ± {:.2f}%".format(*mean_and_error(100 * values))
+    return "{:z6.2f} ± {:.2f}%".format(*mean_and_error(100 * values))
+
+
+def share_due_to_start(values):
+    """Of the variance of the results: what vanishes when runs share their start."""
+    same_start, any_start = (values.var(axis, ddof=1).mean(1) for axis in (1, 2))
+    return (any_start - same_start) / any_start.mean()
 
 
 def report(ratios):
-    print(f"{'roughness':<11}{'method':<22}above the optimum")
+    print(f"{'roughness':<11}{'method':<22}above the optimum  variance due to the start")
     for (roughness, method), values in ratios.items():
-        print(f"{roughness:<11.1f}{method:<22}{percent(values - 1)}")
+        share = percent(share_due_to_start(values)) if values[0].size > 1 else ""
+        print(f"{roughness:<11.1f}{method:<22}{percent(values - 1):<19}{share}")
     start, recipe, batch = (ratios[0, name] for name in ("start", "recipe", f"batch of {RUNS}"))
-    same_start = recipe.var(1, ddof=1).mean(1)
-    any_start = recipe.var(2, ddof=1).mean(1)
     facts = {
         "1. recipe, shorter than its start by": 1 - recipe / start,
         "1. longest result over shortest, less 1": recipe.max((1, 2)) / recipe.min((1, 2)) - 1,
-        "1. variance that the start explains": 1 - same_start / any_start,
         "2. batch, shorter than the recipe by": 1 - batch / recipe,
         "2. batch, shorter than a run as long by": 1
         - batch / ratios[0, f"one run, {RUNS} x longer"],
@@ -139,13 +146,15 @@ def draw(ratios):
     first, second, third, fourth = figure.subplots(2, 2).flat
     above = "above the optimum (%)"
 
-    first.plot(gaps[0, "start"].ravel(), gaps[0, "recipe"].ravel(), ".", markersize=3)
+    for method in (f"recipe, T0 x {T0_FACTORS[0]}", "recipe"):
+        first.plot(gaps[0, "start"].ravel(), gaps[0, method].ravel(), ".", ms=2, label=method)
+    first.legend(markerscale=4)
     first.set(title="1. Start and result", xlabel=f"start, {above}", ylabel=f"result, {above}")
     for axes, title, methods in (
         (second, "2. Batch annealing", ["recipe", f"batch of {RUNS}", f"one run, {RUNS} x longer"]),
         (third, "3. The proposal", ["start", "uniform proposal", "recipe", "default moves"]),
     ):
-        labels = [method.replace(" ", "\n", 1) for method in methods]
+        labels = [textwrap.fill(method, 10) for method in methods]
         axes.boxplot([gaps[0, name].ravel() for name in methods], tick_labels=labels, sym="")
         axes.set(title=title, ylabel=above)
     for method in ("descent", "recipe", "default moves", "default, 0.1 s"):

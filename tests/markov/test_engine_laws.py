@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
+import torch
 
 import torchopt as to
 from tests.markov.chains import sampling_tolerance
@@ -12,7 +13,7 @@ from torchopt.annealing.strategies import Independent
 from torchopt.markov import Landscape, total_variation
 
 CHAINS, STEPS = 40_000, 8
-ENGINES = ["fused"]
+ENGINES = ["fused", "tensor"]
 
 
 @dataclass
@@ -55,3 +56,23 @@ def test_chains_follow_the_exact_law_at_one_temperature_and_under_cooling(name, 
 def test_a_sampler_that_accepts_too_readily_fails(engine, device):
     build, T = SMALL["tour"]
     assert excess(Landscape(build()), T, engine, device, schedule_run=1.3 * T) > 1
+
+
+def test_a_sampler_with_a_lopsided_proposal_fails_where_a_fair_one_passes(device):
+    build, T = SMALL["tour"]
+    landscape = Landscape(build())
+    points = torch.tensor(landscape.problem.points, device=device)
+
+    def length(tours):
+        return (points[tours] - points[tours.roll(1, 1)]).norm(dim=-1).sum(1)
+
+    class Lopsided(to.proposals.Reversal):
+        def draw(self, states, generator):
+            return torch.minimum(super().draw(states, generator), super().draw(states, generator))
+
+    fair, lopsided = (
+        to.Energy(length, propose, to.proposals.random_permutations(5))
+        for propose in (to.proposals.Reversal(), Lopsided())
+    )
+    assert excess(landscape, T, "tensor", device, fair) < 1
+    assert excess(landscape, T, "tensor", device, lopsided) > 1

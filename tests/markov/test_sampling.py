@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -11,7 +12,7 @@ from torchopt.markov import Landscape, MixingWarning, sample_with_diagnostics, t
 pytestmark = pytest.mark.filterwarnings("error::torchopt.markov.MixingWarning")
 
 
-@pytest.mark.parametrize("engine", ["fused"])
+@pytest.mark.parametrize("engine", ["fused", "tensor"])
 @pytest.mark.parametrize("name", SMALL)
 def test_draws_follow_the_gibbs_measure(name, engine, device):
     build, T = SMALL[name]
@@ -25,6 +26,47 @@ def test_draws_follow_the_gibbs_measure(name, engine, device):
     assert samples.mixed
     assert total_variation(found, law) < tolerance < total_variation(found, landscape.gibbs(2 * T))
     assert samples.values[5, 3] == pytest.approx(problem.evaluate(samples.states[5, 3]))
+
+
+def count_bits(bits):
+    """The bits' weighted sum, with the state of all ones forbidden."""
+    weights = torch.tensor([1.0, 2.0, -1.0], device=bits.device)
+    return (bits * weights).sum(1).masked_fill(bits.all(1), math.nan)
+
+
+def flip_one(bits, generator):
+    """With no null move of its own, this has period 2."""
+    return bits ^ (torch.randint(3, (len(bits), 1), generator=generator) == torch.arange(3))
+
+
+@pytest.mark.parametrize("T", [1.5, math.inf])
+def test_a_users_energy_is_sampled_without_its_forbidden_states(T, device):
+    problem = to.Energy(count_bits, flip_one, lambda chains, _: torch.ones(chains, 3).long())
+    landscape = Landscape(problem, list(itertools.product([0, 1], repeat=3)))
+    samples = sample_with_diagnostics(problem, T, 64, chains=256, thin=4, device=device, seed=0)
+    law, found = landscape.gibbs(T), landscape.empirical_law(samples.states)
+    assert total_variation(found, law) < sampling_tolerance(law, samples.effective_sample_size)
+    assert found[-1] == 0
+    with pytest.raises(to.InputError, match="cannot be listed"):
+        landscape.chain(T)
+    with pytest.raises(to.InputError, match="solutions="):
+        Landscape(problem)
+
+
+def test_a_continuous_problem_has_its_moments_on_any_scale_and_against_a_bound(device):
+    problem = to.Continuous(lambda x: (x[:, 0] / 0.01) ** 2 + x[:, 1], [(-1, 1), (0, 60)])
+    samples = sample_with_diagnostics(problem, 2, 64, chains=256, device=device, seed=0)
+    normal, exponential = samples.states[..., 0] / 0.01, samples.states[..., 1] / 2
+    error = samples.effective_sample_size**-0.5
+    assert samples.mixed
+    assert normal.square().mean() == pytest.approx(1, abs=5 * 2**0.5 * error)
+    assert exponential.mean() == pytest.approx(1, abs=5 * error)
+
+
+def test_an_energy_that_is_never_finite_is_refused():
+    problem = to.Energy(lambda bits: bits.sum(1) * math.nan, flip_one, to.proposals.random_bits(3))
+    with pytest.raises(to.InputError, match="finite"):
+        to.sample(problem, 1)
 
 
 def test_burn_in_and_thinning_pick_steps_of_one_run():

@@ -23,6 +23,7 @@ from torchopt.runtime.progress import progress_bar
 from torchopt.runtime.seeds import resolve_seed
 
 MIXED = 1.05  # the largest R-hat that passes
+STUCK = 1.5  # an R-hat that the wider spacing of draws would not be worth waiting for
 WINDOW = 64  # draws on which R-hat passes once they are within a few of being independent
 DOUBLINGS = 6  # of the spacing during burn-in, from one sweep
 WATCHED_CHAINS, WATCHED_COORDINATES = 128, 8
@@ -88,6 +89,7 @@ def sample_with_diagnostics(
     seed: int | None = None,
     device: Device = "auto",
     engine: str = "auto",
+    compile: bool = False,
     progress: bool | None = None,
 ) -> Samples:
     """Draws from the law proportional to exp(−energy / `temperature`), by exact moves.
@@ -119,6 +121,7 @@ def sample_with_diagnostics(
         exact=True,
         budget=budget,
         chains=chains,
+        compile=compile,
     )
     run = Run(problem, stepper, budget, Constant(temperature), resolve_seed(seed), initial=initial)
     run.populate(chains, uniform=initial is None)
@@ -159,11 +162,12 @@ class _Sampler:
         job = f"keeping {draws:,} draws from {run.chains:,} chains"
         for device in {CPU, run.engine.device}:
             require_memory(size, device, job, "ask for fewer, and raise thin instead")
-        window, spacing = self._burn_until_mixed() if burn_in is None else self._burn(burn_in)
+        if burn_in is None:
+            window, spacing = self._burn_until_mixed()
+        else:
+            window, spacing = self._burn(burn_in), run.model.sweep
         burn_in, thin, accepted = run.step, thin or spacing, int(self.accepted.sum())
         states, energies, trace = self._record(draws, thin, run.chains, "drawing")
-        if not energies.isfinite().any():
-            raise InputError(run.problem.no_finite_value)
         # A few close draws say little about mixing, so then the end of the burn-in speaks for them.
         evidence = window if draws < WINDOW and window.is_testable else trace
         return Samples(
@@ -181,17 +185,19 @@ class _Sampler:
         """Discard windows of draws, each spaced twice as widely, until one passes."""
         for doubling in range(DOUBLINGS + 1):
             spacing = self.run.model.sweep << doubling
-            window = self._record(WINDOW, spacing, WATCHED_CHAINS, "burning in")[2]
-            if doubling and window.r_hat() <= MIXED:  # the first still holds the starts
+            window = self._burn(2 * WINDOW * spacing)
+            if window.r_hat() <= MIXED:
                 break
-        return window, spacing
+        return window, spacing if window.r_hat() < STUCK else self.run.model.sweep
 
-    def _burn(self, steps: int) -> tuple[_Trace, int]:
-        """Discard `steps`, watching their second half."""
+    def _burn(self, steps: int) -> _Trace:
+        """Discard `steps`. A proposal may tune itself in the first half; the second is watched."""
+        engine: Any = self.run.engine
         spacing = steps // (2 * WINDOW)
+        engine.adapting = True
         self._advance(steps - WINDOW * spacing)
-        window = self._record(WINDOW if spacing else 0, spacing, WATCHED_CHAINS, "burning in")[2]
-        return window, self.run.model.sweep
+        engine.adapting = False  # a proposal that follows the chain would bend its law
+        return self._record(WINDOW if spacing else 0, spacing, WATCHED_CHAINS, "burning in")[2]
 
     def _record(
         self, draws: int, spacing: int, chains: int, title: str
@@ -205,6 +211,8 @@ class _Sampler:
             states[draw] = model.decode(population.states[:chains])
             energies[draw] = model.energies(population.states)[:chains]
             self.show((draw + 1) / draws, title)
+        if draws and not energies.isfinite().any():
+            raise InputError(f"{self.run.problem.no_finite_value}; give a valid state as initial=")
         return states, energies, self._trace(states, energies)
 
     def _trace(self, states: Tensor, energies: Tensor) -> _Trace:
