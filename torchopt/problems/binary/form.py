@@ -1,7 +1,5 @@
 """The one form that QUBO, Ising and max-cut are all put in."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -9,27 +7,25 @@ from scipy import sparse
 from torchopt.problems.binary.terms import Matrix
 from torchopt.runtime.errors import InputError
 
-DENSE_FROM = 0.08  # the share of non-zeros at which adding a whole row beats scattering a part
+DENSE_FROM = 0.2  # this share of non-zeros
 
 
-class Form(NamedTuple):
-    """The energy `offset + linear·x + ½ xᵀ couplings x` of bits x, in float64."""
+class Form:
+    """The energy `offset + linear·x + ½ xᵀ couplings x` of bits x, in float64.
 
-    couplings: Matrix  # symmetric, with a zero diagonal
-    linear: NDArray[np.float64]
-    offset: float = 0.0
+    `couplings` is symmetric, with a zero diagonal.
+    """
 
-    @property
-    def is_dense(self) -> bool:
-        return isinstance(self.couplings, np.ndarray)
+    def __init__(self, couplings: Matrix, linear: NDArray[np.float64], offset: float = 0.0) -> None:
+        self.couplings, self.linear, self.offset = couplings, linear, offset
+        self.is_dense = isinstance(couplings, np.ndarray)
+        self.reach = abs(couplings).sum(1)  # how far the other bits can move each field
+        if not self.field_bounds().sum() < 1e300:
+            raise InputError("the weights are too large: their sum passes 1e300")
 
     def field_bounds(self) -> NDArray[np.float64]:
         """The most that flipping each bit can change the energy."""
-        with np.errstate(over="ignore"):
-            bounds = np.abs(self.linear) + abs(self.couplings).sum(1)
-            if not bounds.sum() < 1e300:
-                raise InputError("the weights are too large: their sum passes 1e300")
-        return bounds
+        return np.abs(self.linear) + self.reach
 
 
 def both_ways(matrix: Matrix, factor: float) -> Matrix:

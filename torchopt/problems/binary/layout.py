@@ -1,22 +1,27 @@
 """A form as the move rules read it: its variables put in order, and its weights made integers.
 
-Integer fields never drift, however many flips update them. Each variable's field has its own
-unit, a power of two that gives it 62 bits: more than a float64 holds. Where the low bits of all
-weights then turn out to be zero, as those of small integers do, a narrower type drops them.
+Integer fields never drift, however many flips update them. Weights that are small multiples of
+one power of two keep it as their unit, in the narrowest type that cannot overflow. Otherwise each
+variable's field has its own unit, which gives it 62 bits: more than a float64 holds.
 """
+
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from torchopt.problems.binary.colouring import uncoupled_runs
 from torchopt.problems.binary.form import Form
-from torchopt.problems.binary.moves import Flips
-from torchopt.problems.binary.temperatures import temperature_range
+from torchopt.problems.binary.moves import GROUP, Flips
 
-BITS = 62  # of a field; the sign and the variable's own bit take the other two
+Floats = NDArray[np.float64]
+ROW_BYTES = 72  # a CPU adds up about this much of a dense row in the time of one scattered entry
 
 
 class Layout:
+    """Site `size`, past the variables, costs infinity to flip: it is the null move."""
+
     def __init__(self, form: Form) -> None:
         self.size = size = len(form.linear)
         self.offset = form.offset
@@ -24,35 +29,74 @@ class Layout:
         places = np.empty_like(order)
         places[order] = np.arange(size)
         self.order, self.places = torch.from_numpy(order), torch.from_numpy(places)
+        self.run_length = size / np.count_nonzero(run_ends == np.arange(1, size + 1))
 
-        # The margin leaves room for rounding each weight up.
-        exponents = BITS - np.frexp(form.field_bounds()[order] * (1 + 1e-9))[1]
         if form.is_dense:
-            starts, columns = size * np.arange(size + 1), order[:0]
-            scaled = np.ldexp(form.couplings, exponents).ravel()
+            starts, columns, weights = size * np.arange(size + 1), order[:0], form.couplings
         else:
             rows = form.couplings[order]
-            starts, columns = rows.indptr, places[rows.indices]
-            scaled = np.ldexp(rows.data, exponents[columns])
-        weights = np.rint(scaled, out=scaled).astype(np.int64)
-        linear = np.rint(np.ldexp(form.linear[order], exponents)).astype(np.int64)
+            starts, columns, weights = _padded(rows.indptr, places[rows.indices], rows.data)
+        self.degree = weights.size / size
+        linear = form.linear[order]
+        exponents, dtype = _scales(weights, linear, form.field_bounds()[order])
+        targets = exponents if form.is_dense else np.append(exponents, 0)[columns]
+        weights = _doubled_integers(weights, targets, dtype).ravel()
+        if dtype == np.int16 and np.abs(weights).max(initial=0) < 2**7:
+            weights = weights.astype(np.int8)
 
-        used = int(np.bitwise_or.reduce(weights) | np.bitwise_or.reduce(linear))
-        width = next(width for width in (16, 32, 64) if used % 2 ** (64 - width) == 0)
-        for array in (weights, linear):
-            array >>= 64 - width
-            array *= 2
-        units = np.ldexp(1.0, 64 - width - exponents)
-
-        # One more site, whose flip costs infinity, is the null move.
-        self.all_clear = torch.from_numpy(np.append(linear, 2).astype(f"int{width}"))
+        fields = _doubled_integers(linear, exponents, dtype)
+        self.all_clear = torch.from_numpy(np.append(fields, dtype(2)))
         self.moves = Flips(
-            starts=torch.from_numpy(starts.astype(np.int64)),
+            starts=torch.from_numpy(starts),
             columns=torch.from_numpy(columns.astype(np.int32)),
-            weights=torch.from_numpy(weights.astype(f"int{width}", copy=False)),
-            units=torch.from_numpy(np.append(units, np.inf)),
+            weights=torch.from_numpy(weights),
+            units=torch.from_numpy(np.append(np.ldexp(1.0, -exponents), np.inf)),
             run_ends=torch.from_numpy(run_ends.astype(np.int32)),
         )
-        self.degree = len(weights) / size
-        self.run_length = size / np.count_nonzero(run_ends == np.arange(1, size + 1))
-        self.hot, self.cold = temperature_range(form)
+
+    def cpu_moves(self) -> Flips:
+        """The same moves, with dense rows where a CPU is quicker with those."""
+        size, (starts, columns, weights, *_) = self.size, (part.numpy() for part in self.moves)
+        row_bytes = size * (weights.itemsize + self.all_clear.itemsize)
+        if not len(columns) or row_bytes > ROW_BYTES * self.degree:
+            return self.moves
+        table = np.zeros((size, size + 1), weights.dtype)
+        table[np.arange(size).repeat(np.diff(starts)), columns] = weights
+        return self.moves._replace(
+            starts=torch.from_numpy(size * np.arange(size + 1)),
+            columns=self.moves.columns[:0],
+            weights=torch.from_numpy(table[:, :size].ravel()),
+        )
+
+
+def _padded(starts: Any, columns: Any, weights: Floats) -> tuple[Any, Any, Floats]:
+    """Fill each sparse row up to whole groups, with zeros for the null site."""
+    lengths = np.diff(starts)
+    filled = np.append(0, (-(-lengths // GROUP) * GROUP).cumsum())
+    slots = np.arange(len(columns)) + (filled - starts)[:-1].repeat(lengths)
+    all_columns, all_weights = np.full(filled[-1], len(lengths)), np.zeros(filled[-1])
+    all_columns[slots], all_weights[slots] = columns, weights
+    return filled, all_columns, all_weights
+
+
+def _scales(weights: Floats, linear: Floats, bounds: Floats) -> tuple[NDArray[np.int32], Any]:
+    """The power of two that scales each field to an integer, and a type for the state.
+
+    The state spends two bits on the field's sign and the variable.
+    """
+    magnitudes = np.frexp(bounds * (1 + 1e-9))[1]  # with room for rounding each weight up
+    common, used = 30 - int(magnitudes.max()), 2**30
+    for values in (linear, weights):
+        whole = np.ldexp(values, common).astype(np.int32)
+        if (np.ldexp(whole, -common) != values).any():
+            return 62 - magnitudes, np.int64
+        used |= int(np.bitwise_or.reduce(whole, axis=None))
+    unused = (used & -used).bit_length() - 1
+    return np.full_like(magnitudes, common - unused), np.int16 if unused >= 16 else np.int32
+
+
+def _doubled_integers(values: Floats, exponents: Any, dtype: Any) -> NDArray[Any]:
+    scaled = np.ldexp(values, exponents)
+    integers = np.rint(scaled, out=scaled).astype(dtype)
+    integers *= 2
+    return integers

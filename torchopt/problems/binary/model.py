@@ -10,18 +10,22 @@ from torchopt.annealing.engines.fused.lanes import Array, i64, lane, sync, u64
 from torchopt.annealing.engines.fused.launch import launch, map_tensors
 from torchopt.annealing.engines.fused.model import FusedModel, apply
 from torchopt.problems.binary.layout import Layout
+from torchopt.problems.binary.temperatures import Temperatures
 from torchopt.runtime.kernels import rule
 
 
 class FlipModel(FusedModel):
-    def __init__(self, layout: Layout, low: int, device: torch.device, exact: bool) -> None:
+    def __init__(
+        self, layout: Layout, span: Temperatures, low: int, device: torch.device, exact: bool
+    ) -> None:
         self.layout, self.low, self.device = layout, low, device
-        self.moves = map_tensors(lambda tensor: tensor.to(device), layout.moves)
+        moves = layout.cpu_moves() if device.type == "cpu" else layout.moves
+        self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
         self.all_clear = layout.all_clear.to(device)
         self.in_order = not exact
         self.in_runs = self.in_order and layout.run_length >= 8
         self.sweep, self.sites = layout.size, layout.size + exact
-        self.hot, self.cold = layout.hot, layout.cold
+        self.hot, self.cold = span.hot, span.cold
         self.ample_sweeps = 20.0 * layout.size
         self.proposal_seconds = 2e-9 + 2e-11 * layout.degree
 

@@ -6,7 +6,9 @@ number, and a chain of 2,000 variables fits in 4 kB of a GPU's shared memory.
 
 from typing import NamedTuple
 
-from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, u32, u64
+from torchopt.annealing.engines.fused.lanes import Array, i64, lane, lanes, u32, u64
+
+GROUP = 4  # sparse rows come in whole groups, which a CPU takes in one turn of its loop
 
 
 class Flips(NamedTuple):
@@ -14,10 +16,10 @@ class Flips(NamedTuple):
     columns: Array  # empty if the rows are dense
     weights: Array  # what setting the row's bit adds to the state of the column
     units: Array
-    run_ends: Array
+    run_ends: Array  # see `RoundsInRuns`
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, tuple[int, int]]:
-        packed = state[u64(site)]
+        packed = i64(state[u64(site)])
         field = float(packed >> 1) * self.units[u64(site)]
         return -field if packed & 1 else field, (site, 1 - 2 * (packed & 1))
 
@@ -25,12 +27,15 @@ class Flips(NamedTuple):
         site, sign = move
         start, stop = self.starts[u64(site)], self.starts[u64(site + 1)]
         if self.columns.shape[0]:
-            if lane() == 0:
-                state[u64(site)] += sign
-            for k in range(start + lane(), stop, lanes()):
-                state[u32(self.columns[u64(k)])] += sign * self.weights[u64(k)]
+            group = GROUP if lanes() == 1 else 1
+            first = start + lane()
+            while first < stop:
+                for j in range(group):
+                    k = u64(first + j)
+                    state[u32(self.columns[k])] += sign * self.weights[k]
+                first += group * lanes()
         else:
             for k in range(lane(), stop - start, lanes()):
                 state[u64(k)] += sign * self.weights[u64(start + k)]
-            if lane() == site % lanes():  # the lane that has just rewritten it
-                state[u64(site)] += sign
+        if lane() == site & (lanes() - 1):  # in a dense row, the lane that has just rewritten it
+            state[u64(site)] += sign

@@ -15,9 +15,11 @@ from torch import Tensor
 
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
+from torchopt.annealing.schedules import Linear, Schedule
 from torchopt.problems.binary.form import Form
 from torchopt.problems.binary.layout import Layout
 from torchopt.problems.binary.model import FlipModel
+from torchopt.problems.binary.temperatures import Temperatures, measure_temperatures
 from torchopt.problems.binary.terms import Labels, Matrix, entries_of
 from torchopt.runtime.arrays import as_numbers, refuse_entries
 from torchopt.runtime.errors import InputError
@@ -77,16 +79,21 @@ class BinaryProblem(Problem):
         return *entries_of(self.matrix), self.size, self.maximize
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.form())
+    def prepared(self) -> tuple[Layout, Temperatures]:
+        form = self.form()
+        layout = Layout(form)
+        return layout, measure_temperatures(form, layout)
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        return FlipModel(self.layout, self.low, device, exact)
+        return FlipModel(*self.prepared, self.low, device, exact)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         from torchopt.problems.binary.tensor import tensor_model
 
         return tensor_model(self.form(), self.low, device)
+
+    def default_schedule(self) -> Schedule | None:
+        return Linear() if self.prepared[1].is_glass else None
 
     def fused_sweep(self) -> int:
         return self.size

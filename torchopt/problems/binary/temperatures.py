@@ -1,14 +1,70 @@
-"""The range of temperatures worth cooling a form over."""
+"""The temperatures worth cooling over, from what single flips cost at a local minimum."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
+from torchopt.annealing.engines.fused.lanes import Array
+from torchopt.annealing.engines.fused.launch import launch
+from torchopt.annealing.engines.fused.model import apply, propose
 from torchopt.problems.binary.form import Form
+from torchopt.problems.binary.layout import Layout
+from torchopt.runtime.kernels import rule
+
+MELTING = 0.24  # of a typical flip's cost: about where spin glasses and ferromagnets order
+STRAY_FLIPS = 0.3  # uphill, in a whole sweep at the coldest
+DESCENT_SWEEPS = 12
 
 
-def temperature_range(form: Form) -> tuple[float, float]:
-    bounds = form.field_bounds()
-    if not bounds.any():
-        return 1.0, 1.0
-    spreads = np.sqrt((form.couplings**2).sum(1)) / 4
-    spreads = np.where(spreads > 0, spreads, bounds)[bounds > 0]
-    return float(spreads.max()), 0.1 * float(spreads.min())
+class Temperatures(NamedTuple):
+    hot: float
+    cold: float
+    is_glass: bool  # weak biases and one scale of costs: most of the work is done near `hot`
+
+
+def measure_temperatures(form: Form, layout: Layout) -> Temperatures:
+    costs = torch.empty(layout.size, dtype=torch.float64, device="cpu")
+    launch(_descend, Descent(layout.moves, costs), layout.all_clear[None].clone())
+    flips = costs[layout.places].abs().numpy()
+    largest = np.maximum(form.reach, np.abs(form.linear))
+    flips[flips < 1e-15 * largest] = 0.0  # a tie, but for rounding
+    if not flips.any():
+        flips = largest if largest.any() else np.ones(1)
+
+    # A variable pinned by its bias costs much to flip, but gives no reason to heat the others.
+    barriers = np.minimum(flips, form.reach) if (flips * (form.reach > 0)).any() else flips
+    shares = barriers / barriers.max()
+    hot = MELTING * float(shares @ barriers / shares.sum())
+    uphill = flips[flips > 0]
+    cold = _freezing_point(uphill)
+    # Penalties for constraints show as biases on the spins, nearly as large as they can be.
+    biases = np.minimum(np.abs(form.linear + form.couplings.sum(1) / 2), form.reach)
+    is_glass = biases.sum() < 0.15 * form.reach.sum() and np.quantile(uphill, 0.02) > hot / 30
+    return Temperatures(max(hot, 2 * cold), cold, bool(is_glass))
+
+
+def _freezing_point(costs: NDArray[np.float64]) -> float:
+    """The temperature at which a sweep makes `STRAY_FLIPS`, to within 5%."""
+    least = costs.min()
+    ratios = costs[costs < 20 * least] / least
+    coldness = 1.0
+    while np.exp(-coldness * ratios).sum() > STRAY_FLIPS:
+        coldness *= 1.05
+        ratios = ratios[coldness * ratios < 25]
+    return float(least / coldness)
+
+
+class Descent(NamedTuple):
+    moves: Any
+    costs: Array
+
+
+@rule
+def _descend(job: Descent, state: Array, chain: int, worker: int) -> None:
+    for _ in range(DESCENT_SWEEPS):
+        for site in range(len(job.costs)):
+            job.costs[site], move = propose(job.moves, state, site, 0)
+            if job.costs[site] < 0:
+                apply(job.moves, state, move)

@@ -6,7 +6,6 @@ from torch import Tensor
 from torchopt.annealing.engines.tensor import TensorModel
 from torchopt.problems.binary.form import Form
 from torchopt.problems.binary.model import random_bits
-from torchopt.problems.binary.temperatures import temperature_range
 from torchopt.problems.binary.terms import entries_of
 from torchopt.problems.proposals import Flip
 
@@ -31,5 +30,4 @@ def tensor_model(form: Form, low: int, device: torch.device) -> TensorModel:
         lambda chains, seed: torch.where(random_bits(seed, chains, size, device), 1, low),
         device=device,
         sweep=size,
-        temperatures=temperature_range(form),
     )
