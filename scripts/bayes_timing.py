@@ -55,7 +55,7 @@ def choose_with_botorch(model, cube):
     def incumbent(model, X):
         """BoTorch's `make_best_f` reads standardised targets, in a shape that EI refuses."""
         targets = model.outcome_transform.untransform(model.train_targets[..., None])[0]
-        return {"best_f": targets[..., 0].amax(-1)}
+        return {"best_f": targets.amax(-2)}
 
     lookahead = qMultiStepLookahead(
         model,

@@ -9,6 +9,7 @@ from botorch.exceptions import UnsupportedError
 from botorch.models.model import Model
 from torch import Tensor
 
+from torchopt.bayes.ascent import Score
 from torchopt.bayes.box import Box
 from torchopt.bayes.fantasies import draw_fantasies
 from torchopt.bayes.lookahead import Lookahead
@@ -29,6 +30,7 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
     "total", "fixed_incumbent" or "second_step".
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         model: Model,
@@ -67,6 +69,11 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
         """The values [b] of points [b, 1, d]; `b` broadcasts against the model's batch shape."""
         return self._evaluate(X, self._lookahead)
 
+    def follow_ups(self, X: Tensor) -> Tensor:
+        """The best next point [b, k, d] after each of the `fantasies` at points [b, 1, d]."""
+        flat = self._map_plans(lambda plans: plans[..., 1:, :].flatten(-2), X, self._lookahead)
+        return (self._low + self._width * flat.unflatten(-1, (-1, len(self._low)))).to(X.dtype)
+
     def standard_error(self, X: Tensor, shifts: int = 8) -> Tensor:
         """The standard error [b] of `forward`, from that many independent sets of fantasies."""
         if shifts < 2:
@@ -100,6 +107,13 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
         return self._lookahead.candidates(generator(self.seed, _CANDIDATES))[1]
 
     def _evaluate(self, X: Tensor, lookahead: Lookahead) -> Tensor:
+        log_values = self._map_plans(
+            lambda plans: lookahead.log_value(plans)[..., None], X, lookahead
+        )
+        return (self._scale * log_values[..., 0].exp()).to(X.dtype)
+
+    def _map_plans(self, function: Score, X: Tensor, lookahead: Lookahead) -> Tensor:
+        """`function`, from [..., 1 + k, d] to [..., m], of each point with its follow-ups."""
         d = len(self._low)
         if X.shape[-2:] != (1, d):
             raise InputError(f"expected points of shape [b, 1, {d}] (q=1), not {list(X.shape)}")
@@ -112,14 +126,14 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
 
         n = lookahead.posterior.y.shape[-1]
         size = self._batch.numel() * max(2 * len(self.fantasies.nodes), 128) * max(n, d * d)
-        values = []
+        results = []
         for outer in unit.reshape(-1, *self._batch, d).split(_CHUNK[X.device.type] // size + 1):
-            with torch.inference_mode(False), torch.no_grad():
-                inner = lookahead.follow_ups(outer, self._inner, generator(self.seed, _NEIGHBOURS))
             # At a maximum, the inner points' own motion adds nothing to the gradient.
-            values.append(lookahead.log_value(torch.cat([outer[..., None, :], inner], -2)))
-        value = self._scale * torch.cat(values).exp()
-        return value.view(unit.shape[:-1]).movedim(front, shared).to(X.dtype)
+            with torch.inference_mode(False), torch.no_grad():
+                stream = generator(self.seed, _NEIGHBOURS)
+                inner = lookahead.follow_ups(outer.clone(), self._inner, stream)
+            results.append(function(torch.cat([outer[..., None, :], inner], -2)))
+        return torch.cat(results).view(*unit.shape[:-1], -1).movedim(front, shared)
 
 
 def _check_bounds(bounds: Tensor, model: Model) -> Tensor:

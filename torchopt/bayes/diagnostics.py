@@ -24,7 +24,8 @@ class Effect(NamedTuple):
 class Landscape(NamedTuple):
     """Arrays with an axis for each parameter, NaN where the constraints are broken.
 
-    The criteria are in outcome units as these are near the best outcome.
+    The criteria are also NaN where runs are expected to fail. They are in the units that the
+    outcome has near its best value.
     """
 
     axes: dict[str, list[Any]]
@@ -71,12 +72,14 @@ def landscape(optimizer: BayesOptimizer) -> Landscape:
     mean, variance = posterior.marginals(points)
     one_step = expected_improvement(mean - incumbent, variance.sqrt())
     lookahead = Lookahead(posterior, incumbent, optimizer.two_step, region)
-    inner = points[inside] if inside.any() else points
+    safe = inside & knowledge.is_safe(points) if len(knowledge.failures) else inside
+    safe = safe if safe.any() else inside
+    inner = points[safe] if safe.any() else points
     two_step = torch.cat([lookahead.scan(chunk, inner)[0] for chunk in points.split(512)])
 
     unit = knowledge.fitted().warp.unit
-    fields = (*knowledge.predict(points, LEVEL), unit * one_step, unit * two_step)
-    *estimate, first, second = (_masked(field, inside).reshape(shape) for field in fields)
+    estimate = (_masked(t, inside).reshape(shape) for t in knowledge.predict(points, LEVEL))
+    first, second = (_masked(unit * t, safe).reshape(shape) for t in (one_step, two_step))
     return Landscape(axes, Estimate(*estimate), first, second)
 
 

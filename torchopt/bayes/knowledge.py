@@ -45,6 +45,7 @@ class Knowledge:
         self.x, self.y, self.failures = x[usable], y[usable], x[~usable]
 
     @cached_property
+    @torch.inference_mode(False)
     def surrogate(self) -> Surrogate | None:
         """None until two points have given different outcomes."""
         if not ((self.y != self.y[:1]).any() and (self.x != self.x[:1]).any()):

@@ -64,6 +64,7 @@ class BayesOptimizer:
     `lengthscale` (in shares of a range) and `signal` (a deviation) are fitted unless given.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         space: Mapping[str, Any] | None = None,

@@ -102,7 +102,10 @@ def fit_surrogate(
 
     rows = some_rows(y, SUBSET)
     fits = fit(x[rows], warped[:, rows], noise=variances[:, rows], start=start)
-    best = int((fits.evidence + slopes[:, rows].log().sum(-1)).argmax())
+    evidence = fits.evidence + slopes[:, rows].log().sum(-1)
+    # A known noise carries over only if the warp is nearly straight across it.
+    is_bent = (noise > 0.2 * unit * warps.knee).any(-1)
+    best = int(evidence.masked_fill(is_bent, -math.inf).argmax())
     if len(rows) < len(y):
         start = fits.hyperparameters[best]
         posterior = fit(x, warped[best], noise=variances[best], start=start).posterior

@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 
 from torchopt.bayes.diagnostics import LEVEL, Landscape, landscape
 from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.bayes.trials import Trial
 from torchopt.plots.bayes_axes import draw_estimate, label_axis, positions, tidy
 from torchopt.runtime.errors import InputError
 
@@ -24,9 +25,8 @@ def _criteria(view: Landscape) -> dict[str, np.ndarray]:
     return {"EI": view.one_step, "Two-step EI": view.two_step}
 
 
-def _seen(optimizer: BayesOptimizer, name: str) -> np.ndarray:
-    values = [trial.point[name] for trial in optimizer.knowledge.trials]
-    return positions(optimizer.space.parameters[name], values)
+def _places(optimizer: BayesOptimizer, name: str, trials: list[Trial]) -> np.ndarray:
+    return positions(optimizer.space.parameters[name], [trial.point[name] for trial in trials])
 
 
 def _curves(optimizer: BayesOptimizer, view: Landscape, outcome: str) -> Figure:
@@ -35,7 +35,8 @@ def _curves(optimizer: BayesOptimizer, view: Landscape, outcome: str) -> Figure:
     ((name, values),) = view.axes.items()
     parameter = optimizer.space.parameters[name]
     draw_estimate(first, name, parameter, values, view.estimate)
-    first.plot(_seen(optimizer, name), [t.value for t in optimizer.knowledge.trials], "ok", ms=4)
+    seen = optimizer.knowledge.trials
+    first.plot(_places(optimizer, name, seen), [trial.value for trial in seen], "ok", ms=4)
     first.set_title(f"Posterior mean and {LEVEL:.0%} interval")
     first.set_ylabel(outcome, parse_math=False)
     x = positions(parameter, values)
@@ -52,13 +53,15 @@ def _maps(optimizer: BayesOptimizer, view: Landscape, outcome: str) -> Figure:
     figure = Figure((11, 8.5), layout="constrained")
     parameters = optimizer.space.parameters
     x, y = (positions(parameters[name], values) for name, values in view.axes.items())
+    failed = [trial for trial in optimizer.trials if trial.status == "failed"]
     fields = {
         f"Posterior mean of {outcome}": view.estimate.mean,
         f"Width of the {LEVEL:.0%} interval": view.estimate.high - view.estimate.low,
     } | _criteria(view)
     for axes, (title, field) in zip(figure.subplots(2, 2).flat, fields.items(), strict=True):
         figure.colorbar(axes.pcolormesh(x, y, field.T, shading="nearest"), ax=axes)
-        axes.plot(*(_seen(optimizer, name) for name in view.axes), "ow", ms=5, mec="k")
+        for trials, style in ((optimizer.knowledge.trials, "ow"), (failed, "Xr")):
+            axes.plot(*(_places(optimizer, name, trials) for name in view.axes), style, mec="k")
         if title in _criteria(view):
             i, j = np.unravel_index(np.nanargmax(field), field.shape)
             axes.plot(x[i], y[j], **_PEAK)

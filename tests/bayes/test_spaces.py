@@ -1,0 +1,142 @@
+import math
+
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.bayes.examples import SQUARE, bowl, stream
+from torchopt import BayesOptimizer, InputError
+from torchopt.bayes import Categorical, Integer, Linear, Mixture, Real, SpaceExhaustedError
+from torchopt.bayes.region import Region
+from torchopt.bayes.space import Space
+from torchopt.bayes.two_step import TwoStep
+
+MIXED = {
+    "rate": Real(1e-5, 1, log=True),
+    "dose": Real(0, 1, step=0.1),
+    "layers": range(1, 9),
+    "width": Integer(4, 512, log=True),
+    "solvent": ["water", "oil", "acid"],
+    "fixed": (2.5, 2.5),
+}
+
+
+def mixed_loss(rate, dose, layers, width, solvent, fixed):
+    smooth = (math.log10(rate) + 3) ** 2 / 4 + math.log2(width / 64) ** 2 / 9
+    return smooth + 4 * (dose - 0.3) ** 2 + (layers - 6) ** 2 / 9 + (solvent != "oil")
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """One entry for each time that two-step values are computed."""
+    calls, original = [], TwoStep.on_finite_set
+    monkeypatch.setattr(TwoStep, "on_finite_set", lambda *a: calls.append(1) or original(*a))
+    return calls
+
+
+@given(st.lists(st.floats(0, 1), min_size=7, max_size=7))
+def test_a_settled_point_survives_decoding(coordinates):
+    space = Space(MIXED)
+    unit = Region(space, torch.device("cpu")).settle(
+        torch.tensor([coordinates], dtype=torch.float64)
+    )
+    point = space.decode(unit[0])
+    assert torch.allclose(space.encode([point]), unit)
+    assert point["dose"] == round(point["dose"], 1)
+    assert [type(value) for value in point.values()] == [float, float, int, int, str, float]
+
+
+def test_a_mixed_space_is_solved_by_two_step_ei(scans, device):
+    best = BayesOptimizer(MIXED, budget=35, seed=0, device=device).run(mixed_loss)
+    assert best.value < 0.15
+    assert len(scans) == 35 - 10 - 1
+
+
+@pytest.mark.parametrize("step", [None, 0.02])
+def test_a_mixture_keeps_its_sum(step, scans, device):
+    target = {"a": 0.1, "b": 0.5, "c": 0.4, "d": 0.0}
+    space = dict.fromkeys(target, Real(0, 1, step=step))
+    optimizer = BayesOptimizer(
+        space, constraints=[Mixture(target)], budget=20, seed=0, device=device
+    )
+    best = optimizer.run(lambda **point: math.dist(point.values(), target.values()) ** 2)
+    assert optimizer.history[list(target)].sum(axis=1).tolist() == pytest.approx([1] * 20, abs=1e-9)
+    assert best.value < 2e-3
+    assert scans
+
+
+def test_an_optimum_on_a_constraint():
+    below = Linear({"x": 1, "y": 1}, high=0.5)
+    optimizer = BayesOptimizer(SQUARE, constraints=[below], budget=14, seed=0)
+    assert optimizer.run(bowl).point == pytest.approx({"x": 0.1, "y": 0.4}, abs=0.01)
+    assert optimizer.history.eval("x + y").max() <= 0.5 + 1e-9
+
+
+def test_samples_satisfy_several_constraints_on_every_kind_of_number():
+    constraints = [
+        Linear({"rate": 10, "dose": 1, "fixed": 1}, low=3, high=3.5),
+        Linear({"layers": 20, "width": 1}, low=200, high=200),
+        Linear({"dose": 10, "layers": -1}, high=0),
+    ]
+    space = Space(MIXED, constraints)
+    table = pd.DataFrame(
+        map(space.decode, Region(space, torch.device("cpu")).sample(200, stream()))
+    )
+    assert table.eval("10 * rate + dose + fixed").between(3 - 1e-9, 3.5 + 1e-9).all()
+    assert table.eval("20 * layers + width == 200 and 10 * dose <= layers + 1e-9").all()
+    assert len(table.drop_duplicates()) > 100
+
+
+def test_a_small_space_is_never_repeated_and_says_when_it_is_exhausted(capsys):
+    optimizer = BayesOptimizer({"n": range(4), "kind": ["a", "b"]}, budget=20, seed=0)
+    optimizer.run(lambda n, kind: n + (kind == "a"))
+    assert len(optimizer.history) == len(optimizer.history.drop_duplicates(["n", "kind"])) == 8
+    assert "exhausted" in capsys.readouterr().err
+    with pytest.raises(SpaceExhaustedError):
+        optimizer.ask()
+
+
+def test_a_small_noisy_space_is_repeated():
+    optimizer = BayesOptimizer({"n": range(3)}, noise="unknown", budget=8, seed=0)
+    optimizer.run(lambda n: n + len(optimizer.trials) % 2)
+    assert len(optimizer.history) == 8
+
+
+def test_a_pool_gives_its_own_rows_once_each(scans, device):
+    rows = [{"x": i % 17 / 17, "y": i % 13 / 13, "kind": "ab"[i % 2]} for i in range(221)]
+    optimizer = BayesOptimizer(candidates=pd.DataFrame(rows), budget=20, seed=0, device=device)
+    best = optimizer.run(lambda x, y, kind: bowl(x, y))
+    assert best.value == min(bowl(row["x"], row["y"]) for row in rows)
+    assert len({rows.index(trial.point) for trial in optimizer.trials}) == 20
+    assert scans
+
+
+def test_a_space_of_one_point():
+    optimizer = BayesOptimizer({"x": (2, 2)}, budget=3)
+    assert optimizer.run(lambda x: x).point == {"x": 2}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Space({"x": (2, 1)}), r"'x': low \(2.0\) is above high"),
+        (lambda: Space({"x": (0, math.inf)}), "'x': high must be finite"),
+        (lambda: Space({"x": [0, 1]}), "a range or two choices"),
+        (lambda: Space({"x": (0, 1, 2)}), "'x': expected"),
+        (lambda: Space({}), "expected a space"),
+        (lambda: Real(0, 1, log=True), "above 0"),
+        (lambda: Integer(0, 2.5), "whole number"),
+        (lambda: Categorical(["a", "a"]), "twice"),
+        (lambda: Space(MIXED).check(dict.fromkeys(MIXED, 1)), "'solvent' must be one of"),
+        (lambda: Space(MIXED, [Linear({"solvent": 1}, high=1)]), "categorical"),
+        (lambda: Space(SQUARE, [Mixture(["x", "z"])]), "unknown parameter 'z'"),
+        (lambda: Linear({"x": 1}), "needs low, high or both"),
+        (lambda: BayesOptimizer(SQUARE, constraints=[Mixture(["x", "y"], 3)]), r"x \+ y = 3"),
+        (lambda: BayesOptimizer(candidates=[]), "no candidates"),
+    ],
+)
+def test_bad_spaces(make, message):
+    with pytest.raises(InputError, match=message):
+        make()

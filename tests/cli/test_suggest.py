@@ -1,0 +1,204 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from torchopt import InputError
+from torchopt.cli.main import app
+
+RUNS = """\
+Run,temperature,time,solvent,yield,Notes
+1,20,0.5,water,31.0,
+2,80,2.0,ethanol,48.5,cloudy
+3,50,1.0,Water,62.1,
+4,35,3.0,ethanol,40.2,new bottle
+5,65,2.5,water,55.9,
+6,72,0.8,ethanol,FAILED,spilt
+7,45,1.5,water,,
+"""
+SPACE = """\
+[parameters]
+temperature = { type = "integer", low = 10, high = 100, step = 5 }
+time = [0.5, 4]
+solvent = ["water", "ethanol", "acetone"]
+
+[[constraints]]
+coefficients = { temperature = 1, time = 20 }
+high = 90
+"""
+
+
+@pytest.fixture
+def suggest(tmp_path):
+    def run(text, *options, outcome=("--maximize", "yield"), **files):
+        path = tmp_path / "runs.csv"
+        path.write_bytes(content := text if isinstance(text, bytes) else text.encode())
+        for option, other in files.items():
+            (tmp_path / option).write_text(other)
+            options = (*options, f"--{option}", str(tmp_path / option))
+        arguments = ["suggest", str(path), *outcome, *options]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert (result.exit_code, path.read_bytes()) == (0, content)
+        return result
+
+    return run
+
+
+def rows(result):
+    return pd.read_csv(io.StringIO(result.stdout))
+
+
+def test_it_prints_rows_under_the_files_columns_and_says_what_it_inferred(suggest):
+    result = suggest(RUNS, "-n", "3")
+    table = rows(result)
+    assert list(table)[:7] == [*RUNS.split()[0].split(","), "predicted yield"]
+    assert len(table.drop_duplicates(["temperature", "time", "solvent"])) == 3
+    assert table[["Run", "yield", "Notes"]].isna().all(axis=None)
+    assert table["temperature"].between(20, 80).all()
+    assert (
+        table["predicted yield"]
+        .between(table["predicted yield low"], table["predicted yield high"])
+        .all()
+    )
+    for said in ("'Run'", "'Notes'", "whole numbers from 20 to 80", "one of water, ethanol\n"):
+        assert said in result.stderr
+
+
+def test_pasted_rows_are_pending(suggest):
+    first, second = suggest(RUNS, "-n", "2").stdout.splitlines(keepends=True)[1:]
+    header = suggest(RUNS).stdout.splitlines(keepends=True)[0]
+    again = suggest(header + RUNS.partition("\n")[2] + first)
+    assert again.stdout == header + second
+
+
+def test_the_last_run_is_greedy(suggest):
+    assert suggest(RUNS, "--remaining", "5").stdout == suggest(RUNS).stdout
+    assert suggest(RUNS, "--remaining", "1").stdout != suggest(RUNS).stdout
+
+
+def test_the_files_own_separator_and_decimal_mark(suggest):
+    european = str.maketrans(",.", ";,")
+    assert suggest(RUNS.translate(european)).stdout == suggest(RUNS).stdout.translate(european)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("Versuch", [3, 1, 2, 7, 5, 6, 8], "run number"),
+        ("sample_id", [10, 25, 31, 47, 52, 60, 99], "label"),
+        ("", range(7), "no name"),
+        ("when", ["2026-01-02"] * 4 + ["2026-01-09"] * 3, "dates"),
+        ("Bemerkung", ["ok", "trüb", "gut", "neu", "alt", "weg", "läuft"], "free text"),
+        ("purity", [0.9, 0.8, 0.95, 0.7, 0.99, "", ""], "another result"),
+    ],
+)
+def test_columns_that_are_not_parameters(suggest, name, cells, reason):
+    lines = zip([name, *cells], RUNS.splitlines(), strict=True)
+    result = suggest("".join(f"{cell},{line}\n" for cell, line in lines))
+    assert reason in result.stderr
+    assert rows(result).iloc[:, 1:].equals(rows(suggest(RUNS)))
+
+
+def test_a_lone_sweep_is_a_parameter(suggest):
+    sweep = "dose,yield\n" + "".join(f"{x},{-((x - 4.2) ** 2)}\n" for x in (1, 2, 3, 5, 6, 7))
+    assert rows(suggest(sweep))["dose"].tolist() == [4]
+
+
+def test_ignore(suggest):
+    assert rows(suggest(RUNS, "--ignore", "time"))["time"].isna().all()
+
+
+@pytest.mark.parametrize("total", [1, 100, 250])
+def test_a_mixture_is_found_among_other_columns(suggest, total):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.multinomial(50, [0.3, 0.3, 0.4], 10) * total / 50, columns=list("abc"))
+    table.insert(1, "trace", rng.uniform(0.001, 0.004, 10))
+    result = suggest(table.assign(**{"yield": table["a"]}).to_csv(index=False), "-n", "2")
+    assert f"a + b + c = {total}\n" in result.stderr
+    assert rows(result).eval("a + b + c").tolist() == pytest.approx([total] * 2)
+
+
+def test_a_space_file(suggest):
+    table = rows(suggest(RUNS, "-n", "3", space=SPACE))
+    assert (table["temperature"] % 5 == 0).all()
+    assert table.eval("temperature + 20 * time").max() <= 90 + 1e-9
+
+
+def test_no_runs_yet(suggest):
+    empty = "temperature,time,solvent,yield\n"
+    assert len(rows(suggest(empty, "-n", "6", space=SPACE)).drop_duplicates()) == 6
+    with pytest.raises(InputError, match="--space"):
+        suggest(empty)
+
+
+def test_candidates(suggest):
+    pool = "notes,temperature,time,solvent\ntried,50,1,water\nA,55,1.25,water\nB,30,2,acetone\n"
+    result = suggest(RUNS, "-n", "3", candidates=pool)
+    assert sorted(rows(result)[["Notes", "time"]].values.tolist()) == [["A", 1.25], ["B", 2]]
+    assert "exhausted" in result.stderr
+
+
+def test_formulas_stay_text(suggest):
+    text = RUNS.replace("temperature", "=T()").replace("ethanol", "@e").replace("ater", "")
+    result = suggest(text.replace(",w,", ",+w,").replace(",W,", ",+w,"), "-n", "2")
+    assert list(rows(result))[1] == "'=T()"
+    assert set(rows(result)["solvent"]) <= {"'@e", "'+w"}
+
+
+def test_the_plot(suggest, tmp_path):
+    suggest(RUNS, "--plot", str(tmp_path / "model.svg"))
+    assert "predicted yield" in (tmp_path / "model.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("yield", "Yeild", "no column 'yield'"),
+        ("62.1", "n/a", "line 4.*'failed'.*n/a"),
+        ("50,1.0", "5O,1.0", "line 4.*temperature.*5O"),
+        ("Water", "", "line 4.*solvent"),
+        ("time", "temperature", "2 columns"),
+    ],
+)
+def test_bad_sheets(suggest, old, new, message):
+    with pytest.raises(InputError, match=message):
+        suggest(RUNS.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("step", "stepp", "'temperature'.*did you mean 'step'"),
+        ("low = 10, ", "", "'low' is missing"),
+        ('"ethanol", ', "", "line 3.*ethanol"),
+        ("[parameters]", "[parameters]\nyield = [0, 1]", "cannot be a parameter"),
+        ("[0.5, 4]", "[0.5, 4", "space"),
+    ],
+)
+def test_bad_spaces(suggest, old, new, message):
+    with pytest.raises(InputError, match=message):
+        suggest(RUNS, space=SPACE.replace(old, new))
+
+
+def test_one_direction_is_needed(suggest):
+    with pytest.raises(InputError, match="either --maximize"):
+        suggest(RUNS, "--minimize", "yield")
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "outcome", "parameters", "quantile"),
+    [
+        ("AutoAM", "--maximize", "Score", 4, 0.8),
+        ("Crossed barrel", "--maximize", "toughness", 4, 0.8),
+        ("Perovskite", "--minimize", "Instability index", 3, 0.3),
+    ],
+)
+def test_published_experiments(suggest, data, name, option, outcome, parameters, quantile):
+    path = data / "experiments" / f"{name}_dataset.csv"
+    result = suggest(path.read_bytes(), outcome=(option, outcome))
+    (predicted,), usual = rows(result)[f"predicted {outcome}"], pd.read_csv(path)[outcome]
+    assert (predicted > usual.quantile(quantile)) == (option == "--maximize")
+    assert result.stderr.count("inferred '") == parameters
+    assert ("mixture" in result.stderr) == (name == "Perovskite")
