@@ -14,6 +14,8 @@ from scipy.special import erfcx
 from torch import Tensor
 
 from torchopt.bayes.improvement import DENSITY_AT_ZERO, expected_improvement
+from torchopt.bayes.scan_cuda import scan_with_cuda
+from torchopt.runtime.cuda import obstacle
 from torchopt.runtime.kernels import in_threads, kernel, rule
 
 LEAST_SHARE = 1e-14  # of a variance that an observation leaves; anything less is rounding error
@@ -30,7 +32,7 @@ def best_inner(
     nodes: [k]; lift: [..., outer, k]. The leading shapes must be equal.
     """
     outer, inner = covariance.shape[-2:]
-    scan = _scan_with_numba if covariance.device.type == "cpu" else scan_with_torch
+    scan = _scan_with_numba if covariance.device.type == "cpu" else _scan_on_gpu
     winners = scan(
         gain.detach().reshape(-1, inner),
         variance.detach().reshape(-1, inner),
@@ -61,6 +63,12 @@ def scan_with_torch(
         sd = deviation_after(variance[member, None], slope)
         winners[member, point] = expected_improvement(after, sd).argmax(-1)
     return winners
+
+
+def _scan_on_gpu(*tensors: Tensor) -> Tensor:
+    if obstacle(tensors[0].device):
+        return scan_with_torch(*tensors)
+    return scan_with_cuda(rough_improvement, np.float64, LEAST_SHARE, *tensors)[0]
 
 
 def _scan_with_numba(*tensors: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,6 +45,7 @@ def plot_comparison(results: Results) -> Figure:
     left.set_title(f"Mean regret, less that of {results.labels[0]}", parse_math=False)
     left.set_xlabel("lower is better")
     left.xaxis.set_major_locator(MaxNLocator(5))
+    _compress_outliers(left.set_xscale, rows)
 
     start = np.zeros(len(rows))
     for share, colour in [("wins", "#2166ac"), ("ties", "0.85"), ("losses", "#d6604d")]:
@@ -60,12 +62,10 @@ def plot_regret(results: Results) -> Figure:
     figure, (left, right) = _panels()
     _curves(left, results.summary("regret"), "mean", MEASURES["regret"].title, log=True)
     title = f"Less {results.labels[0]}, had the budget ended here"
-    _curves(right, results.summary("regret_if_last"), "difference", title)
+    shorter = results.summary("regret_if_last")
+    _curves(right, shorter, "difference", title)
     right.axhline(0, color="C0", linewidth=0.8)
-    # A hopeless criterion would otherwise flatten the few percent between the good ones.
-    reach = results.summary("regret_if_last")["difference"].abs().groupby("criterion").max()
-    if reach.max() > 10 * (least := reach[reach > 0].min()):
-        right.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(least)), linscale=2)
+    _compress_outliers(right.set_yscale, shorter)
     return _with_legend(figure, results)
 
 
@@ -107,6 +107,14 @@ def _curves(
     axes.set(xlabel="evaluation", ylabel=statistic.replace("difference", "mean paired difference"))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
+
+
+def _compress_outliers(set_scale: Callable[..., None], summary: pd.DataFrame) -> None:
+    """Keep a hopeless criterion from flattening the few percent between the good ones."""
+    ends = summary[["difference_low", "difference_high"]].abs().max(axis=1)
+    reach = ends.groupby("criterion").max()
+    if reach.max() > 10 * (least := reach[reach > 0].min()):
+        set_scale("symlog", linthresh=10 ** np.round(np.log10(least)), linscale=1.5)
 
 
 def _with_legend(figure: Figure, results: Results) -> Figure:

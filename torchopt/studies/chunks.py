@@ -13,7 +13,7 @@ from torchopt.studies.study import Study
 # Larger chunks are no faster, lose more to a kill, and spread less evenly over ranks.
 _MOST_KNOWN = {"cpu": 256, "cuda": 8192}
 _MOST_REFITTED = {"cpu": 64, "cuda": 512}
-_CPU_BYTES = 1 << 28
+_CPU_BYTES = 1 << 29
 _BOX_CANDIDATES = 1024
 
 

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from torchopt.bayes.fantasies import draw_fantasies
 from torchopt.bayes.improvement import expected_improvement
+from torchopt.bayes.search import take
 from torchopt.bayes.two_step import REWARDS, Belief, TwoStep
+from torchopt.studies.screen import shortlist
 from torchopt.studies.steps import Step
 
 MAX_THREE_STEP_POINTS = 64
@@ -16,9 +18,13 @@ def ei(step: Step) -> Tensor:
 
 
 def two_step_ei(step: Step, reward: str = "total", num_fantasies: int = 32) -> Tensor:
+    """The two-step value of the few points that could be the best, and -inf elsewhere."""
     criterion = two_step_criterion(step.generator(), step.mean.device, reward, num_fantasies)
-    belief = Belief(step.gain, step.variance)
-    return criterion.on_finite_set(belief, belief, step.covariance(), step.noise)[0]
+    inner, covariance = Belief(step.gain, step.variance), step.borrow_covariance()
+    rows = shortlist(criterion, step, covariance)
+    outer = Belief(*(moment.gather(1, rows) for moment in inner))
+    values = criterion.on_finite_set(outer, inner, take(covariance, rows), step.noise)[0]
+    return torch.full_like(step.mean, -torch.inf).scatter_(1, rows, values)
 
 
 def three_step_ei(step: Step, num_fantasies: int = 16) -> Tensor:

@@ -1,5 +1,7 @@
 """Kriging on a finite set with a fixed kernel, by one rank-one update an observation."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -19,6 +21,11 @@ class KnownKernel:
         self.slopes = process.points.new_empty(replicates, budget, size)
         self.seen: list[Tensor] = []
 
+    @cached_property
+    def scratch(self) -> Tensor:
+        """Room for a covariance: fresh pages at every step would cost more than filling them."""
+        return self.mean.new_empty(*self.mean.shape, self.mean.shape[-1])
+
     def observe(self, index: Tensor, value: Tensor) -> None:
         """Condition on the `value` [replicates] at each point `index` [replicates]."""
         at = index[:, None]
@@ -33,14 +40,18 @@ class KnownKernel:
 
 
 class KnownStep(Step):
-    def __init__(self, turn: Turn, model: KnownKernel, best: Tensor) -> None:
+    def __init__(self, turn: Turn, model: KnownKernel, best: Tensor, unseen: Tensor) -> None:
         points = model.process.points.expand(len(best), -1, -1)
-        super().__init__(turn, points, model.mean, model.variance, best, torch.zeros_like(best))
+        noise = torch.zeros_like(best)
+        super().__init__(turn, points, model.mean, model.variance, best, noise, unseen)
         self._model, self._slopes = model, model.slopes[:, : len(model.seen)]
 
-    def _covariance(self) -> Tensor:
+    def borrow_covariance(self) -> Tensor:
+        return self._covariance(self._model.scratch)
+
+    def _covariance(self, out: Tensor | None = None) -> Tensor:
         prior = self._model.process.covariance
-        return torch.baddbmm(prior, self._slopes.mT, self._slopes, alpha=-1)
+        return torch.baddbmm(prior, self._slopes.mT, self._slopes, alpha=-1, out=out)
 
     def _paths(self, normals: Tensor) -> Tensor:
         """Prior paths, each less its own kriging from the observed points."""

@@ -10,7 +10,9 @@ from torchopt.studies.known import KnownKernel, KnownStep
 from torchopt.studies.refitted import FittedStep, Refitted
 from torchopt.studies.steps import Step, Turn
 
-NEAR_TIE = 1e-9  # relative; a smaller lead is rounding error
+# Relative, and no wider than rounding: EI has plateaus, on which a tolerance of 1e-9 changes the
+# choice so often that the mean regret moves by 2%.
+NEAR_TIE = 1e-14
 
 
 def first_best(scores: Tensor, allowed: Tensor) -> Tensor:
@@ -34,11 +36,11 @@ class PathSearch:
         if isinstance(self._model, Refitted):
             posterior, retries = self._model.fit(x, y)
             points = self._points.expand(len(y), -1, -1)
-            self._step = FittedStep(turn, posterior, posterior.incumbent(), points)
+            self._step = FittedStep(turn, posterior, posterior.incumbent(), points, self._unseen)
             return retries
         for new in range(len(self._model.seen), len(choices)):
             self._model.observe(choices[new], y[:, new])
-        self._step = KnownStep(turn, self._model, y.amax(1, keepdim=True))
+        self._step = KnownStep(turn, self._model, y.amax(1, keepdim=True), self._unseen)
         return 0
 
     def choose(self, criterion: Criterion) -> Tensor:

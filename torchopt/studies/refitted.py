@@ -49,10 +49,19 @@ def _with_failures_as_worst(y: Tensor) -> Tensor:
 
 
 class FittedStep(Step):
-    def __init__(self, turn: Turn, posterior: Posterior, best: Tensor, points: Tensor) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        posterior: Posterior,
+        best: Tensor,
+        points: Tensor,
+        unseen: Tensor | None = None,
+    ) -> None:
         self._posterior, self._prediction = posterior, posterior.at(points)
         mean, variance = self._prediction.mean, self._prediction.variance
-        super().__init__(turn, points, mean, variance, best[:, None], posterior.noise[:, None])
+        super().__init__(
+            turn, points, mean, variance, best[:, None], posterior.noise[:, None], unseen
+        )
 
     def _covariance(self) -> Tensor:
         return self._posterior.covariance(self._prediction, self._prediction)

@@ -28,8 +28,9 @@ class Turn:
 class Step(ABC):
     """The posterior of every replicate at m candidate points. Treat its tensors as read-only.
 
-    points: [replicates, m, d], in the unit cube; mean, variance: [replicates, m];
-    best, the incumbent, and noise, the variance of an observation: [replicates, 1].
+    points [replicates, m, d]: in the unit cube.
+    mean, variance [replicates, m]; unseen [replicates, m]: which points may be chosen.
+    best, noise [replicates, 1]: the incumbent, and the variance of an observation.
     """
 
     def __init__(
@@ -40,9 +41,11 @@ class Step(ABC):
         variance: Tensor,
         best: Tensor,
         noise: Tensor,
+        unseen: Tensor | None = None,
     ) -> None:
         self.points, self.mean, self.variance = points, mean, variance
         self.best, self.noise, self.evaluation = best, noise, turn.evaluation
+        self.unseen = torch.ones_like(mean, dtype=torch.bool) if unseen is None else unseen
         self.is_pointwise = True  # until a score uses the candidates as a set
         self._turn, self._draws_taken = turn, 0
 
@@ -68,6 +71,10 @@ class Step(ABC):
         """The posterior covariance [replicates, m, m]."""
         self.is_pointwise = False
         return self._covariance()
+
+    def borrow_covariance(self) -> Tensor:
+        """`covariance`, in memory that the next step may reuse."""
+        return self.covariance()
 
     def sample(self, count: int) -> Tensor:
         """Paths [replicates, count, m] conditioned on the data."""

@@ -1,0 +1,81 @@
+"""The full study of EI against two-step EI, sized for a GPU. Run it again to resume.
+
+python scripts/full_study.py --out out/full
+torchrun --nproc-per-node 8 scripts/full_study.py --out out/full
+python scripts/full_study.py --out out/small --scale 0.1 --only rough_1d branin
+"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from torchopt.runtime.ranks import join_ranks, under_torchrun
+from torchopt.studies import Criterion, Function, Model, Paths, Study, run_study
+
+PAIR = ["ei", "two_step_ei"]
+READINGS = [
+    Criterion("two_step_ei", reward=reward, last_step_ei=last)
+    for reward in ("total", "fixed_incumbent", "second_step")
+    for last in (True, False)
+]
+ROUGH = Paths("matern52", 1, 256, 0.05)
+PATHS, REFITS, FUNCTIONS = 100_000, 16_384, 1024
+
+
+def on_paths(paths, budget, criteria=PAIR, replicates=PATHS, **more):
+    return {"criteria": criteria, "replicates": replicates, "budget": budget, "paths": paths} | more
+
+
+def on_function(name, budget, **more):
+    function = Function(name, **more)
+    return {"criteria": PAIR, "replicates": FUNCTIONS, "budget": budget, "function": function}
+
+
+STUDIES = {
+    "rough_1d": on_paths(ROUGH, 10),
+    "smooth_1d": on_paths(Paths("matern52", 1, 256, 0.2), 5),
+    "square": on_paths(Paths("matern52", 2, 256, 0.3), 10),
+    "rbf_1d": on_paths(Paths("rbf", 1, 256, 0.05), 10),
+    "sobol_3d": on_paths(Paths("matern52", 3, 256, 0.4), 15),
+    "sobol_6d": on_paths(Paths("matern52", 6, 256, 0.8), 20),
+    "long_budget": on_paths(ROUGH, 30),
+    "readings": on_paths(ROUGH, 10, ["ei", *READINGS, "random"]),
+    "horizon": on_paths(Paths("matern52", 1, 24, 0.15), 5, [*PAIR, "three_step_ei"]),
+    "iago": on_paths(Paths("matern52", 1, 64, 0.1), 8, [*PAIR, "iago"]),
+    "too_long_a_scale": on_paths(ROUGH, 10, model=Model(lengthscale=0.1)),
+    "too_short_a_scale": on_paths(ROUGH, 10, model=Model(lengthscale=0.025)),
+    "refitted": on_paths(ROUGH, 15, PAIR, REFITS, model=Model(refit=True), initial_points=5),
+    # Boxes are moved where the optimum would sit at the centre.
+    "branin": on_function("branin", 25),
+    "camel": on_function("six_hump_camel", 25),
+    "ackley_2d": on_function("ackley", 25, bounds=[(-5, 10)] * 2),
+    "hartmann_3d": on_function("hartmann", 25, dimensions=3),
+    "levy_4d": on_function("levy", 40, dimensions=4),
+    "hartmann_6d": on_function("hartmann", 50, dimensions=6),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path, required=True, help="a folder for each study goes here")
+    parser.add_argument("--only", nargs="+", choices=STUDIES, default=STUDIES, metavar="NAME")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the replicates")
+    parser.add_argument("--device", default="auto")
+    options = parser.parse_args()
+
+    distributed, comparisons = under_torchrun(), {}
+    leads = join_ranks(distributed, options.device).leads
+    for name in options.only:
+        replicates = max(2, round(STUDIES[name]["replicates"] * options.scale))
+        study = Study(**STUDIES[name] | {"replicates": replicates})
+        folder = options.out / name
+        results = run_study(study, folder, device=options.device, distributed=distributed)
+        comparisons[name] = results.compare().assign(replicates=replicates)
+        if leads:
+            print(f"{name}: {results}\n", flush=True)
+            pd.concat(comparisons, names=["study"]).to_csv(options.out / "comparisons.csv")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import torch
+
+from torchopt.runtime.errors import InputError
+from torchopt.studies import Criterion, Function, Model, Paths, Study, refitted, run_study
+
+SQUARE = [(-1, 3), (10, 20)]
+
+
+def bowl(x):
+    return (x[:, 0] - 0.5) ** 2 + (x[:, 1] / 5 - 3.5) ** 2 + 7
+
+
+def test_every_criterion_beats_random_search_on_a_botorch_function(device):
+    def optimism(step):
+        return step.mean + step.sd
+
+    criteria = ["random", "ei", Criterion("two_step_ei", num_fantasies=8), optimism]
+    study = Study(criteria, 8, 26, initial_points=16, function=Function("Branin"))
+    results = run_study(study, device=device)
+    medians = results.compare()["median"]
+    assert (medians[1:] < 0.3 * medians["random"]).all()
+
+    table = results.table
+    x, y = table["x1"], table["x2"]
+    branin = (y - 5.1 * (x / 2 / np.pi) ** 2 + 5 * x / np.pi - 6) ** 2
+    assert np.allclose(table["value"], branin + 10 * (1 - 1 / (8 * np.pi)) * np.cos(x) + 10)
+    best = table.groupby(["criterion", "replicate"], observed=True)["value"].cummin()
+    assert np.allclose(table["regret"], best - 0.397887)
+    assert results.compare("distance")["median"]["ei"] < 0.03  # from the nearest of three
+
+
+def test_refitted_replicates_agree_between_chunk_sizes():
+    study = Study(["ei", "two_step_ei"], 24, 6, 0, Paths(points=24), None, Model(refit=True), 3)
+    whole, halves = (run_study(study, chunk_size=size).measures["regret"] for size in (24, 12))
+    assert np.array_equal(whole[..., :3], halves[..., :3])
+    gap = (whole - halves)[..., -1]
+    assert (np.abs(gap.mean(0)) <= 3 * gap.std(0) / 24**0.5).all()
+
+
+def test_a_users_function_needs_no_known_optimum_and_may_use_numpy():
+    def in_numpy(step):
+        return step.log_ei.numpy()
+
+    function = Function(lambda x: -bowl(x.numpy()), bounds=SQUARE, direction="maximize")
+    criteria = [in_numpy, Criterion("iago", num_paths=16, num_fantasies=2)]
+    results = run_study(Study(criteria, 3, 11, function=function, initial_points=8), device="cpu")
+    best = results.table.loc[results.table["value"].idxmax()]
+    assert [best["x1"], best["x2"]] == pytest.approx([0.5, 17.5], abs=0.3)
+    assert (best["regret"], best["distance"]) == (0, 0)
+    assert "No optimum is known" in str(results)
+
+
+def test_a_failed_fit_is_retried_and_counted_and_changes_no_other_replicate(monkeypatch):
+    study = Study(
+        ["ei"], 4, 7, function=Function(bowl, None, SQUARE, "minimize", 7), initial_points=5
+    )
+    sound, fit = run_study(study), refitted.fit_kriging
+
+    def failing_when_warm(x, y, *arguments, start, **options):
+        if start is not None and not start[2].isnan().any():
+            y = y.index_fill(0, torch.tensor(2, device=y.device), torch.nan)
+        return fit(x, y, *arguments, start=start, **options)
+
+    monkeypatch.setattr(refitted, "fit_kriging", failing_when_warm)
+    troubled = run_study(study)
+    assert troubled.table.query("fit_retries > 0")[["replicate", "evaluation"]].values.tolist() == [
+        [2, 7]
+    ]
+    others = [0, 1, 3]
+    assert np.array_equal(troubled.record["point"][others], sound.record["point"][others])
+    assert np.allclose(troubled.record["point"][2], sound.record["point"][2], atol=0.05)
+    assert "1 fits failed and were retried, 0 of them" in str(troubled)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"), [(1e200, "fits failed and were retried"), (np.nan, "gave no finite value")]
+)
+def test_a_region_of_unusable_values_does_not_stop_the_study(bad, message):
+    function = Function(lambda x: bowl(x).where(x[:, 0] < 2, bad), None, SQUARE, "minimize", 7)
+    results = run_study(Study(["ei"], 4, 10, function=function, initial_points=7))
+    regret = results.measures["regret"][:, 0]
+    assert np.isfinite(results.record["point"]).all()
+    assert regret[:, -1].mean() < regret[:, 6].mean()
+    assert message in str(results)
+
+
+def test_an_optimum_that_is_beaten_is_reported():
+    function = Function(bowl, None, SQUARE, "minimize", optimum=8)
+    results = run_study(Study(["ei"], 5, 8, function=function, initial_points=8))
+    assert results.measures["regret"].min() == 0
+    assert "The stated optimum was beaten" in str(results)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(torch.sin, "one value a point"), (lambda x: x[:, 0] * np.nan, "never returned a finite")],
+)
+def test_a_faulty_function_is_refused(function, message):
+    with pytest.raises(InputError, match=message):
+        run_study(Study(["ei"], 3, 2, function=Function(function, None, SQUARE, "minimize")))
+
+
+@pytest.mark.gpu
+def test_a_function_that_cannot_run_on_the_gpu_runs_on_the_cpu(capsys):
+    function = Function(lambda x: bowl(x.numpy()), None, SQUARE, "minimize")
+    assert "cuda" in run_study(Study(["ei"], 2, 4, function=function)).origin["device"]
+    assert "is evaluated on the CPU" in capsys.readouterr().err
