@@ -1,21 +1,17 @@
 """The temperatures worth cooling over, from what single flips cost at a local minimum."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from torchopt.annealing.engines.fused.lanes import Array
-from torchopt.annealing.engines.fused.launch import launch
-from torchopt.annealing.engines.fused.model import apply, propose
 from torchopt.problems.binary.form import Form
 from torchopt.problems.binary.layout import Layout
-from torchopt.runtime.kernels import rule
+from torchopt.problems.descent import costs_after_descent, typical_large
 
 MELTING = 0.24  # of a typical flip's cost: about where spin glasses and ferromagnets order
 STRAY_FLIPS = 0.3  # uphill, in a whole sweep at the coldest
-DESCENT_SWEEPS = 12
+DESCENT_SWEEPS = 8
 
 
 class Temperatures(NamedTuple):
@@ -25,9 +21,8 @@ class Temperatures(NamedTuple):
 
 
 def measure_temperatures(form: Form, layout: Layout) -> Temperatures:
-    costs = torch.empty(layout.size, dtype=torch.float64, device="cpu")
-    launch(_descend, Descent(layout.moves, costs), layout.all_clear[None].clone())
-    flips = costs[layout.places].abs().numpy()
+    costs = costs_after_descent(layout.moves, layout.all_clear, (layout.size, 1), DESCENT_SWEEPS)
+    flips = np.abs(costs[layout.places.numpy(), 0])
     largest = np.maximum(form.reach, np.abs(form.linear))
     flips[flips < 1e-15 * largest] = 0.0  # a tie, but for rounding
     if not flips.any():
@@ -35,8 +30,7 @@ def measure_temperatures(form: Form, layout: Layout) -> Temperatures:
 
     # A variable pinned by its bias costs much to flip, but gives no reason to heat the others.
     barriers = np.minimum(flips, form.reach) if (flips * (form.reach > 0)).any() else flips
-    shares = barriers / barriers.max()
-    hot = MELTING * float(shares @ barriers / shares.sum())
+    hot = MELTING * typical_large(barriers)
     uphill = flips[flips > 0]
     cold = _freezing_point(uphill)
     # Penalties for constraints show as biases on the spins, nearly as large as they can be.
@@ -54,17 +48,3 @@ def _freezing_point(costs: NDArray[np.float64]) -> float:
         coldness *= 1.05
         ratios = ratios[coldness * ratios < 25]
     return float(least / coldness)
-
-
-class Descent(NamedTuple):
-    moves: Any
-    costs: Array
-
-
-@rule
-def _descend(job: Descent, state: Array, chain: int, worker: int) -> None:
-    for _ in range(DESCENT_SWEEPS):
-        for site in range(len(job.costs)):
-            job.costs[site], move = propose(job.moves, state, site, 0)
-            if job.costs[site] < 0:
-                apply(job.moves, state, move)

@@ -1,75 +1,103 @@
 """Assignments on the fused engine."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from torchopt.annealing.engines.fused.draws import keyed_integers
+from torchopt.annealing.engines.fused.lanes import Array, i64, lane, u64
+from torchopt.annealing.engines.fused.launch import launch, map_tensors
 from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.problems.descent import costs_after_descent, typical_large
 from torchopt.problems.qap.moves import Swaps
+from torchopt.runtime.kernels import rule
 
-VECTOR = 8  # rows are padded to whole vectors
+MELTING = 0.19  # of a typical swap's cost at a random assignment
+LARGEST_DESCENT = 400  # facilities: one takes time in proportion to their cube
 
 
 class SwapModel(FusedModel):
-    def __init__(
-        self, flows: NDArray[Any], distances: NDArray[Any], device: torch.device, exact: bool
-    ) -> None:
-        self.size = self.sites = self.variants = n = len(flows)
-        self.width, self.device = -(-n // VECTOR) * VECTOR, device
-        self.in_order = not exact
-        self.sweep = max(1, n * (n - 1) // 2)
-        self.ample_sweeps = 1000.0 * n
-        self.proposal_seconds = 6e-9 + 2e-12 * n * n
-
-        a, b = flows.astype(np.float64), distances.astype(np.float64)
-        whole = (a == a.round()).all() and (b == b.round()).all()
-        # No field passes this, nor any product or partial sum on the way to one.
-        reach = 4 * (np.abs(a).sum(0) + np.abs(a).sum(1) + 1).max() * (np.abs(b).max() + 1)
-        self.dtype = torch.int32 if whole and reach < 2**31 else torch.float64
-        self.own_flows, self.own_distances = (self._put(m.diagonal().copy()) for m in (a, b))
-        np.fill_diagonal(a, 0.0)
-        np.fill_diagonal(b, 0.0)
-        if (b == b.T).all():
-            terms = [a + a.T], [b]
-        elif (a == a.T).all():
-            terms = [a], [b + b.T]
-        else:
-            terms = [a, a.T], [b, b.T]
-        padding = (0, 0), (0, 0), (0, self.width - n)
-        tables = *(np.pad(np.stack(term), padding) for term in terms), a + a.T, b + b.T
-        self.moves = Swaps(*(self._put(table).to(self.dtype) for table in tables))
-        spread = np.sqrt(2 * n) * (a + a.T).std() * (b + b.T).std() or 1.0
-        self.hot, self.cold = 0.1 * spread, 0.01 * spread
-
-    def _put(self, array: NDArray[np.float64]) -> Tensor:
-        return torch.from_numpy(array).to(self.device).contiguous()
+    def __init__(self, tables: Swaps, device: torch.device, exact: bool) -> None:
+        self.moves = map_tensors(lambda table: table.to(device), tables)
+        self.device, self.in_order = device, not exact
+        n, self.width = tables.flows.shape[1:]
+        self.size = self.sites = self.variants = n
+        self.sweep = n * n
+        self.ample_sweeps = 100.0 * n
+        self.proposal_seconds = 8e-9 + 3e-12 * n * n
+        self.hot, self.cold = temperature_range(tables)
 
     def starts(self, chains: range, seed: int) -> Tensor:
-        return self.encode(keyed_integers(seed, chains, self.size).to(self.device).argsort(1))
+        return self.encode(random_assignments(seed, chains, self.size).to(self.device))
 
     def energies(self, states: Tensor) -> Tensor:
-        places, n = self.decode(states), self.size
-        fields = self._fields(places)[:, :, :n].gather(2, places[:, :, None])[:, :, 0]
-        return (fields + self.own_flows * self.own_distances[places]).sum(1) / 2
+        costs = torch.empty(len(states), dtype=torch.float64, device=states.device)
+        launch(_add_costs, Costs(self.moves, costs), states)
+        return costs
 
     def encode(self, solutions: Tensor) -> Tensor:
-        shape = len(solutions), self.size + 1, self.width
-        states = torch.zeros(shape, dtype=self.dtype, device=self.device)
-        states[:, :-1], states[:, -1, : self.size] = self._fields(solutions), solutions
-        return states.flatten(1)
+        return with_fields(self.moves, solutions)
 
     def decode(self, states: Tensor) -> Tensor:
         return states[:, -self.width :][:, : self.size].long()
 
-    def _fields(self, places: Tensor) -> Tensor:
-        n, moves = self.size, self.moves
-        fields = sum(
-            flows[:, :n].T.double() @ distances.double()[places]
-            for flows, distances in zip(moves.flows, moves.distances)
-        )
-        fields[:, :, :n] += self.own_flows[:, None] * self.own_distances
-        return fields
+
+def random_assignments(seed: int, chains: range, size: int) -> Tensor:
+    return keyed_integers(seed, chains, size).argsort(1)
+
+
+def with_fields(moves: Swaps, places: Tensor) -> Tensor:
+    """The states of the assignments `places`."""
+    n, width = moves.flows.shape[1:]
+    states = moves.flows.new_zeros((len(places), n + 1, width))
+    states[:, n, :n] = places
+    flows, distances = moves.flows[:, :, :n].double().flatten(0, 1).T, moves.distances.double()
+    own = torch.outer(moves.own_flows.double(), moves.own_distances.double())
+    rows = max(1, 2**22 // n**2)  # at a time, to bound the memory
+    for some, table in zip(places.split(rows), states.split(rows), strict=True):
+        fields = flows @ distances[:, some].transpose(0, 1).flatten(1, 2)
+        table[:, :n, :n] = fields[:, :, :n] + own
+    return states.flatten(1)
+
+
+def temperature_range(tables: Swaps) -> tuple[float, float]:
+    """Hot from the swaps of a random assignment, cold from the cheapest at a local minimum."""
+    n = tables.flows.shape[1]
+    start = with_fields(tables, random_assignments(0, range(1), n))[0]
+    noise = 1e-13 * float(start[: -tables.flows.shape[2]].abs().max())
+
+    def sizes(sweeps: int) -> Any:
+        costs = np.abs(costs_after_descent(tables, start, (n, n), sweeps))
+        return costs[np.isfinite(costs) & (costs > noise)]
+
+    if not len(at_random := sizes(0)):
+        return 1.0, 1.0
+    hot = MELTING * typical_large(at_random)
+    at_minimum = sizes(4) if n <= LARGEST_DESCENT else at_random
+    cheapest = np.quantile(at_minimum if len(at_minimum) else at_random, 0.02, method="lower")
+    return hot, min(float(cheapest) / 6, hot / 2)
+
+
+class Costs(NamedTuple):
+    moves: Any
+    costs: Array
+
+
+@rule
+def _add_costs(job: Costs, state: Array, chain: int, worker: int) -> None:
+    """Task: the cost, from the locations alone. One lane adds, so that devices agree."""
+    moves = job.moves
+    terms, n, width = moves.flows.shape
+    if lane() == 0:
+        twice = 0.0
+        for i in range(n):
+            u = u64(i64(state[n * width + i]))
+            row = 2.0 * moves.own_flows[i] * moves.own_distances[u]
+            for t in range(terms):
+                for j in range(n):
+                    v = u64(i64(state[u64(n * width + j)]))
+                    row += float(moves.flows[t, i, j]) * moves.distances[t, u, v]
+            twice += row
+        job.costs[chain] = twice / 2

@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple
 
 from torchopt.annealing.engines.fused.lanes import Array, i64, lane, lanes, u64
-from torchopt.runtime.kernels import rule
 
 Move = tuple[int, int, int, int]
 
@@ -21,30 +20,28 @@ class Swaps(NamedTuple):
     distances: Array
     mutual_flows: Array  # [n, n]: both ways added up
     mutual_distances: Array
+    own_flows: Array  # the diagonals, whose outer product is the fixed part of the fields
+    own_distances: Array
 
     def propose(self, state: Array, r: int, s: int) -> tuple[float, Move]:
         n, width = self.flows.shape[1], self.flows.shape[2]
         u, v = i64(state[u64(n * width + r)]), i64(state[u64(n * width + s)])
-        delta = state[u64(r * width + v)] - state[u64(r * width + u)]
-        delta += state[u64(s * width + u)] - state[u64(s * width + v)]
+        delta = float(state[u64(r * width + v)] - state[u64(r * width + u)])
+        delta += float(state[u64(s * width + u)] - state[u64(s * width + v)])
         # The fields take the pair's own cost away twice, and do not add its new one.
-        delta += self.mutual_flows[u64(r), u64(s)] * self.mutual_distances[u64(u), u64(v)]
-        return float(delta) if r != s else math.inf, (r, s, u, v)
+        delta += float(self.mutual_flows[u64(r), u64(s)] * self.mutual_distances[u64(u), u64(v)])
+        return delta if r != s else math.inf, (r, s, u, v)
 
     def apply(self, state: Array, move: Move) -> None:
         r, s, u, v = move
-        n, width = self.flows.shape[1], self.flows.shape[2]
-        for term in range(self.flows.shape[0]):
+        flows, distances = self.flows, self.distances
+        terms, n, width = flows.shape
+        for t in range(terms):
             for i in range(n):
-                flow = self.flows[term, u64(r), i] - self.flows[term, u64(s), i]
-                if flow:
-                    _shift(state, i * width, flow, self.distances, term, u, v)
+                flow = flows[t, u64(r), i] - flows[t, u64(s), i]
+                if flow != 0:
+                    for k in range(lane(), width, lanes()):
+                        change = distances[t, u64(v), u64(k)] - distances[t, u64(u), u64(k)]
+                        state[u64(i * width + k)] += flow * change
         if lane() == 0:
             state[u64(n * width + r)], state[u64(n * width + s)] = v, u
-
-
-@rule
-def _shift(state: Array, row: int, flow: float, distances: Array, t: int, u: int, v: int) -> None:
-    for k in range(lane(), distances.shape[2], lanes()):
-        gain = distances[u64(t), u64(v), u64(k)] - distances[u64(t), u64(u), u64(k)]
-        state[u64(row + k)] += flow * gain

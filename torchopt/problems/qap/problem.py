@@ -16,6 +16,7 @@ from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
 from torchopt.formats.qaplib import read_qaplib
 from torchopt.problems.qap.model import SwapModel
+from torchopt.problems.qap.tables import swap_tables
 from torchopt.problems.sums import exact_sum
 from torchopt.runtime.arrays import as_numbers, as_permutations, refuse_entries
 from torchopt.runtime.errors import InputError
@@ -73,7 +74,7 @@ class QAP(Problem):
         return self.flows, self.distances
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        return SwapModel(self.flows, self.distances, device, exact)
+        return SwapModel(swap_tables(self.flows, self.distances), device, exact)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         from torchopt.problems.qap.tensor import tensor_model

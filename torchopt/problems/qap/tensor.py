@@ -6,9 +6,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.draws import keyed_integers
 from torchopt.annealing.engines.tensor import TensorModel
 from torchopt.problems.proposals import Swap
+from torchopt.problems.qap.model import random_assignments
 
 
 def tensor_model(flows: NDArray[Any], distances: NDArray[Any], device: torch.device) -> TensorModel:
@@ -20,7 +20,7 @@ def tensor_model(flows: NDArray[Any], distances: NDArray[Any], device: torch.dev
     return TensorModel(
         cost,
         Swap(),
-        lambda chains, seed: keyed_integers(seed, chains, len(a)).argsort(1),
+        lambda chains, seed: random_assignments(seed, chains, len(a)),
         device=device,
-        sweep=len(a) ** 2 // 2 + 1,
+        sweep=len(a) ** 2,
     )

@@ -1,0 +1,44 @@
+"""What moves cost at a local minimum. Problems take their default temperatures from that."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchopt.annealing.engines.fused.lanes import Array
+from torchopt.annealing.engines.fused.launch import launch
+from torchopt.annealing.engines.fused.model import apply, propose
+from torchopt.runtime.kernels import rule
+
+
+def costs_after_descent(
+    moves: Any, state: Tensor, shape: tuple[int, int], sweeps: int
+) -> NDArray[np.float64]:
+    """`[sites, variants]`, after `sweeps` of taking every move that helps. All on the CPU."""
+    costs = torch.empty(shape, dtype=torch.float64, device="cpu")
+    launch(_descend, Descent(moves, sweeps, costs), state[None].clone())
+    return costs.numpy()
+
+
+def typical_large(costs: NDArray[np.float64]) -> float:
+    """The mean of sizes weighted by size: of several scales, it takes the largest."""
+    shares = costs / costs.max()
+    return float((shares * costs).sum() / shares.sum())
+
+
+class Descent(NamedTuple):
+    moves: Any
+    sweeps: int
+    costs: Array
+
+
+@rule
+def _descend(job: Descent, state: Array, chain: int, worker: int) -> None:
+    for sweep in range(job.sweeps + 1):
+        for site in range(job.costs.shape[0]):
+            for variant in range(job.costs.shape[1]):
+                job.costs[site, variant], move = propose(job.moves, state, site, variant)
+                if job.costs[site, variant] < 0 and sweep < job.sweeps:
+                    apply(job.moves, state, move)

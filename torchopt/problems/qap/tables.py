@@ -1,0 +1,39 @@
+"""Flows and distances as the swap rules read them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from torchopt.problems.qap.moves import Swaps
+
+VECTOR = 8  # rows are padded to whole vectors
+
+
+def swap_tables(flows: NDArray[Any], distances: NDArray[Any]) -> Swaps:
+    """In int32 where that is sure to be exact, and otherwise in float64."""
+    a, b = flows.astype(np.float64), distances.astype(np.float64)
+    whole = (a == a.round()).all() and (b == b.round()).all()
+    dtype = np.int32 if whole and 2 * _field_bound(a, b) < 2**31 else np.float64
+    diagonals = a.diagonal().copy(), b.diagonal().copy()
+    np.fill_diagonal(a, 0.0)
+    np.fill_diagonal(b, 0.0)
+    mutual = a + a.T, b + b.T
+    # Where either matrix is symmetric, the two directions of a pair make one product.
+    if (b == b.T).all():
+        terms = [mutual[0]], [b]
+    elif (a == a.T).all():
+        terms = [a], [mutual[1]]
+    else:
+        terms = [a, a.T], [b, b.T]
+    padding = (0, 0), (0, 0), (0, -len(a) % VECTOR)
+    tables = *(np.pad(np.stack(term), padding) for term in terms), *mutual, *diagonals
+    return Swaps(*(torch.from_numpy(table.astype(dtype, order="C")) for table in tables))
+
+
+def _field_bound(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
+    """A facility costs most with its largest flows over the longest distances."""
+    a, b = np.abs(a), np.abs(b)
+    longest = np.sort(np.maximum(b, b.T), axis=1).max(0)
+    return float(max((np.sort(a + a.T, axis=1) @ longest).max(), 2 * a.max(), 2 * b.max()))
