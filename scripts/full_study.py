@@ -19,8 +19,8 @@ READINGS = [
     for reward in ("total", "fixed_incumbent", "second_step")
     for last in (True, False)
 ]
-ROUGH = Paths("matern52", 1, 256, 0.05)
-PATHS, REFITS, FUNCTIONS = 100_000, 16_384, 1024
+COARSE = Paths("matern52", 1, 64, 0.1)
+PATHS, REFITS, FUNCTIONS = 100_000, 50_000, 1000
 
 
 def on_paths(paths, budget, criteria=PAIR, replicates=PATHS, **more):
@@ -33,19 +33,19 @@ def on_function(name, budget, **more):
 
 
 STUDIES = {
-    "rough_1d": on_paths(ROUGH, 10),
+    "rough_1d": on_paths(Paths("matern52", 1, 256, 0.05), 10),
     "smooth_1d": on_paths(Paths("matern52", 1, 256, 0.2), 5),
     "square": on_paths(Paths("matern52", 2, 256, 0.3), 10),
-    "rbf_1d": on_paths(Paths("rbf", 1, 256, 0.05), 10),
     "sobol_3d": on_paths(Paths("matern52", 3, 256, 0.4), 15),
-    "sobol_6d": on_paths(Paths("matern52", 6, 256, 0.8), 20),
-    "long_budget": on_paths(ROUGH, 30),
-    "readings": on_paths(ROUGH, 10, ["ei", *READINGS, "random"]),
-    "horizon": on_paths(Paths("matern52", 1, 24, 0.15), 5, [*PAIR, "three_step_ei"]),
-    "iago": on_paths(Paths("matern52", 1, 64, 0.1), 8, [*PAIR, "iago"]),
-    "too_long_a_scale": on_paths(ROUGH, 10, model=Model(lengthscale=0.1)),
-    "too_short_a_scale": on_paths(ROUGH, 10, model=Model(lengthscale=0.025)),
-    "refitted": on_paths(ROUGH, 15, PAIR, REFITS, model=Model(refit=True), initial_points=5),
+    "sobol_6d": on_paths(Paths("matern52", 6, 128, 0.8), 12),
+    "rbf": on_paths(Paths("rbf", 1, 64, 0.1), 6),
+    "long_budget": on_paths(COARSE, 16),
+    "readings": on_paths(COARSE, 6, ["ei", *READINGS, "random"]),
+    "iago": on_paths(COARSE, 6, [*PAIR, "iago", Criterion("iago", last_step_ei=True)]),
+    "horizon": on_paths(Paths("matern52", 1, 16, 0.15), 5, [*PAIR, "three_step_ei"]),
+    "too_long_a_scale": on_paths(COARSE, 6, model=Model(lengthscale=0.2)),
+    "too_short_a_scale": on_paths(COARSE, 6, model=Model(lengthscale=0.05)),
+    "refitted": on_paths(COARSE, 8, PAIR, REFITS, model=Model(refit=True), initial_points=3),
     # Boxes are moved where the optimum would sit at the centre.
     "branin": on_function("branin", 25),
     "camel": on_function("six_hump_camel", 25),

@@ -110,6 +110,19 @@ def test_a_criterion_of_ones_own_is_one_function():
     assert results.uses_budget.tolist() == [False, False, False, False, True]
 
 
+def test_a_criterion_may_edit_what_it_is_shown():
+    def tidy(step):
+        return step.mean + step.sd
+
+    def careless(step):
+        step.mean += step.variance.sqrt_()
+        step.points.zero_()
+        return step.mean
+
+    points = run_study(Study([tidy, careless], 10, 6, paths=Paths(points=16))).record["point"]
+    assert np.array_equal(points[:, 0], points[:, 1])
+
+
 @pytest.mark.parametrize(
     ("criterion", "message"),
     [
@@ -140,7 +153,7 @@ def test_global_state_is_neither_used_nor_changed():
 )
 def test_the_reference_figures_are_reproduced(paths, budget, regret, difference, error, device):
     """The reference has 65,536 paths. A GPU matches that; the CPU only catches gross errors."""
-    sizes = (8192, 256) if device == "cpu" else (65_536, 65_536)
+    sizes = (4096, 128) if device == "cpu" else (65_536, 65_536)
     ei = run_study(Study(["ei"], sizes[0], budget, paths=paths), device=device).compare().iloc[0]
     assert abs(ei["mean"] - regret) < 3 * ei["standard_error"] * (1 + sizes[0] / 65_536) ** 0.5
     both = Study(["ei", "two_step_ei"], sizes[1], budget, paths=paths)

@@ -74,9 +74,8 @@ class _Decision:
     def _can_climb(self, criterion: Criterion) -> bool:
         """Whether the criterion is a differentiable function of one point at a time."""
         points = self.box.sample(2, self.turn.draws.shared())
-        step = self.step(points)
-        criterion.score(step)
-        if not step.is_pointwise:
+        criterion.score(self.step(points))
+        if not self.turn.is_pointwise:
             return False
         try:
             with torch.enable_grad():

@@ -37,7 +37,7 @@ def lengthscales(value: Any, dimensions: int) -> list[float]:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    return not isinstance(value, bool) and isinstance(value, Real) and abs(value) < math.inf
 
 
 def check_keys(what: str, given: Mapping[str, Any], taker: Callable, skip: int = 0) -> None:

@@ -4,6 +4,7 @@ The scores are [replicates, m], and the highest wins. Further arguments are the 
 """
 
 import inspect
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -61,7 +62,7 @@ class Criterion:
             raise InputError(f"a label must be one line of text, not {label!r}")
 
     def score(self, step: Step) -> Tensor:
-        returned = self.function(step, **self.options)
+        returned = self.function(step if self.is_built_in else step.copy(), **self.options)
         scores = torch.as_tensor(returned, dtype=step.mean.dtype, device=step.mean.device)
         if scores.shape != step.mean.shape:
             raise InputError(
@@ -78,7 +79,7 @@ class Criterion:
     def describe(self) -> dict[str, Any]:
         own = {} if self.is_built_in else {"fingerprint": fingerprint(self.function)}
         names = {"label": self.label, "name": self.name, "last_step_ei": self.last_step_ei}
-        return names | self.options | own
+        return names | json.loads(json.dumps(self.options, default=repr)) | own
 
     def __repr__(self) -> str:
         return f"<Criterion {self.label}>"

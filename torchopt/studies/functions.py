@@ -37,11 +37,11 @@ class Objective:
     """A checked `Function`, turned into one to maximise over the unit cube."""
 
     def __init__(self, settings: Function) -> None:
-        name, self.fingerprint = settings.name, None
-        if callable(name):
-            name, self.fingerprint = name_of(name), fingerprint(name)
+        self.fingerprint: str | None = None
+        if callable(settings.name):
+            name, self.fingerprint = name_of(settings.name), fingerprint(settings.name)
         else:
-            settings = _from_botorch(settings)
+            name, settings = settings.name, _from_botorch(settings)
         if settings.bounds is None or settings.direction is None:
             raise InputError(f'{name} needs bounds, and a direction: "minimize" or "maximize"')
         if not (settings.optimum is None or is_number(settings.optimum)):

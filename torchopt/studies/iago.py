@@ -5,6 +5,7 @@ kriging weights of x. The maximiser's law is the share of these paths that peak 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -97,4 +98,4 @@ def _entropy_rows(
                 tally[j] = 0
 
 
-_entropy = kernel(_entropy_rows)
+_entropy: Callable[..., None] = kernel(_entropy_rows)

@@ -31,6 +31,7 @@ class Results:
         self.labels: list[str] = [criterion["label"] for criterion in settings["criteria"]]
         self.record = {k: np.concatenate([c.record[k] for c in chunks]) for k in chunks[0].record}
         self.measures = measure(self.record, is_one_function="function" in settings)
+        self._summaries: dict[tuple[str, int], pd.DataFrame] = {}
         self.origin = {
             key: ", ".join(dict.fromkeys(chunk.origin[key] for chunk in chunks))
             for key in sorted(chunks[0].origin)
@@ -51,7 +52,7 @@ class Results:
     def uses_budget(self) -> np.ndarray:
         """Which criteria act on the budget, so that their earlier regrets are not results."""
         finishes = [criterion["last_step_ei"] for criterion in self.settings["criteria"]]
-        return self.record["reads_budget"].any(0) | finishes
+        return np.logical_or(self.record["reads_budget"].any(0), finishes)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -67,22 +68,12 @@ class Results:
 
         Outcomes before the budget are not compared if either of the two criteria uses the budget.
         """
-        import pandas as pd
-
-        _, better, is_outcome = choose("measure", measure, MEASURES)
+        choose("measure", measure, MEASURES)
         places = {label: place for place, label in enumerate(self.labels)}
-        base = 0 if baseline is None else choose("criterion", baseline, places)
-        sample = self.measures[measure]
-        paired = statistics.compare(sample, sample[:, [base]], better)
-        for array in paired.values():
-            array[base] = np.nan
-            if is_outcome:
-                array[self.uses_budget | self.uses_budget[base], :-1] = np.nan
-        index = pd.MultiIndex.from_product(
-            [self.labels, range(1, sample.shape[-1] + 1)], names=["criterion", "evaluation"]
-        )
-        columns = statistics.describe(sample) | paired
-        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+        key = measure, 0 if baseline is None else choose("criterion", baseline, places)
+        if key not in self._summaries:
+            self._summaries[key] = self._summarize(*key)
+        return self._summaries[key].copy()
 
     def compare(self, measure: str = "regret", baseline: str | None = None) -> pd.DataFrame:
         """`summary` at the budget: one row for each criterion."""
@@ -107,13 +98,31 @@ class Results:
     def __repr__(self) -> str:
         return comparison_as_text(self)
 
+    def _summarize(self, measure: str, base: int) -> pd.DataFrame:
+        import pandas as pd
+
+        _, better, is_outcome = MEASURES[measure]
+        sample = self.measures[measure]
+        paired = statistics.compare(sample, sample[:, [base]], better)
+        for array in paired.values():
+            array[base] = np.nan
+            if is_outcome:
+                array[self.uses_budget | self.uses_budget[base], :-1] = np.nan
+        index = pd.MultiIndex.from_product(
+            [self.labels, range(1, sample.shape[-1] + 1)], names=["criterion", "evaluation"]
+        )
+        columns = statistics.describe(sample) | paired
+        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+
     def _columns(self) -> dict[str, np.ndarray]:
         points, values = self.record["point"], self.record["value"]
         if function := self.settings.get("function"):
             low, high = np.array(function["bounds"]).T
             points, values = low + points * (high - low), values * SIGNS[function["direction"]]
-        replicate, _, evaluation = np.indices(values.shape, sparse=True)
-        counts = {"replicate": replicate, "evaluation": evaluation + 1}
+        counts = {
+            "replicate": np.arange(len(values))[:, None, None],
+            "evaluation": np.arange(values.shape[-1]) + 1,
+        }
         return (
             {name: np.broadcast_to(count, values.shape) for name, count in counts.items()}
             | self.measures

@@ -5,6 +5,8 @@ the optimiser's criterion, which then decides among the points that pass.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +22,7 @@ from torchopt.studies.steps import Step
 _PASSING = 4
 
 
-def rough_improvement_in(real, reach):
+def rough_improvement_in(real: Any, reach: float) -> Callable[..., Any]:
     tail, far, zero = tuple(map(real, _TAIL)), real(reach), real(0)
 
     @rule
@@ -96,4 +98,4 @@ def _screen_rows(
             tops[member, point, k] = np.int32(top).view(np.float32)
 
 
-_screen = kernel(_screen_rows, fastmath={"contract", "nnan", "nsz"})
+_screen: Callable[..., None] = kernel(_screen_rows, fastmath={"contract", "nnan", "nsz"})

@@ -1,6 +1,7 @@
 """What a criterion is shown before an evaluation."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,12 +14,13 @@ from torchopt.studies.draws import Draws
 
 @dataclass
 class Turn:
-    """The evaluation about to be made, counted from 1, and its random numbers."""
+    """The next evaluation, counted from 1: its random numbers, and what its criterion has used."""
 
     evaluation: int
     budget: int
     draws: Draws
     budget_was_read: bool = False
+    is_pointwise: bool = True  # until a criterion uses the candidates as a set
 
     @property
     def is_last(self) -> bool:
@@ -26,7 +28,7 @@ class Turn:
 
 
 class Step(ABC):
-    """The posterior of every replicate at m candidate points. Treat its tensors as read-only.
+    """The posterior of every replicate at m candidate points.
 
     points [replicates, m, d]: in the unit cube.
     mean, variance [replicates, m]; unseen [replicates, m]: which points may be chosen.
@@ -46,7 +48,6 @@ class Step(ABC):
         self.points, self.mean, self.variance = points, mean, variance
         self.best, self.noise, self.evaluation = best, noise, turn.evaluation
         self.unseen = torch.ones_like(mean, dtype=torch.bool) if unseen is None else unseen
-        self.is_pointwise = True  # until a score uses the candidates as a set
         self._turn, self._draws_taken = turn, 0
 
     @property
@@ -69,7 +70,7 @@ class Step(ABC):
 
     def covariance(self) -> Tensor:
         """The posterior covariance [replicates, m, m]."""
-        self.is_pointwise = False
+        self._turn.is_pointwise = False
         return self._covariance()
 
     def borrow_covariance(self) -> Tensor:
@@ -82,7 +83,7 @@ class Step(ABC):
 
     def uniform(self, *shape: int) -> Tensor:
         """Draws [replicates, *shape] on (0, 1), each replicate from a stream of its own."""
-        self.is_pointwise = False
+        self._turn.is_pointwise = False
         self._draws_taken += 1
         return self._turn.draws.branch(self._draws_taken).uniform(*shape)
 
@@ -92,6 +93,12 @@ class Step(ABC):
     def generator(self) -> torch.Generator:
         """A CPU generator for draws that all replicates share."""
         return self._turn.draws.shared()
+
+    def copy(self) -> "Step":
+        """A step whose tensors can be edited without harm to the model."""
+        twin = copy(self)
+        vars(twin).update({k: v.clone() for k, v in vars(self).items() if isinstance(v, Tensor)})
+        return twin
 
     @abstractmethod
     def _covariance(self) -> Tensor: ...
