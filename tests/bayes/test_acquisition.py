@@ -68,7 +68,7 @@ def test_values_agree_with_botorchs_look_ahead_at_the_same_points(noise):
     model, point = plain_model(2, noise), uniform(1, 1, 2, seed=5)
     ours = TwoStepExpectedImprovement(model, cube(2), best_f=0.9, num_fantasies=16)
     sampler = IIDNormalSampler(torch.Size([16]))
-    sampler.base_samples = ours.fantasies.nodes.view(16, 1, 1, 1)
+    sampler.base_samples = ours.fantasies.nodes.view(16, 1, 1)
     sampler.base_weights = ours.fantasies.weights
 
     def incumbent(model, X):

@@ -16,9 +16,8 @@ from torchopt.bayes.posterior import Posterior, Prediction
 from torchopt.bayes.search import Scored, clearance, survey_improvement, take
 from torchopt.bayes.two_step import Belief, TwoStep
 
-_OUTER_GROUP = 12
-_STARTS = 3
-_CLIMBS = 12
+_STARTS = 4
+_CLIMBS = 10
 
 
 @dataclass(frozen=True)
@@ -33,20 +32,16 @@ class Lookahead:
 
         A scan pairs the likeliest outer points with inner ones; then they all climb together.
         """
-        outer, inner = self.candidates(generator)
-        values, winners = self.scan(outer, inner)
-        values, rows = self.domain.restrict(outer, values).unflatten(-1, (-1, _OUTER_GROUP)).max(-1)
-        rows += _OUTER_GROUP * torch.arange(rows.shape[-1], device=rows.device)
-        rows = Scored(rows[..., None], values).top(_STARTS).points[..., 0]
-        winners = take(winners, rows)
-        followers = take(inner, winners.flatten(-2)).unflatten(-2, winners.shape[-2:])
-        plans = torch.cat([take(outer, rows)[..., None, :], followers], -2).movedim(-3, 0)
-        steps = clearance(plans, self.posterior)[..., None] * (0.15 / plans.shape[-1] ** 0.5)
+        plans = self._promising_plans(*self.candidates(generator))
+        d = plans.shape[-1]
+        steps = clearance(plans, self.posterior)[..., None] * (0.15 / d**0.5)
 
         def allowed(plans: Tensor) -> Tensor:
             return self.domain.restrict(plans[..., 0, :], self.log_value(plans))
 
-        plans, values = climb(with_gradient(allowed), plans, self.domain, steps, _CLIMBS)
+        plans, values = climb(
+            with_gradient(allowed), plans, self.domain, steps, _CLIMBS + min(d, 10)
+        )
         return Scored(plans[..., 0, :].movedim(0, -2), values.movedim(0, -1)).best()
 
     def candidates(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -56,7 +51,7 @@ class Lookahead:
         clouds = self.domain.scatter(peaks, 1.5 * clearance(peaks, self.posterior), 32, generator)
         clouds[..., 0, :] = peaks
         others = found.candidates.best_of_groups(4).top(256).points
-        outer = [clouds[..., :_OUTER_GROUP, :].flatten(-3, -2), others[..., : 3 * _OUTER_GROUP, :]]
+        outer = [clouds[..., :10, :].flatten(-3, -2), others[..., :48, :]]
         return torch.cat(outer, -2), torch.cat([clouds.flatten(-3, -2), others], -2)
 
     def scan(self, outer: Tensor, inner: Tensor) -> tuple[Tensor, Tensor]:
@@ -108,6 +103,18 @@ class Lookahead:
             sd = torch.cat([first.variance.sqrt(), sd], -1)
             weights = torch.nn.functional.pad(weights, (1, 0), value=1.0)
         return (log_expected_improvement(gain, sd) + weights.log()).logsumexp(-1)
+
+    def _promising_plans(self, outer: Tensor, inner: Tensor) -> Tensor:
+        """The best few outer points that are well apart, each with its best inner ones."""
+        values, winners = self.scan(outer, inner)
+        values = self.domain.restrict(outer, values)
+        is_near = torch.cdist(outer, outer) < 0.4 * clearance(outer, self.posterior)[..., None]
+        is_beaten = (is_near & (values[..., None] < values[..., None, :])).any(-1)
+        order = values.where(~is_beaten, values / 1e3).argsort(descending=True, stable=True)
+        rows = order[..., :_STARTS]
+        winners = take(winners, rows)
+        followers = take(inner, winners.flatten(-2)).unflatten(-2, winners.shape[-2:])
+        return torch.cat([take(outer, rows)[..., None, :], followers], -2).movedim(-3, 0)
 
     def _after(self, first: Prediction, second: Prediction) -> tuple[Tensor, Tensor]:
         outer = Belief(*(moment[..., 0] for moment in self._belief(first)))
