@@ -20,18 +20,18 @@ Labels = list[Hashable] | None
 def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Matrix, Labels]:
     """`more` are labels that a dict or a graph may lack, and that also get a row."""
     labels = None
-    if isinstance(given, Mapping):
+    if sparse.issparse(given):
+        _check_shape(name, given.shape)
+        entries = given.tocoo()
+        matrix = _from_entries(name, given.shape[0], entries.row, entries.col, entries.data)
+    elif isinstance(given, Mapping):
         matrix, labels = _from_pairs(name, list(given), list(given.values()), (), more)
     elif hasattr(given, "is_directed"):  # a NetworkX graph
         matrix, labels = _from_graph(name, given, more)
     elif isinstance(given, torch.Tensor) and given.layout != torch.strided:
         entries = given.detach().cpu().to_sparse_coo().coalesce()
         _check_shape(name, tuple(given.shape))
-        matrix = from_entries(name, len(given), *entries.indices().numpy(), entries.values())
-    elif sparse.issparse(given):
-        _check_shape(name, given.shape)
-        entries = given.tocoo()
-        matrix = from_entries(name, given.shape[0], entries.row, entries.col, entries.data)
+        matrix = _from_entries(name, len(given), *entries.indices().numpy(), entries.values())
     else:
         matrix = as_numbers(name, given)
         _check_shape(name, matrix.shape)
@@ -39,7 +39,7 @@ def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Mat
     return matrix, labels
 
 
-def from_entries(
+def _from_entries(
     name: str, size: int, rows: Any, columns: Any, weights: Any, labels: Labels = None
 ) -> Matrix:
     """Entries at the same place add up."""
@@ -104,7 +104,7 @@ def _from_pairs(
     index = {label: k for k, label in enumerate(labels)}
     places = np.fromiter(map(index.__getitem__, ends), np.int32, len(ends))
     numbers = weights or np.zeros(0, np.int64)
-    return from_entries(name, len(labels), places[::2], places[1::2], numbers, labels), labels
+    return _from_entries(name, len(labels), places[::2], places[1::2], numbers, labels), labels
 
 
 def _check_shape(name: str, shape: tuple[int, ...]) -> None:

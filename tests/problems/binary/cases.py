@@ -1,0 +1,31 @@
+"""Random instances, and their values written out from the definitions."""
+
+import numpy as np
+
+import torchopt as to
+
+KINDS = ("qubo", "maximised qubo", "ising", "maxcut")
+
+
+def random_matrix(size, scale=9, density=1.0, seed=0):
+    """Integers up to `scale`, or Gaussians if it is a float. It is asymmetric, with a diagonal."""
+    rng, shape = np.random.default_rng(seed), (size, size)
+    whole = isinstance(scale, int)
+    values = rng.integers(-scale, scale + 1, shape) if whole else scale * rng.normal(size=shape)
+    return values * (rng.random(shape) < density)
+
+
+def instance(kind, matrix):
+    """The problem, and the values of a batch of its solutions."""
+    if kind == "ising":
+        h = matrix[0]
+        return to.Ising(matrix, h), lambda s: ((s @ matrix) * s).sum(1) + s @ h
+    if kind == "maxcut":
+        edges = np.triu(matrix, 1)
+        return to.MaxCut(edges + edges.T), lambda x: ((x @ (edges + edges.T)) * (1 - x)).sum(1)
+    return to.QUBO(matrix, maximize=kind != "qubo"), lambda x: ((x @ matrix) * x).sum(1)
+
+
+def optimum(problem, values):
+    every = values(problem.all_solutions().numpy())
+    return every.max() if problem.maximize else every.min()

@@ -1,0 +1,159 @@
+"""A `dimod` sampler that stands in for the simulated annealer of dwave-samplers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dimod
+import numpy as np
+import torch
+from scipy import sparse
+
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.engines.selection import open_engine
+from torchopt.annealing.run import Run
+from torchopt.annealing.schedules import Floats, Geometric
+from torchopt.problems.binary import QUBO, Ising
+from torchopt.runtime.arrays import as_numbers, refuse_entries
+from torchopt.runtime.devices import Device, resolve_device
+from torchopt.runtime.errors import InputError, choose, whole_number
+from torchopt.runtime.seeds import resolve_seed
+
+SHAPES = {"geometric": np.geomspace, "linear": np.linspace, "custom": None}
+QUENCH = 8  # times colder than the problem's cold: a read is its last state, not its best
+
+
+class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
+    """Anneals all reads at once, on the CPU's threads or on a GPU."""
+
+    def __init__(self, device: Device = "auto") -> None:
+        self.device = device
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        return {name: [] for name in self.sample.__kwdefaults__ or ()}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {"beta_schedule_options": tuple(SHAPES)}
+
+    def sample(
+        self,
+        bqm: dimod.BinaryQuadraticModel,
+        *,
+        num_reads: int | None = None,
+        num_sweeps: int | None = None,
+        num_sweeps_per_beta: int = 1,
+        beta_range: Sequence[float] | None = None,
+        beta_schedule_type: str | None = None,
+        beta_schedule: Any = None,
+        initial_states: Any = None,
+        initial_states_generator: str = "random",
+        randomize_order: bool = False,
+        proposal_acceptance_criteria: str = "Metropolis",
+        interrupt_function: Callable[[], object] | None = None,
+        seed: int | None = None,
+        **unknown: Any,
+    ) -> dimod.SampleSet:
+        """The last state of each read. The options mean what they do in dwave-samplers.
+
+        With no range or schedule, the temperatures are those of `torchopt.anneal`, and a quench.
+        `interrupt_function` is called between launches, and stops all reads where they are.
+        """
+        self.remove_unknown_kwargs(**unknown)
+        choose("acceptance", proposal_acceptance_criteria.lower(), {"metropolis": None})
+        given, reads = self._starts(bqm, initial_states, initial_states_generator, num_reads)
+        hold = whole_number("num_sweeps_per_beta", num_sweeps_per_beta, 1)
+        if num_sweeps is None:
+            num_sweeps = 1000 if beta_schedule is None else hold * len(beta_schedule)
+        levels, left = divmod(whole_number("num_sweeps", num_sweeps, 0), hold)
+        if left:
+            raise InputError(f"num_sweeps_per_beta ({hold}) must divide num_sweeps ({num_sweeps})")
+        seed = resolve_seed(seed)
+        if not bqm.num_variables:
+            return dimod.SampleSet.from_samples_bqm((np.empty((reads, 0)), []), bqm)
+
+        problem, round_steps = _as_problem(bqm), hold * bqm.num_variables
+        budget = Budget(steps=levels * round_steps)
+        engine = open_engine(
+            problem,
+            "auto",
+            resolve_device(self.device),
+            may_use_cpu=self.device == "auto",
+            exact=bool(randomize_order),
+            budget=budget,
+            chains=reads,
+        )
+        schedule = problem.default_schedule() or Geometric()
+        run = Run(problem, engine, budget, schedule, seed, initial=given)
+        run.populate(reads, copy_initial=False)
+        betas = _betas(run, levels, beta_range, beta_schedule_type, beta_schedule)
+        remaining = torch.from_numpy(betas).reciprocal()[:, None]
+        while len(remaining):
+            count = max(1, run.steps_within() // round_steps)
+            now, remaining = remaining[:count], remaining[count:]
+            run.sweep(Plan(len(now) * round_steps, round_steps, now))
+            if interrupt_function and interrupt_function():
+                break
+
+        samples = run.model.decode(run.population.states).to(torch.int8).cpu().numpy()
+        shape = "custom" if beta_range is None else "geometric"
+        info = {
+            "beta_range": betas[[0, -1]].tolist() if levels else beta_range,
+            "beta_schedule_type": beta_schedule_type or shape,
+            "seed": seed,
+        }
+        return dimod.SampleSet.from_samples_bqm((samples, bqm.variables), bqm, info=info)
+
+    def _starts(
+        self, bqm: Any, states: Any, generator: str, reads: int | None
+    ) -> tuple[torch.Tensor | None, int]:
+        """The given states in the order of the variables, and the number of reads."""
+        choose("initial_states_generator", generator, dict.fromkeys(("random", "tile", "none")))
+        reads = None if reads is None else whole_number("num_reads", reads, 1)
+        if states is None and generator == "random":
+            return None, reads or 1
+        # Missing random states are left to the engine.
+        parsed = self.parse_initial_states(
+            bqm, states, *(("none", None) if generator == "random" else (generator, reads))
+        ).initial_states
+        columns = [parsed.variables.index(variable) for variable in bqm.variables]
+        given = parsed.record.sample[:reads, columns].astype(np.int64)
+        return torch.from_numpy(given), reads or len(given)
+
+
+def _as_problem(bqm: dimod.BinaryQuadraticModel) -> Ising | QUBO:
+    linear, (rows, columns, weights), _ = bqm.to_numpy_vectors(list(bqm.variables))
+    linear, size = linear.astype(np.float64), len(linear)
+    pairs = sparse.coo_array((weights.astype(np.float64), (rows, columns)), (size, size))
+    if bqm.vartype is dimod.SPIN:
+        return Ising(pairs, linear)
+    return QUBO(pairs + sparse.diags_array(linear))
+
+
+def _betas(run: Run, levels: int, span: Any, shape: str | None, listed: Any) -> Floats:
+    """The inverse temperature of each level."""
+    spacing = choose("beta_schedule_type", shape or "geometric", SHAPES)
+    if listed is not None or spacing is None:
+        if listed is None or shape not in (None, "custom"):
+            raise InputError("beta_schedule and beta_schedule_type='custom' go together")
+        return _checked("beta_schedule", listed, levels)
+    if span is None:
+        progress = np.linspace(0.0, 1.0, max(levels, 2))
+        betas = 1 / run.schedule(progress, progress)
+        if shape is not None:
+            betas = spacing(betas[0], betas[-1], len(betas))
+        betas[-1 - levels // 200 :] = QUENCH * betas[-1]
+        return betas[len(betas) - levels :]
+    first, last = _checked("beta_range", span, 2)
+    if spacing is np.geomspace and not first * last:
+        raise InputError("a geometric beta_range must be above 0; a linear one may hold 0")
+    return spacing(first if levels > 1 else last, last, levels)
+
+
+def _checked(name: str, given: Any, count: int) -> Floats:
+    betas = as_numbers(name, given).astype(np.float64)
+    if betas.shape != (count,):
+        raise InputError(f"{name} must hold {count:,} numbers, not the shape {list(betas.shape)}")
+    refuse_entries(name, betas, ~np.isfinite(betas) | (betas < 0), "a finite number, 0 or more")
+    return betas
