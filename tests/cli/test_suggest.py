@@ -101,6 +101,10 @@ def test_columns_that_are_not_parameters(suggest, name, cells, reason):
     assert rows(result).iloc[:, 1:].equals(rows(suggest(RUNS)))
 
 
+def test_rows_numbered_in_advance_are_not_runs(suggest):
+    assert suggest(RUNS + "8,,,,,\n9,,,,,next week\n").stdout == suggest(RUNS).stdout
+
+
 def test_a_lone_sweep_is_a_parameter(suggest):
     sweep = "dose,yield\n" + "".join(f"{x},{-((x - 4.2) ** 2)}\n" for x in (1, 2, 3, 5, 6, 7))
     assert rows(suggest(sweep))["dose"].tolist() == [4]
@@ -158,6 +162,7 @@ def test_the_plot(suggest, tmp_path):
         ("yield", "Yeild", "no column 'yield'"),
         ("62.1", "n/a", "line 4.*'failed'.*n/a"),
         ("50,1.0", "5O,1.0", "line 4.*temperature.*5O"),
+        ("7,45,1.5", "7,45,", "line 8.*time.*empty"),
         ("Water", "", "line 4.*solvent"),
         ("time", "temperature", "2 columns"),
     ],

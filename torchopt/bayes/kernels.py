@@ -45,8 +45,15 @@ def correlation(kernel: str, a: Tensor, b: Tensor, lengthscale: Tensor | float) 
 
 def correlate(kernel: Kernel, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The correlation and its derivative, between points already divided by the length scales."""
-    # Expanding |a - b|² is several times faster, but its cancellation would drown a small nugget.
-    return kernel(torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").square_())
+    return kernel(squared_distances(a, b))
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """From differences: expanding |a - b|² is faster, but its rounding drowns a small nugget."""
+    if a.is_cuda and max(a.numel() * b.shape[-2], b.numel() * a.shape[-2]) <= 1 << 26:
+        # On CUDA, cdist spends a whole block of threads on each pair.
+        return (a[..., :, None, :] - b[..., None, :, :]).square_().sum(-1)
+    return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").square_()
 
 
 class _Correlation(torch.autograd.Function):

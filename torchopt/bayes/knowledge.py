@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from torchopt.bayes.kernels import squared_distances
 from torchopt.bayes.kriging import SUBSET, fit_kriging, some_rows
 from torchopt.bayes.posterior import Posterior
 from torchopt.bayes.space import Space
@@ -111,6 +112,5 @@ def nearest(points: Tensor, others: Tensor) -> Tensor:
     if not len(others):
         return torch.full_like(points.sum(-1), math.inf)
     rows = points.flatten(end_dim=-2).split((1 << 22) // len(others) + 1)
-    exactly = "donot_use_mm_for_euclid_dist"
-    distances = [torch.cdist(chunk, others, compute_mode=exactly).amin(-1) for chunk in rows]
-    return torch.cat(distances).view(points.shape[:-1])
+    squares = [squared_distances(chunk, others).amin(-1) for chunk in rows]
+    return torch.cat(squares).sqrt_().view(points.shape[:-1])

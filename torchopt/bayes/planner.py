@@ -92,7 +92,8 @@ class Planner:
             return None
         with torch.device("cpu"):
             sobol = SobolEngine(self.space.width, True, derive_seed(seed, _DESIGN))
-            target = sobol.draw(number + 1, dtype=torch.float64)[-1:].to(tried)
+            # In float32, because the engine's first point has the precision of the default dtype.
+            target = sobol.draw(number + 1, dtype=torch.float32)[-1:].to(tried)
         is_free = self.pool is None and not self.space.constraints
         points = self.region.settle(target) if is_free else self._some(stream)
         points = points[nearest(points, tried) > _SAME]

@@ -1,7 +1,9 @@
 """Which columns of a table are parameters, and which only label or describe the runs."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -19,15 +21,24 @@ _DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[a-z]{3})[-/.]\d{2,4}.*", re.IGNORECAS
 PREDICTED = "predicted "  # starts the names of the columns that `suggest` adds
 
 
-def parameter_columns(
-    table: Table, skip: Collection[int], unfinished: Sequence[bool] = ()
-) -> tuple[list[int], dict[int, str]]:
-    """The parameters among the columns not in `skip`, and why each of the others is not one.
+def without_placeholders(runs: Table, outcome: int) -> Table:
+    """`runs`, less the rows that have been given a number or a date and nothing else yet."""
+    labels = {j for j in range(runs.width) if _is_label(runs, j)}
+    if runs.width - len(labels) > 2:
+        labels |= {j for j in range(runs.width) if _counts_rows(runs, j)}
+    labels.discard(outcome)
+    keep = [any(cell for j, cell in enumerate(row) if j not in labels) for row in runs.cells]
+    return replace(
+        runs, rows=list(compress(runs.rows, keep)), lines=list(compress(runs.lines, keep))
+    )
 
-    `unfinished` tells which rows have no outcome.
-    """
-    columns = [column for column in range(table.width) if column not in skip]
-    reasons = {j: reason for j in columns if (reason := _objection(table, j, unfinished))}
+
+def parameter_columns(
+    table: Table, skip: Collection[int], outcome: int | None = None
+) -> tuple[list[int], dict[int, str]]:
+    """The parameters among the columns not in `skip`, and why each of the others is not one."""
+    columns = [column for column in range(table.width) if column not in {*skip, outcome}]
+    reasons = {j: reason for j in columns if (reason := _objection(table, j, outcome))}
     left = [column for column in columns if column not in reasons]
     counters = [column for column in left if _counts_rows(table, column)]
     if len(counters) < len(left):  # alone, 1, 2, 3, ... is a sweep
@@ -35,18 +46,18 @@ def parameter_columns(
     return [column for column in columns if column not in reasons], reasons
 
 
-def _objection(table: Table, column: int, unfinished: Sequence[bool]) -> str | None:
+def _objection(table: Table, column: int, outcome: int | None) -> str | None:
     name, cells = fold((table.header or [])[column]), table.column(column)
     filled = [cell for cell in cells if cell]
     if not name:
         return "it has no name"
     if name.startswith(PREDICTED):
         return "it is an earlier prediction"
-    if _LABEL.fullmatch(re.sub(r"[\W_]+(?<!#)", " ", name).strip()):
+    if _is_label(table, column):
         return "its name is that of a label"
     if 2 * len(filled) <= len(cells):
         return "it is mostly empty"
-    if any(unfinished) and not any(c for c, u in zip(cells, unfinished, strict=True) if u):
+    if outcome is not None and _waits_for(table, column, outcome):
         return "it is empty wherever the outcome is, like another result"
     if all(map(_DATE.fullmatch, filled)):
         return "it holds dates"
@@ -57,6 +68,18 @@ def _objection(table: Table, column: int, unfinished: Sequence[bool]) -> str | N
     if not repeats or max(len(name.split()) for name in names) > 4:
         return "it looks like free text"
     return None
+
+
+def _is_label(table: Table, column: int) -> bool:
+    words = re.findall(r"[^\W_]+|#", fold((table.header or [])[column]))
+    return bool(_LABEL.fullmatch(" ".join(words)))
+
+
+def _waits_for(table: Table, column: int, outcome: int) -> bool:
+    """One gap to the left of the outcome is more likely a slip, and is reported as one."""
+    unfinished = [row for row in range(len(table)) if table.number(row, outcome) is None]
+    is_empty = not any(table.cell(row, column) for row in unfinished)
+    return is_empty and len(unfinished) >= (1 if column > outcome else 2)
 
 
 def _counts_rows(table: Table, column: int) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.parameters import Categorical, Real
-from torchopt.bayes.sheets.columns import PREDICTED, parameter_columns
+from torchopt.bayes.sheets.columns import PREDICTED, parameter_columns, without_placeholders
 from torchopt.bayes.sheets.inference import infer_space
 from torchopt.bayes.sheets.runs import distinct, read_points
 from torchopt.bayes.sheets.space_file import read_space
@@ -40,6 +40,7 @@ class Sheet:
         """Without a `space` file, the space is inferred, and announced on standard error."""
         runs = read_table(path, header=True)
         outcome = (runs.header or [])[runs.find(outcome)]
+        runs = without_placeholders(runs, runs.find(outcome))
         pool = None if candidates is None else read_table(candidates, header=True)
         if space is not None:
             found = read_space(space)
@@ -122,8 +123,7 @@ def _space_of_runs(runs: Table, outcome: str, ignore: Sequence[str]) -> Space:
     remedy = "describe the parameters with --space, or list --candidates"
     if not len(runs):
         raise runs.error(f"there are no runs to infer a space from; {remedy}")
-    unfinished = [runs.number(row, runs.find(outcome)) is None for row in range(len(runs))]
-    columns = _parameters(runs, {runs.find(name) for name in [outcome, *ignore]}, unfinished)
+    columns = _parameters(runs, set(map(runs.find, ignore)), runs.find(outcome))
     if not (space := infer_space(runs, columns)).width:
         raise runs.error(f"no parameter takes two values, so there is no space to infer; {remedy}")
     return space
@@ -143,8 +143,8 @@ def _space_of_pool(pool: Table, runs: Table, skipped: Sequence[str]) -> Space:
     return Space(spanning(read_points(pool, loose) + read_points(runs, loose)))
 
 
-def _parameters(table: Table, skip: set[int], unfinished: Sequence[bool] = ()) -> list[int]:
-    columns, reasons = parameter_columns(table, skip, unfinished)
+def _parameters(table: Table, skip: set[int], outcome: int | None = None) -> list[int]:
+    columns, reasons = parameter_columns(table, skip, outcome)
     for column, reason in sorted(reasons.items()):
         name = (table.header or [])[column]
         notice(f"left out the column {name or column + 1!r}: {reason}")
