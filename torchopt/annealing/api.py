@@ -3,6 +3,7 @@
 from typing import Any
 
 from torchopt.annealing.budget import Budget, Clock
+from torchopt.annealing.checkpoint import Checkpoint, identify
 from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.interrupts import stopping_on_signals
 from torchopt.annealing.loop import Callback, search
@@ -10,9 +11,10 @@ from torchopt.annealing.problem import Problem
 from torchopt.annealing.result import Result, gather_result
 from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import ScheduleLike, as_schedule
-from torchopt.annealing.strategies import Independent, Strategy, as_strategy
+from torchopt.annealing.strategies import Independent, Strategy, as_strategy, default_strategy
 from torchopt.runtime.devices import Device
 from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.files import FilePath
 from torchopt.runtime.ranks import join_ranks
 from torchopt.runtime.seeds import resolve_seed
 
@@ -31,6 +33,8 @@ def anneal(
     device: Device = "auto",
     engine: str = "auto",
     compile: bool = False,
+    checkpoint: FilePath | None = None,
+    checkpoint_every: float | None = None,
     distributed: bool = False,
     callback: Callback | None = None,
     progress: bool | None = None,
@@ -49,6 +53,8 @@ def anneal(
         device: "auto" takes a GPU where it is faster. A named device is always used.
         engine: "fused" for a built-in problem's move rules, "tensor" for plain PyTorch.
         compile: Apply `torch.compile` to the tensor engine's step.
+        checkpoint: A file to save the run to as it goes. The same call resumes from it.
+        checkpoint_every: Seconds between saves; 30 by default.
         distributed: Share the chains among the ranks of a `torchrun` job.
         callback: Called with a `Record` after each launch. Return `True` to stop.
         progress: Whether to show a bar. By default, on a terminal.
@@ -61,13 +67,28 @@ def anneal(
     chains = None if chains is None else whole_number("chains", chains, 1)
     initial = None if initial is None else problem.as_solutions(initial)
     chosen = None if strategy is None else as_strategy(strategy)
+    cooling = as_schedule(schedule)
+    seed = None if seed is None else resolve_seed(seed)
     ranks = join_ranks(distributed, device)
     clock = Clock(budget)
 
-    searching_is_the_point = strategy or schedule is not None or steps is not None
-    optimum = None if searching_is_the_point else problem.obvious_optimum()
+    keeper = None
+    if checkpoint is not None:
+        call = identify(problem, budget, cooling, chosen, initial) | {
+            "seed": seed,
+            "chains": chains,
+        }
+        keeper = Checkpoint(checkpoint, checkpoint_every, call, ranks)
+        if keeper.saved:
+            seed = keeper.saved["seed"]
+            chosen = chosen or as_strategy(keeper.saved["strategy"]["name"])
+    elif checkpoint_every is not None:
+        raise InputError("checkpoint_every needs checkpoint=PATH")
+
+    wants_a_search = strategy is not None or schedule is not None or steps is not None
+    optimum = None if wants_a_search else problem.obvious_optimum()
     if optimum is not None:
-        initial, chosen = optimum[None], Independent()
+        initial, chosen, keeper = optimum[None], Independent(), None
     stepper = open_engine(
         problem,
         engine,
@@ -78,24 +99,26 @@ def anneal(
         chains=chains,
         compile=compile,
     )
-    chosen = chosen or (stepper.name == "fused" and problem.default_strategy()) or Independent()
+    chosen = chosen or default_strategy(stepper.model, chains)
     seed = ranks.broadcast(resolve_seed(seed))
     run = Run(
         problem,
         stepper,
         budget,
-        as_schedule(schedule),
+        cooling,
         seed,
+        chosen_chains=chains,
         initial=initial,
         ranks=ranks,
         clock=clock,
     )
-    with stopping_on_signals(run, also_terminate=False):
-        chosen.start(run, chains)
+    with stopping_on_signals(run, also_terminate=keeper is not None):
+        if keeper and keeper.saved:
+            keeper.resume(run, chosen)
+        else:
+            chosen.start(run, chains)
         reason = (
-            "optimal"
-            if optimum is not None
-            else search(run, chosen, callback, progress, lambda: None)
+            "optimal" if optimum is not None else search(run, chosen, keeper, callback, progress)
         )
     run.settle()
     if reason in ("seconds", "steps", "converged") and run.step:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from torchopt.annealing.checkpoint import Checkpoint
 from torchopt.annealing.history import Record
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
@@ -13,9 +14,9 @@ Callback = Callable[[Record], object]
 def search(
     run: Run,
     strategy: Strategy,
+    checkpoint: Checkpoint | None,
     callback: Callback | None,
     progress: bool | None,
-    after_launch: Callable[[], None],
 ) -> str:
     """Return the reason for stopping."""
     problem = run.problem
@@ -25,9 +26,13 @@ def search(
             latest = run.history.records[-1]
             fraction = run.budget.fraction(run.step, run.elapsed)
             show(fraction, f"best {problem.quantity} {latest.best:.10g}")
-            after_launch()
+            if checkpoint:
+                checkpoint.save_if_due(run, strategy)
             if callback and any(run.ranks.all_gather(callback(latest) is True)):
-                return "callback"
+                reason = "callback"
+                break
+    if checkpoint:
+        checkpoint.save(run, strategy)
     return reason
 
 

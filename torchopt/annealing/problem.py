@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
+    from torchopt.annealing.crossover import Crossover
     from torchopt.annealing.engines.fused.model import FusedModel
     from torchopt.annealing.engines.tensor import TensorModel
-    from torchopt.annealing.strategies.base import Strategy
 
 
 class Problem(ABC):
@@ -48,10 +48,6 @@ class Problem(ABC):
         """About how many proposals try each part of a state once. It helps to choose a device."""
         return 1
 
-    def default_strategy(self) -> Strategy | None:
-        """A better strategy than independent chains, on the fused engine."""
-        return None
-
     def obvious_optimum(self) -> Tensor | None:
         """An optimal solution, where there is nothing to search for."""
         return None
@@ -63,6 +59,10 @@ class Problem(ABC):
     def log_solution_count(self) -> float | None:
         """The log of their number, or of their volume. It anchors estimates of log Z."""
         return None
+
+    def canonical(self, solution: Tensor) -> Tensor:
+        """One tensor for all the ways of writing the same solution."""
+        return solution
 
     def labelled(self, solution: Tensor) -> Any:
         """`solution` under the user's own names."""
@@ -82,6 +82,7 @@ class Model(ABC):
     """A problem laid out for one engine on one device. All tensors are batched over chains."""
 
     sweep: int  # proposals that try each part of a state about once
+    crossover: Crossover | None = None  # with one, recombination is the default strategy
 
     @abstractmethod
     def starts(self, chains: range, seed: int) -> Tensor:

@@ -34,12 +34,12 @@ class Result:
     problem: Problem
     solution: Tensor  # the best, on the CPU
     value: float  # its exact value
-    solutions: Tensor  # each chain's best, `[chains, ...]`, in the order of the chains
+    solutions: Tensor  # each chain's best, in their order; see `Run.most_reported`
     values: Tensor
     stop_reason: str  # a key of STOP_REASONS
     seconds: float
     steps: int  # proposals a chain
-    chains: int
+    chains: int  # the most at one time
     seed: int
     device: str
     engine: str
@@ -55,11 +55,15 @@ class Result:
 
     def best_distinct(self, count: int = 10) -> list[tuple[Tensor, float]]:
         """Up to `count` different solutions with their exact values, the best first."""
-        found = {self.solution.numpy().tobytes(): self.solution}
+
+        def key(solution: Tensor) -> bytes:
+            return self.problem.canonical(solution).flatten().view(torch.uint8).numpy().tobytes()
+
+        found = {key(self.solution): self.solution}
         for row in (self.problem.sign * self.values).argsort(stable=True).tolist():
             if len(found) >= count or not self.values[row].isfinite():
                 break
-            found.setdefault(self.solutions[row].numpy().tobytes(), self.solutions[row])
+            found.setdefault(key(self.solutions[row]), self.solutions[row])
         return [(solution, self.problem.evaluate(solution)) for solution in found.values()][:count]
 
     def plot(self) -> "Figure":
@@ -78,12 +82,15 @@ class Result:
 
 def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | None) -> Result:
     problem, population, gather = run.problem, run.population, run.ranks.concatenate
-    solutions = run.model.decode(gather(population.best_states)).cpu()
     energies = gather(population.best_energies).cpu()
     steps = gather(population.best_steps).cpu().numpy()
     # Of those that reached the target, the first to do so wins, however long the launch went on.
     row = int(np.lexsort((energies.numpy(), steps, energies.clamp(run.budget.target).numpy()))[0])
-    candidates = [solutions[row].clone()]
+    states = gather(population.best_states)
+    candidates = [run.model.decode(states[row : row + 1])[0].cpu().clone()]
+    if len(energies) > run.most_reported:
+        kept = energies.argsort(stable=True)[: run.most_reported].sort().values
+        states, energies = states[kept.to(states.device)], energies[kept]
     if initial is not None and run.initial is not None:  # a model need not hold it exactly
         candidates.append(initial[int(run.model.energies(run.initial).argmin())].cpu().clone())
     with torch.no_grad():
@@ -97,17 +104,17 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
         problem=problem,
         solution=candidates[winner],
         value=values[winner],
-        solutions=solutions,
+        solutions=run.model.decode(states).cpu(),
         values=problem.sign * energies,
         stop_reason=reason,
         seconds=run.clock(),
         steps=int(steps[row]) if reason == "target" else run.step,
-        chains=run.chains,
+        chains=run.most_chains,
         seed=run.seed,
         device=str(run.engine.device),
         engine=run.engine.name,
         strategy=strategy.name,
         schedule=run.schedule,
         history=run.history,
-        details=run.engine.details() | strategy.details(run),
+        details=run.engine.details(run.ranks) | strategy.details(run),
     )

@@ -26,7 +26,7 @@ LAUNCH_SECONDS = 0.1
 
 
 class Run:
-    saved = ("chains", "step", "elapsed", "best_energy", "start_count")
+    saved = ("schedule", "chains", "most_chains", "step", "elapsed", "best_energy", "start_count")
     population: Population
 
     def __init__(
@@ -37,6 +37,7 @@ class Run:
         schedule: Schedule,
         seed: int,
         *,
+        chosen_chains: int | None = None,
         initial: Tensor | None = None,
         ranks: Ranks | None = None,
         clock: Clock | None = None,
@@ -47,7 +48,7 @@ class Run:
         self.clock = clock or Clock(budget)
         self.initial = None if initial is None else self.model.encode(initial.to(engine.device))
         self.history = History()
-        self.chains = 0  # over all ranks
+        self.chains = self.most_chains = 0  # over all ranks: now, and at the most
         self.step = 0  # proposals a chain
         self.start_count = 0  # how often fresh starts were drawn
         self.elapsed = 0.0  # as of the latest record
@@ -58,6 +59,8 @@ class Run:
         example = self.model.starts(range(1), seed)[0]
         self.bytes_per_chain = engine.bytes_per_chain(example)
         self._state_size = example.numel()
+        # Unless the user chose the chains, a result lists only the best of a huge population.
+        self.most_reported = chosen_chains or max(32, 2**21 // max(example.numel(), 1))
 
     # Sizes and times
 
@@ -75,7 +78,7 @@ class Run:
         """When the search must end, to leave time for finishing and decoding."""
         if self.budget.seconds is None:
             return math.inf
-        decoding = 2e-8 * self._state_size * self.chains
+        decoding = 1e-8 * self._state_size * min(self.chains, self.most_reported)
         reserve = decoding + self.engine.closing_share * self.budget.seconds
         return self.budget.seconds - min(reserve + 1e-3, self.budget.seconds / 2)
 
@@ -109,6 +112,7 @@ class Run:
         if self.chains:
             population.inherit_best(self.population)
         self.population, self.chains, self.pace = population, chains, 0.0
+        self.most_chains = max(self.most_chains, chains)
         if not self.schedule.is_complete:
             hot, cold = self.ranks.broadcast(self.engine.temperatures(population, self.seed))
             self.schedule = self.schedule.fitted(hot, cold)
@@ -156,7 +160,11 @@ class Run:
         """Agree with the other ranks on where the run stands, and add that to the history."""
         energies = self.population.energies
         finite = energies.isfinite()
-        figures = [self.population.best_energies.min(), energies[finite].sum(), finite.sum()]
+        figures = [
+            self.population.best_energies.min(),
+            energies.where(finite, 0).sum(),
+            finite.sum(),
+        ]
         mine = *torch.stack(figures).to(CPU).tolist(), accepted, pace, self.clock(), self.signal
         best, total, count, accepts, paces, clocks, signals = zip(
             *self.ranks.all_gather(mine), strict=True

@@ -12,6 +12,7 @@ import torch
 
 from torchopt.annealing.engines.fused import cpu, cuda, lanes
 from torchopt.runtime import kernels
+from torchopt.runtime.cuda import compiler
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def compile_to_ptx(task, classes, job, rows, hot_rows=False):
     shared = cuda.shared_length(torch.from_numpy(rows)) if hot_rows else 0
     with mock.patch.object(tools, "get_gpu_compute_capability", hopper):
         kernel = cuda.build_kernel(task, classes, shared, rows.dtype.name).py_func
-        return cuda.compiler().compile_ptx(kernel, (typeof(job), typeof(rows)), cc=(9, 0))[0]
+        return compiler().compile_ptx(kernel, (typeof(job), typeof(rows)), cc=(9, 0))[0]
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Model
+from torchopt.runtime.ranks import Ranks
 
 
 class Plan(NamedTuple):
@@ -30,6 +31,7 @@ class Engine(ABC):
     model: Model
     device: torch.device
     longest_round: int  # steps; the best is kept, and the temperature changes, between rounds
+    adapting: bool = False  # whether proposals may learn; exact moves are exact only when not
     closing_share: float = 0.0  # of a budget in seconds, left for `finish`
 
     @abstractmethod
@@ -60,6 +62,6 @@ class Engine(ABC):
     def finish(self, population: Population, seconds: float | None) -> None:  # noqa: B027
         """Improve the best states once the search is over, within `seconds`."""
 
-    def details(self) -> dict[str, Any]:
+    def details(self, ranks: Ranks) -> dict[str, Any]:
         """Figures for `Result.details`."""
         return {}

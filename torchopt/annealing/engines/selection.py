@@ -4,9 +4,9 @@ import torch
 
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Engine
-from torchopt.annealing.engines.fused import cuda
 from torchopt.annealing.engines.fused.engine import FusedEngine, gpu_is_faster
 from torchopt.annealing.problem import Problem
+from torchopt.runtime import cuda
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, choose
 from torchopt.runtime.progress import notice
@@ -50,5 +50,5 @@ def open_engine(
     from torchopt.annealing.engines.tensor import open_tensor_engine
 
     return open_tensor_engine(
-        problem, device, may_use_cpu=may_use_cpu, exact=exact, compile=compile
+        problem, device, may_use_cpu=may_use_cpu, exact=exact, compile=compile, budget=budget
     )

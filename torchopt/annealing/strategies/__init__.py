@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from copy import copy
 
+from torchopt.annealing.problem import Model
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.batch import Batch
 from torchopt.annealing.strategies.independent import Independent
+from torchopt.annealing.strategies.population_annealing import PopulationAnnealing
+from torchopt.annealing.strategies.recombination import FEWEST, Recombination
+from torchopt.annealing.strategies.tempering import Tempering
 from torchopt.runtime.errors import choose
 
-__all__ = ["Batch", "Independent", "Strategy"]
+__all__ = ["Batch", "Independent", "PopulationAnnealing", "Recombination", "Strategy", "Tempering"]
 
-BY_NAME: dict[str, Callable[[], Strategy]] = {kind.name: kind for kind in (Independent, Batch)}
+BY_NAME: dict[str, Callable[[], Strategy]] = {
+    kind.name: kind for kind in (Independent, Batch, Recombination, Tempering, PopulationAnnealing)
+}
 
 
 def as_strategy(strategy: Strategy | str) -> Strategy:
@@ -20,3 +26,8 @@ def as_strategy(strategy: Strategy | str) -> Strategy:
         if isinstance(strategy, Strategy)
         else choose("strategy", strategy, BY_NAME)()
     )
+
+
+def default_strategy(model: Model, chains: int | None) -> Strategy:
+    can_recombine = model.crossover is not None and (chains is None or chains >= FEWEST)
+    return Recombination() if can_recombine else Independent()

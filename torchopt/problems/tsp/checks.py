@@ -41,7 +41,7 @@ def checked_points(given: Any, metric: Metric, metric_name: str) -> NDArray[np.f
 
 
 def checked_distances(given: Any) -> NDArray[Any]:
-    """The diagonal is ignored. In a sparse matrix, an entry that is not stored is a missing road."""
+    """The diagonal is ignored. What a sparse matrix does not store is a missing road."""
     if hasattr(given, "tocoo"):
         entries = given.tocsr().tocoo()
         require_memory(32 * entries.shape[0] * entries.shape[1], CPU, "this matrix", "give points")

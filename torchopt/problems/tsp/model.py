@@ -9,13 +9,14 @@ from torch import Tensor
 from torchopt.annealing.engines.fused.lanes import Array, lane, u32
 from torchopt.annealing.engines.fused.launch import launch, map_tensors
 from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.problems.tsp.crossover.assembly import EdgeAssembly
 from torchopt.problems.tsp.layout import Layout
-from torchopt.problems.tsp.moves import ANY_RUN, TWO_OPT, VARIANTS, NeighbourMoves
+from torchopt.problems.tsp.moves import ANY_RUN, SITES_A_NODE, TWO_OPT, VARIANTS, NeighbourMoves
 from torchopt.problems.tsp.roads import distance
 from torchopt.problems.tsp.starts import nearest_neighbour_states
 from torchopt.runtime.kernels import rule
 
-KINDS = (TWO_OPT, 1, 2, 3)
+KINDS = (TWO_OPT, 1, TWO_OPT, 2)
 DIRECTED_KINDS = (2, ANY_RUN, 4, ANY_RUN)  # a stop is two nodes, and no path may be turned round
 
 
@@ -29,9 +30,10 @@ class TourModel(FusedModel):
         lists = layout.candidates.flatten(), layout.lengths.flatten()
         moves = NeighbourMoves(layout.roads, *lists, kinds, layout.nodes)
         self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
-        self.sweep = self.sites = len(kinds) * layout.nodes
-        self.ample_sweeps = 200.0 * layout.nodes
+        self.sweep = self.sites = SITES_A_NODE * layout.nodes
+        self.ample_sweeps = 100.0 * layout.nodes
         self.hot, self.cold = temperature_range(layout)
+        self.crossover = EdgeAssembly(self.moves, self.hot / 6)
 
     def starts(self, chains: range, seed: int) -> Tensor:
         return nearest_neighbour_states(self.layout, chains, seed).to(self.device)
@@ -64,7 +66,7 @@ def temperature_range(layout: Layout) -> tuple[float, float]:
         )
         if (losses > 0).any():
             low, high = np.quantile(losses[losses > 0], [0.25, 0.75])
-            return 0.6 * float(high), 0.05 * float(low)
+            return 1.5 * float(high), 0.05 * float(low)
     return 1.0, 1.0
 
 

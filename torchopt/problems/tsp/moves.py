@@ -10,7 +10,7 @@ other from the node `a`, with `p` just behind it and `c` one of its candidates:
 import math
 from typing import Any, NamedTuple
 
-from torchopt.annealing.engines.fused.lanes import Array, i32, lane, lanes, sync, u32
+from torchopt.annealing.engines.fused.lanes import Array, i32, lane, lanes, sync, u32, u64
 from torchopt.problems.tsp.neighbours import CANDIDATES
 from torchopt.problems.tsp.roads import distance
 from torchopt.runtime.kernels import rule
@@ -18,82 +18,101 @@ from torchopt.runtime.kernels import rule
 # A kind of move is the number of nodes in a..z, or one of these.
 TWO_OPT = 0
 ANY_RUN = -1  # z is a candidate of d: a general exchange of three edges
-VARIANTS = 4 * CANDIDATES * CANDIDATES
+REACH = 1000
+SITES_A_NODE = 8  # four kinds, each both ways
+VARIANTS = 2 * CANDIDATES * CANDIDATES
 
-Move = tuple[int, int, int, int, int, int, int]
+# The position of a, the way, the length of a..z, how far ahead it goes, and whether it turns round.
+Move = tuple[int, int, int, int, int]
 
 
 class NeighbourMoves(NamedTuple):
     roads: Any
     candidates: Array  # [n * CANDIDATES], flat
     lengths: Array  # of the edges to them
-    kinds: Array  # a site is a kind and a node, so a sweep tries one kind at a time
+    kinds: Array  # four
     nodes: int
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, Move]:
         roads, n = self.roads, i32(self.nodes)
-        a, kind = i32(site), i32(0)
-        while a >= n:
-            a, kind = i32(a - n), i32(kind + 1)
-        run = i32(self.kinds[u32(kind)])
-        way = i32(2 * (variant & 1) - 1)
-        slot = u32(a * CANDIDATES + (variant >> 2 & CANDIDATES - 1))
+        i, way = i32(site >> 3), i32(2 * (site & 1) - 1)
+        run = i32(self.kinds[u32(site >> 1 & 3)])
+        a, p = i32(state[u32(i)]), _node_at(state, i - way, n)
+        slot = u32(a * CANDIDATES + (variant >> 1 & CANDIDATES - 1))
         c = i32(self.candidates[slot])
-        i, j = i32(state[u32(n + a)]), i32(state[u32(n + c)])
-        p = _node_at(state, i - way, n)
-        side = i32(-1 if run == TWO_OPT else (variant & 2) - 1)
-        d = _node_at(state, j + side * way, n)
+        j = i32(state[u32(n + c)])
+        to_c = _wrap((j - i) * way, n)
+        beyond = i32(0 if run == TWO_OPT else variant & 1)  # whether d is past c
+        d = _node_at(state, j + (way if beyond else -way), n)
         delta = self.lengths[slot] - distance(roads, p, a) - distance(roads, c, d)
+        ahead = i32(to_c + beyond)
         if run == TWO_OPT:
             delta += distance(roads, p, d)
-            return delta if (c != p) & (d != a) & (n > 3) else math.inf, (i32(1), p, a, a, a, d, c)
-
-        if run == ANY_RUN:
-            z = i32(self.candidates[u32(d * CANDIDATES + (variant >> 2) // CANDIDATES)])
-            run = i32(_wrap((state[u32(n + z)] - i) * way, n) + 1)
-        run = min(run, n)
-        z, q = _node_at(state, i + way * (run - 1), n), _node_at(state, i + way * run, n)
-        delta += distance(roads, p, q) - distance(roads, z, q) + distance(roads, z, d)
-        to_c = _wrap((j - i) * way, n)
-        outside = (min(to_c, to_c + side) >= run) & (to_c + side < n)
-        move = (i32(2), p, a, z, q, d, c) if side < 0 else (i32(3), p, a, z, q, c, d)
-        return delta if outside else math.inf, move
+            allowed = (to_c > 1) & (to_c < n - 1)
+        else:
+            if run == ANY_RUN:
+                z = i32(self.candidates[u32(d * CANDIDATES + u32(variant >> 1) // u32(CANDIDATES))])
+                run = i32(_wrap((state[u32(n + z)] - i) * way, n) + 1)
+            z, q = _node_at(state, i + way * (run - 1), n), _node_at(state, i + way * run, n)
+            delta += distance(roads, p, q) - distance(roads, z, q) + distance(roads, z, d)
+            allowed = (run < ahead) & (ahead < n)
+        # Rewriting costs time in proportion, so only a gain pays for a long stretch.
+        allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
+        return delta if allowed else math.inf, (i, way, run, ahead, i32(1 - beyond))
 
     def apply(self, state: Array, move: Move) -> None:
-        exchanges, p, a, z, q, left, _ = move
-        for k in range(exchanges):
-            behind = p if k < 2 else left
-            first = a if k == 0 else left if k == 1 else z
-            last = left if k == 0 else q if k == 1 else a
-            _reverse(state, i32(self.nodes), behind, first, last)
+        """Counting from a, the part up to `ahead` is rewritten, or else the shorter rest."""
+        i, way, run, ahead, turned = move
+        n = i32(self.nodes)
+        low, high = (0, ahead) if 2 * ahead < n + run else (ahead - n, run)
+        # The whole window turns round, which swaps its two parts; then each may turn back.
+        run_low = high - run if low == 0 else low
+        rest_low = low if low == 0 else low + run
+        for part in range(1 if run == TWO_OPT else 3 - turned):
+            first = low if part == 0 else rest_low if part == 1 else run_low
+            length = high - low if part == 0 else high - low - run if part == 1 else run
+            _reverse(state, n, _start(i, way, first, length, n), length)
+            sync()
+        _renumber(state, n, _start(i, way, low, high - low, n), high - low)
 
 
 @rule
-def _reverse(state: Array, n: int, behind: int, first: int, last: int) -> None:
-    """Turn the path from `first` to `last` round, or the rest of the tour if that is shorter."""
-    start, stop = i32(state[u32(n + first)]), i32(state[u32(n + last)])
-    if _node_at(state, start - 1, n) != behind:
-        start, stop = stop, start
-    length = i32(_wrap(stop - start, n) + 1)
-    if 2 * length > n:
-        start, stop, length = i32(stop + 1), i32(start - 1), i32(n - length)
-    sync()
-    k = i32(lane())
-    while k < length >> 1:
-        i, j = _wrap(start + k, n), _wrap(stop - k, n)
-        u, v = state[u32(i)], state[u32(j)]
-        state[u32(i)], state[u32(j)] = v, u
-        state[u32(n + v)], state[u32(n + u)] = i, j
-        k = i32(k + lanes())
-    sync()
+def _start(i: int, way: int, first: int, length: int, n: int) -> int:
+    """The lowest position of the `length` nodes from `first`, counted along `way` from `i`."""
+    return _wrap(i + first if way > 0 else i - first - length + 1, n)
+
+
+@rule
+def _reverse(state: Array, n: int, start: int, length: int) -> None:
+    """In stretches that do not cross the end of the array, so that the CPU can use vectors."""
+    pairs, left, right = length >> 1, start, _wrap(start + length - 1, n)
+    while pairs > 0:
+        stretch = min(pairs, n - left, right + 1)
+        for k in range(lane(), stretch, lanes()):
+            i, j = u64(left + k), u64(right - k)
+            state[i], state[j] = state[j], state[i]
+        pairs, left, right = pairs - stretch, _wrap(left + stretch, n), _wrap(right - stretch, n)
+
+
+@rule
+def _renumber(state: Array, n: int, start: int, length: int) -> None:
+    for position in range(start + lane(), min(start + length, n), lanes()):
+        state[u64(n + state[u64(position)])] = position
+    for position in range(lane(), start + length - n, lanes()):
+        state[u64(n + state[u64(position)])] = position
 
 
 @rule
 def _wrap(position: int, n: int) -> int:
+    """From `range(-n, 2 * n)`. Unsigned, the two wrong answers are the larger."""
     k = i32(position)
-    return i32(k + (n if k < 0 else 0) - (n if k >= n else 0))
+    return i32(min(u32(k), min(u32(k + n), u32(k - n))))
 
 
 @rule
 def _node_at(state: Array, position: int, n: int) -> int:
-    return i32(state[u32(_wrap(position, n))])
+    """For a position that is seldom past an end: a loop stays a branch, which costs less."""
+    k = i32(position)
+    while u32(k) >= u32(n):
+        k = i32(k + n if k < 0 else k - n)
+    return i32(state[u32(k)])

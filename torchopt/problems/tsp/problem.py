@@ -78,13 +78,13 @@ class TSP(Instance, Problem):
 
         file = read_cities(path)
         found = {"names": file.names, "name": file.name, "fixed_edges": file.fixed_edges}
+        found |= {
+            "points": file.points,
+            "distances": file.distances,
+            "metric": metric or file.metric,
+        }
         try:
-            problem = cls(
-                points=file.points,
-                distances=file.distances,
-                metric=metric or file.metric,
-                **found | options,
-            )
+            problem = cls(**found | options)
         except InputError as error:
             raise InputError(str(error), path) from None
         problem.display = problem.display if file.display is None else file.display

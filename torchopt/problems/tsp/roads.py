@@ -17,13 +17,13 @@ from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, u32
 from torchopt.problems.tsp.metrics import (
     ATT,
     CHEBYSHEV,
-    DOWN,
     EARTH_RADIUS,
     EUCLIDEAN,
     GEO,
     MANHATTAN,
     NEAREST,
     TSPLIB_EARTH_RADIUS,
+    UNROUNDED,
     UP,
     Metric,
 )
@@ -111,10 +111,10 @@ def measure(job: Measure, lengths: Array, node: int, worker: int) -> None:
 @rule
 def _rounded(length: float, rounding: int) -> float:
     if rounding == NEAREST:
-        return float(int(length + 0.5))
-    if rounding == UP:
-        return float(math.ceil(length))
-    return float(int(length)) if rounding == DOWN else length
+        return np.floor(length + 0.5)
+    if rounding == UNROUNDED:
+        return length
+    return np.ceil(length) if rounding == UP else np.floor(length)
 
 
 @routine

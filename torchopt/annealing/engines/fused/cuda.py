@@ -1,9 +1,7 @@
-"""The CUDA driver: a warp takes a row. This is the only module that imports numba-cuda-mlir."""
+"""The CUDA driver: a warp takes a row."""
 
-import threading
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,25 +9,10 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.engines.fused import lanes
-from torchopt.runtime import kernels
-from torchopt.runtime.progress import notice
+from torchopt.runtime.cuda import WARP, compiler, cuda_kernel, launch_warps
 
-WARP = 32
 # A block's shared memory is sized at compile time, so rows are rounded up to one of these.
-SHARED_BYTES = (4096, 6912, 12288, 24576, 49152)
-
-_registered: set[Callable[..., Any]] = set()
-_launched: set[object] = set()
-_first_launch = threading.Lock()
-
-
-def obstacle(device: torch.device) -> str | None:
-    """Why the fused engine cannot run on this GPU, if it cannot."""
-    if find_spec("numba_cuda_mlir") is None:
-        return 'the GPU kernels need the cuda extra; in the checkout, run: pip install ".[cuda]"'
-    if torch.version.hip or torch.cuda.get_device_capability(device) < (7, 5):
-        return "the GPU kernels need an NVIDIA device of compute capability 7.5 or later"
-    return None
+SHARED_BYTES = (4096, 6144, 12288, 24576, 49152)
 
 
 def warp_count(device: torch.device) -> int:
@@ -45,26 +28,8 @@ def launch(
     workers: int,
     hot_rows: bool,
 ) -> None:
-    key = task, classes, shared_length(rows) if hot_rows else 0, str(rows.dtype).split(".")[1]
-
-    def start() -> None:
-        with torch.cuda.device(rows.device):
-            # The kernel runs on the default stream, which PyTorch's need not be.
-            torch.cuda.synchronize()
-            build_kernel(*key)[workers, WARP](job, rows)
-            torch.cuda.synchronize()
-
-    if key in _launched:
-        return start()
-    with _first_launch, kernels.compile_clock.running():
-        slow = threading.Timer(1.5, notice, ["compiling CUDA kernels; they are kept on disk"])
-        slow.start()
-        try:
-            start()
-        finally:
-            slow.cancel()
-        _launched.add(key)
-    return None
+    shared, dtype_name = shared_length(rows) if hot_rows else 0, str(rows.dtype).split(".")[1]
+    launch_warps(build_kernel(task, classes, shared, dtype_name), workers, rows.device, job, rows)
 
 
 def shared_length(rows: Tensor) -> int:
@@ -77,7 +42,6 @@ def build_kernel(
     task: Callable[..., None], classes: tuple[type, ...], shared: int, dtype_name: str
 ) -> Any:
     cuda = compiler()
-    _register(kernels.callees(task, classes))
     dtype = getattr(np, dtype_name)
 
     def in_place(job: Any, rows: Any) -> None:
@@ -97,7 +61,7 @@ def build_kernel(
                 rows[index, k] = row[k]
 
     # No fastmath: its approximate square root would change rounded distances.
-    return cuda.jit(kernels.keyed_by_source(staged if shared else in_place, classes), cache=True)
+    return cuda_kernel(staged if shared else in_place, classes, warp_lanes(cuda))
 
 
 def warp_lanes(cuda: Any) -> dict[Callable[..., Any], Callable[..., Any]]:
@@ -117,26 +81,3 @@ def warp_lanes(cuda: Any) -> dict[Callable[..., Any], Callable[..., Any]]:
         return i64(cuda.ffs(cuda.ballot_sync(0xFFFFFFFF, flag))) - 1
 
     return {lanes.lane: lane, lanes.lanes: count, lanes.sync: sync, lanes.first_lane: first_lane}
-
-
-@cache
-def compiler() -> Any:
-    from numba_cuda_mlir import cuda
-
-    return cuda
-
-
-def _register(functions: list[Any]) -> None:
-    """Teach the compiler the plain Python functions that a kernel calls."""
-    from numba_cuda_mlir.extending import overload, typing_registry
-
-    def always(version: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *types: version
-
-    versions = warp_lanes(compiler())
-    for function in set(functions) - _registered:
-        is_method = function in kernels.METHODS
-        version = versions.get(function, function)
-        finder = kernels.method_finder(function) if is_method else always(version)
-        overload(function, strict=False, typing_registry=typing_registry)(finder)
-        _registered.add(function)

@@ -30,6 +30,10 @@ def worker_count(device: torch.device) -> int:
     return cuda.warp_count(device) if device.type == "cuda" else torch.get_num_threads()
 
 
+def lane_count(device: torch.device) -> int:
+    return cuda.WARP if device.type == "cuda" else 1
+
+
 def map_tensors(change: Callable[[Tensor], Any], job: Any) -> Any:
     if isinstance(job, tuple):
         return type(job)(*(map_tensors(change, part) for part in job))

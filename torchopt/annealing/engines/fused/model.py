@@ -23,6 +23,7 @@ class FusedModel(Model):
     sites: int
     variants: int = 1
     in_order: bool = False  # sweep the sites in turn: faster, but not reversible
+    in_runs: bool = False  # long runs of sites do not affect each other: see `RoundsInRuns`
     hot: float
     cold: float
     ample_sweeps: float  # past these, more chains are worth more than longer ones

@@ -1,0 +1,182 @@
+"""Anneal a varied population briefly, then let its chains recombine until they converge.
+
+That is an *era*. A larger population ends on a better solution and takes longer, so eras grow
+while there is time, and the last is sized to end with the budget.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.cooling import Cooling
+from torchopt.annealing.crossover import Crossover
+from torchopt.annealing.engines.fused.launch import worker_count
+from torchopt.annealing.run import LAUNCH_SECONDS, Run
+from torchopt.annealing.strategies.base import Strategy
+from torchopt.runtime.errors import InputError
+from torchopt.runtime.seeds import derive_seed
+
+FEWEST, FIRST, MOST = 4, 24, 2048  # chains
+CHAINS_FOR_STEPS = 128
+GROWTH = 3
+QUIET_SHARE, QUIET_MATINGS = 0.01, 12  # converged: so few matings help, for so long
+
+
+@dataclass
+class Era:
+    began: float = 0.0
+    breeders: int = 0  # on each rank: the first rows. The worst drop out if time runs short
+    matings: int = 0  # a chain, so far
+    expected: float = 0.0  # matings a chain, to converge
+    quiet: int = 0  # matings a chain since the last fruitful generation
+    mating_seconds: float = 0.0  # for all breeders, once
+    work: float = 0.0  # matings so far, over the rank's chains
+
+
+@dataclass
+class Recombination(Strategy):
+    """The default for tours. With a budget in steps there is one era, and those steps anneal it."""
+
+    name = "recombination"
+    saved = ("cooling", "era", "given", "champion", "record", "stalls")
+
+    def start(self, run: Run, chains: int | None) -> None:
+        if run.model.crossover is None:
+            raise InputError(
+                "recombination needs a crossover, which only TSP has, with its default moves on "
+                "the fused engine"
+            )
+        if chains is not None and chains < 2 * run.ranks.size:
+            raise InputError(
+                f"recombination needs {2 * run.ranks.size} chains or more, not {chains}"
+            )
+        self.crossover: Crossover = run.model.crossover
+        self.workers = min(run.ranks.all_gather(worker_count(run.engine.device))) * run.ranks.size
+        fit = min(run.ranks.all_gather(run.chains_that_fit(self.crossover.bytes_per_chain)))
+        self.most = max(min(fit * run.ranks.size, max(MOST, self.workers)), FEWEST)
+        self.given, self.record, self.stalls = chains, math.inf, 0
+        self.champion: Tensor | None = None
+        run.elapsed = run.ranks.broadcast(run.clock())
+        self._begin_era(run, FIRST, self.crossover.seconds_per_chain)
+        if run.initial is not None:
+            self.champion = _best_solution(run)
+
+    def advance(self, run: Run) -> None:
+        if not self.cooling.done(run):
+            self.cooling.advance(run, launches=12)
+        elif self.era.quiet < max(QUIET_MATINGS, self.crossover.matings):
+            self._breed(run)
+        elif self.champion is not None:
+            self._admit_champion(run, self.champion)
+        else:
+            self._end_era(run)
+
+    def stop_reason(self, run: Run) -> str | None:
+        if run.budget.steps is not None:
+            return "steps" if self.record < math.inf else None
+        patience = math.inf if not run.budget.open_ended else 6 if run.budget.has_target else 2
+        return "converged" if self.stalls >= patience else None
+
+    def _begin_era(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
+        began, left, steps = run.elapsed, run.deadline - run.elapsed, run.budget.steps
+        turns = min(left / seconds_per_chain, 1e9)
+        affordable = int(turns * self.workers) if turns >= 1 else 0
+        if steps is not None:
+            size = min(max(CHAINS_FOR_STEPS, self.workers), max(affordable, FEWEST))
+        else:
+            size = max(wanted, self.workers)
+            # A small era is a cheap try and times the next, unless it would starve that one.
+            size = affordable if affordable < (1 + GROWTH**2) * size else size
+        size = min(size, self.most)
+        too_few = size < max(FEWEST, 2 * run.ranks.size) and not self.given
+        if too_few and run.chains:
+            size, too_few = max(FEWEST, 2 * run.ranks.size), False
+        size = self.given or (run.default_chains() if too_few else size - size % run.ranks.size)
+        run.populate(max(size, 0 if run.initial is None else len(run.initial)), copy_initial=False)
+        if too_few:  # there is time only to anneal
+            self.cooling = Cooling.begin(run, steps)
+        else:
+            self.cooling = Cooling.begin(
+                run, steps or self.crossover.anneal_steps, began + left / 2
+            )
+        self.era = Era(began, run.chains // run.ranks.size)
+
+    def _breed(self, run: Run) -> None:
+        era, population, ranks = self.era, run.population, run.ranks
+        if era.matings == 0:
+            run.settle()
+        matings, left = self.crossover.matings, run.deadline - run.elapsed
+        if left < math.inf:
+            self._drop_stragglers(run, left)
+            pace = era.mating_seconds or self._guess_mating_seconds(run)
+            within = left if run.budget.steps else min(left, 3 * LAUNCH_SECONDS)
+            matings = max(1, min(matings, int(within / pace)))
+        # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
+        rows = len(population) if era.breeders == run.chains // ranks.size else era.breeders
+        first = population.first if rows == len(population) else rows * ranks.rank
+        states, started = population.states[:rows], run.clock()
+        seed = derive_seed(run.seed, 3, run.start_count, era.matings)
+        parents = ranks.concatenate(states)
+        born = self.crossover.breed(
+            parents, first, states, population.energies[:rows], matings, seed
+        )
+        population.keep_best(run.step, run.budget.target)
+        improvements, seconds = zip(
+            *ranks.all_gather((born.improvements, run.clock() - started)), strict=True
+        )
+        run.record()
+        era.mating_seconds = max(max(seconds), 1e-6) / matings
+        era.expected = max(era.expected or born.matings_left, era.matings + born.matings_left / 3)
+        era.matings += matings
+        era.work += matings * era.breeders
+        fruitful = sum(improvements) > QUIET_SHARE * matings * len(parents)
+        era.quiet = 0 if fruitful else era.quiet + matings
+
+    def _guess_mating_seconds(self, run: Run) -> float:
+        turns = max(run.chains / self.workers, 1)
+        return turns * self.crossover.seconds_per_chain / 20 / self.crossover.matings
+
+    def _drop_stragglers(self, run: Run, left: float) -> None:
+        """A smaller population that converges beats a larger one that is cut off."""
+        era, population = self.era, run.population
+        needed = (era.expected - era.matings) * era.mating_seconds
+        if needed <= left:
+            return
+        fewest = max(FEWEST, self.workers) // run.ranks.size
+        breeders = max(int(era.breeders * max(left / needed, 0.5)), fewest, 2)
+        if breeders < era.breeders:
+            order = population.energies.argsort(stable=True)
+            population.assign(population.states[order], population.energies[order])
+            population.energies[breeders:] = math.inf
+            era.mating_seconds *= breeders / era.breeders
+            era.breeders = breeders
+
+    def _admit_champion(self, run: Run, champion: Tensor) -> None:
+        """The best of earlier eras joins only now: sooner, its copies would take over."""
+        population = run.population
+        state = run.model.encode(champion.to(run.engine.device))
+        rows = torch.arange(len(population), device=state.device)
+        chosen = (rows < self.era.breeders) & ((rows + population.first) % 4 == 3)
+        population.assign(state, run.model.energies(state), where=chosen)
+        self.champion, self.era.quiet = None, 0
+
+    def _end_era(self, run: Run) -> None:
+        era = self.era
+        run.settle()
+        run.record()
+        improved = run.best_energy < self.record and not math.isclose(run.best_energy, self.record)
+        self.record, self.stalls = run.best_energy, 0 if improved else self.stalls + 1
+        if not self.stop_reason(run):
+            self.champion = _best_solution(run)
+            turns = max(era.work / era.matings * run.ranks.size / self.workers, 1)
+            self._begin_era(run, GROWTH * run.chains, (run.elapsed - era.began) / turns)
+
+
+def _best_solution(run: Run) -> Tensor:
+    """`[1, ...]`, on the CPU."""
+    population, gather = run.population, run.ranks.concatenate
+    row = population.best_energies.argmin(0, keepdim=True)
+    rank = gather(population.best_energies[row]).argmin(0, keepdim=True)
+    return run.model.decode(gather(population.best_states[row])[rank]).cpu()

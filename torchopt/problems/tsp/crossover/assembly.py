@@ -1,0 +1,66 @@
+"""The crossover as the recombining strategy sees it: tensors in, a generation made."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.annealing.crossover import Crossover, Offspring
+from torchopt.annealing.engines.fused.launch import lane_count, launch, worker_count
+from torchopt.problems.tsp.crossover import census, child
+from torchopt.problems.tsp.crossover.breeding import (
+    CHILDREN,
+    Generation,
+    Snapshot,
+    breed,
+    take_snapshot,
+)
+from torchopt.problems.tsp.moves import NeighbourMoves
+
+ANNEAL_STEPS_A_NODE = 128
+
+
+class EdgeAssembly(Crossover):
+    """`slack` is how much longer a child may be before its repair, which now and then gains."""
+
+    def __init__(self, graph: NeighbourMoves, slack: float) -> None:
+        self.graph, self.slack = graph, slack
+        n, device = graph.nodes, graph.candidates.device
+        self.anneal_steps, self.matings = ANNEAL_STEPS_A_NODE * n, 2 + n // 200
+        # Subtours, and the stretches that a child moves, lengthen with the tour.
+        self.seconds_per_chain = 1.1e-5 * (n + 50) * (1 + n / 25_000)
+        self.seconds_per_chain *= 6 if device.type == "cuda" else 1  # a warp, against a core
+        self.bytes_per_chain = 32 * n + 4 * lane_count(device) * child.ROWS * child.WIDTH
+
+    def breed(
+        self, parents: Tensor, first: int, states: Tensor, energies: Tensor, matings: int, seed: int
+    ) -> Offspring:
+        n, tours, device = self.graph.nodes, len(parents), states.device
+        links = torch.empty_like(parents)
+        launch(take_snapshot, Snapshot(n, links), parents)
+        blocks = -(-n // census.BLOCK)
+        counts = states.new_empty(blocks, census.BLOCK * 2 * census.SLOTS, dtype=torch.int32)
+        agreement = counts.new_empty(blocks, census.BLOCK, dtype=torch.int64)
+        launch(census.count_edges, census.Census(links, agreement), counts)
+        workers = min(worker_count(device), len(states))
+        uses = np.arange(1, tours + 2)
+        job = Generation(
+            graph=self.graph,
+            slack=self.slack,
+            links=links,
+            counts=counts.view(-1),
+            variety=torch.from_numpy(np.diff(-uses * np.log(uses), prepend=0.0)).to(device),
+            seed=seed,
+            first_tour=first,
+            matings=matings,
+            energies=energies,
+            improvements=counts.new_empty(len(states)),
+            own=states.new_empty(workers, 2, 2 * n),
+            scratch=counts.new_empty(workers * lane_count(device), child.ROWS, child.WIDTH),
+            scores=energies.new_empty(workers, CHILDREN),
+        )
+        launch(breed, job, states, hot_rows=True, workers=workers)
+        unshared = n - int(agreement.cpu().numpy().sum()) / tours**2  # edges, for an average pair
+        # Measured: convergence takes matings in proportion to that, and more for more tours.
+        return Offspring(int(job.improvements.sum()), 0.05 * unshared * math.log(8 * tours))

@@ -1,0 +1,159 @@
+"""One tour's part in a generation: it meets several partners, and may become a child of each.
+
+Partners and edge counts are a snapshot, so tours are independent, and so are a pair's children:
+each lane makes some. The outcome does not depend on the device or the number of workers.
+"""
+
+import math
+from typing import NamedTuple
+
+from torchopt.annealing.engines.fused.draws import below, draw
+from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, sync, u64
+from torchopt.problems.tsp.crossover.census import uses
+from torchopt.problems.tsp.crossover.child import (
+    Child,
+    add_cut,
+    after,
+    at,
+    child_in,
+    piece_length,
+    set_join,
+)
+from torchopt.problems.tsp.crossover.cycles import differing_node, trace_cycle, write_links
+from torchopt.problems.tsp.crossover.repair import repair
+from torchopt.problems.tsp.moves import NeighbourMoves
+from torchopt.problems.tsp.roads import distance
+from torchopt.runtime.kernels import routine, rule
+
+CHILDREN = 32  # of a pair
+
+
+class Snapshot(NamedTuple):
+    nodes: int
+    links: Array
+
+
+@rule
+def take_snapshot(job: Snapshot, state: Array, tour: int, worker: int) -> None:
+    """Task: write a tour's links."""
+    for position in range(lane(), job.nodes, lanes()):
+        write_links(job.links[tour], state, job.nodes, position)
+
+
+class Generation(NamedTuple):
+    graph: NeighbourMoves
+    slack: float
+    links: Array  # [tours of all ranks, 2n]
+    counts: Array  # of `census`, flat
+    variety: Array  # the entropy gained when an edge with this many uses gets one more
+    seed: int
+    first_tour: int
+    matings: int
+    energies: Array
+    improvements: Array
+    own: Array  # [workers, 2, 2n]: the tour's links as it changes, and room to reorder it
+    scratch: Array  # [workers * lanes, ROWS, WIDTH]
+    scores: Array  # [workers, CHILDREN]
+
+
+@rule
+def breed(job: Generation, state: Array, row: int, worker: int) -> None:
+    """Task: improve the tour `state`."""
+    me, tours, n = job.first_tour + row, job.links.shape[0], job.graph.nodes
+    mine, scores, child = (
+        job.own[worker, 0],
+        job.scores[worker],
+        child_in(job.scratch[worker * lanes() + lane()]),
+    )
+    for k in range(lane(), 2 * n, lanes()):
+        mine[u64(k)] = job.links[me, u64(k)]
+    energy, improvements = job.energies[row], 0
+    for mating in range(job.matings):
+        sync()
+        key = draw(draw(job.seed, me), mating)
+        theirs = job.links[(me + 1 + below(key, tours - 1)) % tours]
+        for number in range(lane(), CHILDREN, lanes()):
+            count, gain = _make_child(job, state, mine, theirs, child, key, number)
+            scores[number] = _score(job, state, child, count, gain) if gain >= 0 else -1.0
+        sync()
+        winner = 0
+        for number in range(1, CHILDREN):
+            if scores[number] > scores[winner]:
+                winner = number
+        if scores[winner] >= 0:
+            # Every lane makes the winner again: cheaper than keeping all, or passing one round.
+            count, gain = _make_child(job, state, mine, theirs, child, key, winner)
+            sync()
+            _become(state, mine, job.own[worker, 1], child, count, n)
+            energy -= gain
+            improvements += gain > 0
+    sync()
+    job.energies[row], job.improvements[row] = energy, improvements
+
+
+@routine
+def _make_child(
+    job: Generation, state: Array, mine: Array, theirs: Array, child: Child, key: int, number: int
+) -> tuple[int, float]:
+    """Each child starts in its own region of the map. Return its cuts and its gain.
+
+    A gain of 0 will do: on a grid, equal tours lead on to shorter ones.
+    """
+    roads, n, walk = job.graph.roads, job.graph.nodes, child.walk
+    key = draw(key, number)
+    node = differing_node(mine, theirs, n * number // CHILDREN, n * (number + 1) // CHILDREN, key)
+    if node < 0:
+        return 0, -math.inf
+    start, stop = trace_cycle(mine, theirs, node, key, walk)
+    gain, scale = 0.0, 0.0
+    for k in range(start, stop):
+        length = distance(roads, at(walk, k), at(walk, k + 1))
+        gain += -length if k & 1 else length
+        scale += abs(length)
+    if start == stop or not gain > -job.slack:
+        return 0, -math.inf
+    count = 0
+    for k in range(start, stop, 2):
+        cut, join = k + (k & 1), k + 1 - (k & 1)
+        add_cut(child, count, at(state, n + at(walk, cut)), at(state, n + at(walk, cut + 1)), n)
+        set_join(child, count, at(walk, join), at(walk, join + 1))
+        count += 1
+    rounding = 1e-14 * scale  # less is no gain, or tours would trade it for ever
+    count, gain = repair(job.graph, state, child, count, gain, job.slack)
+    return count, 0.0 if abs(gain) <= rounding else gain
+
+
+@rule
+def _score(job: Generation, state: Array, child: Child, count: int, gain: float) -> float:
+    """Length gained for each unit of edge entropy lost. Children that lose none come first."""
+    lost = 0.0
+    for edit in range(count):
+        cut = at(child.cuts, edit)
+        removed = uses(job.counts, at(state, cut), at(state, after(cut, job.graph.nodes)))
+        added = uses(job.counts, at(child.joins, 2 * edit), at(child.joins, 2 * edit + 1))
+        lost += job.variety[max(removed - 1, 0)] - job.variety[added]
+    return gain / max(lost, 1e-3)
+
+
+@rule
+def _become(state: Array, links: Array, spare: Array, child: Child, count: int, n: int) -> None:
+    """Rewrite the tour as `child`. Its longest piece stays where it is."""
+    longest = 0
+    for piece in range(count):
+        if piece_length(child, count, piece, n) > piece_length(child, count, longest, n):
+            longest = piece
+    moved, end = 0, at(child.mate, 2 * longest + 1)
+    while end >> 1 != longest:
+        head, length = at(child.cuts, end >> 1) + 1, piece_length(child, count, end >> 1, n)
+        for k in range(lane(), length, lanes()):
+            i = head + (length - 1 - k if end & 1 else k)
+            spare[u64(moved + k)] = state[u64(i if i < n else i - n)]
+        moved, end = moved + length, at(child.mate, end ^ 1)
+    sync()
+    first = at(child.cuts, after(longest, count)) + 1
+    for k in range(lane(), moved, lanes()):
+        i, node = first + k if first + k < n else first + k - n, at(spare, k)
+        state[u64(i)], state[u64(n + node)] = node, i
+    sync()
+    for k in range(lane(), 2 * count, lanes()):
+        write_links(links, state, n, at(state, n + at(child.joins, k)))

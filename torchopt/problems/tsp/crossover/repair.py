@@ -1,0 +1,106 @@
+"""Join a child's subtours into one tour, the smallest first, each by its best 2-exchange."""
+
+import math
+
+from torchopt.annealing.engines.fused.lanes import Array, u64
+from torchopt.problems.tsp.crossover.child import (
+    MOST_CUTS,
+    Child,
+    add_cut,
+    after,
+    at,
+    beside,
+    find_subtours,
+    piece_at,
+    piece_length,
+    set_join,
+)
+from torchopt.problems.tsp.moves import NeighbourMoves
+from torchopt.problems.tsp.neighbours import CANDIDATES
+from torchopt.problems.tsp.roads import distance
+from torchopt.runtime.kernels import routine, rule
+
+
+@rule
+def repair(
+    graph: NeighbourMoves, state: Array, child: Child, count: int, gain: float, slack: float
+) -> tuple[int, float]:
+    """Return the new number of cuts, and the length gained: negative if the child fails."""
+    while gain > -slack:
+        subtours = find_subtours(child, count, state, graph.nodes)
+        if subtours == 1:
+            return count, gain
+        if count + 2 > MOST_CUTS:
+            break
+        smallest = 0
+        for subtour in range(1, subtours):
+            if at(child.sizes, subtour) < at(child.sizes, smallest):
+                smallest = subtour
+        limit = gain + (slack if subtours > 2 else 1e-9 * slack)
+        cost, i, h, j, k = _cheapest_exchange(graph, state, child, count, smallest, limit)
+        if not cost < limit:
+            break
+        count = _replace_edge(child, count, state, graph.nodes, i, h, i, j)
+        count = _replace_edge(child, count, state, graph.nodes, j, k, h, k)
+        gain -= cost
+    return count, -math.inf
+
+
+@routine
+def _cheapest_exchange(
+    graph: NeighbourMoves, state: Array, child: Child, count: int, subtour: int, limit: float
+) -> tuple[float, int, int, int, int]:
+    """Its cost, then the positions of an edge inside `subtour` and of one outside it."""
+    roads, n = graph.roads, graph.nodes
+    best = (limit, 0, 0, 0, 0)
+    for piece in range(count):
+        if at(child.subtour, piece) != subtour:
+            continue
+        head, length = after(at(child.cuts, piece), n), piece_length(child, count, piece, n)
+        i, left = head, beside(child, count, piece, head, 0, n)
+        behind = distance(roads, at(state, left), at(state, i))
+        for offset in range(length):
+            right = after(i, n) if offset + 1 < length else beside(child, count, piece, i, 1, n)
+            u = at(state, i)
+            ahead = distance(roads, u, at(state, right))
+            for slot in range(u * CANDIDATES, (u + 1) * CANDIDATES):
+                added = graph.lengths[u64(slot)]
+                # One half of a cheap exchange costs at most half of it.
+                if added - max(behind, ahead) >= 0.5 * best[0]:
+                    break
+                c = at(graph.candidates, slot)
+                j = at(state, n + c)
+                if (j - head if j >= head else j - head + n) < length:
+                    continue
+                other = piece_at(child, count, j)
+                if at(child.subtour, other) == subtour:
+                    continue
+                for side in range(2):
+                    k = beside(child, count, other, j, side, n)
+                    d = at(state, k)
+                    opened = added - distance(roads, c, d)
+                    cost = opened - behind + distance(roads, at(state, left), d)
+                    if cost < best[0]:
+                        best = (cost, i, left, j, k)
+                    cost = opened - ahead + distance(roads, at(state, right), d)
+                    if cost < best[0]:
+                        best = (cost, i, right, j, k)
+            left, i, behind = i, right, ahead
+    return best
+
+
+@rule
+def _replace_edge(
+    child: Child, count: int, state: Array, n: int, i: int, j: int, k: int, m: int
+) -> int:
+    """Trade the edge between positions `i` and `j` for one between `k` and `m`."""
+    a, b, edge = at(state, i), at(state, j), count
+    for known in range(count):
+        u, v = at(child.joins, 2 * known), at(child.joins, 2 * known + 1)
+        if min(u, v) == min(a, b) and max(u, v) == max(a, b):
+            edge = known
+    set_join(child, edge, at(state, k), at(state, m))
+    if edge < count:
+        return count
+    add_cut(child, count, i, j, n)
+    return count + 1
