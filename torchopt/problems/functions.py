@@ -38,7 +38,7 @@ class FunctionProblem(Problem):
         return solutions
 
     def fingerprint(self, solutions: Tensor) -> list[str]:
-        """Functions cannot be compared, so some values stand for one. Devices agree on few digits."""
+        """Some values stand for the function, to few enough digits that devices agree."""
         states = self.as_states(solutions.to(self._home or solutions.device))
         return [f"{energy:.3g}" for energy in self.energy_on(states.device).try_on(states).tolist()]
 

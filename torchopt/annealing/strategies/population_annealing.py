@@ -152,7 +152,7 @@ def systematic_parents(weights: Floats, offset: float) -> Floats:
 
 
 def _from_infinity(run: Run, count: int) -> Floats:
-    """The schedule, after a geometric descent to it from where uniform states weigh about the same."""
+    """The schedule, after a descent to it from where uniform states weigh about the same."""
     energies = run.all_energies().cpu().numpy()
     finite = energies[np.isfinite(energies)]
     top = 8 * float(finite.std()) if len(finite) else 0.0

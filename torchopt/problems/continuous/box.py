@@ -50,13 +50,13 @@ class Box(NamedTuple):
         shares = self.low.new_empty(count, len(self.low)).uniform_(generator=generator)
         return self.clamp(self.low + shares * self.width)
 
+    def jumps(self, axes: Tensor, shares: Tensor) -> Tensor:
+        """Uniform `shares` as steps of up to the box's width, either way, along `axes`."""
+        return (2 * shares - 1).to(self.width.dtype) * self.width[axes]
+
     def clamp(self, points: Tensor) -> Tensor:
         return points.clamp(self.low, self.high)
 
     def holding(self, points: Tensor) -> Tensor:
         """`points` in this box's dtype, and still within it after rounding."""
         return self.clamp(points.to(self.low))
-
-    def reflect(self, points: Tensor) -> Tensor:
-        """Mirror in the walls, which leaves no plateau outside them for a search to drift on."""
-        return self.clamp(points.lerp(self.clamp(points), 2.0))

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchopt.annealing.engines.tensor import TensorModel
+from torchopt.annealing.engines.tensor import Memory, TensorModel
 from torchopt.annealing.population import Population
 from torchopt.problems.continuous.box import Box, checked_bounds
 from torchopt.problems.continuous.polish import polish
-from torchopt.problems.continuous.proposal import SearchMoves, SymmetricMoves
+from torchopt.problems.continuous.proposal import BoxProposal
 from torchopt.problems.functions import TRIAL_CHAINS, Batched, CheckedEnergy, FunctionProblem
 from torchopt.runtime.arrays import as_numbers, refuse_entries
 from torchopt.runtime.devices import CPU
@@ -90,12 +90,13 @@ class Continuous(FunctionProblem):
 
 
 class _BoxModel(TensorModel):
+    has_moves_of_all_sizes = True
     ample_sweeps = 50
 
     def __init__(self, energy: CheckedEnergy, box: Box, exact: bool, polishes: bool) -> None:
         super().__init__(
             energy,
-            SymmetricMoves(box) if exact else SearchMoves(box),
+            BoxProposal(box, exact),
             self._uniform,
             device=box.low.device,
             sweep=len(box.low),
@@ -106,7 +107,13 @@ class _BoxModel(TensorModel):
     def encode(self, solutions: Tensor) -> Tensor:
         return self.box.holding(solutions)
 
-    def polish(self, population: Population, seconds: float | None) -> dict[str, Any]:
+    def polish(
+        self, population: Population, memory: Memory, seconds: float | None
+    ) -> dict[str, Any]:
+        # Hot chains can visit the best point of all and leave it within a round.
+        if "best_point" in memory and memory["best_energy"] < population.best_energies.min():
+            population.best_states[0] = memory["best_point"][0]
+            population.best_energies[0] = memory["best_energy"][0]
         wanted = self.closing_share > 0
         return {"polished": wanted and polish(self.energy, self.box, population, seconds)}
 

@@ -1,6 +1,4 @@
-"""The proposal of a continuous problem: clouds for the first chains, walkers' moves for the rest."""
-
-import math
+"""The proposal of a continuous problem: teams of chains, each with its own kind of move."""
 
 import torch
 from torch import Generator, Tensor
@@ -8,84 +6,64 @@ from torch import Generator, Tensor
 from torchopt.annealing.engines.tensor import Memory, Move, Proposal, Trial
 from torchopt.problems.continuous.box import Box
 from torchopt.problems.continuous.clouds import Clouds
+from torchopt.problems.continuous.scouts import Scouts
+from torchopt.problems.continuous.team import Team
 from torchopt.problems.continuous.walkers import Walkers
 
-SMALLEST_CLOUD, LARGEST_CLOUD = 6, 1024
-MOST_CLOUDS = 16
+FEWEST_FOR_TEAMS = 12  # chains
+SMALL_CLOUD, LARGEST_CLOUD = 32, 1024
+MOST_SMALL_CLOUDS, MOST_LARGE_CLOUDS = 128, 16
 
 
-class SymmetricMoves(Proposal):
-    """Walkers alone. A move out of the box is refused, since clamping it would not be symmetric."""
+class BoxProposal(Proposal):
+    """With `exact`, all chains walk, and a move out of the box is refused rather than cut short."""
 
-    def __init__(self, box: Box) -> None:
-        self.box, self.walkers = box, Walkers(box, exact=True)
+    def __init__(self, box: Box, exact: bool) -> None:
+        self.box, self.exact = box, exact
+        self._teams: dict[int, list[Team]] = {}  # by the number of chains
 
     def new_memory(self, states: Tensor) -> Memory:
-        return self.walkers.new_memory(states)
+        memories = (team.new_memory(states) for team in self._teams_of(states))
+        return {key: tensor for memory in memories for key, tensor in memory.items()}
 
-    def draw(self, states: Tensor, generator: Generator) -> Tensor:
-        return self.walkers.draw(len(states), generator)
+    def draw(self, states: Tensor, generator: Generator) -> list[Tensor]:
+        return [team.draw(generator) for team in self._teams_of(states)]
 
-    def move(self, states: Tensor, noise: Tensor, memory: Memory) -> Move:
-        points = self.walkers.move(states, noise, memory)
+    def move(self, states: Tensor, noise: list[Tensor], memory: Memory) -> Move:
+        pairs = zip(self._teams_of(states), noise, strict=True)
+        points = torch.cat([team.move(states, part, memory) for team, part in pairs])
+        if not self.exact:
+            return Move(points.clamp_(self.box.low, self.box.high))
         inside = self.box.clamp(points)
         return Move(inside, log_ratio=(inside == points).all(1).double().log())
 
     def learn(self, memory: Memory, trial: Trial) -> None:
-        self.walkers.learn(memory, trial.noise, trial.accepted)
+        for team, part in zip(self._teams_of(trial.states), trial.noise, strict=True):
+            team.learn(memory, part, trial)
 
     def review(self, memory: Memory, states: Tensor, energies: Tensor, source: Generator) -> None:
-        self.walkers.review(memory, states, energies)
+        for team in self._teams_of(states):
+            team.review(memory, states, energies, source)
 
-
-Noise = tuple[Tensor, Tensor | None]  # the walkers', and the clouds'
-
-
-class SearchMoves(Proposal):
-    def __init__(self, box: Box) -> None:
-        self.box, self.walkers = box, Walkers(box, exact=False)
-        self._clouds: dict[int, Clouds | None] = {}  # by the number of chains
-
-    def new_memory(self, states: Tensor) -> Memory:
-        clouds, split = self._split(states)
-        memory = self.walkers.new_memory(states[split:])
-        if clouds:
-            memory |= clouds.new_memory(states)
-            memory["best"] = memory["record"].min()
-        return memory
-
-    def draw(self, states: Tensor, generator: Generator) -> Noise:
-        clouds, split = self._split(states)
-        steps = self.walkers.draw(len(states) - split, generator)
-        return steps, clouds.draw(generator) if clouds else None
-
-    def move(self, states: Tensor, noise: Noise, memory: Memory) -> Move:
-        (clouds, split), (steps, z) = self._split(states), noise
-        points = self.box.clamp(self.walkers.move(states[split:], steps, memory))
-        if clouds and z is not None:
-            points = torch.cat([clouds.move(z, memory), points])
-        return Move(points)
-
-    def learn(self, memory: Memory, trial: Trial) -> None:
-        (clouds, split), (steps, z) = self._split(trial.accepted), trial.noise
-        self.walkers.learn(memory, steps, trial.accepted[split:])
-        if clouds:
-            clouds.learn(memory, z, trial.proposed_energies[:split])
-
-    def review(self, memory: Memory, states: Tensor, energies: Tensor, source: Generator) -> None:
-        clouds, split = self._split(states)
-        self.walkers.review(memory, states[split:], energies[split:])
-        if clouds:
-            memory["best"].copy_(memory["best"].minimum(energies.min()))
-            clouds.review(memory, memory["archive"], memory["best"], source)
-
-    def _split(self, states: Tensor) -> tuple[Clouds | None, int]:
-        """The clouds, and how many chains they serve: up to half."""
+    def _teams_of(self, states: Tensor) -> list[Team]:
         chains = len(states)
-        if chains not in self._clouds:
-            ample = min(32 * len(self.box.low), LARGEST_CLOUD)
-            count = min(max(math.floor(chains / 2 / ample), 1), MOST_CLOUDS)
-            size = min(chains // 2 // count, LARGEST_CLOUD)
-            self._clouds[chains] = Clouds(self.box, count, size) if size >= SMALLEST_CLOUD else None
-        clouds = self._clouds[chains]
-        return clouds, clouds.rows if clouds else 0
+        if chains not in self._teams:
+            alone = self.exact or chains < FEWEST_FOR_TEAMS
+            teams = (
+                [Walkers(self.box, 0, chains, self.exact)] if alone else _teams(self.box, chains)
+            )
+            self._teams[chains] = teams
+        return self._teams[chains]
+
+
+def _teams(box: Box, chains: int) -> list[Team]:
+    """Large clouds see through ripples. Small ones descend into many basins, one after another."""
+    size = min(chains // 2, 32 * len(box.low), LARGEST_CLOUD)
+    large = min(max(chains // 4 // size, 1), MOST_LARGE_CLOUDS)
+    small = min(chains // 8 // SMALL_CLOUD, MOST_SMALL_CLOUDS)
+    scouts = (chains - large * size - small * SMALL_CLOUD) // 2
+    teams: list[Team] = [Scouts(box, 0, scouts), Clouds(box, scouts, large, size)]
+    if small:
+        teams.append(Clouds(box, teams[-1].chains.stop, small, SMALL_CLOUD))
+    first = teams[-1].chains.stop
+    return [*teams, Walkers(box, first, chains - first, exact=False)]

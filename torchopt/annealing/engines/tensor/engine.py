@@ -41,6 +41,9 @@ class TensorEngine(Engine):
         self._stepper = Stepper(model, compile)
         self._chains: Chains | None = None
         self._polished: dict[str, Any] = {}
+        # glibc returns freed memory to the system until it has seen a larger block freed. Faulting
+        # a step's temporaries back in would take as long as the step.
+        torch.empty(31 << 20, dtype=torch.uint8, device=CPU)
 
     def advance(
         self, population: Population, plan: Plan, seed: int, step: int, target: float
@@ -68,7 +71,7 @@ class TensorEngine(Engine):
     def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
         with working_on(self.device):
             return self.model.temperatures or temperature_range(
-                self.model, population.states, seed, self.budget
+                self.model, len(population), seed, self.budget
             )
 
     def default_chains(self, budget: Budget) -> int:
@@ -80,11 +83,11 @@ class TensorEngine(Engine):
         return super().bytes_per_chain(state) + 64 * state.numel() + 128
 
     def finish(self, population: Population, seconds: float | None) -> None:
-        self._polished = self.model.polish(population, seconds)
+        self._polished = self.model.polish(population, self.memory, seconds)
 
-    def details(self, ranks: Ranks | None = None) -> dict[str, Any]:
+    def details(self, ranks: Ranks) -> dict[str, Any]:
         return self._polished | {
-            "invalid_states": sum(ranks.all_gather(self.invalid)) if ranks else self.invalid,
+            "invalid_states": sum(ranks.all_gather(self.invalid)),
             "cuda_graphs": self._stepper.replays,
             "compiled": self._stepper.is_compiled,
         }
@@ -110,7 +113,7 @@ def open_tensor_engine(
     may_use_cpu: bool,
     exact: bool,
     compile: bool,
-    budget: Budget | None = None,
+    budget: Budget,
 ) -> TensorEngine:
     """A problem tries the user's functions as it builds its model, so a failure shows here."""
     try:
@@ -121,4 +124,4 @@ def open_tensor_engine(
         model = problem.tensor_model(CPU, exact)
         cause = str(error).partition("\n")[0]
         notice(f"running on the CPU: the problem's functions failed on {device} ({cause})")
-    return TensorEngine(model, budget or Budget(), exact=exact, compile=compile)
+    return TensorEngine(model, budget, exact=exact, compile=compile)

@@ -33,7 +33,7 @@ def require_replayable(rehearse: Work, functions: tuple[Any, ...], device: torch
 
 
 def capture(work: Work, rehearse: Work, generator: torch.Generator) -> Work:
-    """Record `work`, without running it, and return its replay. That draws anew from `generator`."""
+    """Record `work`, without running it. Each replay draws anew from `generator`."""
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
     side.wait_stream(main)
     with _one_capture_at_a_time, torch.cuda.stream(side):

@@ -56,7 +56,7 @@ def decide(model: TensorModel, chains: Chains, noise: Any, luck: Tensor, adapt: 
     chains.accepted.add_(accepted)
     chains.invalid.add_(invalid)
     if adapt:
-        model.proposal.learn(chains.memory, Trial(noise, proposed, accepted))
+        model.proposal.learn(chains.memory, Trial(noise, move.states, proposed, accepted))
     return proposed
 
 

@@ -31,7 +31,8 @@ class Trial(NamedTuple):
     """One step, as a proposal that adapts sees it."""
 
     noise: Any
-    proposed_energies: Tensor
+    states: Tensor  # those proposed
+    energies: Tensor  # theirs
     accepted: Tensor
 
 
@@ -74,6 +75,7 @@ class TensorModel(Model):
     """
 
     closing_share = 0.0  # of a budget in seconds, for `polish`
+    has_moves_of_all_sizes = False  # so their changes of energy say nothing of temperatures
     ample_sweeps = 1000  # with time for more than these, a run takes more chains
 
     def __init__(
@@ -102,7 +104,9 @@ class TensorModel(Model):
         with working_on(self.device):
             return as_energies(self.energy(states))
 
-    def polish(self, population: Population, seconds: float | None) -> dict[str, Any]:
+    def polish(
+        self, population: Population, memory: Memory, seconds: float | None
+    ) -> dict[str, Any]:
         """Improve the best states once the search is over, and return figures for the result."""
         return {}
 
