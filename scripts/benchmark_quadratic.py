@@ -82,11 +82,18 @@ def peer_rate(peer: str, problem: Any) -> float:
     return (many - few) * problem.size / (peer_anneal(peer, problem, many, 0)[1] - set_up)
 
 
+def peer_long_run(peer: str, problem: Any, seed: int) -> tuple[int, float]:
+    """Their budget is in sweeps, so a run that ends early is made again, longer."""
+    sweeps, seconds = peer_rate(peer, problem) / problem.size, 1.0
+    while seconds < 0.95 * PEER_CUT_SECONDS:
+        sweeps *= 1.03 * PEER_CUT_SECONDS / seconds
+        cut, seconds = peer_anneal(peer, problem, int(sweeps), seed)
+    return cut, seconds
+
+
 def peer_cuts(args: argparse.Namespace, peer: str, problem: Any) -> list[tuple[int, float]]:
-    rate = cached(args, f"{peer} {problem.name} rate", peer_rate, peer, problem)
-    sweeps = int(PEER_CUT_SECONDS * rate / problem.size)
     return [
-        cached(args, f"{peer} {problem.name} {seed}", peer_anneal, peer, problem, sweeps, seed)
+        cached(args, f"{peer} {problem.name} {seed}", peer_long_run, peer, problem, seed)
         for seed in range(args.peer_seeds or args.seeds)
     ]
 

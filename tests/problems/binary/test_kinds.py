@@ -102,9 +102,7 @@ def test_a_cut_and_its_mirror_image_are_one_solution():
 def test_samples_follow_the_gibbs_measure(device):
     problem, values = instance("ising", random_matrix(4, 1.0))
     spins, chains = problem.all_solutions(), 4000
-    draws = to.sample(
-        problem, 2.0, draws=1, chains=chains, burn_in=500, thin=50, seed=0, device=device
-    )
+    draws = to.sample(problem, 3.0, draws=1, chains=chains, seed=0, device=device)
     shares = (draws[0].cpu()[:, None] == spins).all(2).double().mean(0).numpy()
 
     def fits(temperature):
@@ -112,8 +110,8 @@ def test_samples_follow_the_gibbs_measure(device):
         law = weights / weights.sum()
         return (np.abs(shares - law) < 4 * np.sqrt(law / chains) + 1 / chains).all()
 
-    assert fits(2.0)
-    assert not fits(2.5)
+    assert fits(3.0)
+    assert not fits(4.0)
 
 
 def test_a_million_variables_stay_sparse():

@@ -56,7 +56,7 @@ def test_fields_at_the_edge_of_a_type(weight, dtype, sign):
 @pytest.mark.parametrize("temperature", [0.0, 3.0, np.inf])
 def test_deciding_runs_at_once_gives_the_serial_chain(density, temperature):
     model = sparse_model(600, 1, density)
-    assert bool(len(model.moves.columns)) == (density == 0.006)  # both kinds of row
+    assert model.moves.is_sparse == (density == 0.006)  # both kinds of row
     at_once = after_sweeps(model, temperature)
     model.in_runs = False
     assert at_once == after_sweeps(model, temperature)

@@ -32,7 +32,7 @@ class Layout:
         self.run_length = size / np.count_nonzero(run_ends == np.arange(1, size + 1))
 
         if form.is_dense:
-            starts, columns, weights = size * np.arange(size + 1), order[:0], form.couplings
+            starts, columns, weights = size * np.arange(size + 1), order[:1], form.couplings
         else:
             rows = form.couplings[order]
             starts, columns, weights = _padded(rows.indptr, places[rows.indices], rows.data)
@@ -52,20 +52,22 @@ class Layout:
             weights=torch.from_numpy(weights),
             units=torch.from_numpy(np.append(np.ldexp(1.0, -exponents), np.inf)),
             run_ends=torch.from_numpy(run_ends.astype(np.int32)),
+            is_sparse=int(not form.is_dense),
         )
 
     def cpu_moves(self) -> Flips:
         """The same moves, with dense rows where a CPU is quicker with those."""
-        size, (starts, columns, weights, *_) = self.size, (part.numpy() for part in self.moves)
+        size = self.size
+        starts, columns, weights = (part.numpy() for part in self.moves[:3])
         row_bytes = size * (weights.itemsize + self.all_clear.itemsize)
-        if not len(columns) or row_bytes > ROW_BYTES * self.degree:
+        if not self.moves.is_sparse or row_bytes > ROW_BYTES * self.degree:
             return self.moves
         table = np.zeros((size, size + 1), weights.dtype)
         table[np.arange(size).repeat(np.diff(starts)), columns] = weights
         return self.moves._replace(
             starts=torch.from_numpy(size * np.arange(size + 1)),
-            columns=self.moves.columns[:0],
             weights=torch.from_numpy(table[:, :size].ravel()),
+            is_sparse=0,
         )
 
 
@@ -74,7 +76,8 @@ def _padded(starts: Any, columns: Any, weights: Floats) -> tuple[Any, Any, Float
     lengths = np.diff(starts)
     filled = np.append(0, (-(-lengths // GROUP) * GROUP).cumsum())
     slots = np.arange(len(columns)) + (filled - starts)[:-1].repeat(lengths)
-    all_columns, all_weights = np.full(filled[-1], len(lengths)), np.zeros(filled[-1])
+    total = max(filled[-1], 1)  # an empty tensor has no address to give a GPU
+    all_columns, all_weights = np.full(total, len(lengths)), np.zeros(total)
     all_columns[slots], all_weights[slots] = columns, weights
     return filled, all_columns, all_weights
 

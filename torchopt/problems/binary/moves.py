@@ -13,10 +13,11 @@ GROUP = 4  # sparse rows come in whole groups, which a CPU takes in one turn of 
 
 class Flips(NamedTuple):
     starts: Array  # of each site's row in `weights`
-    columns: Array  # empty if the rows are dense
+    columns: Array  # of sparse rows
     weights: Array  # what setting the row's bit adds to the state of the column
     units: Array
     run_ends: Array  # see `RoundsInRuns`
+    is_sparse: int
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, tuple[int, int]]:
         packed = i64(state[u64(site)])
@@ -26,7 +27,7 @@ class Flips(NamedTuple):
     def apply(self, state: Array, move: tuple[int, int]) -> None:
         site, sign = move
         start, stop = self.starts[u64(site)], self.starts[u64(site + 1)]
-        if self.columns.shape[0]:
+        if self.is_sparse:
             group = GROUP if lanes() == 1 else 1
             first = start + lane()
             while first < stop:
