@@ -100,6 +100,8 @@ def anneal(
         compile=compile,
     )
     chosen = chosen or default_strategy(stepper.model, chains)
+    if schedule is None and stepper.name == "fused":
+        cooling = problem.default_schedule() or cooling
     seed = ranks.broadcast(resolve_seed(seed))
     run = Run(
         problem,

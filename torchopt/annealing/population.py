@@ -33,19 +33,19 @@ class Population:
             self.states.copy_(states)
             self.energies.copy_(energies)
         else:
-            _overwrite(where, (self.states, states), (self.energies, energies))
+            overwrite_rows(where, (self.states, states), (self.energies, energies))
 
     def keep_best(self, step: int, target: float = -torch.inf) -> None:
         """Record improvements. A row that has reached `target` keeps the state that reached it."""
         better = (self.energies < self.best_energies) & (self.best_energies > target)
-        _overwrite(better, (self.best_states, self.states), (self.best_energies, self.energies))
+        overwrite_rows(better, (self.best_states, self.states), (self.best_energies, self.energies))
         self.best_steps.masked_fill_(better, step)
 
     def inherit_best(self, earlier: "Population") -> None:
         """Keep the record of a population that this one replaces."""
         rows = earlier.best_energies.argsort(stable=True)[: len(self)]
         count = len(rows)
-        _overwrite(
+        overwrite_rows(
             earlier.best_energies[rows] <= self.best_energies[:count],
             (self.best_states[:count], earlier.best_states[rows]),
             (self.best_energies[:count], earlier.best_energies[rows]),
@@ -53,6 +53,12 @@ class Population:
         )
 
 
-def _overwrite(rows: Tensor, *pairs: tuple[Tensor, Tensor]) -> None:
+def overwrite_rows(rows: Tensor, *pairs: tuple[Tensor, Tensor]) -> None:
+    """Copy the rows of each new tensor where `rows` is set into the old one."""
     for old, new in pairs:
-        torch.where(rows.view(-1, *[1] * (old.ndim - 1)), new, old, out=old)
+        is_large = old.ndim > 1 and old.numel() > 2**14
+        if old.is_cpu and is_large and not torch.compiler.is_compiling():
+            index = rows.nonzero()[:, 0]  # few rows change, and only a GPU would have to wait
+            old[index] = new.expand_as(old).index_select(0, index)
+        else:
+            torch.where(rows.view(-1, *[1] * (old.ndim - 1)), new, old, out=old)

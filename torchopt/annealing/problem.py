@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torchopt.annealing.crossover import Crossover
     from torchopt.annealing.engines.fused.model import FusedModel
     from torchopt.annealing.engines.tensor import TensorModel
+    from torchopt.annealing.schedules import Schedule
 
 
 class Problem(ABC):
@@ -47,6 +48,10 @@ class Problem(ABC):
     def fused_sweep(self) -> int:
         """About how many proposals try each part of a state once. It helps to choose a device."""
         return 1
+
+    def default_schedule(self) -> Schedule | None:
+        """A better schedule than the geometric one, on the fused engine."""
+        return None
 
     def obvious_optimum(self) -> Tensor | None:
         """An optimal solution, where there is nothing to search for."""
