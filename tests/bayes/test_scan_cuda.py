@@ -8,11 +8,10 @@ import torch
 
 from tests.cuda import ptx_of
 from torchopt.bayes import scan, scan_cuda
-from torchopt.studies.screen import single_improvement
 
 RULES = pytest.mark.parametrize(
     ("improvement", "real"),
-    [(scan.rough_improvement, np.float64), (single_improvement, np.float32)],
+    [(scan.rough_improvement, np.float64), (scan.single_improvement, np.float32)],
     ids=["double", "single"],
 )
 

@@ -7,6 +7,8 @@ caller evaluates the winner exactly. Bounds would prune less well: EI has wide p
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -91,16 +93,29 @@ _REACH = 30.0
 _TAIL = _fit_tail()
 
 
-@rule
-def rough_improvement(gain: float, sd: float, inverse_sd: float) -> float:
-    """EI with no call and no branch, to about five digits where it is not negligible."""
-    a = min(abs(gain) * inverse_sd, _REACH)
-    p = _TAIL[0]
-    for power in range(1, len(_TAIL)):
-        p = p * a + _TAIL[power]
-    for _ in range(6):
-        p *= p
-    return max(gain, 0.0) + sd / p
+def rough_improvement_in(real: Any, reach: float) -> Callable[..., Any]:
+    """EI in the type `real`, with no call and no branch, to about five digits where it matters.
+
+    It is flat beyond `reach` deviations, which must be few enough for `real` not to overflow.
+    """
+    tail, far, zero = tuple(map(real, _TAIL)), real(reach), real(0)
+
+    @rule
+    def improvement(gain: float, sd: float, inverse_sd: float) -> float:
+        a = min(abs(gain) * inverse_sd, far)
+        p = tail[0]
+        for power in range(1, len(tail)):
+            p = p * a + tail[power]
+        for _ in range(6):
+            p *= p
+        return max(gain, zero) + sd / p
+
+    improvement.__qualname__ += f"_{real.__name__}"  # compilers tell functions apart by name
+    return improvement
+
+
+rough_improvement = rough_improvement_in(np.float64, _REACH)
+single_improvement = rough_improvement_in(np.float32, 10.0)
 
 
 def _scan_rows(

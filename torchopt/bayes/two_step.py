@@ -49,7 +49,7 @@ class TwoStep:
         outer: [..., outer]; inner: [..., inner]; covariance: [..., outer, inner]; noise: the
         variance of an observation, which broadcasts against [..., outer].
         """
-        spread, lift = self._observe(outer, noise)
+        spread, lift = self.observe(outer, noise)
         winners = best_inner(*inner, covariance, spread, self.fantasies.nodes, lift)
         chosen = Belief(*(t.gather(-1, winners.flatten(-2)).view(winners.shape) for t in inner))
         after = self.after(outer, chosen, covariance.gather(-1, winners), noise)
@@ -62,12 +62,12 @@ class TwoStep:
         self, outer: Belief, inner: Belief, covariance: Tensor, noise: Tensor | float
     ) -> tuple[Tensor, Tensor]:
         """The gain and deviation [..., k] of one inner point a fantasy, once `outer` is seen."""
-        spread, lift = self._observe(outer, noise)
+        spread, lift = self.observe(outer, noise)
         slope = covariance / spread[..., None]
         gain = torch.addcmul(inner.gain - lift, slope, self.fantasies.nodes)
         return gain, deviation_after(inner.variance, slope)
 
-    def _observe(self, outer: Belief, noise: Tensor | float) -> tuple[Tensor, Tensor]:
+    def observe(self, outer: Belief, noise: Tensor | float) -> tuple[Tensor, Tensor]:
         """The deviation [...] of the observation, and the rise [..., k] of the incumbent."""
         nodes = self.fantasies.nodes
         spread = (outer.variance + noise).sqrt()

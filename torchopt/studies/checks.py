@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from torchopt.runtime.errors import InputError, choose
@@ -37,7 +37,8 @@ def lengthscales(value: Any, dimensions: int) -> list[float]:
 
 
 def is_number(value: Any) -> bool:
-    return not isinstance(value, bool) and isinstance(value, Real) and abs(value) < math.inf
+    is_finite = isinstance(value, Integral) or (isinstance(value, Real) and math.isfinite(value))
+    return is_finite and not isinstance(value, bool)
 
 
 def check_keys(what: str, given: Mapping[str, Any], taker: Callable, skip: int = 0) -> None:

@@ -6,39 +6,19 @@ the optimiser's criterion, which then decides among the points that pass.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.bayes.scan import _TAIL, LEAST_SHARE
+from torchopt.bayes.scan import LEAST_SHARE, single_improvement
 from torchopt.bayes.scan_cuda import scan_with_cuda
 from torchopt.bayes.two_step import Belief, TwoStep
 from torchopt.runtime.cuda import obstacle
-from torchopt.runtime.kernels import in_threads, kernel, rule
+from torchopt.runtime.kernels import in_threads, kernel
 from torchopt.studies.steps import Step
 
 _PASSING = 4
-
-
-def rough_improvement_in(real: Any, reach: float) -> Callable[..., Any]:
-    tail, far, zero = tuple(map(real, _TAIL)), real(reach), real(0)
-
-    @rule
-    def improvement(gain: float, sd: float, inverse_sd: float) -> float:
-        a = min(abs(gain) * inverse_sd, far)
-        p = tail[0]
-        for power in range(1, len(tail)):
-            p = p * a + tail[power]
-        for _ in range(6):
-            p *= p
-        return max(gain, zero) + sd / p
-
-    return improvement
-
-
-single_improvement = rough_improvement_in(np.float32, reach=10)
 
 
 def shortlist(criterion: TwoStep, step: Step, covariance: Tensor) -> Tensor:
@@ -51,7 +31,7 @@ def shortlist(criterion: TwoStep, step: Step, covariance: Tensor) -> Tensor:
         return torch.arange(size, device=covariance.device).expand(replicates, -1)
     nodes, weights = criterion.fantasies
     belief = Belief(step.gain, step.variance)
-    spread, lift = criterion._observe(belief, step.noise)
+    spread, lift = criterion.observe(belief, step.noise)
     tensors = *belief, covariance, spread, nodes, lift
     if covariance.is_cuda:
         tops = scan_with_cuda(single_improvement, np.float32, LEAST_SHARE, *tensors)[1]
