@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -54,6 +55,12 @@ def test_global_state_is_neither_used_nor_touched():
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_copy_goes_its_own_way():
+    optimizer = told()
+    assert copy.deepcopy(optimizer).ask() == optimizer.ask()
+    assert len(optimizer.pending) == 1
+
+
 def test_pending_points_are_different_and_useful():
     optimizer = told(12, bowl, SQUARE)
     points = [optimizer.ask(), optimizer.ask(), *optimizer.ask(2)]
@@ -77,10 +84,10 @@ def test_a_history_can_be_told_in_bulk(tmp_path):
     source.ask()
     source.history.to_csv(tmp_path / "runs.csv")
     for table in (source.history, source.history.to_dict("list"), tmp_path / "runs.csv"):
-        copy = BayesOptimizer(BRANIN_BOX)
-        copy.tell_table(table)
+        other = BayesOptimizer(BRANIN_BOX)
+        other.tell_table(table)
         columns = ["x", "y", "value", "status"]
-        pd.testing.assert_frame_equal(copy.history[columns], source.history[columns])
+        pd.testing.assert_frame_equal(other.history[columns], source.history[columns])
 
 
 def test_a_bad_table_records_nothing():

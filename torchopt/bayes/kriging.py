@@ -49,11 +49,13 @@ def fit_kriging(
     noise: Tensor | float = math.nan,
     lengthscale: Tensor | float = math.nan,
     variance: float = math.nan,
+    least_noise: float = 0.0,
     start: Tensor | None = None,
 ) -> Kriging:
     """Fit `y` [..., n] at `x` [..., n, d] by the largest posterior density.
 
     The `noise` variances [..., n], `lengthscale` [d] and `variance` are fitted where they are NaN.
+    A fitted noise is at least `least_noise` times the variance of `y`.
     Each member is fitted from a quiet start and a noisy one; `start` replaces the nearer of them.
     """
     centre = y.mean(-1, keepdim=True)
@@ -62,6 +64,7 @@ def fit_kriging(
     standard, known = (y - centre) / scale.sqrt(), (noise / scale).expand_as(y)
     data = Evidence(choose("kernel", kernel, KERNELS), x - 0.5, standard, known)
     domain = _domain(x, lengthscale, variance / scale)
+    domain.low[..., -1] = math.log(max(least_noise, _LEAST[-1]))
 
     starts = _starts(x, y.shape[:-1], start).clamp(domain.low, domain.high)
     if y.shape[-1] > SUBSET:

@@ -102,7 +102,8 @@ class BayesOptimizer:
         self.two_step = TwoStep(
             draw_fantasies(num_fantasies, device=self.device), choose("reward", reward, REWARDS)
         )
-        self._assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, self.device)
+        assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, self.device)
+        self._assumptions = replace(assumptions, is_pool=rows is not None)
         rows = None if rows is None else [self.space.check(row) for row in rows]
         self.planner = Planner(self.space, rows, self.device)
 
@@ -116,6 +117,12 @@ class BayesOptimizer:
             self.seed = self._journal.seed
         with self._current():
             pass  # a damaged file is reported now
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_mutex"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _mutex=threading.RLock())
 
     def __repr__(self) -> str:
         statuses = [trial.status for trial in self.trials]

@@ -20,6 +20,10 @@ from torchopt.runtime.errors import InputError, choose
 
 _KNEES = (1e6, 1.0, 0.1)  # in mean gaps below the best outcome; the first is no warp at all
 
+# A few measurements seldom prove their noise, and a pool has no use for an exact fit, so a pool's
+# model assumes this share of the variance to be noise until it has that many observations.
+_POOL_NOISE, _POOL_DOUBT = 3e-3, 60
+
 
 @dataclass(frozen=True)
 class Assumptions:
@@ -28,6 +32,7 @@ class Assumptions:
     kernel: str
     lengthscale: Tensor
     signal: float
+    is_pool: bool = False
 
     @staticmethod
     def of(
@@ -98,6 +103,7 @@ def fit_surrogate(
         kernel=assumptions.kernel,
         lengthscale=assumptions.lengthscale,
         variance=(assumptions.signal / unit) ** 2,
+        least_noise=_POOL_NOISE if assumptions.is_pool and len(y) < _POOL_DOUBT else 0.0,
     )
 
     rows = some_rows(y, SUBSET)
