@@ -54,14 +54,16 @@ class Task:
     def bounds(self) -> list[tuple[float, float]]:
         return [(-HALF_WIDTHS[self.formula], HALF_WIDTHS[self.formula])] * self.dimensions
 
-    def function(self, xp: Any, device: str = "cpu") -> Callable[[Any], Any]:
+    def function(self, xp: Any, device: str = "cpu", dtype: Any = None) -> Callable[[Any], Any]:
         random, d, formula = np.random.default_rng(self.seed), self.dimensions, self.formula
         arrays = (
             random.uniform(-0.8, 0.8, d) * HALF_WIDTHS[formula],
             special_ortho_group.rvs(d, random_state=random),
             np.arange(1, d + 1) ** -0.5,
         )
-        shift, rotation, scales = (xp.asarray(array, device=device) for array in arrays)
+        shift, rotation, scales = (
+            xp.asarray(array, dtype=dtype, device=device) for array in arrays
+        )
         if self.turned:
             return lambda x: formula((x - shift) @ rotation, xp, scales)
         return lambda x: formula(x, xp, scales)
@@ -77,10 +79,16 @@ class Outcome:
     evaluations: int = 0
 
 
-def run_torchopt(task: Task, seconds: float, device: str, **options: Any) -> Outcome:
-    problem = to.Continuous(task.function(torch, device), task.bounds)
-    result = to.anneal(problem, seconds=seconds, seed=task.seed, device=device, **options)
-    return Outcome(result.value, result.steps * result.chains)
+def run_torchopt(
+    task: Task, seconds: float, device: str, dtype: Any = torch.float64, compile: bool = False
+) -> Outcome:
+    problem = to.Continuous(task.function(torch, device, dtype), task.bounds, dtype=dtype)
+    result = to.anneal(problem, seconds=seconds, seed=task.seed, device=device, compile=compile)
+    steps = result.steps
+    if compile:  # at the pace after the first launch, which compiles
+        history = result.history
+        steps = seconds * np.ptp(history.steps[1:]) / np.ptp(history.seconds[1:])
+    return Outcome(result.value, int(steps * result.chains))
 
 
 def run_scipy(task: Task, seconds: float) -> Outcome:
@@ -132,9 +140,12 @@ def speed(seconds: float, device: str, compile: bool) -> None:
         "dual_annealing": run_scipy(task, seconds),
         "cma": run_cma(task, seconds),
         "torchopt": run_torchopt(task, seconds, device),
+        "torchopt, float32": run_torchopt(task, seconds, device, torch.float32),
     }
-    if compile:  # the clock excuses compiling, except for a fifth of the budget: count it as lost
-        outcomes["torchopt, compile=True"] = run_torchopt(task, seconds, device, compile=True)
+    for bits, dtype in ((64, torch.float64), (32, torch.float32)) if compile else ():
+        outcomes[f"torchopt, float{bits}, compiled"] = run_torchopt(
+            task, seconds, device, dtype, True
+        )
     print(
         f"\n| {task}, {seconds:g} s | Evaluations a second | Times dual_annealing |\n|---|---|---|"
     )
@@ -145,7 +156,7 @@ def speed(seconds: float, device: str, compile: bool) -> None:
 
 def quality(seconds: float, device: str, seeds: int) -> None:
     print(
-        f"\n| Median error (worst), {seeds} seeds, {seconds:g} s | torchopt | dual_annealing | cma |"
+        f"\n| Median (worst) of {seeds} errors, {seconds:g} s | torchopt | dual_annealing | cma |"
     )
     print("|---|---|---|---|")
     turned = [(formula, d, True) for formula in HALF_WIDTHS for d in (10, 30)]

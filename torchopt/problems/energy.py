@@ -1,6 +1,7 @@
 """`Energy`: any states, a batched energy, and a proposal."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +19,6 @@ from torchopt.problems.functions import (
 )
 from torchopt.problems.proposals import Initial, ReadyMade
 from torchopt.runtime.arrays import as_numbers
-from torchopt.runtime.devices import resolve_device
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import generator
 
@@ -82,19 +82,16 @@ class Energy(FunctionProblem):
         return model
 
     def contents(self) -> tuple[Any, ...]:
-        return (
-            list(self._examples.shape),
-            str(self._examples.dtype),
-            self.fingerprint(self._examples),
-        )
+        return _describe(self._examples), self.fingerprint(self._draw_examples)
 
     @cached_property
     def _examples(self) -> Tensor:
-        try:
+        return self._draw_examples()
+
+    def _draw_examples(self) -> Tensor:
+        with suppress(RuntimeError):  # the CPU first, so that they are the same for every run
             return self._draw(TRIAL_CHAINS, generator(0)).cpu()
-        except RuntimeError:  # `initial` may insist on the GPU
-            device = self._home or resolve_device("auto")
-            return self._draw(TRIAL_CHAINS, generator(0, device=device)).cpu()
+        return self.somewhere(lambda on: self._draw(TRIAL_CHAINS, generator(0, device=on)))
 
     def _draw(self, chains: int, source: Generator) -> Tensor:
         with working_on(source.device):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torchopt.annealing.engines.tensor.model import as_energies, working_on
 from torchopt.annealing.problem import Problem
+from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 
 Batched = Callable[[Tensor], Any]
@@ -29,18 +30,44 @@ class FunctionProblem(Problem):
         solutions = self.as_solutions(solution)
         if len(solutions) > 1:
             raise InputError(f"evaluate takes one solution, not {len(solutions)}")
-        device = self._home or (solution if isinstance(solution, Tensor) else solutions).device
-        with working_on(device):
-            return self.sign * float(self.energy_on(device)(self.as_states(solutions.to(device))))
+        return self.sign * float(self._energies(solutions))
 
     def as_states(self, solutions: Tensor) -> Tensor:
         """Checked solutions as the function takes them."""
         return solutions
 
-    def fingerprint(self, solutions: Tensor) -> list[str]:
-        """Some values stand for the function, to few enough digits that devices agree."""
-        states = self.as_states(solutions.to(self._home or solutions.device))
-        return [f"{energy:.3g}" for energy in self.energy_on(states.device).try_on(states).tolist()]
+    def fingerprint(self, solutions: Callable[[], Tensor]) -> list[str]:
+        """Some values stand for the function, to few enough digits that devices agree.
+
+        Those of a noisy function cannot, so they are left out.
+        """
+        first, second = (self._energies(solutions()) for _ in range(2))
+        is_precise = (
+            not first.is_floating_point() or solutions().dtype == first.dtype == torch.float64
+        )
+        values, again = (
+            [f"{value:.{9 if is_precise else 3}g}" for value in energies.tolist()]
+            for energies in (first, second)
+        )
+        return values if values == again else []
+
+    def somewhere(self, work: Callable[[torch.device], Tensor]) -> Tensor:
+        """Outside a run, do `work` where it last ran, or else on the first device that can."""
+        devices = [
+            CPU,
+            *(torch.device("cuda", index) for index in range(torch.cuda.device_count())),
+        ]
+        failures = []
+        for device in [self._home] if self._home else devices:
+            try:
+                with working_on(device):
+                    return work(device).cpu()
+            except RuntimeError as error:
+                failures.append(error)
+        raise failures[0]
+
+    def _energies(self, solutions: Tensor) -> Tensor:
+        return self.somewhere(lambda on: self.energy_on(on)(self.as_states(solutions.to(on))))
 
     def energy_on(self, device: torch.device) -> "CheckedEnergy":
         return CheckedEnergy(self._role, _placed(self.function, device), self.maximize)

@@ -68,7 +68,7 @@ class Tempering(Strategy):
         run.populate(chains or -(-run.default_chains() // rungs) * rungs)
         if self.temperatures is None:
             ladder = np.sort(scheduled_temperatures(run, rungs, self.name))
-            if ladder[0] == ladder[-1] and run.budget.steps != 0:
+            if ladder[0] == ladder[-1]:
                 ladder = ladder * np.geomspace(1.0, 16.0, rungs)  # one temperature is the coldest
         else:
             ladder = np.array(self.temperatures)

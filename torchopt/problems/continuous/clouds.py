@@ -97,7 +97,9 @@ class Clouds(Team):
         # A path longer than chance would make it means that the steps are too short.
         excess = state.path.square().mean(2, keepdim=True).sqrt_().sub_(1)
         growth = excess.mul_(self.path_rate / self.damping).clamp_(max=0.5).exp_()
-        moments = weighted.mT @ chosen if self.correlated else (weighted * chosen).sum(1, True)
+        moments = (
+            _product(weighted.mT, chosen) if self.correlated else (weighted * chosen).sum(1, True)
+        )
         change = self.identity.lerp(moments, self.shape_rate / 2).mul_(growth)
         state.shape.copy_(self._times(change, state.shape))
 
@@ -137,7 +139,12 @@ class Clouds(Team):
         return state.centre.addcmul(offsets.to(state.centre.dtype), self.box.width)
 
     def _times(self, rows: Tensor, shape: Tensor) -> Tensor:
-        return rows @ shape if self.correlated else rows * shape
+        return _product(rows, shape) if self.correlated else rows * shape
 
     def _state(self, memory: Memory) -> _State:
         return _State(*(memory[key] for key in self.keys))
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """With `out`, a caller's autocast leaves it in float32."""
+    return torch.bmm(left, right, out=left.new_empty(*left.shape[:2], right.shape[2]))

@@ -76,8 +76,8 @@ class Continuous(FunctionProblem):
         return float(np.log(widths[widths > 0]).sum())
 
     def contents(self) -> tuple[Any, ...]:
-        points = _trial_points(Box.of(self.bounds, torch.float64, CPU))
-        return self.bounds, self.maximize, self.fingerprint(points)
+        box = Box.of(self.bounds, torch.float64, CPU)
+        return self.bounds, self.maximize, self.fingerprint(lambda: _trial_points(box))
 
     def _box(self, energy: CheckedEnergy, device: torch.device) -> Box:
         """In the dtype that `f` takes. The first call finds out which."""
@@ -91,7 +91,6 @@ class Continuous(FunctionProblem):
 
 class _BoxModel(TensorModel):
     has_moves_of_all_sizes = True
-    ample_sweeps = 50
 
     def __init__(self, energy: CheckedEnergy, box: Box, exact: bool, polishes: bool) -> None:
         super().__init__(
@@ -102,20 +101,18 @@ class _BoxModel(TensorModel):
             sweep=len(box.low),
             foreign=(energy.function,),
         )
+        self.ample_steps = 300 + 15 * self.sweep  # a large cloud converges twice
         self.box, self.closing_share = box, 0.05 if polishes else 0.0
 
     def encode(self, solutions: Tensor) -> Tensor:
         return self.box.holding(solutions)
 
-    def polish(
-        self, population: Population, memory: Memory, seconds: float | None
-    ) -> dict[str, Any]:
+    def polish(self, population: Population, memory: Memory, seconds: float | None) -> bool:
         # Hot chains can visit the best point of all and leave it within a round.
         if "best_point" in memory and memory["best_energy"] < population.best_energies.min():
             population.best_states[0] = memory["best_point"][0]
             population.best_energies[0] = memory["best_energy"][0]
-        wanted = self.closing_share > 0
-        return {"polished": wanted and polish(self.energy, self.box, population, seconds)}
+        return self.closing_share > 0 and polish(self.energy, self.box, population, seconds)
 
     def _uniform(self, chains: range, seed: int) -> Tensor:
         return self.box.uniform(len(chains), generator(seed, chains.start, device=self.device))

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.tensor.metropolis import Chains, step
@@ -13,6 +14,7 @@ from torchopt.runtime.seeds import derive_seed, generator
 
 TRIAL_SHARE = 0.03  # of the budget, for each trial
 FEWEST_CHAINS = 16
+TIMED_STEPS = 2  # the first may load kernels
 
 
 def temperature_range(
@@ -49,31 +51,31 @@ def temperature_range(
 
 
 def chain_count(model: TensorModel, budget: Budget) -> int:
-    """As many chains as come almost free, or as leave each its ample sweeps in the time."""
+    """As many chains as come almost free, or as leave each its ample steps in the time."""
     on_gpu = model.device.type == "cuda"
-    size = max(model.starts(range(1), 0).numel(), 1)
-    most = min(2**17, 2**22 // size) if on_gpu else min(2**14, 2**19 // size)
+    starts = model.starts(range(FEWEST_CHAINS), 0)
+    size = max(starts[0].numel(), 1)
+    most = min(2**18, 2**23 // size) if on_gpu else min(2**14, 2**19 // size)
     if budget.steps is not None or budget.seconds is None:  # the clock must not decide
         return max(FEWEST_CHAINS, min(most, 4096 if on_gpu else 256))
-    affordable = budget.seconds / (model.ample_sweeps * model.sweep)
-    chains, growth = FEWEST_CHAINS, 4 if on_gpu else 2
-    deadline = time.perf_counter() + TRIAL_SHARE * budget.seconds
-    seconds = least = _step_seconds(model, chains, deadline)
-    while 2 * chains <= most and time.perf_counter() + growth * seconds < deadline:
-        more = min(growth * chains, most)
-        seconds = _step_seconds(model, more, deadline)
-        least = min(least, seconds)
-        if seconds > max(affordable, 2 * least):
+    chains, seconds = FEWEST_CHAINS, _step_seconds(model, starts, FEWEST_CHAINS)
+    affordable = max(budget.seconds / model.ample_steps, 2 * seconds)
+    time_left = 2 * TRIAL_SHARE * budget.seconds
+    while chains < most and seconds < 0.8 * affordable:
+        # A step's time grows no faster than the chains, so this never overshoots.
+        growth = min(affordable / seconds, 16.0)
+        time_left -= TIMED_STEPS * seconds
+        if time_left < TIMED_STEPS * seconds * growth:
             break
-        chains = more
-    return chains
+        chains = min(int(chains * growth), most)
+        seconds = _step_seconds(model, starts, chains)
+    return chains - chains % (1 << (chains.bit_length() - 3))  # a rounder number
 
 
-def _step_seconds(model: TensorModel, count: int, deadline: float) -> float:
-    rows = torch.arange(count, device=model.device) % FEWEST_CHAINS
-    chains = Chains.trial(model, model.starts(range(FEWEST_CHAINS), 0)[rows])
+def _step_seconds(model: TensorModel, starts: Tensor, count: int) -> float:
+    chains = Chains.trial(model, starts[torch.arange(count, device=model.device) % len(starts)])
     source, times = generator(0, device=model.device), []
-    while len(times) < 2 and not (times and time.perf_counter() > deadline):
+    for _ in range(TIMED_STEPS):
         started = time.perf_counter()
         float(step(model, chains, source, adapt=True)[0])  # reading a value waits for a GPU
         times.append(time.perf_counter() - started)

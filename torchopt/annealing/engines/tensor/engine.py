@@ -40,7 +40,7 @@ class TensorEngine(Engine):
         self.invalid = 0
         self._stepper = Stepper(model, compile)
         self._chains: Chains | None = None
-        self._polished: dict[str, Any] = {}
+        self._polished = False
         # glibc returns freed memory to the system until it has seen a larger block freed. Faulting
         # a step's temporaries back in would take as long as the step.
         torch.empty(31 << 20, dtype=torch.uint8, device=CPU)
@@ -86,8 +86,10 @@ class TensorEngine(Engine):
         self._polished = self.model.polish(population, self.memory, seconds)
 
     def details(self, ranks: Ranks) -> dict[str, Any]:
-        return self._polished | {
-            "invalid_states": sum(ranks.all_gather(self.invalid)),
+        invalid, polished = zip(*ranks.all_gather((self.invalid, self._polished)), strict=True)
+        return {
+            "invalid_states": sum(invalid),
+            "polished": any(polished),
             "cuda_graphs": self._stepper.replays,
             "compiled": self._stepper.is_compiled,
         }

@@ -81,7 +81,7 @@ class _Watch(TorchDispatchMode):
         on_host = (
             any(tensor.device != self.device and tensor.ndim for tensor in given)
             or any(tensor.device != self.device and from_device for tensor in made)
-            or (name == "lift_fresh" and result.ndim > 0)
+            or (name == "lift_fresh" and (result.ndim > 0 or result.is_cuda))
             or (torch.Tag.nondeterministic_seeded in func.tags and made[0].device != self.device)
         )
         if not self.obstacle and (waits or on_host):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.engines.tensor.model import Memory, TensorModel, Trial, as_energies
+from torchopt.annealing.population import overwrite_rows
 
 
 class Chains(NamedTuple):
@@ -51,8 +52,7 @@ def decide(model: TensorModel, chains: Chains, noise: Any, luck: Tensor, adapt: 
     invalid = proposed == math.inf
     accepted = (proposed - energies <= chains.temperatures * slack) & ~invalid
     accepted |= energies == math.inf  # a chain that began in a forbidden state wanders out of it
-    _overwrite(states, move.states, accepted.view(-1, *[1] * (states.ndim - 1)))
-    _overwrite(energies, proposed, accepted)
+    overwrite_rows(accepted, (states, move.states), (energies, proposed))
     chains.accepted.add_(accepted)
     chains.invalid.add_(invalid)
     if adapt:
@@ -70,7 +70,3 @@ def step(
     noise = model.proposal.draw(chains.states, generator)
     luck = torch.empty_like(chains.energies).uniform_(generator=generator)
     return decide(model, chains, noise, luck, adapt)
-
-
-def _overwrite(old: Tensor, new: Tensor, where: Tensor) -> None:
-    torch.where(where, new, old, out=old)

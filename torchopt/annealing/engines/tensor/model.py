@@ -76,7 +76,6 @@ class TensorModel(Model):
 
     closing_share = 0.0  # of a budget in seconds, for `polish`
     has_moves_of_all_sizes = False  # so their changes of energy say nothing of temperatures
-    ample_sweeps = 1000  # with time for more than these, a run takes more chains
 
     def __init__(
         self,
@@ -92,6 +91,7 @@ class TensorModel(Model):
     ) -> None:
         self.energy, self.proposal, self.device, self.sweep = energy, proposal, device, sweep
         self.temperatures, self.foreign = temperatures, foreign
+        self.ample_steps = 1000 * sweep  # with time for more than these, a run takes more chains
         self._starts, self._uniform_starts = starts, uniform_starts or starts
 
     def starts(self, chains: range, seed: int) -> Tensor:
@@ -104,11 +104,9 @@ class TensorModel(Model):
         with working_on(self.device):
             return as_energies(self.energy(states))
 
-    def polish(
-        self, population: Population, memory: Memory, seconds: float | None
-    ) -> dict[str, Any]:
-        """Improve the best states once the search is over, and return figures for the result."""
-        return {}
+    def polish(self, population: Population, memory: Memory, seconds: float | None) -> bool:
+        """Improve the best states once the search is over. Return whether any improved."""
+        return False
 
     def _placed(self, states: Tensor) -> Tensor:
         return states.detach().to(self.device, copy=True, memory_format=torch.contiguous_format)
