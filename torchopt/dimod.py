@@ -114,16 +114,15 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         if states is None and generator == "random":
             return None, reads or 1
         # Missing random states are left to the engine.
-        parsed = self.parse_initial_states(
-            bqm, states, *(("none", None) if generator == "random" else (generator, reads))
-        ).initial_states
+        filling: Any = ("none", None) if generator == "random" else (generator, reads)
+        parsed = self.parse_initial_states(bqm, states, *filling).initial_states
         columns = [parsed.variables.index(variable) for variable in bqm.variables]
         given = parsed.record.sample[:reads, columns].astype(np.int64)
         return torch.from_numpy(given), reads or len(given)
 
 
 def _as_problem(bqm: dimod.BinaryQuadraticModel) -> Ising | QUBO:
-    linear, (rows, columns, weights), _ = bqm.to_numpy_vectors(list(bqm.variables))
+    linear, (rows, columns, weights), *_ = bqm.to_numpy_vectors(list(bqm.variables))
     linear, size = linear.astype(np.float64), len(linear)
     pairs = sparse.coo_array((weights.astype(np.float64), (rows, columns)), (size, size))
     if bqm.vartype is dimod.SPIN:

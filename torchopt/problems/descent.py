@@ -13,11 +13,9 @@ from torchopt.annealing.engines.fused.model import apply, propose
 from torchopt.runtime.kernels import rule
 
 
-def costs_after_descent(
-    moves: Any, state: Tensor, shape: tuple[int, int], sweeps: int
-) -> NDArray[np.float64]:
-    """`[sites, variants]`, after `sweeps` of taking every move that helps. All on the CPU."""
-    costs = torch.empty(shape, dtype=torch.float64, device="cpu")
+def costs_after_descent(moves: Any, state: Tensor, sites: int, sweeps: int) -> NDArray[np.float64]:
+    """The cost of each site's one move, after `sweeps` of taking all that help. On the CPU."""
+    costs = torch.empty(sites, dtype=torch.float64, device="cpu")
     launch(_descend, Descent(moves, sweeps, costs), state[None].clone())
     return costs.numpy()
 
@@ -37,8 +35,7 @@ class Descent(NamedTuple):
 @rule
 def _descend(job: Descent, state: Array, chain: int, worker: int) -> None:
     for sweep in range(job.sweeps + 1):
-        for site in range(job.costs.shape[0]):
-            for variant in range(job.costs.shape[1]):
-                job.costs[site, variant], move = propose(job.moves, state, site, variant)
-                if job.costs[site, variant] < 0 and sweep < job.sweeps:
-                    apply(job.moves, state, move)
+        for site in range(len(job.costs)):
+            job.costs[site], move = propose(job.moves, state, site, 0)
+            if job.costs[site] < 0 and sweep < job.sweeps:
+                apply(job.moves, state, move)

@@ -27,7 +27,7 @@ def test_predicted_changes_are_true(size, scale, symmetric):
     moves, states = map_tensors(torch.Tensor.numpy, model.moves), model.starts(range(1), 0)
     for r, s in np.random.default_rng(0).integers(size, size=(8, 2)).tolist():
         before = problem.evaluate(model.decode(states))
-        delta, move = moves.propose(states[0].numpy(), r, s)
+        delta, move = moves.propose(states[0].numpy(), r * size + s, 0)
         if r == s:
             assert delta == np.inf
             continue
@@ -35,6 +35,11 @@ def test_predicted_changes_are_true(size, scale, symmetric):
         change = problem.evaluate(model.decode(states)) - before
         assert delta == pytest.approx(change, rel=0, abs=1e-12)
     torch.testing.assert_close(states, model.encode(model.decode(states)))
+
+
+def test_a_sweep_tries_each_pair_once():
+    pairs = random_problem(4).fused_model(CPU, exact=False).moves.pairs
+    assert pairs.tolist() == [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]]
 
 
 def test_a_warp_makes_the_same_chain():

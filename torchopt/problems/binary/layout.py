@@ -29,7 +29,7 @@ class Layout:
         places = np.empty_like(order)
         places[order] = np.arange(size)
         self.order, self.places = torch.from_numpy(order), torch.from_numpy(places)
-        self.run_length = size / np.count_nonzero(run_ends == np.arange(1, size + 1))
+        self.run_length = size / int(np.count_nonzero(run_ends == np.arange(1, size + 1)))
 
         if form.is_dense:
             starts, columns, weights = size * np.arange(size + 1), order[:1], form.couplings

@@ -21,8 +21,8 @@ class Temperatures(NamedTuple):
 
 
 def measure_temperatures(form: Form, layout: Layout) -> Temperatures:
-    costs = costs_after_descent(layout.moves, layout.all_clear, (layout.size, 1), DESCENT_SWEEPS)
-    flips = np.abs(costs[layout.places.numpy(), 0])
+    costs = costs_after_descent(layout.moves, layout.all_clear, layout.size, DESCENT_SWEEPS)
+    flips = np.abs(costs[layout.places.numpy()])
     largest = np.maximum(form.reach, np.abs(form.linear))
     flips[flips < 1e-15 * largest] = 0.0  # a tie, but for rounding
     if not flips.any():
@@ -33,9 +33,8 @@ def measure_temperatures(form: Form, layout: Layout) -> Temperatures:
     hot = MELTING * typical_large(barriers)
     uphill = flips[flips > 0]
     cold = _freezing_point(uphill)
-    # Penalties for constraints show as biases on the spins, nearly as large as they can be.
-    biases = np.minimum(np.abs(form.linear + form.couplings.sum(1) / 2), form.reach)
-    is_glass = biases.sum() < 0.15 * form.reach.sum() and np.quantile(uphill, 0.02) > hot / 30
+    biases = np.abs(form.linear + form.couplings.sum(1) / 2)  # on the spins
+    is_glass = biases.sum() < 0.1 * flips.sum() and np.quantile(uphill, 0.02) > hot / 30
     return Temperatures(max(hot, 2 * cold), cold, bool(is_glass))
 
 

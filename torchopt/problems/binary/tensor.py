@@ -1,6 +1,7 @@
 """Binary problems on the tensor engine."""
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from torchopt.annealing.engines.tensor import TensorModel
@@ -12,10 +13,8 @@ from torchopt.problems.proposals import Flip
 
 def tensor_model(form: Form, low: int, device: torch.device) -> TensorModel:
     size, linear = len(form.linear), torch.from_numpy(form.linear).to(device)
-    rows, columns, weights = entries_of(form.couplings)
-    if not form.is_dense:
-        rows, columns, weights = (part[rows < columns] for part in (rows, columns, weights))
-    rows, columns, weights = (torch.from_numpy(a).to(device) for a in (rows, columns, weights))
+    entries = entries_of(form.couplings if form.is_dense else sparse.triu(form.couplings))
+    rows, columns, weights = (torch.from_numpy(part).to(device) for part in entries)
 
     def energy(states: Tensor) -> Tensor:
         bits = states > 0

@@ -31,7 +31,8 @@ def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Mat
     elif isinstance(given, torch.Tensor) and given.layout != torch.strided:
         entries = given.detach().cpu().to_sparse_coo().coalesce()
         _check_shape(name, tuple(given.shape))
-        matrix = _from_entries(name, len(given), *entries.indices().numpy(), entries.values())
+        rows, columns = entries.indices().numpy()
+        matrix = _from_entries(name, len(given), rows, columns, entries.values())
     else:
         matrix = as_numbers(name, given)
         _check_shape(name, matrix.shape)
@@ -80,7 +81,8 @@ def entry_name(name: str, labels: Labels, *indices: int) -> str:
 def entries_of(matrix: Matrix) -> tuple[Any, Any, NDArray[Any]]:
     """Rows, columns and weights that broadcast together."""
     if isinstance(matrix, np.ndarray):
-        return *np.indices(matrix.shape, sparse=True), matrix
+        indices = np.arange(len(matrix))
+        return indices[:, None], indices[None], matrix
     entries = matrix.tocoo(copy=False)
     return entries.row, entries.col, entries.data
 

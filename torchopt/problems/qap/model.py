@@ -23,9 +23,9 @@ class SwapModel(FusedModel):
         self.moves = map_tensors(lambda table: table.to(device), tables)
         self.device, self.in_order = device, not exact
         n, self.width = tables.flows.shape[1:]
-        self.size = self.sites = self.variants = n
-        self.sweep = n * n
-        self.ample_sweeps = 100.0 * n
+        self.size = n
+        self.sweep = self.sites = len(tables.pairs)
+        self.ample_sweeps = 150.0 * n
         self.proposal_seconds = 8e-9 + 3e-12 * n * n
         self.hot, self.cold = temperature_range(tables)
 
@@ -69,13 +69,13 @@ def temperature_range(tables: Swaps) -> tuple[float, float]:
     noise = 1e-13 * float(start[: -tables.flows.shape[2]].abs().max())
 
     def sizes(sweeps: int) -> Any:
-        costs = np.abs(costs_after_descent(tables, start, (n, n), sweeps))
+        costs = np.abs(costs_after_descent(tables, start, len(tables.pairs), sweeps))
         return costs[np.isfinite(costs) & (costs > noise)]
 
     if not len(at_random := sizes(0)):
         return 1.0, 1.0
     hot = MELTING * typical_large(at_random)
-    at_minimum = sizes(4) if n <= LARGEST_DESCENT else at_random
+    at_minimum = sizes(8) if n <= LARGEST_DESCENT else at_random
     cheapest = np.quantile(at_minimum if len(at_minimum) else at_random, 0.02, method="lower")
     return hot, min(float(cheapest) / 6, hot / 2)
 

@@ -22,8 +22,10 @@ class Swaps(NamedTuple):
     mutual_distances: Array
     own_flows: Array  # the diagonals, whose outer product is the fixed part of the fields
     own_distances: Array
+    pairs: Array  # [sites, 2]: the facilities of each move
 
-    def propose(self, state: Array, r: int, s: int) -> tuple[float, Move]:
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, Move]:
+        r, s = i64(self.pairs[u64(site), 0]), i64(self.pairs[u64(site), 1])
         n, width = self.flows.shape[1], self.flows.shape[2]
         u, v = i64(state[u64(n * width + r)]), i64(state[u64(n * width + s)])
         delta = float(state[u64(r * width + v)] - state[u64(r * width + u)])

@@ -74,7 +74,7 @@ class QAP(Problem):
         return self.flows, self.distances
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        return SwapModel(swap_tables(self.flows, self.distances), device, exact)
+        return SwapModel(swap_tables(self.flows, self.distances, exact), device, exact)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         from torchopt.problems.qap.tensor import tensor_model
@@ -82,7 +82,7 @@ class QAP(Problem):
         return tensor_model(self.flows, self.distances, device)
 
     def fused_sweep(self) -> int:
-        return self.size**2
+        return self.size**2 // 2
 
     def obvious_optimum(self) -> Tensor | None:
         return min(self.all_solutions(), key=self.evaluate) if self.size <= 3 else None

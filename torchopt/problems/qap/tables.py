@@ -11,7 +11,7 @@ from torchopt.problems.qap.moves import Swaps
 VECTOR = 8  # rows are padded to whole vectors
 
 
-def swap_tables(flows: NDArray[Any], distances: NDArray[Any]) -> Swaps:
+def swap_tables(flows: NDArray[Any], distances: NDArray[Any], exact: bool) -> Swaps:
     """In int32 where that is sure to be exact, and otherwise in float64."""
     a, b = flows.astype(np.float64), distances.astype(np.float64)
     whole = (a == a.round()).all() and (b == b.round()).all()
@@ -29,7 +29,15 @@ def swap_tables(flows: NDArray[Any], distances: NDArray[Any]) -> Swaps:
         terms = [a, a.T], [b, b.T]
     padding = (0, 0), (0, 0), (0, -len(a) % VECTOR)
     tables = *(np.pad(np.stack(term), padding) for term in terms), *mutual, *diagonals
-    return Swaps(*(torch.from_numpy(table.astype(dtype, order="C")) for table in tables))
+    tensors = [torch.from_numpy(table.astype(dtype, order="C")) for table in tables]
+    return Swaps._make([*tensors, torch.from_numpy(_pairs(len(a), exact))])
+
+
+def _pairs(size: int, exact: bool) -> NDArray[np.int16]:
+    """Each pair once; or all in both orders, with a facility and itself as the null moves."""
+    every = np.ones((size, size), bool)
+    chosen = every if exact or size == 1 else np.triu(every, 1)
+    return np.argwhere(chosen).astype(np.int16, order="C")
 
 
 def _field_bound(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
