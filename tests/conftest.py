@@ -23,6 +23,14 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def threads():
+    """`threads(count)` sets PyTorch's thread count until the test ends."""
+    earlier = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(earlier)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

@@ -15,7 +15,12 @@ class Crossover(ABC):
     anneal_steps: int  # enough to make starts both decent and unlike each other
     matings: int  # for each chain in a generation: so few that the partners barely go stale
     seconds_per_chain: float  # roughly, for one worker to anneal it and breed it to convergence
+    mating_steps: float  # roughly, the Metropolis steps that take as long as one mating
     bytes_per_chain: int
+
+    def founders(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
+        """Solutions with something that short anneals of the usual starts would not find."""
+        return None
 
     @abstractmethod
     def breed(

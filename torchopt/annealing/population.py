@@ -59,6 +59,6 @@ def overwrite_rows(rows: Tensor, *pairs: tuple[Tensor, Tensor]) -> None:
         is_large = old.ndim > 1 and old.numel() > 2**14
         if old.is_cpu and is_large and not torch.compiler.is_compiling():
             index = rows.nonzero()[:, 0]  # few rows change, and only a GPU would have to wait
-            old[index] = new.expand_as(old).index_select(0, index)
+            old.index_copy_(0, index, new.expand_as(old).index_select(0, index))
         else:
             torch.where(rows.view(-1, *[1] * (old.ndim - 1)), new, old, out=old)

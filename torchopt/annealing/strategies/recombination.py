@@ -95,6 +95,7 @@ class Recombination(Strategy):
             size, too_few = max(FEWEST, 2 * run.ranks.size), False
         size = self.given or (run.default_chains() if too_few else size - size % run.ranks.size)
         run.populate(max(size, 0 if run.initial is None else len(run.initial)), copy_initial=False)
+        self._add_founders(run, None if left == math.inf else left / 4)
         if too_few:  # there is time only to anneal
             self.cooling = Cooling.begin(run, steps)
         else:
@@ -103,6 +104,26 @@ class Recombination(Strategy):
             )
         self.era = Era(began, run.chains // run.ranks.size)
 
+    def _add_founders(self, run: Run, seconds: float | None) -> None:
+        """In half of the rows that the user's initial states leave."""
+        seed, count = derive_seed(run.seed, 6, run.start_count), min(max(run.chains, 32), 128)
+        if run.budget.steps == 0 or (seconds is not None and seconds < 5e-3):
+            return
+        founders = run.ranks.on_leader(lambda: self.crossover.founders(seed, count, seconds))
+        if founders is not None:
+            population = run.population
+            chains = torch.arange(
+                population.first, population.chains.stop, device=run.engine.device
+            )
+            states = run.model.encode(founders.to(chains.device))[chains // 2 % len(founders)]
+            chosen = (chains % 2 == 0) & (
+                chains >= (0 if run.initial is None else len(run.initial))
+            )
+            population.assign(states, run.model.energies(states), where=chosen)
+            population.keep_best(run.step, run.budget.target)
+            run.record()
+            self.champion = _best_solution(run)  # in case the anneal melts them
+
     def _breed(self, run: Run) -> None:
         era, population, ranks = self.era, run.population, run.ranks
         if era.matings == 0:
@@ -110,7 +131,7 @@ class Recombination(Strategy):
         matings, left = self.crossover.matings, run.deadline - run.elapsed
         if left < math.inf:
             self._drop_stragglers(run, left)
-            pace = era.mating_seconds or self._guess_mating_seconds(run)
+            pace = era.mating_seconds or self.crossover.mating_steps / (run.pace or 1e3)
             within = left if run.budget.steps else min(left, 3 * LAUNCH_SECONDS)
             matings = max(1, min(matings, int(within / pace)))
         # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
@@ -133,10 +154,6 @@ class Recombination(Strategy):
         era.work += matings * era.breeders
         fruitful = sum(improvements) > QUIET_SHARE * matings * len(parents)
         era.quiet = 0 if fruitful else era.quiet + matings
-
-    def _guess_mating_seconds(self, run: Run) -> float:
-        turns = max(run.chains / self.workers, 1)
-        return turns * self.crossover.seconds_per_chain / 20 / self.crossover.matings
 
     def _drop_stragglers(self, run: Run, left: float) -> None:
         """A smaller population that converges beats a larger one that is cut off."""

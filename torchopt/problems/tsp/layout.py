@@ -167,7 +167,9 @@ def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[An
     keyed = np.column_stack([points + 0.0, alone])  # adding 0 makes -0.0 the same bytes as 0.0
     rows = keyed.view(f"V{keyed[0].nbytes}").ravel()
     _, firsts, stop_of, sizes = np.unique(rows, True, True, True)
-    return (firsts, stop_of) if sizes.max() >= CROWD else (np.arange(len(points)),) * 2
+    # A few repeats stay apart: with rounded distances, a second visit can shorten a tour.
+    crowded = sizes.max() >= CROWD or len(firsts) < 0.9 * len(points)
+    return (firsts, stop_of) if crowded else (np.arange(len(points)),) * 2
 
 
 def _lists(roads: Table, doubled: bool) -> list[tuple[Lists, Lists]]:

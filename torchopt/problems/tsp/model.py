@@ -33,7 +33,7 @@ class TourModel(FusedModel):
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes
         self.hot, self.cold = temperature_range(layout)
-        self.crossover = EdgeAssembly(self.moves, self.hot / 6)
+        self.crossover = EdgeAssembly(layout, self.moves, self.hot)
 
     def starts(self, chains: range, seed: int) -> Tensor:
         return nearest_neighbour_states(self.layout, chains, seed).to(self.device)

@@ -123,6 +123,9 @@ class TSP(Instance, Problem):
             raise InputError(f"a solution must {lack}")
         return tours
 
+    def canonical(self, solution: Tensor) -> Tensor:
+        return self.layout.to_cities(self.layout.to_nodes(solution[None]).argsort(1))[0]
+
     def labelled(self, solution: Tensor) -> list[Any]:
         return [self.names[city] if self.names else city for city in solution.tolist()]
 

@@ -16,22 +16,26 @@ from torchopt.problems.tsp.crossover.breeding import (
     breed,
     take_snapshot,
 )
+from torchopt.problems.tsp.layout import Layout
 from torchopt.problems.tsp.moves import NeighbourMoves
+from torchopt.problems.tsp.skeleton import ordered_clusters
 
 ANNEAL_STEPS_A_NODE = 128
 
 
 class EdgeAssembly(Crossover):
-    """`slack` is how much longer a child may be before its repair, which now and then gains."""
-
-    def __init__(self, graph: NeighbourMoves, slack: float) -> None:
-        self.graph, self.slack = graph, slack
+    def __init__(self, layout: Layout, graph: NeighbourMoves, hot: float) -> None:
+        self.layout, self.graph, self.hot = layout, graph, hot
         n, device = graph.nodes, graph.candidates.device
         self.anneal_steps, self.matings = ANNEAL_STEPS_A_NODE * n, 2 + n // 200
         # Subtours, and the stretches that a child moves, lengthen with the tour.
         self.seconds_per_chain = 1.1e-5 * (n + 50) * (1 + n / 25_000)
         self.seconds_per_chain *= 6 if device.type == "cuda" else 1  # a warp, against a core
+        self.mating_steps = 1500 + n / 2
         self.bytes_per_chain = 32 * n + 4 * lane_count(device) * child.ROWS * child.WIDTH
+
+    def founders(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
+        return ordered_clusters(self.layout, self.hot, seed, count, seconds)
 
     def breed(
         self, parents: Tensor, first: int, states: Tensor, energies: Tensor, matings: int, seed: int
@@ -47,7 +51,7 @@ class EdgeAssembly(Crossover):
         uses = np.arange(1, tours + 2)
         job = Generation(
             graph=self.graph,
-            slack=self.slack,
+            slack=self.hot / 6,
             links=links,
             counts=counts.view(-1),
             variety=torch.from_numpy(np.diff(-uses * np.log(uses), prepend=0.0)).to(device),

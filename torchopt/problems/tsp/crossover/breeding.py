@@ -42,7 +42,7 @@ def take_snapshot(job: Snapshot, state: Array, tour: int, worker: int) -> None:
 
 class Generation(NamedTuple):
     graph: NeighbourMoves
-    slack: float
+    slack: float  # how much longer a child may be before its repair, which now and then gains
     links: Array  # [tours of all ranks, 2n]
     counts: Array  # of `census`, flat
     variety: Array  # the entropy gained when an edge with this many uses gets one more

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torchopt.annealing.engines.fused.lanes import Array, i64, u64
 from torchopt.runtime.kernels import routine, rule
 
-MOST_CUTS = 192
+MOST_CUTS = 512
 ROWS = 6
 WIDTH = 2 * MOST_CUTS
 

@@ -65,8 +65,7 @@ def _cheapest_exchange(
             ahead = distance(roads, u, at(state, right))
             for slot in range(u * CANDIDATES, (u + 1) * CANDIDATES):
                 added = graph.lengths[u64(slot)]
-                # One half of a cheap exchange costs at most half of it.
-                if added - max(behind, ahead) >= 0.5 * best[0]:
+                if added - max(behind, ahead) >= best[0]:
                     break
                 c = at(graph.candidates, slot)
                 j = at(state, n + c)

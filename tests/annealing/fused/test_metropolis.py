@@ -1,0 +1,161 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import torchopt as to
+from tests.annealing.fused.cuda_checks import emulated_warps
+from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.engines.fused.draws import accepts, keyed_integers
+from torchopt.annealing.engines.fused.engine import FusedEngine
+from torchopt.annealing.engines.fused.launch import map_tensors
+from torchopt.annealing.engines.fused.metropolis import metropolis
+from torchopt.annealing.population import Population
+from torchopt.runtime.devices import CPU
+from torchopt.runtime.seeds import derive_seed
+
+
+def splitmix(key, position):
+    z = (key + position * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
+
+
+def plain_chain(problem, model, state, seed, chain, first_step, temperatures):
+    """Yield the state after each step. Changes of energy are recomputed, not predicted."""
+    moves, key = map_tensors(torch.Tensor.numpy, model.moves), splitmix(derive_seed(seed), chain)
+
+    def length(state):
+        return problem.evaluate(model.decode(torch.from_numpy(state)[None]))
+
+    for step, temperature in enumerate(temperatures, first_step):
+        bits = splitmix(key, step)
+        if model.in_order:
+            site, variant = step % model.sites, bits % 2**40 * model.variants >> 40
+        else:
+            site, variant = divmod(
+                bits % 2**40 * model.sites * model.variants >> 40, model.variants
+            )
+        delta, move = moves.propose(state, site, variant)
+        if delta < math.inf:
+            moves.apply(moved := state.copy(), move)
+            rise = max(length(moved) - length(state), 0)
+            if ((bits >> 40) + 0.5) / 2**24 < math.exp(-rise / temperature):
+                state = moved
+        yield state
+
+
+def cities(size, **options):
+    return to.TSP(
+        np.random.default_rng(size).integers(0, 999, (size, 2)), metric="euc_2d", **options
+    )
+
+
+@pytest.mark.parametrize("moves", ["neighbours", "reversal"])
+def test_the_fused_chain_is_the_plain_one_step_for_step(moves):
+    problem, chain, first_step = cities(20, moves=moves), 7, 2**40
+    model = problem.fused_model(CPU, exact=False)
+    states = model.starts(range(1), 0)
+    population = Population.of(states, model.energies(states), first=chain)
+    temperatures = np.geomspace(500, 20, 400)
+    plain = plain_chain(
+        problem, model, states[0].numpy().copy(), 3, chain, first_step, temperatures
+    )
+    accepted = 0
+    for step, expected in enumerate(plain):
+        plan = Plan(1, 1, torch.from_numpy(temperatures[step : step + 1, None]))
+        accepted += FusedEngine(model, CPU).advance(
+            population, plan, 3, first_step + step, -math.inf
+        )
+        assert population.states[0].tolist() == expected.tolist()
+    assert 30 < accepted < 370
+    assert population.energies == model.energies(population.states)
+
+
+@pytest.mark.parametrize("moves", ["neighbours", "reversal"])
+def test_a_warp_makes_the_same_chain_as_one_lane(moves):
+    model = cities(70, moves=moves).fused_model(CPU, exact=False)
+
+    def run():
+        states = model.starts(range(2), 0)
+        population = Population.of(states, model.energies(states))
+        plan = Plan(700, 250, torch.tensor([[150.0], [60.0], [10.0]], dtype=torch.float64))
+        accepted = FusedEngine(model, CPU).advance(population, plan, 1, 0, -math.inf)
+        assert (accepted > 10).all()
+        return [
+            accepted.tolist(),
+            *(torch.as_tensor(part).tolist() for part in vars(population).values()),
+        ]
+
+    serial = run()
+    with emulated_warps(metropolis):
+        assert run() == serial
+
+
+@pytest.mark.parametrize("rise", [1e-4, 0.1, 1.0, 3.0, 9.0, 15.0])
+def test_the_test_accepts_with_the_metropolis_probability(rise):
+    low, high = 0, 2**24  # the first uniform that is refused
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if accepts(rise, np.uint64(middle << 40)) else (low, middle)
+    assert low == pytest.approx(math.exp(-rise) * 2**24, abs=1)
+
+
+def test_the_test_refuses_forbidden_moves_and_accepts_descents():
+    luckiest, unluckiest = np.uint64(0), np.uint64(2**64 - 1)
+    assert not any(accepts(rise, luckiest) for rise in (math.inf, math.nan, 1e300, 18.0))
+    assert all(accepts(rise, unluckiest) for rise in (0.0, -1e-9, -1e300, -math.inf))
+
+
+def test_keyed_draws_depend_on_the_chain_alone():
+    assert keyed_integers(5, range(3, 6), 4).equal(keyed_integers(5, range(9), 4)[3:6])
+    assert keyed_integers(5, range(9), 4).unique().numel() == 36
+
+
+@pytest.mark.parametrize("strategy", ["independent", "batch", "recombination", "tempering"])
+@pytest.mark.parametrize("problem", [cities(150), to.TSP.random(150, 0)], ids=["int", "float"])
+def test_the_result_does_not_depend_on_the_threads(problem, strategy, threads):
+    results = []
+    for count in (1, 2, 5):
+        threads(count)
+        results.append(to.anneal(problem, steps=5000, chains=8, seed=2, strategy=strategy))
+    assert all(result.solutions.equal(results[0].solutions) for result in results)
+    assert all(result.solution.equal(results[0].solution) for result in results)
+
+
+def test_the_result_does_not_depend_on_how_rounds_are_launched(monkeypatch):
+    def run(**options):
+        return to.anneal(
+            cities(150), steps=100_003, chains=3, seed=2, strategy="independent", **options
+        )
+
+    usual, reached = run(), run(target=run().value * 1.1)
+    monkeypatch.setattr("torchopt.annealing.run.LAUNCH_SECONDS", 1e-9)
+    assert len(run().history) > 10 * len(usual.history)
+    assert run().solutions.equal(usual.solutions)
+    again = run(target=usual.value * 1.1)
+    assert (again.value, again.steps, again.stop_reason) == (reached.value, reached.steps, "target")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("strategy", ["independent", "batch", "recombination"])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        cities(300),
+        cities(300, moves="reversal"),
+        cities(2000, closed=False),
+        cities(33_000),
+        to.TSP(distances=np.random.default_rng(0).integers(1, 999, (80, 80))),
+    ],
+    ids=["plane", "reversal", "open", "global memory", "asymmetric"],
+)
+def test_cuda_gives_the_cpu_result(problem, strategy):
+    if strategy == "recombination" and problem.moves == "reversal":
+        pytest.skip("reversals have no crossover")
+    options = {"steps": 200_000, "chains": 8, "seed": 0, "strategy": strategy, "engine": "fused"}
+    cpu, gpu = (to.anneal(problem, device=device, **options) for device in ("cpu", "cuda"))
+    assert gpu.device.startswith("cuda")
+    assert gpu.solutions.equal(cpu.solutions)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.annealing.fused.cuda_checks import emulated_warps, recorded_launches
+from tests.problems.tsp.instances import DATA, SHAPES, make
+from torchopt.problems.tsp.crossover import breeding, census
+from torchopt.problems.tsp.crossover.child import child_in
+from torchopt.runtime.devices import CPU
+
+
+def population(problem, tours=6):
+    model = problem.fused_model(CPU, exact=False)
+    states = model.starts(range(tours), 0)
+    return model, states, model.energies(states)
+
+
+def lengths(problem, model, states):
+    """Through `as_solutions`, which refuses anything but a permutation that keeps every tie."""
+    legs = problem.legs(problem.as_solutions(model.decode(states))).double()
+    return legs.clamp(max=problem.layout.missing_road).sum(1)
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(DATA), st.sampled_from(SHAPES), st.integers(5, 60), st.integers(0, 99))
+def test_every_child_is_a_valid_tour_of_the_predicted_length(data, shape, size, seed):
+    problem = make(data, shape, size, seed)
+    model, states, energies = population(problem)
+    with recorded_launches() as launches:
+        model.crossover.breed(states, 0, states.clone(), energies.clone(), 1, seed)
+    job, n = launches["breed"][2], problem.layout.nodes
+    child = child_in(job.scratch[0])
+    for number in range(breeding.CHILDREN):
+        offspring, mine = states[:1].clone(), job.links[0].copy()
+        state, theirs = offspring[0].numpy(), job.links[1 + number % 5]
+        with np.errstate(all="ignore"):
+            count, gain = breeding._make_child(job, state, mine, theirs, child, seed, number)
+        if gain >= 0:
+            breeding._become(state, mine, job.own[0, 1], child, count, n)
+            assert (state[n:][state[:n]] == np.arange(n)).all()
+            assert lengths(problem, model, offspring).item() == pytest.approx(
+                energies[0].item() - gain
+            )
+
+
+@pytest.mark.parametrize("data", ["float", "integer", "asymmetric", "missing roads"])
+@pytest.mark.parametrize("shape", ["closed", "both ends", "fixed edges"])
+def test_generations_shorten_tours_and_keep_count(data, shape):
+    problem = make(data, shape, 200)
+    model, states, energies = population(problem, 12)
+    first = energies.clone()
+    for seed in range(5):
+        before = energies.clone()
+        model.crossover.breed(states, 0, states, energies, 4, seed)
+        assert (energies <= before).all()
+        torch.testing.assert_close(lengths(problem, model, states), energies)
+    assert energies.mean() < 0.98 * first.mean()
+
+
+def test_the_census_counts_each_edge():
+    model, states, energies = population(make("float", "closed", 70))
+    with recorded_launches() as launches:
+        model.crossover.breed(states, 0, states.clone(), energies, 1, 0)
+    tours = states[:, :70].numpy()
+    expected = np.zeros((70, 70), int)
+    np.add.at(expected, (tours, np.roll(tours, 1, axis=1)), 1)
+    counts = launches["breed"][2].counts
+    found = [[census.uses(counts, a, b) for b in range(a)] for a in range(70)]
+    assert found == [(expected + expected.T)[a, :a].tolist() for a in range(70)]
+
+
+def test_a_warp_breeds_as_one_lane_does(monkeypatch):
+    def run():
+        model, states, energies = population(make("integer", "closed", 80), 3)
+        born = model.crossover.breed(states, 0, states, energies, 2, 0)
+        assert born.improvements > 2
+        return born, states.tolist(), energies.tolist()
+
+    serial = run()
+    monkeypatch.setattr("torchopt.problems.tsp.crossover.assembly.lane_count", lambda device: 32)
+    with emulated_warps(breeding.breed, breeding.take_snapshot, census.count_edges):
+        assert run() == serial

@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from tests.problems.tsp.instances import DATA, SHAPES, make
+from torchopt.annealing.engines.fused.launch import map_tensors
+from torchopt.problems.tsp import layout
+from torchopt.problems.tsp.metrics import METRICS
+from torchopt.problems.tsp.roads import roads_between
+from torchopt.runtime.devices import CPU
+
+instances = st.tuples(
+    st.sampled_from(DATA), st.sampled_from(SHAPES), st.integers(2, 25), st.integers(0, 99)
+)
+
+
+@pytest.mark.parametrize("moves", ["neighbours", "reversal"])
+@settings(max_examples=60)
+@given(instances)
+def test_each_move_changes_the_length_as_predicted(moves, instance):
+    problem = make(*instance, moves=moves)
+    assume(moves == "neighbours" or problem.symmetric or not len(problem.fixed_edges))
+    model, rng = problem.fused_model(CPU, exact=False), np.random.default_rng(0)
+    rules, states = map_tensors(torch.Tensor.numpy, model.moves), model.starts(range(1), 0)
+    state, energy = states[0].numpy(), float(model.energies(states))
+    for _ in range(60):
+        with np.errstate(invalid="ignore"):
+            delta, move = rules.propose(
+                state, rng.integers(model.sites), rng.integers(model.variants)
+            )
+        if delta < math.inf:
+            rules.apply(state, move)
+            energy += delta
+            legs = problem.legs(problem.as_solutions(model.decode(states))).double()
+            assert energy == pytest.approx(float(legs.clamp(max=problem.layout.missing_road).sum()))
+            assert energy == pytest.approx(float(model.energies(states)))
+
+
+@given(instances)
+def test_solutions_survive_encoding(instance):
+    problem = make(*instance)
+    model = problem.fused_model(CPU, exact=False)
+    solutions = problem.as_solutions(model.decode(model.starts(range(4), 0)))
+    assert model.decode(model.encode(solutions)).equal(solutions)
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_kernels_measure_as_the_exact_metric_does(name):
+    metric = METRICS[name]
+    degrees = torch.rand(40, metric.dimensions or 4, generator=torch.Generator().manual_seed(0))
+    points = metric.prepare((degrees.double() * 320 - 160).round() / 2)  # halves give exact ties
+    roads = map_tensors(torch.Tensor.numpy, roads_between(points, metric))
+    measured = [[roads.distance(a, b) for b in range(40)] for a in range(40)]
+    expected = metric.between(points[:, None], points).numpy()
+    np.testing.assert_allclose(measured, expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("data", "shape"), [("float", "closed"), ("matrix", "closed"), ("space", "closed")]
+)
+def test_starts_are_nearest_neighbour_tours_from_different_cities(data, shape):
+    problem = make(data, shape, 60)
+    roads = map_tensors(torch.Tensor.numpy, problem.layout.roads)
+    tours = problem.fused_model(CPU, exact=False).starts(range(8), 0)[:, :60].tolist()
+    assert len({tour[0] for tour in tours}) > 4
+    for tour in tours:
+        for k in range(59):
+            onward = [roads.distance(tour[k], city) for city in tour[k + 1 :]]
+            assert onward[0] == min(onward)
+
+
+def test_large_point_sets_have_no_matrix():
+    roads = make("space", "open", layout.MOST_TABULATED + 1).layout.roads
+    sizes = []
+    map_tensors(lambda tensor: sizes.append(tensor.numel()), roads)
+    assert sum(sizes) < 10 * layout.MOST_TABULATED

@@ -1,0 +1,91 @@
+"""A good order for far-apart clusters.
+
+Moves between neighbours cannot find one: the few long edges are nobody's neighbours, and their
+lengths dwarf the temperature. So a tour is cut at its long edges, and the paths that remain are
+put in order as a smaller tour problem of their ends, which has neighbours and heat to match.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+import torchopt
+from torchopt.problems.tsp.instance import Instance
+from torchopt.problems.tsp.layout import Layout
+from torchopt.problems.tsp.starts import nearest_neighbour_tours
+from torchopt.runtime.errors import InputError
+
+LONG = 8.0  # over a short edge, in units of the hot temperature or of two such edges
+LEAST_SHARE = 0.3  # of a tour's length in long edges, for them to be worth ordering
+TIGHT = 0.03  # of a long edge: a path whose ends are closer counts as one point
+
+Cities = NDArray[np.int64]
+
+
+def ordered_clusters(
+    layout: Layout, hot: float, seed: int, chains: int, seconds: float | None
+) -> Tensor | None:
+    """Tours `[chains, n]` that visit the clusters in a good order, or None if there are none."""
+    instance = layout.instance
+    tour = nearest_neighbour_tours(layout, range(1), seed)[0].numpy()
+    legs = instance.legs(torch.from_numpy(tour)).double().clamp(max=layout.missing_road).numpy()
+    cuts = _long_legs(layout, tour, legs, hot)
+    if len(cuts) < 4:
+        return None
+    tight = TIGHT * np.median(legs[cuts])
+    if instance.closed:  # make the closing leg a cut
+        tour, cuts = np.roll(tour, -1 - cuts[-1]), cuts[:-1] + len(tour) - 1 - cuts[-1]
+    paths = np.split(tour, cuts + 1)
+    ends = np.array([(path[0], path[-1]) for path in paths])
+    if instance.points is not None and not len(instance.fixed_edges):
+        is_point = instance.between(*torch.from_numpy(ends).T).numpy() < tight
+        ends[is_point, 1] = ends[is_point, 0]
+    cities, ends = np.unique(ends, return_inverse=True)
+    if len(cities) > 0.7 * len(tour):
+        return None
+    problem = _problem_of_ends(instance, cities, ends)
+    options: dict[str, Any] = {"chains": chains, "seed": seed, "device": "cpu", "progress": False}
+    try:
+        orders = torchopt.anneal(problem, steps=256 * len(cities), seconds=seconds, **options)
+    except InputError:  # no order was found that avoids the missing roads
+        return None
+    heads, tails = orders.solutions.numpy().argsort(axis=1)[:, ends].transpose(2, 0, 1)
+    ways = np.where((tails - heads) % len(cities) <= 1, 1, -1)
+    tours = [
+        np.concatenate([paths[k][:: way[k]] for k in places.argsort()])
+        for places, way in zip(heads, ways, strict=True)
+    ]
+    return torch.from_numpy(np.stack(tours))
+
+
+def _long_legs(layout: Layout, tour: Cities, legs: NDArray[np.float64], hot: float) -> Cities:
+    """Their positions, if they make up much of the tour."""
+    is_tied = np.isin(tour, layout.instance.fixed_edges)
+    stops = layout.stop_of.numpy()[tour]
+    inside = is_tied & np.roll(is_tied, -1) | (stops == np.roll(stops, -1))
+    free = np.flatnonzero(~inside[: len(legs)])
+    if len(free) < 16:
+        return free[:0]
+    short = np.quantile(legs[free], 0.3)
+    cuts = free[legs[free] - short > LONG * min(hot, 2 * abs(short))]
+    return cuts if (legs[cuts] - short).sum() > LEAST_SHARE * np.abs(legs).sum() else cuts[:0]
+
+
+def _problem_of_ends(instance: Instance, cities: Cities, ends: Cities) -> "torchopt.TSP":
+    """`ends` holds each path's first and last city, as indices into `cities`."""
+    ties = ends[ends[:, 0] != ends[:, 1]]
+    distances = None if instance.distances is None else instance.distances[np.ix_(cities, cities)]
+    if distances is not None:
+        distances[ties, ties[:, ::-1]] = 0  # a path's two ends need not have a road
+    return torchopt.TSP(
+        points=None if instance.points is None else instance.points[cities],
+        distances=distances,
+        metric=instance.metric,
+        closed=instance.closed,
+        start=None if instance.closed or instance.start is None else ends[0, 0],
+        end=None if instance.end is None else ends[-1, 1],
+        fixed_edges=ties,
+    )
