@@ -1,13 +1,15 @@
 """The parts of benchmark_bayes.py that measure time."""
 
-import resource
+import re
 import statistics
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import islice
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -75,7 +77,8 @@ def working_memory(name, device):
     def peak():
         if device != "cpu":
             return torch.cuda.max_memory_allocated() / 1e6
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        # On Linux. getrusage would report the peak of the parent process.
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
     before = peak()
     choose_with_torchopt(model, cube)
@@ -107,26 +110,39 @@ def memory(options):
         )
 
 
+def ask_torchopt(problem, points, losses, device):
+    optimizer = to.BayesOptimizer(problem.space, seed=0, device=device)
+    for point, loss in zip(points, losses, strict=True):
+        optimizer.tell(point, loss)
+    while True:
+        seconds, point = clock(optimizer.ask, device)
+        optimizer.tell(point, problem.regret(point))
+        yield seconds
+
+
+def ask_optuna(problem, points, losses, device):
+    study, space = optuna_study(problem, 0), distributions(problem.space)
+    for point, loss in zip(points, losses, strict=True):
+        study.add_trial(optuna.create_trial(params=point, distributions=space, value=loss))
+    while True:
+        seconds, trial = clock(partial(study.ask, space))
+        study.tell(trial, problem.regret(trial.params))
+        yield seconds
+
+
 def ask(options):
     """Seconds for a whole ask, fit included: the first, and the next five. Target: Optuna's."""
     rows = []
     for name, count in CASES.items():
-        for seed in [0, *range(min(options.seeds, 5))]:
+        for seed in range(min(options.seeds, 5)):
             problem = STANDARD[name](seed)
             _, points, losses = observations(problem, count, seed)
-            ours = to.BayesOptimizer(problem.space, seed=seed, device=options.device)
-            study, space = optuna_study(problem, seed), distributions(problem.space)
-            for point, loss in zip(points, losses, strict=True):
-                ours.tell(point, loss)
-                study.add_trial(optuna.create_trial(params=point, distributions=space, value=loss))
-            for step in range(6):
-                mine, point = clock(ours.ask, options.device)
-                theirs, trial = clock(partial(study.ask, space))
-                ours.tell(point, problem.regret(point))
-                study.tell(trial, problem.regret(trial.params))
-                rows.append([name, "later" if step else "first", mine, theirs])
-    table = pd.DataFrame(rows, columns=["problem", "ask", "torchopt", "Optuna"])
-    return table.groupby(["problem", "ask"]).median()
+            for method, asks in {"torchopt": ask_torchopt, "Optuna": ask_optuna}.items():
+                time.sleep(0.3)  # until the other's idle threads stop spinning
+                first, *later = islice(asks(problem, points, losses, options.device), 6)
+                rows.append([name, method, first, statistics.median(later)])
+    table = pd.DataFrame(rows, columns=["problem", "method", "first", "later"])
+    return table.groupby(["problem", "method"]).median().unstack()
 
 
 def large(options):

@@ -112,7 +112,7 @@ def test_with_noise_the_recommendation_ignores_a_lucky_run(noise):
 def test_predictions_are_in_the_users_units(direction):
     optimizer = told(40, direction=direction)
     table = told(140).history[40:]
-    mean, low, high = optimizer.predict(table[["x", "y"]])
+    mean, low, high = optimizer.predict(table)
     assert np.median(abs(mean - table["value"])) < 1
     assert np.mean((low < table["value"]) & (table["value"] < high)) > 0.85
     assert optimizer.predict(optimizer.best.point).mean == pytest.approx(optimizer.best.value)

@@ -16,8 +16,8 @@ from torchopt.bayes.posterior import Posterior, Prediction
 from torchopt.bayes.search import Scored, clearance, survey_improvement, take
 from torchopt.bayes.two_step import Belief, TwoStep
 
-_STARTS = 4
-_CLIMBS = 10
+_STARTS = 4  # plans that climb
+_CLIMBS = 10  # their steps, with up to as many again in many dimensions
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,10 @@ class Lookahead:
 
     def candidates(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Outer and inner candidates [..., m, d]: EI's peaks, their environs and the next best."""
-        found = survey_improvement(self.posterior, self.incumbent, self.domain, generator, 3e-3)
+        posterior, domain = self.posterior, self.domain
+        found = survey_improvement(posterior, self.incumbent, domain, generator, roughly=True)
         peaks = found.peaks.top(8).points
-        clouds = self.domain.scatter(peaks, 1.5 * clearance(peaks, self.posterior), 32, generator)
+        clouds = domain.scatter(peaks, 1.5 * clearance(peaks, posterior), 32, generator)
         clouds[..., 0, :] = peaks
         others = found.candidates.best_of_groups(4).top(256).points
         outer = [clouds[..., :10, :].flatten(-3, -2), others[..., :48, :]]
@@ -70,16 +71,13 @@ class Lookahead:
         to the outer one, where a good outcome raises a new peak.
         """
         first = outer[..., None, :]
-        near = self.domain.scatter(
-            outer, 2 * clearance(first, self.posterior)[..., 0], 96, generator
-        )
+        reach = 2 * clearance(first, self.posterior)[..., 0]
+        near = self.domain.scatter(outer, reach, 96, generator)
         near[..., 0, :] = outer
         shared = self.scan(outer.movedim(0, -2), inner)[1].movedim(-2, 0)
         local = self.scan(first, near)[1][..., 0, :]
-        starts = torch.stack(
-            [take(inner.expand(len(outer), *inner.shape), shared), take(near, local)]
-        )
-
+        inner = inner.expand(len(outer), *inner.shape)
+        starts = torch.stack([take(inner, shared), take(near, local)])
         seen = self.posterior.at(first)
 
         def score(points: Tensor) -> Tensor:

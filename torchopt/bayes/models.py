@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from botorch.exceptions import UnsupportedError
@@ -38,7 +39,8 @@ class ModelPosterior(Posterior):
 
     def __init__(self, model: Model, low: Tensor, width: Tensor, sign: float) -> None:
         _check_kind(model)
-        self._model = copy = deepcopy(model).eval().double().requires_grad_(False)
+        copy: Any = deepcopy(model).eval().double().requires_grad_(False)
+        self._model = copy
         self._low, self._width = low, width
         inputs, y = copy.train_inputs[0].double(), sign * copy.train_targets.double()
         inputs = inputs.expand(*y.shape, -1)

@@ -86,16 +86,14 @@ class BayesOptimizer:
         device: Device = "auto",
     ) -> None:
         rows = None if candidates is None else as_points(candidates)
-        self.space = Space(
-            spanning(rows) if space is None and rows is not None else space, constraints
-        )
+        if space is None:
+            space = {} if rows is None else spanning(rows)
+        self.space = Space(space, constraints)
         self.direction, self.criterion = direction, criterion
         self.sign = choose("direction", direction, {"minimize": -1.0, "maximize": 1.0})
         self._looks_ahead = choose("criterion", criterion, {"two_step_ei": True, "ei": False})
         self.budget = None if budget is None else whole_number("budget", budget, 0)
-        self.initial = (
-            self._design_size() if initial is None else whole_number("initial", initial, 0)
-        )
+        self.initial = whole_number("initial", self._design() if initial is None else initial, 0)
         self.device = resolve_device(device)
         self._noise = None if noise in (None, "unknown") else as_deviation(noise)
         self._is_noisy = noise == "unknown" or bool(self._noise)
@@ -110,11 +108,10 @@ class BayesOptimizer:
         self.seed = resolve_seed(seed)
         self._ledger, self._mutex = Ledger(self.space), threading.RLock()
         self._knowledge: tuple[int, Knowledge] | None = None
-        self._journal = (
-            None if storage is None else Journal(storage, self.space, direction, self.seed)
-        )
-        if self._journal is not None and seed is None:
-            self.seed = self._journal.seed
+        self._journal: Journal | None = None
+        if storage is not None:
+            self._journal = Journal(storage, self.space, direction, self.seed)
+            self.seed = self._journal.seed if seed is None else self.seed
         with self._current():
             pass  # a damaged file is reported now
 
@@ -262,13 +259,13 @@ class BayesOptimizer:
         """
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, not {level}")
-        is_one = isinstance(points, Mapping)
-        rows = [self.space.check(row) for row in ([points] if is_one else as_points(points))]
-        estimate = self.knowledge.predict(self.space.encode(rows).to(self.device), level)
+        is_one = hasattr(points, "keys") and not hasattr(points, "columns")
+        rows = [self.space.check(points)] if is_one else map(self.space.pick, as_points(points))
+        estimate = self.knowledge.predict(self.space.encode(list(rows)).to(self.device), level)
         return Estimate(*(float(t) if is_one else t.cpu().numpy() for t in estimate))
 
     def plot(self, kind: str = "convergence") -> Figure:
-        """ "convergence", "posterior", "effects", "validation", or "model" for the last two."""
+        """Draw "convergence", "posterior", "effects", "validation" or "model" (the last two)."""
         from torchopt.plots.bayes import PLOTS
 
         return choose("plot", kind, PLOTS)(self)
@@ -334,6 +331,7 @@ class BayesOptimizer:
         with self._mutex, journal.locked(self._ledger.apply) if journal else nullcontext():
             yield self._ledger
 
-    def _design_size(self) -> int:
+    def _design(self) -> int:
+        """The default number of points before the model takes over."""
         size = min(max(2 * len(self.space.columns) + 1, 5), 10)
         return size if self.budget is None else min(size, max(self.budget // 2, 2))

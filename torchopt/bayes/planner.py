@@ -82,7 +82,8 @@ class Planner:
             )
         if self._candidates is None or self.pool is None:
             return self.space.decode(chosen)
-        return dict(self._candidates[self._rows[nearest(self.pool, chosen[None]).argmin()]])
+        row = self._rows[nearest(self.pool, chosen[None]).argmin()]
+        return dict(self._candidates[int(row)])
 
     def _design(
         self, number: int, tried: Tensor, seed: int, stream: torch.Generator

@@ -7,6 +7,7 @@ caller evaluates the winner exactly. Bounds would prune less well: EI has wide p
 """
 
 import math
+from functools import partial
 from collections.abc import Callable
 from typing import Any
 
@@ -77,7 +78,7 @@ def _scan_with_numba(*tensors: Tensor) -> Tensor:
     arrays = [tensor.contiguous().numpy() for tensor in tensors]
     winners = np.empty(tensors[-1].shape, np.int64)
     is_large = winners.size * tensors[0].shape[-1] > _WORTH_THREADS
-    in_threads(lambda *share: _scan(*arrays, winners, *share), None if is_large else 1)
+    in_threads(partial(_scan, *arrays, winners), None if is_large else 1)
     return torch.from_numpy(winners)
 
 
@@ -148,7 +149,7 @@ def _scan_rows(
                 value = rough_improvement(gains[j] + slope[j] * z - rise, sd[j], inverse_sd[j])
                 # Positive floats order as their bits do. With the index in the lowest bits, an
                 # argmax becomes an integer maximum, which vectorises; ties go to the first.
-                top = max(top, (np.float64(value).view(np.int64) | mask) - j)
+                top = max(top, (int(np.float64(value).view(np.int64)) | mask) - j)
             winners[member, point, k] = min(mask - (top & mask), inner - 1)
 
 

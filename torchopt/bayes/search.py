@@ -31,11 +31,10 @@ class Scored(NamedTuple):
 
     def best_of_groups(self, size: int) -> "Scored":
         """The best of each `size` consecutive points."""
-        groups = Scored(
-            self.points.unflatten(-2, (-1, size)), self.values.unflatten(-1, (-1, size))
+        values, rows = (
+            self.values.unflatten(-1, (-1, size)).nan_to_num(-torch.inf).max(-1, keepdim=True)
         )
-        values, rows = groups.values.nan_to_num(-torch.inf).max(-1, keepdim=True)
-        return Scored(take(groups.points, rows)[..., 0, :], values[..., 0])
+        return Scored(take(self.points.unflatten(-2, (-1, size)), rows)[..., 0, :], values[..., 0])
 
 
 class Survey(NamedTuple):
@@ -48,11 +47,11 @@ def survey(
     posterior: Posterior,
     domain: Box,
     generator: torch.Generator,
-    tolerance: float = 1e-4,
+    roughly: bool = False,
 ) -> Survey:
     """Find peaks of `score`, a differentiable map from [..., m, d] to [..., m].
 
-    `tolerance` is the gain at which an ascent stops, so a logarithm makes a good score.
+    An ascent stops at a small absolute gain, so a logarithm makes a good score.
     """
 
     def allowed(points: Tensor) -> Tensor:
@@ -61,13 +60,13 @@ def survey(
     points = _candidates(posterior, domain, generator)
     candidates = Scored(points, allowed(points))
     peaks = candidates.best_of_groups(_GROUP)
-    for _ in range(0 if domain.is_plain else 3):
+    for _ in range(0 if domain.is_plain else 3):  # random moves reach where gradients do not
         cloud = domain.scatter(peaks.points, torch.full_like(peaks.values, 0.5), 48, generator)
         cloud[..., 0, :] = peaks.points
         points = cloud.flatten(-3, -2)
         peaks = Scored(points, allowed(points)).best_of_groups(48)
     radius = 0.3 * clearance(peaks.points, posterior)
-    iterations = 15 if tolerance >= 1e-3 else 50
+    iterations, tolerance = (15, 3e-3) if roughly else (50, 1e-4)
     found = ascend(with_gradient(allowed), peaks.points, domain, radius, iterations, tolerance)
     return Survey(candidates, Scored(*found))
 
@@ -77,14 +76,14 @@ def survey_improvement(
     incumbent: Tensor,
     domain: Box,
     generator: torch.Generator,
-    tolerance: float = 1e-4,
+    roughly: bool = False,
 ) -> Survey:
     """`survey` for log EI."""
 
     def score(points: Tensor) -> Tensor:
         return posterior.log_expected_improvement(points, incumbent)
 
-    return survey(score, posterior, domain, generator, tolerance)
+    return survey(score, posterior, domain, generator, roughly)
 
 
 def clearance(points: Tensor, posterior: Posterior) -> Tensor:

@@ -63,6 +63,10 @@ class Space:
             raise InputError(f"the point has no value for {', '.join(map(repr, missing))}")
         return {name: p.check(name, point[name]) for name, p in self.parameters.items()}
 
+    def pick(self, row: Mapping[str, Any]) -> Point:
+        """Like `check`, for a row of a table that may have other columns."""
+        return self.check({name: row[name] for name in self.parameters if name in row})
+
     def encode(self, points: Sequence[Point]) -> Tensor:
         """[points, width], on the CPU."""
         blocks = [

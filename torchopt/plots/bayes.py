@@ -20,8 +20,8 @@ def plot_convergence(optimizer: BayesOptimizer, outcome: str = "outcome") -> Fig
     axes.plot(numbers, values, "o", color="0.6", markersize=4, label="evaluation")
     axes.step(numbers, sign * np.fmax.accumulate(sign * values), where="post", label="best so far")
     if failed := [n for n, trial in zip(numbers, trials, strict=True) if trial.status == "failed"]:
-        edge = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-        axes.plot(failed, [0] * len(failed), "x", color="C3", label="failed", **edge)
+        edge = axes.get_xaxis_transform()
+        axes.plot(failed, [0] * len(failed), "xC3", label="failed", transform=edge, clip_on=False)
     done = values[np.isfinite(values)]
     if len(done) and 0 < 100 * done.min() < done.max():
         axes.set_yscale("log")

@@ -1,5 +1,7 @@
 """The posterior over one or two parameters, with one- and two-step EI side by side."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -9,7 +11,13 @@ from torchopt.bayes.trials import Trial
 from torchopt.plots.bayes_axes import draw_estimate, label_axis, positions, tidy
 from torchopt.runtime.errors import InputError
 
-_PEAK = {"marker": "*", "color": "C3", "markersize": 13, "markeredgecolor": "w", "clip_on": False}
+_PEAK: dict[str, Any] = {
+    "marker": "*",
+    "color": "C3",
+    "markersize": 13,
+    "markeredgecolor": "w",
+    "clip_on": False,
+}
 
 
 def plot_posterior(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:

@@ -50,7 +50,7 @@ def trials_of_rows(
     trials, status = [], space.unused_name("status")
     for number, row in enumerate(rows, 1):
         try:
-            point = space.check({name: row[name] for name in space.parameters if name in row})
+            point = space.pick(row)
             if row.get(status) == "pending":
                 trials.append(Trial(point))
             else:
