@@ -77,9 +77,9 @@ def peer_anneal(peer: str, problem: Any, sweeps: int, seed: int) -> tuple[int, f
 
 def peer_rate(peer: str, problem: Any) -> float:
     """Updates a second, leaving out the peer's set-up."""
-    few, many = 10, 10 + 30_000_000 // problem.size
-    set_up = min(peer_anneal(peer, problem, few, 0)[1] for _ in range(2))
-    return (many - few) * problem.size / (peer_anneal(peer, problem, many, 0)[1] - set_up)
+    few, many = 10, 10 + 20_000_000 // problem.size
+    short, long = (min(peer_anneal(peer, problem, n, 0)[1] for _ in range(2)) for n in (few, many))
+    return (many - few) * problem.size / (long - short)
 
 
 def peer_long_run(peer: str, problem: Any, seed: int) -> tuple[int, float]:

@@ -114,6 +114,13 @@ def test_samples_follow_the_gibbs_measure(device):
     assert not fits(4.0)
 
 
+@pytest.mark.parametrize(("rings", "length"), [(1, 400), (50, 4), (20, 9)])
+def test_domain_walls_on_rings_meet(rings, length):
+    ring = np.roll(np.eye(length, dtype=int), 1, axis=1)
+    result = solve(to.MaxCut(sparse.block_diag([ring] * rings)), 5000, chains=2)
+    assert result.values.tolist() == [rings * (length - length % 2)] * 2
+
+
 def test_a_million_variables_stay_sparse():
     size = 10**6
     path = sparse.diags_array(np.ones(size - 1, np.int8), offsets=1, dtype=np.int8)

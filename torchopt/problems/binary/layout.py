@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchopt.problems.binary.colouring import uncoupled_runs
 from torchopt.problems.binary.form import Form
+from torchopt.problems.binary.graph import has_ring, uncoupled_runs
 from torchopt.problems.binary.moves import GROUP, Flips
 
 Floats = NDArray[np.float64]
@@ -30,6 +30,7 @@ class Layout:
         places[order] = np.arange(size)
         self.order, self.places = torch.from_numpy(order), torch.from_numpy(places)
         self.run_length = size / int(np.count_nonzero(run_ends == np.arange(1, size + 1)))
+        self.has_ring = not form.is_dense and has_ring(form.couplings)
 
         if form.is_dense:
             starts, columns, weights = size * np.arange(size + 1), order[:1], form.couplings

@@ -23,7 +23,10 @@ class FlipModel(FusedModel):
         self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
         self.all_clear = layout.all_clear.to(device)
         self.in_order = not exact
-        self.in_runs = self.in_order and layout.run_length >= 8
+        # If a sweep made every free flip, two domain walls could chase each other round a ring
+        # for ever. So one in 32 is refused, except in runs, where that would cost a tenth.
+        self.in_runs = self.in_order and layout.run_length >= 8 and not layout.has_ring
+        self.variants = 32 if self.in_order and not self.in_runs else 1
         self.sweep, self.sites = layout.size, layout.size + exact
         self.hot, self.cold = span.hot, span.cold
         self.ample_sweeps = 20.0 * layout.size

@@ -4,11 +4,13 @@
 number, and a chain of 2,000 variables fits in 4 kB of a GPU's shared memory.
 """
 
+import math
 from typing import NamedTuple
 
 from torchopt.annealing.engines.fused.lanes import Array, i64, lane, lanes, u32, u64
 
 GROUP = 4  # sparse rows come in whole groups, which a CPU takes in one turn of its loop
+KEEP_TIE = 1  # the variant, if there is one, that refuses a flip which costs nothing
 
 
 class Flips(NamedTuple):
@@ -22,7 +24,9 @@ class Flips(NamedTuple):
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, tuple[int, int]]:
         packed = i64(state[u64(site)])
         field = float(packed >> 1) * self.units[u64(site)]
-        return -field if packed & 1 else field, (site, 1 - 2 * (packed & 1))
+        delta = -field if packed & 1 else field
+        kept = (variant == KEEP_TIE) & (packed >> 1 == 0)
+        return math.inf if kept else delta, (site, 1 - 2 * (packed & 1))
 
     def apply(self, state: Array, move: tuple[int, int]) -> None:
         site, sign = move

@@ -26,12 +26,13 @@ def measure_temperatures(form: Form, layout: Layout) -> Temperatures:
     largest = np.maximum(form.reach, np.abs(form.linear))
     flips[flips < 1e-15 * largest] = 0.0  # a tie, but for rounding
     if not flips.any():
-        flips = largest if largest.any() else np.ones(1)
+        flips = largest if largest.any() else np.ones(layout.size)
 
     # A variable pinned by its bias costs much to flip, but gives no reason to heat the others.
     barriers = np.minimum(flips, form.reach) if (flips * (form.reach > 0)).any() else flips
     hot = MELTING * typical_large(barriers)
-    uphill = flips[flips > 0]
+    # On a chain or a ladder one flip makes two domain walls, which then part: each costs half.
+    uphill = np.where((form.couplings != 0).sum(1) <= 3, flips / 2, flips)[flips > 0]
     cold = _freezing_point(uphill)
     biases = np.abs(form.linear + form.couplings.sum(1) / 2)  # on the spins
     is_glass = biases.sum() < 0.1 * flips.sum() and np.quantile(uphill, 0.02) > hot / 30

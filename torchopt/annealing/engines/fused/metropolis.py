@@ -58,8 +58,10 @@ class Rounds(NamedTuple):
 
 
 class RoundsInRuns(Rounds):
-    """For one move a site, taken in order, where `moves.run_ends[site]` ends a run of sites
-    whose moves do not affect each other's proposals."""
+    """For one move a site, taken in order, in runs that do not affect each other's proposals.
+
+    `moves.run_ends[site]` is the first site past the run.
+    """
 
     def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
         """Decide a stretch of a run at once, and then apply all that was accepted."""
@@ -139,4 +141,5 @@ def _lowest_bit(bits: int) -> int:
 
 @overload(_lowest_bit, strict=False, jit_options={"forceinline": True})
 def _lowest_bit_in_one_instruction(bits: Any) -> Any:
-    return lambda bits: i64(trailing_zeros(bits))
+    count_zeros: Any = trailing_zeros
+    return lambda bits: i64(count_zeros(bits))

@@ -1,16 +1,17 @@
-"""An order of the variables in which long runs of them share no coupling."""
+"""The shape of the couplings' graph: its runs of uncoupled variables, and its rings."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
 
 from torchopt.problems.binary.terms import Matrix
 from torchopt.runtime.kernels import kernel
 
 
 def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The order, and for each place in it, where its run ends."""
+    """An order with long runs that share no coupling, and where each place's run ends."""
     size = couplings.shape[0]
     if isinstance(couplings, np.ndarray):
         return np.arange(size), np.arange(1, size + 1)
@@ -21,6 +22,15 @@ def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int
     # Rows of equal length follow each other, so a CPU predicts where a flip's loop ends.
     order = np.argsort(colours * size + degrees, kind="stable")
     return order, np.bincount(colours).cumsum()[colours[order]]
+
+
+def has_ring(couplings: Matrix) -> bool:
+    """Whether some connected part is a plain cycle."""
+    links = np.flatnonzero(np.diff(couplings.indptr) == 2)
+    chains = couplings[links][:, links]
+    count, parts = connected_components(chains, directed=False)
+    loose_ends = np.bincount(parts, np.diff(chains.indptr) < 2, count)
+    return bool((loose_ends == 0).any())
 
 
 @kernel
