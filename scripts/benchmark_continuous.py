@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from statistics import median
 from typing import Any
@@ -79,14 +80,13 @@ class Outcome:
     evaluations: int = 0
 
 
-def run_torchopt(
-    task: Task, seconds: float, device: str, dtype: Any = torch.float64, compile: bool = False
-) -> Outcome:
-    problem = to.Continuous(task.function(torch, device, dtype), task.bounds, dtype=dtype)
-    result = to.anneal(problem, seconds=seconds, seed=task.seed, device=device, compile=compile)
-    steps = result.steps
-    if compile:  # at the pace after the first launch, which compiles
-        history = result.history
+def run_torchopt(task: Task, seconds: float, dtype: Any = torch.float64, **options: Any) -> Outcome:
+    problem = to.Continuous(
+        task.function(torch, options["device"], dtype), task.bounds, dtype=dtype
+    )
+    result = to.anneal(problem, seconds=seconds, seed=task.seed, **options)
+    steps, history = result.steps, result.history
+    if result.details["compiled"]:  # at the pace after the first launch, which compiles
         steps = seconds * np.ptp(history.steps[1:]) / np.ptp(history.seconds[1:])
     return Outcome(result.value, int(steps * result.chains))
 
@@ -134,27 +134,24 @@ def run_cma(task: Task, seconds: float) -> Outcome:
     raise AssertionError
 
 
-def speed(seconds: float, device: str, compile: bool) -> None:
+def speed(seconds: float, compile: bool, **options: Any) -> None:
     task = Task(rastrigin, 30, turned=False)
     outcomes = {
         "dual_annealing": run_scipy(task, seconds),
         "cma": run_cma(task, seconds),
-        "torchopt": run_torchopt(task, seconds, device),
-        "torchopt, float32": run_torchopt(task, seconds, device, torch.float32),
+        "torchopt": run_torchopt(task, seconds, **options),
+        "torchopt, float32": run_torchopt(task, seconds, torch.float32, **options),
     }
-    for bits, dtype in ((64, torch.float64), (32, torch.float32)) if compile else ():
-        outcomes[f"torchopt, float{bits}, compiled"] = run_torchopt(
-            task, seconds, device, dtype, True
-        )
-    print(
-        f"\n| {task}, {seconds:g} s | Evaluations a second | Times dual_annealing |\n|---|---|---|"
-    )
+    if compile:
+        outcomes["torchopt, compiled"] = run_torchopt(task, seconds, compile=True, **options)
+    print(f"\n| {task}, {seconds:g} s | Evaluations a second | Times dual_annealing |")
+    print("|---|---|---|")
     for name, outcome in outcomes.items():
         ratio = outcome.evaluations / outcomes["dual_annealing"].evaluations
         print(f"| {name} | {outcome.evaluations / seconds:.2e} | {ratio:.1f} |")
 
 
-def quality(seconds: float, device: str, seeds: int) -> None:
+def quality(seconds: float, seeds: int, **options: Any) -> None:
     print(
         f"\n| Median (worst) of {seeds} errors, {seconds:g} s | torchopt | dual_annealing | cma |"
     )
@@ -162,11 +159,7 @@ def quality(seconds: float, device: str, seeds: int) -> None:
     turned = [(formula, d, True) for formula in HALF_WIDTHS for d in (10, 30)]
     for kind in [(rastrigin, 30, False), *turned]:
         tasks, cells = [Task(*kind, seed) for seed in range(seeds)], []
-        for solve in (
-            lambda task, seconds: run_torchopt(task, seconds, device),
-            run_scipy,
-            run_cma,
-        ):
+        for solve in (partial(run_torchopt, **options), run_scipy, run_cma):
             errors = [max(solve(task, seconds).error, 0.0) for task in tasks]
             cells.append(f"{median(errors):.2g} ({max(errors):.2g})")
         print(f"| {tasks[0]} | {' | '.join(cells)} |", flush=True)
@@ -178,15 +171,17 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--compile", action="store_true", help="also time compile=True")
     parser.add_argument("--seconds", type=float, help="by default 5 for speed and 1.3 for quality")
+    parser.add_argument("--chains", type=int, help="by default, torchopt chooses")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.parts) - {"speed", "quality"}:
         parser.error(f"unknown part {unknown.pop()!r}")
-    run_torchopt(Task(rastrigin, 30, turned=True), 0.3, options.device)  # load libraries
+    ours = {"device": options.device, "chains": options.chains}
+    run_torchopt(Task(rastrigin, 30, turned=True), 0.3, **ours)  # load libraries
     if "speed" in (options.parts or ["speed"]):
-        speed(options.seconds or 5.0, options.device, options.compile)
+        speed(options.seconds or 5.0, options.compile, **ours)
     if "quality" in (options.parts or ["quality"]):
-        quality(options.seconds or 1.3, options.device, options.seeds)
+        quality(options.seconds or 1.3, options.seeds, **ours)
 
 
 if __name__ == "__main__":

@@ -90,6 +90,13 @@ def test_functions_with_no_gradient_or_with_gaps(f):
     assert result.solution.tolist() == pytest.approx([0.3, 0.3], abs=1e-3)
 
 
+def test_many_variables_leave_more_time_for_gradients_if_there_are_any():
+    def share(f, size):
+        return open_chains(to.Continuous(f, [(0, 1)] * size), 2)[0].closing_share
+
+    assert share(bowl, 2000) == 0.5 > share(bowl, 2) > share(lambda x: bowl(x.detach()), 2000)
+
+
 def test_a_module_is_left_as_it_was(device):
     module = nn.Sequential(nn.BatchNorm1d(3), nn.Dropout(), nn.Linear(3, 1))
     with torch.no_grad():

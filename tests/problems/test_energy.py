@@ -129,6 +129,14 @@ def test_a_good_start_is_never_lost_and_a_wrong_one_is_refused():
             to.anneal(needle, initial=given, steps=1)
 
 
+def test_temperatures_come_from_the_start_if_only_its_region_is_allowed():
+    def energy(x):
+        return (1e6 * ones(x)).where(ones(x) < 4, math.inf)
+
+    result = to.anneal(to.Energy(energy, Flip(), random_bits(60)), initial=[0] * 60, **QUICK)
+    assert result.schedule.start == 1e6
+
+
 def test_a_cheap_difference_spares_the_energy():
     calls = []
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchopt.annealing.engines.tensor.model import as_energies, working_on
+from torchopt.annealing.engines.tensor.model import working_on
 from torchopt.annealing.problem import Problem
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
@@ -30,7 +30,7 @@ class FunctionProblem(Problem):
         solutions = self.as_solutions(solution)
         if len(solutions) > 1:
             raise InputError(f"evaluate takes one solution, not {len(solutions)}")
-        return self.sign * float(self._energies(solutions))
+        return (-1 if self.maximize else 1) * self._energies(solutions).item()  # an int stays one
 
     def as_states(self, solutions: Tensor) -> Tensor:
         """Checked solutions as the function takes them."""
@@ -53,12 +53,9 @@ class FunctionProblem(Problem):
 
     def somewhere(self, work: Callable[[torch.device], Tensor]) -> Tensor:
         """Outside a run, do `work` where it last ran, or else on the first device that can."""
-        devices = [
-            CPU,
-            *(torch.device("cuda", index) for index in range(torch.cuda.device_count())),
-        ]
+        gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
         failures = []
-        for device in [self._home] if self._home else devices:
+        for device in [self._home] if self._home else [CPU, *gpus]:
             try:
                 with working_on(device):
                     return work(device).cpu()
@@ -66,11 +63,11 @@ class FunctionProblem(Problem):
                 failures.append(error)
         raise failures[0]
 
-    def _energies(self, solutions: Tensor) -> Tensor:
-        return self.somewhere(lambda on: self.energy_on(on)(self.as_states(solutions.to(on))))
-
     def energy_on(self, device: torch.device) -> "CheckedEnergy":
         return CheckedEnergy(self._role, _placed(self.function, device), self.maximize)
+
+    def _energies(self, solutions: Tensor) -> Tensor:
+        return self.somewhere(lambda on: self.energy_on(on)(self.as_states(solutions.to(on))))
 
 
 class CheckedEnergy:
@@ -83,9 +80,9 @@ class CheckedEnergy:
         values = one_each(self.role, self.function(states.clone()), states)
         return -values.double() if self.maximize else values
 
-    def try_on(self, states: Tensor) -> Tensor:
+    def try_on(self, states: Tensor) -> None:
         with working_on(states.device):
-            return as_energies(self(states))
+            self(states)
 
 
 def one_each(role: str, values: Any, states: Tensor) -> Tensor:

@@ -52,7 +52,9 @@ class Box(NamedTuple):
 
     def jumps(self, axes: Tensor, shares: Tensor) -> Tensor:
         """Uniform `shares` as steps of up to the box's width, either way, along `axes`."""
-        return (2 * shares - 1).to(self.width.dtype) * self.width[axes]
+        return (2 * shares - 1).to(self.width.dtype) * self.width.expand(len(axes), -1).gather(
+            1, axes
+        )
 
     def clamp(self, points: Tensor) -> Tensor:
         return points.clamp(self.low, self.high)

@@ -77,14 +77,15 @@ class Clouds(Team):
         z = bits.view(torch.int8)[:entries].float().add_(0.5).mul_(math.sqrt(3) / 2**7)
         return z.view(self.count, self.size, self.dimensions)
 
-    def move(self, points: Tensor, noise: Tensor, memory: Memory) -> Tensor:
+    def move(self, points: Tensor, noise: Tensor, memory: Memory, out: Tensor) -> None:
         state = self._state(memory)
         offsets = self._times(noise, state.shape)
         below, above = ((self.walls - state.centre) / self.box.width).float()
-        outside = offsets - offsets.clamp(below, above)
+        outside = offsets.clamp(below, above).sub_(offsets)
         deviations = state.shape.square().sum(1, keepdim=True).sqrt()
         state.trespass.copy_(outside.div_(deviations).square_().nansum(2))  # NaN on a fixed axis
-        return self._from_centre(state, offsets).flatten(0, 1)
+        samples = out.view_as(offsets).copy_(offsets)
+        torch.addcmul(state.centre, samples, self.box.width, out=samples)
 
     def learn(self, memory: Memory, noise: Tensor, trial: Trial) -> None:
         state = self._state(memory)
@@ -92,7 +93,7 @@ class Clouds(Team):
         chosen = chosen.view(self.count, -1, self.dimensions)
         weighted = chosen * self.weights
         drift = weighted.sum(1, keepdim=True)
-        state.centre.copy_(self._from_centre(state, self._times(drift, state.shape)))
+        state.centre.addcmul_(self._times(drift, state.shape), self.box.width)
         state.path.mul_(1 - self.path_rate).add_(drift, alpha=self.path_gain)
         # A path longer than chance would make it means that the steps are too short.
         excess = state.path.square().mean(2, keepdim=True).sqrt_().sub_(1)
@@ -134,9 +135,6 @@ class Clouds(Team):
         spread = (state.median - state.lowest).nan_to_num_(0.0, 0.0)[:, None]
         scores = energies.addcmul(spread, state.trespass, value=WALL_PENALTY / self.dimensions)
         return (scores.topk(len(self.weights), largest=False).indices + self.first_rows).flatten()
-
-    def _from_centre(self, state: _State, offsets: Tensor) -> Tensor:
-        return state.centre.addcmul(offsets.to(state.centre.dtype), self.box.width)
 
     def _times(self, rows: Tensor, shape: Tensor) -> Tensor:
         return _product(rows, shape) if self.correlated else rows * shape

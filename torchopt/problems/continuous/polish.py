@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -14,6 +13,7 @@ from torchopt.annealing.engines.tensor.model import working_on
 from torchopt.annealing.population import Population
 from torchopt.annealing.schedules import Floats
 from torchopt.problems.continuous.box import Box
+from torchopt.problems.functions import Batched
 
 STARTS = 4
 MOST_EVALUATIONS = 500  # from each start, when there is no clock to stop them
@@ -23,14 +23,22 @@ class _StopError(Exception):
     """The time is up, or there is no gradient to follow."""
 
 
-def polish(
-    energy: Callable[[Tensor], Tensor], box: Box, population: Population, seconds: float | None
-) -> bool:
+def time_share(energy: Batched, points: Tensor) -> float:
+    """Of a budget. A gradient is worth an evaluation for each variable, so many earn it more."""
+    with suppress(_StopError):
+        if _differentiate(energy, points)[1].nan_to_num().any():
+            return min(max(points.shape[1] / 1000, 0.03), 0.5)
+    return 0.01
+
+
+def polish(energy: Batched, box: Box, population: Population, seconds: float | None) -> bool:
     """Replace best states with better ones nearby. Return whether any improved."""
     deadline = math.inf if seconds is None else time.perf_counter() + seconds
     limit = MOST_EVALUATIONS * (1 if seconds is None else 100)
     improved = False
     for row in _distinct_best(population, box):
+        if time.perf_counter() > deadline:
+            break
         descent = _Descent(energy, box, population, row, deadline)
         with suppress(_StopError):
             descent.run(limit)
@@ -39,7 +47,8 @@ def polish(
 
 
 def _distinct_best(population: Population, box: Box) -> list[int]:
-    energies, states, rows = population.best_energies.clone(), population.best_states, []
+    energies, states = population.best_energies.clone(), population.best_states
+    rows: list[int] = []
     while len(rows) < STARTS and energies[row := int(energies.argmin())].isfinite():
         rows.append(row)
         energies.masked_fill_(((states - states[row]).abs() <= 0.01 * box.width).all(1), math.inf)
@@ -51,7 +60,7 @@ class _Descent:
 
     def __init__(
         self,
-        energy: Callable[[Tensor], Tensor],
+        energy: Batched,
         box: Box,
         population: Population,
         row: int,
@@ -81,25 +90,25 @@ class _Descent:
         if started + self.call_seconds > self.deadline or not np.isfinite(offset).all():
             raise _StopError
         point = self.box.holding(torch.from_numpy(self.start + offset * self.width))
-        value, gradient = self._differentiate(point)
+        energy, gradient = _differentiate(self.energy, point[None])
+        value, slope = float(energy), gradient[0].double().cpu().numpy() * self.width
         self.call_seconds = time.perf_counter() - started
         if value < self.best_energy:
             self.best_state.copy_(point)
             self.best_energy.fill_(value)
             self.improved = True
-        slope = gradient * self.width
         # The first step is as long as the gradient. Keep it short, and so within the basin.
         self.unit = self.unit or 1e4 * float(np.abs(slope).max())
         if not (math.isfinite(value) and np.isfinite(slope).all() and self.unit):
             raise _StopError
         return value / self.unit, slope / self.unit
 
-    def _differentiate(self, point: Tensor) -> tuple[float, Floats]:
-        with working_on(point.device), torch.inference_mode(False), torch.enable_grad():
-            points = point[None].clone().requires_grad_()
-            try:
-                value = self.energy(points).sum()
-                (gradient,) = torch.autograd.grad(value, points)
-            except RuntimeError as error:  # it ran without gradients, so it has none
-                raise _StopError from error
-        return float(value.detach()), gradient[0].double().cpu().numpy()
+
+def _differentiate(energy: Batched, points: Tensor) -> tuple[Tensor, Tensor]:
+    with working_on(points.device), torch.inference_mode(False), torch.enable_grad():
+        points = points.clone().requires_grad_()
+        try:
+            total = energy(points).sum()
+            return total.detach(), torch.autograd.grad(total, points)[0]
+        except RuntimeError as error:  # it ran without gradients, so it has none
+            raise _StopError from error

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchopt.annealing.engines.tensor import Memory, TensorModel
 from torchopt.annealing.population import Population
 from torchopt.problems.continuous.box import Box, checked_bounds
-from torchopt.problems.continuous.polish import polish
+from torchopt.problems.continuous.polish import polish, time_share
 from torchopt.problems.continuous.proposal import BoxProposal
 from torchopt.problems.functions import TRIAL_CHAINS, Batched, CheckedEnergy, FunctionProblem
 from torchopt.runtime.arrays import as_numbers, refuse_entries
@@ -102,7 +102,8 @@ class _BoxModel(TensorModel):
             foreign=(energy.function,),
         )
         self.ample_steps = 300 + 15 * self.sweep  # a large cloud converges twice
-        self.box, self.closing_share = box, 0.05 if polishes else 0.0
+        self.box = box
+        self.closing_share = time_share(energy, _trial_points(box)) if polishes else 0.0
 
     def encode(self, solutions: Tensor) -> Tensor:
         return self.box.holding(solutions)

@@ -30,8 +30,9 @@ class BoxProposal(Proposal):
         return [team.draw(generator) for team in self._teams_of(states)]
 
     def move(self, states: Tensor, noise: list[Tensor], memory: Memory) -> Move:
-        pairs = zip(self._teams_of(states), noise, strict=True)
-        points = torch.cat([team.move(states, part, memory) for team, part in pairs])
+        points = torch.empty_like(states)
+        for team, part in zip(self._teams_of(states), noise, strict=True):
+            team.move(states, part, memory, points[team.chains])
         if not self.exact:
             return Move(points.clamp_(self.box.low, self.box.high))
         inside = self.box.clamp(points)
@@ -48,16 +49,14 @@ class BoxProposal(Proposal):
     def _teams_of(self, states: Tensor) -> list[Team]:
         chains = len(states)
         if chains not in self._teams:
-            alone = self.exact or chains < FEWEST_FOR_TEAMS
-            teams = (
-                [Walkers(self.box, 0, chains, self.exact)] if alone else _teams(self.box, chains)
-            )
-            self._teams[chains] = teams
+            self._teams[chains] = _teams(self.box, chains, self.exact)
         return self._teams[chains]
 
 
-def _teams(box: Box, chains: int) -> list[Team]:
+def _teams(box: Box, chains: int, exact: bool) -> list[Team]:
     """Large clouds see through ripples. Small ones descend into many basins, one after another."""
+    if exact or chains < FEWEST_FOR_TEAMS:
+        return [Walkers(box, 0, chains, exact)]
     size = min(chains // 2, 32 * len(box.low), LARGEST_CLOUD)
     large = min(max(chains // 4 // size, 1), MOST_LARGE_CLOUDS)
     small = min(chains // 8 // SMALL_CLOUD, MOST_SMALL_CLOUDS)
@@ -66,4 +65,4 @@ def _teams(box: Box, chains: int) -> list[Team]:
     if small:
         teams.append(Clouds(box, teams[-1].chains.stop, small, SMALL_CLOUD))
     first = teams[-1].chains.stop
-    return [*teams, Walkers(box, first, chains - first, exact=False)]
+    return [*teams, Walkers(box, first, chains - first, exact)]

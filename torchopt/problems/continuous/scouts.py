@@ -22,10 +22,10 @@ class Scouts(Team):
     def draw(self, generator: Generator) -> Tensor:
         return self.box.low.new_empty(3, self.rows, 1).uniform_(generator=generator)
 
-    def move(self, points: Tensor, noise: Tensor, memory: Memory) -> Tensor:
+    def move(self, points: Tensor, noise: Tensor, memory: Memory, out: Tensor) -> None:
         axis, size = (noise[0] * self.dimensions).long(), noise[1] ** 3 * (-DECADES * math.log(10))
         jumps = self.box.jumps(axis, noise[2]).mul_(size.exp_())
-        return memory["best_point"].expand(self.rows, -1).scatter_add(1, axis, jumps)
+        out.copy_(memory["best_point"]).scatter_add_(1, axis, jumps)
 
     def learn(self, memory: Memory, noise: Tensor, trial: Trial) -> None:
         _keep_best(memory, trial.states, trial.energies)

@@ -22,8 +22,8 @@ class Team(ABC):
     def draw(self, generator: Generator) -> Tensor: ...
 
     @abstractmethod
-    def move(self, points: Tensor, noise: Tensor, memory: Memory) -> Tensor:
-        """`[rows, d]`, which may be out of the box."""
+    def move(self, points: Tensor, noise: Tensor, memory: Memory, out: Tensor) -> None:
+        """Fill `out`, `[rows, d]`, with points that need not be in the box."""
 
     @abstractmethod
     def learn(self, memory: Memory, noise: Tensor, trial: Trial) -> None: ...

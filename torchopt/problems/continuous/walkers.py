@@ -59,19 +59,19 @@ class Walkers(Team):
     def draw(self, generator: Generator) -> Tensor:
         return self.least.new_empty(5, self.rows).uniform_(generator=generator)
 
-    def move(self, points: Tensor, noise: Tensor, memory: Memory) -> Tensor:
+    def move(self, points: Tensor, noise: Tensor, memory: Memory, out: Tensor) -> None:
         points, archive, dimensions = points[self.chains], memory["archive"], self.dimensions
         recipes = self.recipes.index_select(0, self._choices(noise, memory))
         difference, axis_difference, jump, copy = recipes.split(1, dim=1)
         first, second = (noise[1:3] * len(archive)).long()
-        way = archive.index_select(0, first).sub_(archive.index_select(0, second))
+        way = torch.index_select(archive, 0, first, out=out).sub_(archive.index_select(0, second))
         axis, share = (noise[3, :, None] * dimensions).long(), noise[4, :, None]
         along = (way.gather(1, axis) * axis_difference).addcmul_(jump, self.box.jumps(axis, share))
         if not self.exact:
             good = (share.square() * len(archive)).long()  # the archive is sorted
             entries = archive[good, axis]
             along.addcmul_(entries - points.gather(1, axis), copy)
-        return points.addcmul(way, difference).scatter_add_(1, axis, along)
+        torch.addcmul(points, way, difference, out=out).scatter_add_(1, axis, along)
 
     def learn(self, memory: Memory, noise: Tensor, trial: Trial) -> None:
         """Count refusals and acceptances, in integers, whose sums a GPU cannot reorder."""

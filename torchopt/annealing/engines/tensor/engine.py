@@ -18,7 +18,7 @@ from torchopt.runtime.progress import notice
 from torchopt.runtime.ranks import Ranks
 from torchopt.runtime.seeds import derive_seed
 
-REVIEW_STEPS = 16
+REVIEW_STEPS = 16  # between a proposal's reviews
 SETTLE_STEPS = 256  # energies summed from differences are recomputed this often
 ODD = 0x9E3779B97F4A7C15  # the CPU's generator reads 32 bits of a seed; odd strides never collide
 
@@ -71,7 +71,7 @@ class TensorEngine(Engine):
     def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
         with working_on(self.device):
             return self.model.temperatures or temperature_range(
-                self.model, len(population), seed, self.budget
+                self.model, population, seed, self.budget
             )
 
     def default_chains(self, budget: Budget) -> int:
@@ -80,7 +80,7 @@ class TensorEngine(Engine):
 
     def bytes_per_chain(self, state: Tensor) -> int:
         """With room for the temporaries of a plain energy."""
-        return super().bytes_per_chain(state) + 64 * state.numel() + 128
+        return super().bytes_per_chain(state) + 8 * state.nbytes + 256
 
     def finish(self, population: Population, seconds: float | None) -> None:
         self._polished = self.model.polish(population, self.memory, seconds)
