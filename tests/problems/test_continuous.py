@@ -91,10 +91,10 @@ def test_functions_with_no_gradient_or_with_gaps(f):
 
 
 def test_many_variables_leave_more_time_for_gradients_if_there_are_any():
-    def share(f, size):
-        return open_chains(to.Continuous(f, [(0, 1)] * size), 2)[0].closing_share
+    def seconds(f, size):
+        return open_chains(to.Continuous(f, [(0, 1)] * size), 2)[0].model.polish_seconds
 
-    assert share(bowl, 2000) == 0.5 > share(bowl, 2) > share(lambda x: bowl(x.detach()), 2000)
+    assert seconds(bowl, 2000) > seconds(bowl, 2) > seconds(lambda x: bowl(x.detach()), 2000)
 
 
 def test_a_module_is_left_as_it_was(device):

@@ -23,12 +23,12 @@ class _StopError(Exception):
     """The time is up, or there is no gradient to follow."""
 
 
-def time_share(energy: Batched, points: Tensor) -> float:
-    """Of a budget. A gradient is worth an evaluation for each variable, so many earn it more."""
+def seconds_wanted(energy: Batched, points: Tensor) -> float:
+    """For 400 steps on a cheap function. It is not timed, because all ranks must agree on it."""
     with suppress(_StopError):
         if _differentiate(energy, points)[1].nan_to_num().any():
-            return min(max(points.shape[1] / 1000, 0.03), 0.5)
-    return 0.01
+            return 400 * (2e-4 + 1e-7 * points.shape[1])
+    return 1e-3
 
 
 def polish(energy: Batched, box: Box, population: Population, seconds: float | None) -> bool:

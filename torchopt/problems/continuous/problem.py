@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchopt.annealing.engines.tensor import Memory, TensorModel
 from torchopt.annealing.population import Population
 from torchopt.problems.continuous.box import Box, checked_bounds
-from torchopt.problems.continuous.polish import polish, time_share
+from torchopt.problems.continuous.polish import polish, seconds_wanted
 from torchopt.problems.continuous.proposal import BoxProposal
 from torchopt.problems.functions import TRIAL_CHAINS, Batched, CheckedEnergy, FunctionProblem
 from torchopt.runtime.arrays import as_numbers, refuse_entries
@@ -103,7 +103,7 @@ class _BoxModel(TensorModel):
         )
         self.ample_steps = 300 + 15 * self.sweep  # a large cloud converges twice
         self.box = box
-        self.closing_share = time_share(energy, _trial_points(box)) if polishes else 0.0
+        self.polish_seconds = seconds_wanted(energy, _trial_points(box)) if polishes else 0.0
 
     def encode(self, solutions: Tensor) -> Tensor:
         return self.box.holding(solutions)
@@ -113,7 +113,7 @@ class _BoxModel(TensorModel):
         if "best_point" in memory and memory["best_energy"] < population.best_energies.min():
             population.best_states[0] = memory["best_point"][0]
             population.best_energies[0] = memory["best_energy"][0]
-        return self.closing_share > 0 and polish(self.energy, self.box, population, seconds)
+        return self.polish_seconds > 0 and polish(self.energy, self.box, population, seconds)
 
     def _uniform(self, chains: range, seed: int) -> Tensor:
         return self.box.uniform(len(chains), generator(seed, chains.start, device=self.device))

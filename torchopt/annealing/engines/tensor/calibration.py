@@ -16,7 +16,6 @@ from torchopt.runtime.seeds import derive_seed, generator
 
 TRIAL_SHARE = 0.02  # of the budget, for each trial
 FEWEST_CHAINS = 16
-FIRST_COOLING_SECONDS = 0.5  # with no budget, so that an easy problem ends soon
 
 
 def temperature_range(
@@ -75,7 +74,8 @@ def chain_count(model: TensorModel, budget: Budget) -> int:
     if budget.steps is not None or budget.seconds is None:  # the clock must not decide
         return max(FEWEST_CHAINS, min(most, 4096 if on_gpu else 256))
     chains, seconds = FEWEST_CHAINS, _step_seconds(model, starts, FEWEST_CHAINS)
-    span = FIRST_COOLING_SECONDS if budget.open_ended else budget.seconds
+    # With no budget, the seconds are only a ceiling, and an easy problem should end well below it.
+    span = min(budget.seconds / 16, 1.5) if budget.open_ended else budget.seconds
     affordable = max(span / model.ample_steps, 2 * seconds)
     time_left = 4 * TRIAL_SHARE * budget.seconds
     while chains < most and seconds < 0.8 * affordable:

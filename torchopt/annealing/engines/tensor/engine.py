@@ -34,7 +34,9 @@ class TensorEngine(Engine):
     def __init__(
         self, model: TensorModel, budget: Budget, *, exact: bool, compile: bool = False
     ) -> None:
-        self.model, self.device, self.closing_share = model, model.device, model.closing_share
+        self.model, self.device = model, model.device
+        if model.polish_seconds and budget.seconds:
+            self.closing_share = min(max(model.polish_seconds / budget.seconds, 0.02), 0.5)
         self.budget, self.adapting = budget, not exact
         self.memory: Memory = {}
         self.invalid = 0

@@ -74,7 +74,7 @@ class TensorModel(Model):
         foreign: The users' functions that a step calls. Their Python state is watched.
     """
 
-    closing_share = 0.0  # of a budget in seconds, for `polish`
+    polish_seconds = 0.0  # that `polish` would like
     has_moves_of_all_sizes = False  # so their changes of energy say nothing of temperatures
 
     def __init__(
