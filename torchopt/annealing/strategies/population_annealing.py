@@ -69,7 +69,7 @@ class PopulationAnnealing(Strategy):
             temperatures = scheduled_temperatures(run, count, "population annealing")
         self.temperatures = as_tensor(temperatures)
         self.stage, self.coldness = -1, 0.0 if self.exact else 1 / float(temperatures[0])
-        self.log_z = run.problem.log_solution_count() or 0.0 if self.exact else 0.0
+        self.log_z = (self.exact and run.problem.log_solution_count()) or 0.0
         self.log_weights = as_tensor(np.full(chains, -math.log(chains)))  # they sum to 1
         self.ancestors = torch.arange(chains, device="cpu")
         self.figures = as_tensor(np.full((4, count), np.nan))

@@ -15,6 +15,7 @@ from torchopt.problems.continuous.box import Box
 from torchopt.problems.continuous.team import Team
 
 SLOTS = 1024  # in the table from which recipes are drawn
+MOST_COUNTED = 4096  # chains; a GPU adds to the same few counters one at a time
 SCALES = [4.0**-power for power in range(10)]
 
 
@@ -75,7 +76,8 @@ class Walkers(Team):
 
     def learn(self, memory: Memory, noise: Tensor, trial: Trial) -> None:
         """Count refusals and acceptances, in integers, whose sums a GPU cannot reorder."""
-        outcomes = 2 * self._choices(noise, memory) + trial.accepted[self.chains]
+        choices = self._choices(noise[:, :MOST_COUNTED], memory)
+        outcomes = 2 * choices + trial.accepted[self.chains][:MOST_COUNTED]
         memory["counts"].scatter_add_(0, outcomes, torch.ones_like(outcomes))
 
     def review(self, memory: Memory, points: Tensor, energies: Tensor, source: Generator) -> None:

@@ -146,7 +146,7 @@ def _instance_parts(value: Any) -> list[Any]:
     except Exception:
         raise UnreplayableError(f"reaches a {kind.__name__}, whose state is hidden") from None
     if isinstance(recipe, str):  # a compiled function, known by its name
-        saved = [recipe, sys.modules.get(getattr(value, "__module__", ""))]
+        saved: list[Any] = [recipe, sys.modules.get(getattr(value, "__module__", ""))]
     else:
         arguments = [argument for argument in recipe[1] if argument is not kind]
         saved = [arguments, *recipe[2:3], *(list(items or ()) for items in recipe[3:5])]
