@@ -14,7 +14,8 @@ def exact_sum(terms: NDArray[Any]) -> float:
     """
     if terms.dtype.kind != "f":
         return (int((terms >> 32).sum()) << 32) + int((terms & 0xFFFFFFFF).sum())
-    pivot = math.ldexp(1.0, min(math.frexp(np.abs(terms).sum())[1] + 1, 1023))
-    high = terms + pivot
+    high = np.abs(terms)
+    pivot = math.ldexp(1.0, min(math.frexp(high.sum())[1] + 1, 1023))
+    np.add(terms, pivot, out=high)
     high -= pivot
-    return float(high.sum() + (terms - high).sum())
+    return float(high.sum() + np.subtract(terms, high, out=high).sum())

@@ -35,7 +35,8 @@ def both_ways(matrix: Matrix, factor: float) -> Matrix:
         np.fill_diagonal(total, 0.0)
     else:
         total = sparse.csr_array(matrix, dtype=np.float64)
-        total = total - sparse.diags_array(total.diagonal())
+        if (diagonal := total.diagonal()).any():
+            total = total - sparse.diags_array(diagonal)
         total = total + total.T
         if total.nnz > DENSE_FROM * total.shape[0] ** 2:
             total = total.toarray()

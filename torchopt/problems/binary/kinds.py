@@ -75,7 +75,7 @@ class Ising(BinaryProblem):
 
     def form(self) -> Form:
         couplings = both_ways(self.matrix, 4.0)  # s = 2x - 1
-        all_down = self._value(np.zeros(self.size, bool))
+        all_down = exact_sum(entries_of(self.matrix)[2]) - exact_sum(self.h)
         return Form(couplings, 2.0 * self.h - couplings.sum(1) / 2, float(all_down))
 
     def _value(self, bits: NDArray[np.bool_]) -> float:

@@ -26,7 +26,7 @@ class Layout:
         self.size = size = len(form.linear)
         self.offset = form.offset
         order, run_ends = uncoupled_runs(form.couplings)
-        places = np.empty_like(order)
+        places = np.empty(size, np.int32)
         places[order] = np.arange(size)
         self.order, self.places = torch.from_numpy(order), torch.from_numpy(places)
         self.run_length = size / int(np.count_nonzero(run_ends == np.arange(1, size + 1)))
@@ -40,7 +40,7 @@ class Layout:
         self.degree = weights.size / size
         linear = form.linear[order]
         exponents, dtype = _scales(weights, linear, form.field_bounds()[order])
-        targets = exponents if form.is_dense else np.append(exponents, 0)[columns]
+        targets = exponents if form.is_dense else np.append(exponents, np.int32(0))[columns]
         weights = _doubled_integers(weights, targets, dtype).ravel()
         if dtype == np.int16 and np.abs(weights).max(initial=0) < 2**7:
             weights = weights.astype(np.int8)
@@ -49,7 +49,7 @@ class Layout:
         self.all_clear = torch.from_numpy(np.append(fields, dtype(2)))
         self.moves = Flips(
             starts=torch.from_numpy(starts),
-            columns=torch.from_numpy(columns.astype(np.int32)),
+            columns=torch.from_numpy(columns.astype(np.int32, copy=False)),
             weights=torch.from_numpy(weights),
             units=torch.from_numpy(np.append(np.ldexp(1.0, -exponents), np.inf)),
             run_ends=torch.from_numpy(run_ends.astype(np.int32)),
@@ -76,10 +76,11 @@ def _padded(starts: Any, columns: Any, weights: Floats) -> tuple[Any, Any, Float
     """Fill each sparse row up to whole groups, with zeros for the null site."""
     lengths = np.diff(starts)
     filled = np.append(0, (-(-lengths // GROUP) * GROUP).cumsum())
-    slots = np.arange(len(columns)) + (filled - starts)[:-1].repeat(lengths)
     total = max(filled[-1], 1)  # an empty tensor has no address to give a GPU
-    all_columns, all_weights = np.full(total, len(lengths)), np.zeros(total)
-    all_columns[slots], all_weights[slots] = columns, weights
+    stretches = np.stack([lengths, -lengths % GROUP], 1).ravel()
+    real = np.resize(np.tile([True, False], len(lengths)).repeat(stretches), total)
+    all_columns, all_weights = np.full(total, len(lengths), np.int32), np.zeros(total)
+    all_columns[real], all_weights[real] = columns, weights
     return filled, all_columns, all_weights
 
 
