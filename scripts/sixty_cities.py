@@ -20,6 +20,7 @@ from torchopt.runtime.seeds import derive_seed
 
 CITIES = 60
 RUNS = 8  # in a batch
+POPULATION = 128  # the default for a budget in steps, on a CPU
 T0_FACTORS = (0.25, 0.5, 2, 4)
 ROUGHNESS = (0.0, 0.5, 1.0, 2.0)
 
@@ -78,7 +79,9 @@ class Trial:
         return self.recipe(problem=to.TSP(distances=self.distances), schedule=None)
 
     def default(self):
-        result = to.anneal(to.TSP(distances=self.distances), seconds=0.1, **self.shared)
+        """Our default, with as many proposals over all its chains as one batch makes."""
+        problem, steps = to.TSP(distances=self.distances), RUNS * self.options.steps // POPULATION
+        result = to.anneal(problem, steps=steps, chains=POPULATION, **self.shared)
         return np.array([[result.value / self.optimum]])
 
     def _ratios(self, lengths):
@@ -95,7 +98,7 @@ def run_instance(options, seed):
         yield (roughness, "descent"), trial.recipe(schedule=0.0)
         yield (roughness, "recipe"), trial.recipe()
         yield (roughness, "default moves"), trial.neighbour_moves()
-        yield (roughness, "default, 0.1 s"), trial.default()
+        yield (roughness, "default"), trial.default()
         if roughness == 0:
             yield (0, "uniform proposal"), trial.uniform_proposals()
             yield (0, f"batch of {RUNS}"), trial.recipe(RUNS, strategy=to.strategies.Batch(RUNS))
@@ -117,14 +120,14 @@ def percent(values):
 
 def share_due_to_start(values):
     """Of the variance of the results: what vanishes when runs share their start."""
-    same_start, any_start = (values.var(axis, ddof=1).mean(1) for axis in (1, 2))
-    return (any_start - same_start) / any_start.mean()
+    same_start, any_start = (values.var(axis, ddof=1).mean() for axis in (1, 2))
+    return 1 - same_start / any_start
 
 
 def report(ratios):
     print(f"{'roughness':<11}{'method':<22}above the optimum  variance due to the start")
     for (roughness, method), values in ratios.items():
-        share = percent(share_due_to_start(values)) if values[0].size > 1 else ""
+        share = f"{share_due_to_start(values):z4.0%}" if values[0].size > 1 else ""
         print(f"{roughness:<11.1f}{method:<22}{percent(values - 1):<19}{share}")
     start, recipe, batch = (ratios[0, name] for name in ("start", "recipe", f"batch of {RUNS}"))
     facts = {
@@ -157,7 +160,7 @@ def draw(ratios):
         labels = [textwrap.fill(method, 10) for method in methods]
         axes.boxplot([gaps[0, name].ravel() for name in methods], tick_labels=labels, sym="")
         axes.set(title=title, ylabel=above)
-    for method in ("descent", "recipe", "default moves", "default, 0.1 s"):
+    for method in ("descent", "recipe", "default moves", "default"):
         curve = zip(*(mean_and_error(gaps[each, method]) for each in ROUGHNESS), strict=True)
         fourth.errorbar(ROUGHNESS, *curve, marker="o", label=method)
     fourth.set(title="4. Ruggedness", xlabel="roughness σ of the legs", ylabel=above)
