@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.util import find_spec
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -15,7 +16,6 @@ WARP = 32
 
 Function = Callable[..., Any]
 
-_registered: set[Function] = set()
 _launched: set[object] = set()
 _first_launch = threading.Lock()
 
@@ -45,19 +45,37 @@ def cuda_kernel(
 ) -> Any:
     """Compile `function` on first launch, with the rules that it calls, and keep it on disk.
 
-    `classes` are those whose methods it calls; `versions` replace some rules on the GPU.
+    It must reach them by global names. `classes` are those whose methods it calls, outermost
+    first; `versions` replace some rules on the GPU.
     """
-    from numba_cuda_mlir.extending import overload, typing_registry
+    # This compiler builds a registered plain function again at every call site, and its callees
+    # in turn, which takes hours. It builds a device function once. So each rule is copied as one.
+    replaced, sources = versions or {}, [function]
 
-    def always(version: Function) -> Function:
-        return lambda *types: version
+    @cache
+    def device_function(callee: Function, owners: tuple[type, ...]) -> Any:
+        if callee in kernels.METHODS:  # that of the outermost class; inside it, of the next
+            owner = next(owner for owner in owners if hasattr(owner, callee.__name__))
+            callee, owners = getattr(owner, callee.__name__), owners[owners.index(owner) + 1 :]
+        callee = replaced.get(callee, callee)
+        return copied(callee, owners if kernels.METHODS & {*kernels.callees(callee)} else ())
 
-    for callee in set(kernels.callees(function, classes)[1:]) - _registered:
-        version = (versions or {}).get(callee, callee)
-        finder = kernels.method_finder(callee) if callee in kernels.METHODS else always(version)
-        overload(callee, strict=False, typing_registry=typing_registry)(finder)
-        _registered.add(callee)
-    return compiler().jit(kernels.keyed_by_source(function, classes), cache=True, **options)
+    @cache
+    def copied(callee: Function, owners: tuple[type, ...]) -> Any:
+        sources.append(callee)
+        return compiler().jit(rebound(callee, owners), device=True, inline="never")
+
+    def rebound(caller: Any, owners: tuple[type, ...]) -> FunctionType:
+        space = dict(caller.__globals__)
+        for name in kernels.global_names(caller.__code__):
+            if isinstance(space.get(name), FunctionType):
+                space[name] = device_function(space[name], owners)
+        copy = FunctionType(caller.__code__, space, None, caller.__defaults__, caller.__closure__)
+        copy.__qualname__ = f"{caller.__qualname__}_{len(owners)}"
+        return copy
+
+    kernel = rebound(function, classes)
+    return compiler().jit(kernels.named_after(kernel, sources), cache=True, **options)
 
 
 def launch_warps(kernel: Any, warps: int, device: torch.device, *arguments: Any) -> None:

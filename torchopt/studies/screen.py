@@ -1,49 +1,38 @@
-"""Which few points could have the largest two-step value, found in float32.
+"""Two-step values in float32: good to about five digits, unless they are below 1e-20 or so.
 
-A study needs only the best point. This pass is good to about five digits at a third of the cost of
-the optimiser's criterion, which then decides among the points that pass.
+That is enough to find the few points that could be the best, at a third of the exact cost.
 """
 
 import math
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from torchopt.bayes.improvement import expected_improvement
 from torchopt.bayes.scan import LEAST_SHARE, single_improvement
 from torchopt.bayes.scan_cuda import scan_with_cuda
 from torchopt.bayes.two_step import Belief, TwoStep
 from torchopt.runtime.cuda import obstacle
 from torchopt.runtime.kernels import in_threads, kernel
-from torchopt.studies.steps import Step
-
-_PASSING = 4
 
 
-def shortlist(criterion: TwoStep, step: Step, covariance: Tensor) -> Tensor:
-    """The indices [replicates, count] of the unseen points that deserve an exact value.
-
-    EI's own choice is one, since it is the best when every value is too small for float32.
-    """
-    replicates, size = step.mean.shape
+def rough_values(criterion: TwoStep, belief: Belief, covariance: Tensor, noise: Tensor) -> Tensor:
+    """The values [batch, m] of `criterion.on_finite_set`, with the same outer and inner points."""
     if covariance.is_cuda and obstacle(covariance.device):
-        return torch.arange(size, device=covariance.device).expand(replicates, -1)
+        return criterion.on_finite_set(belief, belief, covariance, noise)[0]
     nodes, weights = criterion.fantasies
-    belief = Belief(step.gain, step.variance)
-    spread, lift = criterion.observe(belief, step.noise)
+    spread, lift = criterion.observe(belief, noise)
     tensors = *belief, covariance, spread, nodes, lift
     if covariance.is_cuda:
         tops = scan_with_cuda(single_improvement, np.float32, LEAST_SHARE, *tensors)[1]
     else:
-        arrays, tops = [tensor.contiguous().numpy() for tensor in tensors], torch.empty_like(lift)
+        arrays, tops = [t.contiguous().numpy() for t in tensors], lift.new_empty(lift.shape)
         in_threads(lambda *share: _screen(*arrays, tops.numpy(), *share))
     values = tops.mul_(weights).sum(-1)
     if criterion.reward.counts_first_step:
-        values += step.log_ei.exp()
-    values.scatter_(1, step.log_ei.where(step.unseen, -math.inf).argmax(1, keepdim=True), math.inf)
-    order = values.where(step.unseen, -math.inf).argsort(descending=True, stable=True)
-    return order[:, :_PASSING]
+        values += expected_improvement(belief.gain, belief.variance.sqrt())
+    return values
 
 
 def _screen_rows(
