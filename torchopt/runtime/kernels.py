@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -41,17 +41,14 @@ def method(function: F) -> F:
 
     Kernels cannot call methods, so this makes the choice at compile time, and inlines it.
     """
-    METHODS.add(function)
-    options = {"forceinline": True, **_RULE_OPTIONS}
-    overload(function, jit_options=options, strict=False)(method_finder(function))
-    return function
 
-
-def method_finder(function: Callable[..., Any]) -> Callable[..., Any]:
     def find(*types: Any) -> Any:
         return getattr(types[0].instance_class, function.__name__)
 
-    return find
+    METHODS.add(function)
+    options = {"forceinline": True, **_RULE_OPTIONS}
+    overload(function, jit_options=options, strict=False)(find)
+    return function
 
 
 def kernel(function: F, classes: tuple[type, ...] = (), **options: Any) -> F:
@@ -59,17 +56,17 @@ def kernel(function: F, classes: tuple[type, ...] = (), **options: Any) -> F:
 
     `classes` are those whose methods it calls.
     """
-    function = keyed_by_source(function, classes)
+    function = named_after(function, callees(function, classes))
     return njit(function, cache=True, nogil=True, error_model="numpy", **options)
 
 
-def keyed_by_source(function: F, classes: tuple[type, ...] = ()) -> F:
-    """Name `function` after all the source that it calls.
+def named_after(function: F, sources: Iterable[Any]) -> F:
+    """Name `function` after the source of all the functions that it calls.
 
     The compilers' disk caches watch only a kernel's own file, but they file it under its name.
     """
     digest = hashlib.sha256()
-    for callee in callees(function, classes):
+    for callee in sources:
         digest.update(callee.__qualname__.encode() + _source(callee.__code__.co_filename))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
     return function
@@ -79,7 +76,7 @@ def callees(function: Any, classes: tuple[type, ...] = ()) -> list[FunctionType]
     """`function` and every Python function that it reaches, methods of `classes` included."""
     found = [function]
     for caller in found:
-        reached = [caller.__globals__.get(name) for name in _names(caller.__code__)]
+        reached = [caller.__globals__.get(name) for name in global_names(caller.__code__)]
         reached += [cell.cell_contents for cell in caller.__closure__ or ()]
         if caller in METHODS:
             reached += [getattr(owner, caller.__name__, None) for owner in classes]
@@ -90,11 +87,11 @@ def callees(function: Any, classes: tuple[type, ...] = ()) -> list[FunctionType]
     return found
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def global_names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from global_names(constant)
 
 
 @cache

@@ -46,7 +46,7 @@ def build_kernel(
 
     def in_place(job: Any, rows: Any) -> None:
         for index in range(cuda.blockIdx.x, rows.shape[0], cuda.gridDim.x):
-            task(job, rows[index], index, lanes.i64(cuda.blockIdx.x))
+            _task(job, rows[index], index, lanes.i64(cuda.blockIdx.x))
             cuda.syncwarp()
 
     def staged(job: Any, rows: Any) -> None:
@@ -55,13 +55,17 @@ def build_kernel(
             for k in range(cuda.threadIdx.x, rows.shape[1], WARP):
                 row[k] = rows[index, k]
             cuda.syncwarp()
-            task(job, row, index, lanes.i64(cuda.blockIdx.x))
+            _task(job, row, index, lanes.i64(cuda.blockIdx.x))
             cuda.syncwarp()
             for k in range(cuda.threadIdx.x, rows.shape[1], WARP):
                 rows[index, k] = row[k]
 
     # No fastmath: its approximate square root would change rounded distances.
-    return cuda_kernel(staged if shared else in_place, classes, warp_lanes(cuda))
+    return cuda_kernel(staged if shared else in_place, classes, warp_lanes(cuda) | {_task: task})
+
+
+def _task(job: Any, row: Any, index: int, worker: int) -> None:
+    """Stands in the kernels for the task that they are built with."""
 
 
 def warp_lanes(cuda: Any) -> dict[Callable[..., Any], Callable[..., Any]]:
@@ -80,4 +84,13 @@ def warp_lanes(cuda: Any) -> dict[Callable[..., Any], Callable[..., Any]]:
     def first_lane(flag: bool) -> int:
         return i64(cuda.ffs(cuda.ballot_sync(0xFFFFFFFF, flag))) - 1
 
-    return {lanes.lane: lane, lanes.lanes: count, lanes.sync: sync, lanes.first_lane: first_lane}
+    def times(a: float, b: float) -> float:
+        return cuda.libdevice.dmul_rn(a, b)
+
+    return {
+        lanes.times: times,
+        lanes.lane: lane,
+        lanes.lanes: count,
+        lanes.sync: sync,
+        lanes.first_lane: first_lane,
+    }

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import i32, i64, u64
+from torchopt.annealing.engines.fused.lanes import i32, i64, times, u64
 from torchopt.runtime.kernels import rule
 
 
@@ -47,8 +47,8 @@ def _uniform(bits: int) -> float:
 def _exp(rise: float) -> float:
     """A library's `exp` differs between devices in its last bits; this only adds and multiplies."""
     x = rise * (1 / 32)
-    power = 1 / 24 + x * (1 / 120 + x * (1 / 720))
-    power = 1.0 + x * (1.0 + x * (0.5 + x * (1 / 6 + x * power)))
+    power = 1 / 6 + times(x, 1 / 24 + times(x, 1 / 120 + times(x, 1 / 720)))
+    power = 1.0 + times(x, 1.0 + times(x, 0.5 + times(x, power)))
     for _ in range(5):
         power *= power
     return power

@@ -38,3 +38,9 @@ def sync() -> None:
 def first_lane(flag: bool) -> int:
     """The lowest lane whose `flag` is set, or -1."""
     return 0 if flag else -1
+
+
+@rule
+def times(a: float, b: float) -> float:
+    """`a * b`, rounded. CUDA would fuse a plain product with the next sum, and get other bits."""
+    return a * b
