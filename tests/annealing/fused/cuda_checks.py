@@ -57,6 +57,7 @@ def emulated_warps(*tasks, width=32):
         threadIdx=here,
         syncwarp=barrier.wait,
         ballot_sync=ballot_sync,
+        libdevice=SimpleNamespace(dmul_rn=lambda a, b: a * b),
         ffs=lambda bits: (bits & -bits).bit_length(),
     )
     versions, real = cuda.warp_lanes(device) | {lanes.lanes: lambda: width}, cpu.launch

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from tests.annealing.fused.cuda_checks import emulated_warps, recorded_launches
 from tests.problems.tsp.instances import DATA, SHAPES, make
 from torchopt.problems.tsp.crossover import breeding, census
-from torchopt.problems.tsp.crossover.child import child_in
 from torchopt.runtime.devices import CPU
 
 
@@ -31,7 +30,7 @@ def test_every_child_is_a_valid_tour_of_the_predicted_length(data, shape, size, 
     with recorded_launches() as launches:
         model.crossover.breed(states, 0, states.clone(), energies.clone(), 1, seed)
     job, n = launches["breed"][2], problem.layout.nodes
-    child = child_in(job.scratch[0])
+    child = job.scratch[0]
     for number in range(breeding.CHILDREN):
         offspring, mine = states[:1].clone(), job.links[0].copy()
         state, theirs = offspring[0].numpy(), job.links[1 + number % 5]

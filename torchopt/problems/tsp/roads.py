@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, u32
+from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, times, u32
 from torchopt.problems.tsp.metrics import (
     ATT,
     CHEBYSHEV,
@@ -42,7 +42,7 @@ class Plane(NamedTuple):
     def distance(self, a: int, b: int) -> float:
         dx = self.points[u32(2 * a)] - self.points[u32(2 * b)]
         dy = self.points[u32(2 * a + 1)] - self.points[u32(2 * b + 1)]
-        return _rounded(math.sqrt(dx * dx + dy * dy), self.rounding)
+        return _rounded(math.sqrt(times(dx, dx) + times(dy, dy)), self.rounding)
 
 
 class Space(NamedTuple):
@@ -134,7 +134,7 @@ def _unrounded(points: Array, formula: int, a: int, b: int) -> float:
         if formula == CHEBYSHEV:
             total = max(total, gap)
         else:
-            total += gap if formula == MANHATTAN else gap * gap
+            total += gap if formula == MANHATTAN else times(gap, gap)
     if formula == ATT:
         return math.sqrt(total / 10.0)
     return math.sqrt(total) if formula == EUCLIDEAN else total

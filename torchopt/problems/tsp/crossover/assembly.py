@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchopt.annealing.crossover import Crossover, Offspring
 from torchopt.annealing.engines.fused.launch import lane_count, launch, worker_count
+from torchopt.problems.tsp.assignment import patched_assignments
 from torchopt.problems.tsp.crossover import census, child
 from torchopt.problems.tsp.crossover.breeding import (
     CHILDREN,
@@ -32,10 +33,16 @@ class EdgeAssembly(Crossover):
         self.seconds_per_chain = 1.1e-5 * (n + 50) * (1 + n / 25_000)
         self.seconds_per_chain *= 6 if device.type == "cuda" else 1  # a warp, against a core
         self.mating_steps = 1500 + n / 2
-        self.bytes_per_chain = 32 * n + 4 * lane_count(device) * child.ROWS * child.WIDTH
+        self.bytes_per_chain = 32 * n + 4 * lane_count(device) * child.CHILD_SIZE
 
     def founders(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
-        return ordered_clusters(self.layout, self.hot, seed, count, seconds)
+        layout, found = self.layout, []
+        if layout.doubled:
+            seconds = seconds and seconds / 2
+            found.append(patched_assignments(layout, self.hot / 10, seed, count // 3, seconds))
+        found.append(ordered_clusters(layout, self.hot, seed, count, seconds))
+        tours = [part for part in found if part is not None]
+        return torch.cat(tours) if tours else None
 
     def breed(
         self, parents: Tensor, first: int, states: Tensor, energies: Tensor, matings: int, seed: int
@@ -61,7 +68,7 @@ class EdgeAssembly(Crossover):
             energies=energies,
             improvements=counts.new_empty(len(states)),
             own=states.new_empty(workers, 2, 2 * n),
-            scratch=counts.new_empty(workers * lane_count(device), child.ROWS, child.WIDTH),
+            scratch=counts.new_empty(workers * lane_count(device), child.CHILD_SIZE),
             scores=energies.new_empty(workers, CHILDREN),
         )
         launch(breed, job, states, hot_rows=True, workers=workers)

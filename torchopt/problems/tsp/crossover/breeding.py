@@ -11,11 +11,13 @@ from torchopt.annealing.engines.fused.draws import below, draw
 from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, sync, u64
 from torchopt.problems.tsp.crossover.census import uses
 from torchopt.problems.tsp.crossover.child import (
+    CUTS,
+    JOINS,
+    MATES,
     Child,
     add_cut,
     after,
     at,
-    child_in,
     piece_length,
     set_join,
 )
@@ -52,7 +54,7 @@ class Generation(NamedTuple):
     energies: Array
     improvements: Array
     own: Array  # [workers, 2, 2n]: the tour's links as it changes, and room to reorder it
-    scratch: Array  # [workers * lanes, ROWS, WIDTH]
+    scratch: Array  # [workers * lanes, CHILD_SIZE]
     scores: Array  # [workers, CHILDREN]
 
 
@@ -60,11 +62,8 @@ class Generation(NamedTuple):
 def breed(job: Generation, state: Array, row: int, worker: int) -> None:
     """Task: improve the tour `state`."""
     me, tours, n = job.first_tour + row, job.links.shape[0], job.graph.nodes
-    mine, scores, child = (
-        job.own[worker, 0],
-        job.scores[worker],
-        child_in(job.scratch[worker * lanes() + lane()]),
-    )
+    mine, scores = job.own[worker, 0], job.scores[worker]
+    child = job.scratch[worker * lanes() + lane()]
     for k in range(lane(), 2 * n, lanes()):
         mine[u64(k)] = job.links[me, u64(k)]
     energy, improvements = job.energies[row], 0
@@ -99,7 +98,8 @@ def _make_child(
 
     A gain of 0 will do: on a grid, equal tours lead on to shorter ones.
     """
-    roads, n, walk = job.graph.roads, job.graph.nodes, child.walk
+    roads, n = job.graph.roads, job.graph.nodes
+    walk = child  # its first part
     key = draw(key, number)
     node = differing_node(mine, theirs, n * number // CHILDREN, n * (number + 1) // CHILDREN, key)
     if node < 0:
@@ -128,9 +128,9 @@ def _score(job: Generation, state: Array, child: Child, count: int, gain: float)
     """Length gained for each unit of edge entropy lost. Children that lose none come first."""
     lost = 0.0
     for edit in range(count):
-        cut = at(child.cuts, edit)
+        cut = at(child, CUTS + edit)
         removed = uses(job.counts, at(state, cut), at(state, after(cut, job.graph.nodes)))
-        added = uses(job.counts, at(child.joins, 2 * edit), at(child.joins, 2 * edit + 1))
+        added = uses(job.counts, at(child, JOINS + 2 * edit), at(child, JOINS + 2 * edit + 1))
         lost += job.variety[max(removed - 1, 0)] - job.variety[added]
     return gain / max(lost, 1e-3)
 
@@ -142,18 +142,18 @@ def _become(state: Array, links: Array, spare: Array, child: Child, count: int, 
     for piece in range(count):
         if piece_length(child, count, piece, n) > piece_length(child, count, longest, n):
             longest = piece
-    moved, end = 0, at(child.mate, 2 * longest + 1)
+    moved, end = 0, at(child, MATES + 2 * longest + 1)
     while end >> 1 != longest:
-        head, length = at(child.cuts, end >> 1) + 1, piece_length(child, count, end >> 1, n)
+        head, length = at(child, CUTS + (end >> 1)) + 1, piece_length(child, count, end >> 1, n)
         for k in range(lane(), length, lanes()):
             i = head + (length - 1 - k if end & 1 else k)
             spare[u64(moved + k)] = state[u64(i if i < n else i - n)]
-        moved, end = moved + length, at(child.mate, end ^ 1)
+        moved, end = moved + length, at(child, MATES + (end ^ 1))
     sync()
-    first = at(child.cuts, after(longest, count)) + 1
+    first = at(child, CUTS + after(longest, count)) + 1
     for k in range(lane(), moved, lanes()):
         i, node = first + k if first + k < n else first + k - n, at(spare, k)
         state[u64(i)], state[u64(n + node)] = node, i
     sync()
     for k in range(lane(), 2 * count, lanes()):
-        write_links(links, state, n, at(state, n + at(child.joins, k)))
+        write_links(links, state, n, at(state, n + at(child, JOINS + k)))

@@ -4,30 +4,19 @@ A cut at position i removes the edge from i to i + 1. Piece s runs from just aft
 s + 1, round the end of the tour if need be. Its head is end 2s, and its tail is end 2s + 1.
 """
 
-from typing import NamedTuple
-
 from torchopt.annealing.engines.fused.lanes import Array, i64, u64
 from torchopt.runtime.kernels import routine, rule
 
 MOST_CUTS = 512
-ROWS = 6
-WIDTH = 2 * MOST_CUTS
 
-
-class Child(NamedTuple):
-    """Views of one lane's scratch space. The number of cuts is passed beside it."""
-
-    cuts: Array  # rising
-    joins: Array  # the nodes of new edge e are 2e and 2e + 1
-    mate: Array  # for each end of a piece, the end that a new edge leads to
-    subtour: Array  # of each piece
-    sizes: Array  # of each subtour, in nodes
-    walk: Array
-
-
-@rule
-def child_in(scratch: Array) -> Child:
-    return Child(scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5])
+# A child is one lane's scratch array, with these parts. The number of cuts is passed beside it.
+Child = Array
+CUTS = MOST_CUTS  # rising. Before them is room to trace a cycle
+JOINS = CUTS + MOST_CUTS  # the nodes of new edge e are 2e and 2e + 1
+MATES = JOINS + 2 * MOST_CUTS  # for each end of a piece, the end that a new edge leads to
+SUBTOURS = MATES + 2 * MOST_CUTS  # of each piece
+SIZES = SUBTOURS + MOST_CUTS  # of each subtour, in nodes
+CHILD_SIZE = SIZES + MOST_CUTS
 
 
 @rule
@@ -50,15 +39,15 @@ def before(position: int, n: int) -> int:
 def add_cut(child: Child, count: int, i: int, j: int, n: int) -> None:
     """Add to `count` cuts the one between the adjacent positions `i` and `j`."""
     cut = i if after(i, n) == j else j
-    while count > 0 and at(child.cuts, count - 1) > cut:
-        child.cuts[u64(count)] = at(child.cuts, count - 1)
+    while count > 0 and at(child, CUTS + count - 1) > cut:
+        child[u64(CUTS + count)] = at(child, CUTS + count - 1)
         count -= 1
-    child.cuts[u64(count)] = cut
+    child[u64(CUTS + count)] = cut
 
 
 @rule
 def set_join(child: Child, edge: int, a: int, b: int) -> None:
-    child.joins[u64(2 * edge)], child.joins[u64(2 * edge + 1)] = a, b
+    child[u64(JOINS + 2 * edge)], child[u64(JOINS + 2 * edge + 1)] = a, b
 
 
 @rule
@@ -66,14 +55,14 @@ def beside(child: Child, count: int, piece: int, position: int, side: int, n: in
     """The position that the child links `position` to, on its head (0) or tail (1) side."""
     if position != _end_position(child, count, 2 * piece + side, n):
         return after(position, n) if side else before(position, n)
-    return _end_position(child, count, at(child.mate, 2 * piece + side), n)
+    return _end_position(child, count, at(child, MATES + 2 * piece + side), n)
 
 
 @rule
 def _end_position(child: Child, count: int, end: int, n: int) -> int:
     if end & 1:
-        return at(child.cuts, after(end >> 1, count))
-    return after(at(child.cuts, end >> 1), n)
+        return at(child, CUTS + after(end >> 1, count))
+    return after(at(child, CUTS + (end >> 1)), n)
 
 
 @rule
@@ -81,14 +70,14 @@ def piece_at(child: Child, count: int, position: int) -> int:
     low, size = 0, count
     while size > 1:
         half = size >> 1
-        low += half if at(child.cuts, low + half) < position else 0
+        low += half if at(child, CUTS + low + half) < position else 0
         size -= half
-    return low if at(child.cuts, low) < position else count - 1
+    return low if at(child, CUTS + low) < position else count - 1
 
 
 @rule
 def piece_length(child: Child, count: int, piece: int, n: int) -> int:
-    length = at(child.cuts, after(piece, count)) - at(child.cuts, piece)
+    length = at(child, CUTS + after(piece, count)) - at(child, CUTS + piece)
     return length if length > 0 else length + n
 
 
@@ -96,20 +85,21 @@ def piece_length(child: Child, count: int, piece: int, n: int) -> int:
 def find_subtours(child: Child, count: int, state: Array, n: int) -> int:
     """Fill in `mate`, `subtour` and `sizes`, and return how many subtours there are."""
     for piece in range(count):
-        child.mate[u64(2 * piece)] = child.mate[u64(2 * piece + 1)] = child.subtour[u64(piece)] = -1
+        child[u64(MATES + 2 * piece)] = child[u64(MATES + 2 * piece + 1)] = -1
+        child[u64(SUBTOURS + piece)] = -1
     for edge in range(count):
-        one = _free_end(child, count, at(state, n + at(child.joins, 2 * edge)))
-        other = _free_end(child, count, at(state, n + at(child.joins, 2 * edge + 1)))
-        child.mate[u64(one)], child.mate[u64(other)] = other, one
+        one = _free_end(child, count, at(state, n + at(child, JOINS + 2 * edge)))
+        other = _free_end(child, count, at(state, n + at(child, JOINS + 2 * edge + 1)))
+        child[u64(MATES + one)], child[u64(MATES + other)] = other, one
     found = 0
     for first in range(count):
         end, size = 2 * first, 0
-        while at(child.subtour, end >> 1) < 0:
-            child.subtour[u64(end >> 1)] = found
+        while at(child, SUBTOURS + (end >> 1)) < 0:
+            child[u64(SUBTOURS + (end >> 1))] = found
             size += piece_length(child, count, end >> 1, n)
-            end = at(child.mate, end ^ 1)
+            end = at(child, MATES + (end ^ 1))
         if size:
-            child.sizes[u64(found)] = size
+            child[u64(SIZES + found)] = size
             found += 1
     return found
 
@@ -118,5 +108,7 @@ def find_subtours(child: Child, count: int, state: Array, n: int) -> int:
 def _free_end(child: Child, count: int, position: int) -> int:
     """A piece of one node is both its ends."""
     piece = piece_at(child, count, position)
-    is_tail = at(child.cuts, after(piece, count)) == position and at(child.mate, 2 * piece + 1) < 0
+    is_tail = (
+        at(child, CUTS + after(piece, count)) == position and at(child, MATES + 2 * piece + 1) < 0
+    )
     return 2 * piece + (1 if is_tail else 0)

@@ -4,7 +4,11 @@ import math
 
 from torchopt.annealing.engines.fused.lanes import Array, u64
 from torchopt.problems.tsp.crossover.child import (
+    CUTS,
+    JOINS,
     MOST_CUTS,
+    SIZES,
+    SUBTOURS,
     Child,
     add_cut,
     after,
@@ -34,7 +38,7 @@ def repair(
             break
         smallest = 0
         for subtour in range(1, subtours):
-            if at(child.sizes, subtour) < at(child.sizes, smallest):
+            if at(child, SIZES + subtour) < at(child, SIZES + smallest):
                 smallest = subtour
         limit = gain + (slack if subtours > 2 else 1e-9 * slack)
         cost, i, h, j, k = _cheapest_exchange(graph, state, child, count, smallest, limit)
@@ -54,9 +58,9 @@ def _cheapest_exchange(
     roads, n = graph.roads, graph.nodes
     best = (limit, 0, 0, 0, 0)
     for piece in range(count):
-        if at(child.subtour, piece) != subtour:
+        if at(child, SUBTOURS + piece) != subtour:
             continue
-        head, length = after(at(child.cuts, piece), n), piece_length(child, count, piece, n)
+        head, length = after(at(child, CUTS + piece), n), piece_length(child, count, piece, n)
         i, left = head, beside(child, count, piece, head, 0, n)
         behind = distance(roads, at(state, left), at(state, i))
         for offset in range(length):
@@ -72,7 +76,7 @@ def _cheapest_exchange(
                 if (j - head if j >= head else j - head + n) < length:
                     continue
                 other = piece_at(child, count, j)
-                if at(child.subtour, other) == subtour:
+                if at(child, SUBTOURS + other) == subtour:
                     continue
                 for side in range(2):
                     k = beside(child, count, other, j, side, n)
@@ -95,7 +99,7 @@ def _replace_edge(
     """Trade the edge between positions `i` and `j` for one between `k` and `m`."""
     a, b, edge = at(state, i), at(state, j), count
     for known in range(count):
-        u, v = at(child.joins, 2 * known), at(child.joins, 2 * known + 1)
+        u, v = at(child, JOINS + 2 * known), at(child, JOINS + 2 * known + 1)
         if min(u, v) == min(a, b) and max(u, v) == max(a, b):
             edge = known
     set_join(child, edge, at(state, k), at(state, m))
