@@ -35,8 +35,8 @@ class Cooling:
         made, span = run.step - self.first_step, max(self.end - self.start, 1e-6)
         steps = run.steps_within(min(span / launches, self.end - run.elapsed))
         if self.steps is None:
-            round_steps = self._round_steps(run, run.pace * span)
-            round_steps = min(round_steps, steps)
+            shortest = run.model.sweep // 64  # a round may end by copying a state
+            round_steps = min(max(self._round_steps(run, run.pace * span), shortest), steps)
             steps -= steps % round_steps
         else:
             round_steps = self._round_steps(run, self.steps)
