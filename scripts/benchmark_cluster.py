@@ -38,7 +38,8 @@ def checkpoints(device: str, seconds: float) -> None:
             to.anneal(PROBLEM, seconds=seconds, checkpoint=path, checkpoint_every=0.5, **options)
             cost, size = sum(times) / len(times), path.stat().st_size / 1e6
         print(
-            f"{chains:5} chains: {size:.1f} MB in {1e3 * cost:.0f} ms, {cost / DEFAULT_INTERVAL:.2%} of the default interval"
+            f"{chains:5} chains: {size:.1f} MB in {1e3 * cost:.0f} ms, "
+            f"{cost / DEFAULT_INTERVAL:.2%} of the default interval"
         )
 
 
@@ -48,9 +49,7 @@ def ranks(device: str, seconds: float) -> None:
     alone = to.anneal(PROBLEM, seconds=seconds, strategy="independent", **options)
     bred = to.anneal(PROBLEM, steps=128 * PROBLEM.size, chains=128, seed=0, **options)
     if os.environ.get("RANK", "0") == "0":
-        print(
-            f"independent chains: {alone.steps * alone.chains / alone.seconds:.3g} proposals a second"
-        )
+        print(f"independent: {alone.steps * alone.chains / alone.seconds:.3g} proposals a second")
         print(f"recombination of 128 chains: length {bred.value:.4f} in {bred.seconds:.2f} s")
 
 

@@ -12,6 +12,7 @@ import math
 import random
 import resource
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import cache
@@ -19,6 +20,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 
@@ -128,7 +130,8 @@ def report(bench: Bench, names: list[str], seconds: float, **options: Any) -> No
             solved += [gap == 0 for gap in gaps]
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
             print(
-                f"{name:9} mean {mean(gaps):.4f}%  worst {max(gaps):.4f}%  median {median(times):.2f} s  peak {peak:.2f} GB"
+                f"{name:9} mean {mean(gaps):.4f}%  worst {max(gaps):.4f}%  "
+                f"median {median(times):.2f} s  peak {peak:.2f} GB"
             )
     print(f"optimal in {sum(solved)} of {len(solved)} runs")
 
@@ -190,6 +193,7 @@ def rate(bench: Bench) -> None:
 
 def prototype_rate(bench: Bench, temperatures: Any, steps: int) -> float:
     sys.path.insert(0, str(bench.options.prototype))
+    sys.dont_write_bytecode, numba.config.CACHE_DIR = True, tempfile.mkdtemp()  # leave it clean
     import chain_drivers
     import chain_rules
     import chain_setup

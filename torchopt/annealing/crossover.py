@@ -12,6 +12,7 @@ class Offspring(NamedTuple):
 
 
 class Crossover(ABC):
+    temperatures: tuple[float, float]  # hot and cold, for the anneal
     anneal_steps: int  # enough to make starts both decent and unlike each other
     matings: int  # for each chain in a generation: so few that the partners barely go stale
     seconds_per_chain: float  # roughly, for one worker to anneal it and breed it to convergence

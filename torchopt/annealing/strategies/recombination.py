@@ -56,6 +56,7 @@ class Recombination(Strategy):
         self.workers = min(run.ranks.all_gather(worker_count(run.engine.device))) * run.ranks.size
         fit = min(run.ranks.all_gather(run.chains_that_fit(self.crossover.bytes_per_chain)))
         self.most = max(min(fit * run.ranks.size, max(MOST, self.workers)), FEWEST)
+        run.schedule = run.schedule.fitted(*self.crossover.temperatures)
         self.given, self.record, self.stalls = chains, math.inf, 0
         self.champion: Tensor | None = None
         run.elapsed = run.ranks.broadcast(run.clock())

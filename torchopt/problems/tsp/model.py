@@ -33,7 +33,7 @@ class TourModel(FusedModel):
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes
         self.hot, self.cold = temperature_range(layout)
-        self.crossover = EdgeAssembly(layout, self.moves, self.hot)
+        self.crossover = EdgeAssembly(layout, self.moves, self.hot, self.cold)
 
     def starts(self, chains: range, seed: int) -> Tensor:
         return nearest_neighbour_states(self.layout, chains, seed).to(self.device)
@@ -66,7 +66,7 @@ def temperature_range(layout: Layout) -> tuple[float, float]:
         )
         if (losses > 0).any():
             low, high = np.quantile(losses[losses > 0], [0.25, 0.75])
-            return 1.5 * float(high), 0.05 * float(low)
+            return 0.5 * float(high), 0.05 * float(low)
     return 1.0, 1.0
 
 

@@ -25,8 +25,10 @@ ANNEAL_STEPS_A_NODE = 128
 
 
 class EdgeAssembly(Crossover):
-    def __init__(self, layout: Layout, graph: NeighbourMoves, hot: float) -> None:
-        self.layout, self.graph, self.hot = layout, graph, hot
+    def __init__(self, layout: Layout, graph: NeighbourMoves, hot: float, cold: float) -> None:
+        # Hotter than suits one long anneal: the starts must lose what they have in common.
+        self.layout, self.graph, self.hot = layout, graph, 3 * hot
+        self.temperatures = self.hot, cold
         n, device = graph.nodes, graph.candidates.device
         self.anneal_steps, self.matings = ANNEAL_STEPS_A_NODE * n, 2 + n // 200
         # Subtours, and the stretches that a child moves, lengthen with the tour.
