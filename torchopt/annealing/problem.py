@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from torchopt.runtime.errors import InputError
+
 if TYPE_CHECKING:
     from torchopt.annealing.crossover import Crossover
     from torchopt.annealing.engines.fused.model import FusedModel
@@ -33,9 +35,9 @@ class Problem(ABC):
     def as_solutions(self, given: Any) -> Tensor:
         """One solution or several, checked, as `[count, ...]`."""
 
-    @abstractmethod
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         """The problem for the tensor engine. `exact` asks for moves that keep the Gibbs measure."""
+        raise InputError(f"{type(self).__name__} does not run on the tensor engine")
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
         """The problem for the fused engine, if it has move rules."""

@@ -122,8 +122,8 @@ BY_NAME: dict[str, Callable[[], Schedule]] = {
 def as_schedule(schedule: ScheduleLike) -> Schedule:
     if isinstance(schedule, Schedule):
         return schedule
-    if isinstance(schedule, type) and issubclass(schedule, Schedule):
-        return schedule()
+    if isinstance(schedule, type):
+        return as_schedule(schedule())
     if isinstance(schedule, Real):
         return Constant(float(schedule))
     if callable(schedule):

@@ -46,7 +46,7 @@ def method(function: F) -> F:
         return getattr(types[0].instance_class, function.__name__)
 
     METHODS.add(function)
-    options = {"forceinline": True, **_RULE_OPTIONS}
+    options: Any = {"forceinline": True, **_RULE_OPTIONS}
     overload(function, jit_options=options, strict=False)(find)
     return function
 
@@ -57,7 +57,8 @@ def kernel(function: F, classes: tuple[type, ...] = (), **options: Any) -> F:
     `classes` are those whose methods it calls.
     """
     function = named_after(function, callees(function, classes))
-    return njit(function, cache=True, nogil=True, error_model="numpy", **options)
+    compiled: Any = njit(function, cache=True, nogil=True, error_model="numpy", **options)
+    return compiled
 
 
 def named_after(function: F, sources: Iterable[Any]) -> F:

@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.sparse
 import torch
 from scipy.spatial.distance import cdist
@@ -102,6 +103,32 @@ def test_the_inside_of_distant_clusters_is_toured_well_too():
     legs = problem.legs(solve(problem).solution)
     assert (legs > 9).sum() <= 4
     assert legs[legs < 9].sum() < 3 * solve(to.TSP(POINTS[:100])).value
+
+
+@pytest.mark.parametrize("shape", ["closed", "both ends", "fixed edges"])
+def test_asymmetric_distances_with_no_geometry_end_near_their_lower_bound(shape):
+    problem = make("asymmetric", shape, 150)
+    costs = problem.distances + 1e6 * np.eye(150)
+    bound = costs[scipy.optimize.linear_sum_assignment(costs)].sum()
+    fixed = sum(problem.distances[a, b] for a, b in problem.fixed_edges)
+    assert solve(problem).value < 1.03 * bound + fixed
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"closed": False, "start": 3, "end": 77}, {"fixed_edges": [(0, 599)]}, {"closed": False}],
+)
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_clusters_are_ordered_whatever_the_ends_and_edges(options, as_matrix):
+    points = np.repeat(POINTS[:40], 15, axis=0) + 1e-6 * np.random.default_rng(1).random((600, 2))
+    problem = to.TSP(
+        **{"distances": cdist(points, points)} if as_matrix else {"points": points}, **options
+    )
+    coarse = {
+        name: value if name == "closed" else np.array(value) // 15
+        for name, value in options.items()
+    }
+    assert solve(problem).value <= 1.005 * solve(to.TSP(POINTS[:40], **coarse)).value
 
 
 def test_huge_entries_do_not_drown_the_real_distances():

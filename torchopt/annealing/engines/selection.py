@@ -1,5 +1,7 @@
 """Which engine runs a problem, and on which device."""
 
+from functools import cache
+
 import torch
 
 from torchopt.annealing.budget import Budget
@@ -10,6 +12,8 @@ from torchopt.runtime import cuda
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, choose
 from torchopt.runtime.progress import notice
+
+_notice_once = cache(notice)
 
 
 def wants_fused(problem: Problem, engine: str) -> bool:
@@ -33,17 +37,17 @@ def open_engine(
     """`may_use_cpu` says that `device` came from "auto", so the CPU may stand in for it."""
     fused = wants_fused(problem, engine)
     if fused and device.type == "cuda":
-        if may_use_cpu and not gpu_is_faster(problem.fused_sweep(), budget, chains):
-            device = CPU
-        elif obstacle := cuda.obstacle(device):
-            if may_use_cpu:
-                notice(f"running on the CPU: {obstacle}")
+        obstacle = cuda.obstacle(device)
+        if may_use_cpu:
+            if obstacle:
+                _notice_once(f"running on the CPU: {obstacle}")
+            if obstacle or not gpu_is_faster(problem.fused_sweep(), budget, chains):
                 device = CPU
-            elif engine == "fused":
+        elif obstacle:
+            if engine == "fused":
                 raise InputError(obstacle)
-            else:
-                notice(f"running on the slower tensor engine: {obstacle}")
-                fused = False
+            _notice_once(f"running on the slower tensor engine: {obstacle}")
+            fused = False
     if fused:
         return FusedEngine(problem.fused_model(device, exact), device)
 

@@ -127,14 +127,14 @@ class Recombination(Strategy):
 
     def _breed(self, run: Run) -> None:
         era, population, ranks = self.era, run.population, run.ranks
+        matings, left = self.crossover.matings, run.deadline - run.elapsed
         if era.matings == 0:
             run.settle()
-        matings, left = self.crossover.matings, run.deadline - run.elapsed
+            era.mating_seconds = self.crossover.mating_steps / (run.pace or 1e3)
         if left < math.inf:
             self._drop_stragglers(run, left)
-            pace = era.mating_seconds or self.crossover.mating_steps / (run.pace or 1e3)
             within = left if run.budget.steps else min(left, 3 * LAUNCH_SECONDS)
-            matings = max(1, min(matings, int(within / pace)))
+            matings = max(1, min(matings, int(within / era.mating_seconds)))
         # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
         rows = len(population) if era.breeders == run.chains // ranks.size else era.breeders
         first = population.first if rows == len(population) else rows * ranks.rank
@@ -159,11 +159,14 @@ class Recombination(Strategy):
     def _drop_stragglers(self, run: Run, left: float) -> None:
         """A smaller population that converges beats a larger one that is cut off."""
         era, population = self.era, run.population
-        needed = (era.expected - era.matings) * era.mating_seconds
+        matings_left = era.expected - era.matings if era.matings else 4 * self.crossover.matings
+        needed = max(matings_left, 1) * era.mating_seconds
         if needed <= left:
             return
         fewest = max(FEWEST, self.workers) // run.ranks.size
-        breeders = max(int(era.breeders * max(left / needed, 0.5)), fewest, 2)
+        # The guess is rough, so halve at most, unless not even one mating would fit.
+        share = max(left / needed, min(0.5, 0.5 * left / era.mating_seconds))
+        breeders = max(int(era.breeders * share), fewest, 2)
         if breeders < era.breeders:
             order = population.energies.argsort(stable=True)
             population.assign(population.states[order], population.energies[order])

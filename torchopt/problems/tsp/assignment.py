@@ -53,7 +53,7 @@ def _patched(successors: NDArray[np.int64], costs: NDArray[np.float64]) -> list[
     """Join the smallest cycle to another by the cheapest trade of successors, until one is left."""
     stops = np.arange(len(costs))
     labels = np.full(len(costs), -1)
-    for stop in stops:
+    for stop in range(len(costs)):
         if labels[stop] < 0:
             labels[_cycle(successors, stop)] = stop
     for _ in range(len(np.unique(labels)) - 1):
@@ -68,7 +68,7 @@ def _patched(successors: NDArray[np.int64], costs: NDArray[np.float64]) -> list[
 
 
 def _cycle(successors: NDArray[np.int64], first: int) -> list[int]:
-    cycle = [int(first)]
+    cycle = [first]
     while (stop := int(successors[cycle[-1]])) != first:
         cycle.append(stop)
     return cycle

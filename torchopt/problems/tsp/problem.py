@@ -77,7 +77,11 @@ class TSP(Instance, Problem):
         from torchopt.formats.cities import read_cities
 
         file = read_cities(path)
-        found = {"names": file.names, "name": file.name, "fixed_edges": file.fixed_edges}
+        found: dict[str, Any] = {
+            "names": file.names,
+            "name": file.name,
+            "fixed_edges": file.fixed_edges,
+        }
         found |= {
             "points": file.points,
             "distances": file.distances,
@@ -95,7 +99,8 @@ class TSP(Instance, Problem):
         """Cities drawn uniformly from the unit square."""
         size = checks.check_size(whole_number("the number of cities", size, 1))
         points = np.random.default_rng(resolve_seed(seed)).random((size, 2))
-        return cls(points=points, **{"name": f"{size:,} random cities"} | options)
+        options.setdefault("name", f"{size:,} random cities")
+        return cls(points=points, **options)
 
     def evaluate(self, solution: Any) -> float:
         """An int where the distances are; `inf` if the tour uses a missing road."""

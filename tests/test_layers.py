@@ -1,0 +1,66 @@
+"""Imports point one way: see docs/architecture.md."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import torchopt
+
+PACKAGE = Path(torchopt.__file__).parent
+LAYERS = [
+    "cli",
+    "plots",
+    "studies",
+    "bayes",
+    "dimod",
+    "markov",
+    "problems",
+    "annealing",
+    "formats",
+    "runtime",
+]
+HALVES = [{"studies", "bayes"}, {"dimod", "markov", "problems", "annealing"}]
+MODULES = sorted(
+    path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.stem in LAYERS
+)
+
+
+def imports(path):
+    """Yield each module imported, and whether that happens inside a function."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    lazy = {node for function in functions for node in ast.walk(function)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, node in lazy) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from ((f"{node.module}.{alias.name}", node in lazy) for alias in node.names)
+
+
+def test_imports_point_down_and_the_halves_stay_apart():
+    wrong = []
+    for path in MODULES:
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        other_half = next((half for half in HALVES if layer not in half), set())
+        apart = other_half if layer in HALVES[0] | HALVES[1] else set()
+        forbidden = set(LAYERS[: LAYERS.index(layer)]) | apart
+        for name, is_lazy in imports(path):
+            package, target = [*name.split("."), ""][:2]
+            reaches_a_plot = target == "plots" and is_lazy  # as `result.plot()` does
+            if package == "torchopt" and target in forbidden and not reaches_a_plot:
+                wrong.append(f"{path.relative_to(PACKAGE)} imports {name}")
+    assert len(MODULES) > 100
+    assert not wrong
+
+
+def test_one_module_imports_the_cuda_compiler():
+    users = {path for path in MODULES for name, _ in imports(path) if "numba_cuda" in name}
+    assert users == {PACKAGE / "runtime" / "cuda.py"}
+
+
+@pytest.mark.parametrize("name", torchopt.__all__)
+def test_every_public_name_loads_and_is_in_the_reference(name):
+    assert getattr(torchopt, name).__doc__
+    assert f"to.{name}" in (PACKAGE.parent / "docs" / "reference.md").read_text(encoding="utf-8")
