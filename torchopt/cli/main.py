@@ -25,7 +25,7 @@ def torchopt() -> None:
     """Global optimisation: simulated annealing and two-step Bayesian optimisation."""
 
 
-for _, name, _ in pkgutil.iter_modules(commands.__path__):
+for name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
     app.command(name)(getattr(import_module(f"{commands.__name__}.{name}"), name))
 
 
