@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from torchopt.runtime.kernels import in_threads
+from torchopt.runtime.kernels import in_threads, kernel
 
 PROGRAM = """
 import sys
@@ -34,3 +34,8 @@ def test_a_kernel_is_compiled_once_and_again_when_a_rule_in_another_file_changes
 def test_an_error_in_any_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         in_threads(lambda thread, threads: 1 / (thread - 2), 3)
+
+
+def test_a_kernel_runs_where_no_folder_can_be_written_to(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    assert kernel(lambda x: x + 1)(1) == 2

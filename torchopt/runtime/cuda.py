@@ -75,7 +75,7 @@ def cuda_kernel(
         return copy
 
     kernel = rebound(function, classes)
-    return compiler().jit(kernels.named_after(kernel, sources), cache=True, **options)
+    return kernels.cached(compiler().jit, kernels.named_after(kernel, sources), **options)
 
 
 def launch_warps(kernel: Any, warps: int, device: torch.device, *arguments: Any) -> None:

@@ -17,7 +17,7 @@ from numba import njit
 from numba.core import event
 from numba.extending import overload, register_jitable
 
-from torchopt.runtime.progress import notice
+from torchopt.runtime.progress import notice_once
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,8 +57,16 @@ def kernel(function: F, classes: tuple[type, ...] = (), **options: Any) -> F:
     `classes` are those whose methods it calls.
     """
     function = named_after(function, callees(function, classes))
-    compiled: Any = njit(function, cache=True, nogil=True, error_model="numpy", **options)
-    return compiled
+    return cached(njit, function, nogil=True, error_model="numpy", **options)
+
+
+def cached(jit: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    """`jit(function)`, kept on disk unless no folder can be written to."""
+    try:
+        return jit(function, cache=True, **options)
+    except RuntimeError:
+        notice_once("no folder can keep compiled kernels; set NUMBA_CACHE_DIR to save time")
+        return jit(function, **options)
 
 
 def named_after(function: F, sources: Iterable[Any]) -> F:
@@ -153,15 +161,10 @@ class _CompileClock(event.Listener):
 class _Announcer(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if started.data["dispatcher"].py_func.__module__.startswith("torchopt."):
-            announce_compilation()
+            notice_once("compiling kernels, which takes a while the first time")
 
     def on_end(self, _: object) -> None:
         pass
-
-
-@cache
-def announce_compilation() -> None:
-    notice("compiling kernels; they are kept on disk, so later runs start at once")
 
 
 compile_clock = _CompileClock()

@@ -3,10 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 
 def notice(message: str) -> None:
     print(f"torchopt: {message}", file=sys.stderr, flush=True)
+
+
+notice_once = cache(notice)
 
 
 @contextmanager

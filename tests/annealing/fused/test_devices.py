@@ -18,7 +18,7 @@ def budget(seconds=None, steps=None):
 
 @pytest.fixture
 def without_the_extra(monkeypatch):
-    selection._notice_once.cache_clear()
+    selection.notice_once.cache_clear()
     monkeypatch.setattr(cuda, "find_spec", lambda name: None)
     monkeypatch.setattr(cuda, "obstacle", cuda.obstacle.__wrapped__)
 

@@ -1,7 +1,5 @@
 """Which engine runs a problem, and on which device."""
 
-from functools import cache
-
 import torch
 
 from torchopt.annealing.budget import Budget
@@ -11,9 +9,7 @@ from torchopt.annealing.problem import Problem
 from torchopt.runtime import cuda
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, choose
-from torchopt.runtime.progress import notice
-
-_notice_once = cache(notice)
+from torchopt.runtime.progress import notice_once
 
 
 def wants_fused(problem: Problem, engine: str) -> bool:
@@ -40,13 +36,13 @@ def open_engine(
         obstacle = cuda.obstacle(device)
         if may_use_cpu:
             if obstacle:
-                _notice_once(f"running on the CPU: {obstacle}")
+                notice_once(f"running on the CPU: {obstacle}")
             if obstacle or not gpu_is_faster(problem.fused_sweep(), budget, chains):
                 device = CPU
         elif obstacle:
             if engine == "fused":
                 raise InputError(obstacle)
-            _notice_once(f"running on the slower tensor engine: {obstacle}")
+            notice_once(f"running on the slower tensor engine: {obstacle}")
             fused = False
     if fused:
         return FusedEngine(problem.fused_model(device, exact), device)

@@ -56,7 +56,6 @@ class Recombination(Strategy):
         self.workers = min(run.ranks.all_gather(worker_count(run.engine.device))) * run.ranks.size
         fit = min(run.ranks.all_gather(run.chains_that_fit(self.crossover.bytes_per_chain)))
         self.most = max(min(fit * run.ranks.size, max(MOST, self.workers)), FEWEST)
-        run.schedule = run.schedule.fitted(*self.crossover.temperatures)
         self.given, self.record, self.stalls = chains, math.inf, 0
         self.champion: Tensor | None = None
         run.elapsed = run.ranks.broadcast(run.clock())
@@ -95,6 +94,10 @@ class Recombination(Strategy):
         if too_few and run.chains:
             size, too_few = max(FEWEST, 2 * run.ranks.size), False
         size = self.given or (run.default_chains() if too_few else size - size % run.ranks.size)
+        hot, cold = self.crossover.temperatures
+        if too_few:  # a tour that is melted must have the time to cool again
+            hot = max(hot * min(turns, 1.0) / 3, cold)
+        run.schedule = run.schedule.fitted(hot, cold)
         run.populate(max(size, 0 if run.initial is None else len(run.initial)), copy_initial=False)
         self._add_founders(run, None if left == math.inf else left / 4)
         if too_few:  # there is time only to anneal
