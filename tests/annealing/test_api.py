@@ -1,5 +1,6 @@
 import math
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -217,6 +218,11 @@ def test_the_result_describes_itself():
     assert list(result.history.table()["steps"]) == list(result.history.steps)
     values = [value for _, value in result.best_distinct(9)]
     assert values == pytest.approx(sorted(result.values.tolist()))
+
+
+def test_a_result_can_go_to_another_process():
+    result = to.anneal(PROBLEM, steps=300, chains=3, engine="tensor")
+    assert pickle.loads(pickle.dumps(result)).solutions.equal(result.solutions)
 
 
 def test_annealing_imports_no_heavy_library():

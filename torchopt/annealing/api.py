@@ -109,7 +109,6 @@ def anneal(
         budget,
         cooling,
         seed,
-        chosen_chains=chains,
         initial=initial,
         ranks=ranks,
         clock=clock,

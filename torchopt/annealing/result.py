@@ -1,7 +1,9 @@
 """What a run found, and why it ended."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.history import History
-from torchopt.annealing.problem import Problem
+from torchopt.annealing.problem import Model, Problem
 from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import Schedule
 from torchopt.annealing.strategies.base import Strategy
@@ -34,8 +36,7 @@ class Result:
     problem: Problem
     solution: Tensor  # the best, on the CPU
     value: float  # its exact value
-    solutions: Tensor  # each chain's best, in their order; see `Run.most_reported`
-    values: Tensor
+    values: Tensor  # of `solutions`
     stop_reason: str  # a key of STOP_REASONS
     seconds: float
     steps: int  # proposals a chain
@@ -47,6 +48,12 @@ class Result:
     schedule: Schedule  # with the temperatures that were used
     history: History
     details: dict[str, Any]  # figures particular to the strategy or the engine
+    _decode: Callable[[], Tensor]
+
+    @cached_property
+    def solutions(self) -> Tensor:
+        """Each chain's best, in their order. Decoding thousands takes time, so it waits till now."""
+        return self._decode()
 
     @property
     def labelled(self) -> Any:
@@ -72,6 +79,10 @@ class Result:
 
         return plot_result(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the solutions, and not the model that decodes them."""
+        return {**vars(self), "solutions": self.solutions, "_decode": None}
+
     def __repr__(self) -> str:
         return (
             f"<Result: {self.problem.quantity} {self.value:.12g} after {self.seconds:.3g} s, "
@@ -88,9 +99,6 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
     row = int(np.lexsort((energies.numpy(), steps, energies.clamp(run.budget.target).numpy()))[0])
     states = gather(population.best_states)
     candidates = [run.model.decode(states[row : row + 1])[0].cpu().clone()]
-    if len(energies) > run.most_reported:
-        kept = energies.argsort(stable=True)[: run.most_reported].sort().values
-        states, energies = states[kept.to(states.device)], energies[kept]
     if initial is not None and run.initial is not None:  # a model need not hold it exactly
         candidates.append(initial[int(run.model.energies(run.initial).argmin())].cpu().clone())
     with torch.no_grad():
@@ -104,7 +112,6 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
         problem=problem,
         solution=candidates[winner],
         value=values[winner],
-        solutions=run.model.decode(states).cpu(),
         values=problem.sign * energies,
         stop_reason=reason,
         seconds=run.clock(),
@@ -116,5 +123,11 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
         strategy=strategy.name,
         schedule=run.schedule,
         history=run.history,
+        _decode=partial(_decoded, run.model, states.cpu(), run.engine.device),
         details=run.engine.details(run.ranks) | strategy.details(run),
     )
+
+
+def _decoded(model: Model, states: Tensor, device: torch.device) -> Tensor:
+    rows = max(1, 2**22 // max(states[0].numel(), 1))  # at a time, to bound the memory
+    return torch.cat([model.decode(some.to(device)).cpu() for some in states.split(rows)])

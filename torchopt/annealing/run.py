@@ -6,7 +6,6 @@ rank 0. So a strategy that reads only these attributes makes the same decisions 
 
 import math
 import time
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -38,7 +37,6 @@ class Run:
         schedule: Schedule,
         seed: int,
         *,
-        chosen_chains: int | None = None,
         initial: Tensor | None = None,
         ranks: Ranks | None = None,
         clock: Clock | None = None,
@@ -59,9 +57,7 @@ class Run:
         self.interrupted = False  # on any rank
         example = self.model.starts(range(1), seed)[0]
         self.bytes_per_chain = engine.bytes_per_chain(example)
-        self._closing_seconds = 0.0
-        # Unless the user chose the chains, a result lists only the best of a huge population.
-        self.most_reported = chosen_chains or max(32, 2**21 // max(example.numel(), 1))
+        self._state_size = example.numel()
 
     # Sizes and times
 
@@ -76,10 +72,11 @@ class Run:
 
     @property
     def deadline(self) -> float:
-        """When the search must end, to leave time for finishing and decoding."""
+        """When the search must end, to leave time to settle all chains and evaluate the best."""
         if self.budget.seconds is None:
             return math.inf
-        reserve = self._closing_seconds + self.engine.closing_share * self.budget.seconds
+        closing = self._state_size * (3e-9 * self.chains / self.ranks.size + 6e-8)
+        reserve = closing + self.engine.closing_share * self.budget.seconds
         return self.budget.seconds - min(reserve + 1e-3, self.budget.seconds / 2)
 
     def steps_within(self, seconds: float = LAUNCH_SECONDS) -> int:
@@ -87,17 +84,6 @@ class Run:
         if not self.pace:
             return self.ranks.broadcast(self.engine.cautious_steps(len(self.population)))
         return max(1, int(self.pace * min(seconds, LAUNCH_SECONDS, self.deadline - self.elapsed)))
-
-    def _time_closing(self, states: Tensor, chains: int) -> float:
-        """How long a result will take to make: a guess for few states, a trial for many."""
-        size = states[0].numel()
-        if self.budget.seconds is None or size * chains < 2**19:
-            return 2e-8 * size * chains
-        sample = states[: max(1, 2**17 // size)]
-        decoding = _seconds_for(lambda: self.model.decode(sample).cpu()) / len(sample)
-        settling = _seconds_for(lambda: self.model.energies(sample).cpu()) / len(sample)
-        # The best solution is decoded once more, and evaluated.
-        return decoding * (min(chains, self.most_reported) + 3) + 2 * settling * len(states)
 
     # What strategies do
 
@@ -120,7 +106,6 @@ class Run:
             rows = rows if copy_initial else rows[rows < len(self.initial)]
             states[: len(rows)] = self.initial[rows % len(self.initial)]
         population = Population.of(states, self.model.energies(states), mine.start, self.step)
-        self._closing_seconds = self.ranks.broadcast(self._time_closing(states, chains))
         if self.chains:
             population.inherit_best(self.population)
         self.population, self.chains, self.pace = population, chains, 0.0
@@ -188,9 +173,3 @@ class Run:
         self.history.add(
             Record(self.elapsed, self.step, *values, temperature, sum(accepts) / self.chains)
         )
-
-
-def _seconds_for(work: Callable[[], object]) -> float:
-    started = time.perf_counter() - compile_clock.seconds()
-    work()
-    return time.perf_counter() - compile_clock.seconds() - started
