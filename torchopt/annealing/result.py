@@ -52,7 +52,7 @@ class Result:
 
     @cached_property
     def solutions(self) -> Tensor:
-        """Each chain's best, in their order. Decoding thousands takes time, so it waits till now."""
+        """Each chain's best, in their order. They are decoded on first use."""
         return self._decode()
 
     @property

@@ -167,8 +167,8 @@ class Recombination(Strategy):
         if needed <= left:
             return
         fewest = max(FEWEST, self.workers) // run.ranks.size
-        # The guess is rough, so halve at most, unless not even one mating would fit.
-        share = max(left / needed, min(0.5, 0.5 * left / era.mating_seconds))
+        # The guess is rough, so keep a quarter, unless not even one mating would fit.
+        share = max(left / needed, min(0.25, 0.5 * left / era.mating_seconds))
         breeders = max(int(era.breeders * share), fewest, 2)
         if breeders < era.breeders:
             order = population.energies.argsort(stable=True)
