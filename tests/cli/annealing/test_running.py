@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -59,6 +60,20 @@ def test_a_full_disk_does_not_lose_the_result(monkeypatch, capsys):
     assert sorted(json.loads(capsys.readouterr().out)["solution"]) == [0, 1, 2, 3]
 
 
+def test_the_same_command_resumes_an_interrupted_run(command, folder, monkeypatch):
+    line = "tsp --random 50 --steps 50000 --chains 4 --strategy independent --seed 1 --json"
+    alone = json.loads(command(line).stdout)
+    line += " --checkpoint run.safetensors --checkpoint-every 0"
+    with monkeypatch.context() as patch:
+        patch.setattr(to, "anneal", partial(to.anneal, callback=lambda record: record.steps > 5000))
+        assert json.loads(command(line).stdout)["steps"] < alone["steps"]
+    with pytest.raises(to.InputError, match="the checkpoint"):
+        command(f"{line} --random-seed 1")
+    resumed = command(line)
+    assert "resuming run.safetensors" in resumed.stderr
+    assert json.loads(resumed.stdout) | {"seconds": 0} == alone | {"seconds": 0}
+
+
 def test_ctrl_c_prints_and_saves_the_best_so_far(command, folder, monkeypatch):
     presses = [signal.SIGINT]
 
@@ -108,10 +123,18 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"numpy", "torch"}
 
 
-def test_bad_input_is_one_line_and_annealing_leaves_botorch_alone(folder):
+def test_bad_input_is_one_line_and_does_not_wait_for_pytorch(folder):
     (folder / "bad.csv").write_text("x,y\n1,2\n3,oops\n")
     status, modules, messages = imports("tsp", "bad.csv")
     assert status == 2
     assert messages == ["torchopt: bad.csv, line 3: column 'y': expected a number, found 'oops'"]
+    assert "torch" not in modules
+
+
+def test_annealing_leaves_botorch_alone_and_says_things_once(folder):
+    (folder / "three.csv").write_text("x,y,demand\n0,0,5\n3,4,7\n3,0,2\n")
+    status, modules, messages = imports("tsp", "three.csv")
+    assert status == 0
+    assert sum("demand" in message for message in messages) == 1
     assert "numba" in modules
     assert not modules & {"botorch", "gpytorch", "matplotlib", "pandas"}

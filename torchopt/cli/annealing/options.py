@@ -26,7 +26,12 @@ class Options:
         str | None, _option("NAME", "How to cool: geometric, linear, logarithmic or constant.")
     ] = None
     strategy: Annotated[
-        str | None, _option("NAME", "How the chains cooperate, such as independent or batch.")
+        str | None,
+        _option(
+            "NAME",
+            "How the chains cooperate: recombination (for tours, and their default), "
+            "independent (the default otherwise), batch, tempering or population.",
+        ),
     ] = None
     initial: Annotated[
         Path | None, _option("FILE", "Start from this solution, in any format that --out writes.")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,16 +25,25 @@ if TYPE_CHECKING:
     from torchopt.annealing.result import Result
 
 _NOT_FOR_ANNEAL = ("initial", "out", "plot", "json")
+_SHORT_FILE = 500_000  # bytes, which take a few hundredths of a second to read
 _INTERRUPTED = 130  # what a shell reports after Ctrl-C, so that a script does not carry on
 
 
-def run(options: Options, file: Path | None, load: Callable[[], Any], kind: SolutionFormat) -> None:
-    """Anneal the problem that `load` makes from `file`."""
+def run(
+    options: Options,
+    file: Path | None,
+    reader: Callable[[Path], object],
+    load: Callable[[], Any],
+    kind: SolutionFormat,
+) -> None:
+    """Anneal the problem that `load` makes from `file`, whose format is `reader`'s."""
     leads = not under_torchrun() or os.environ.get("RANK", "0") == "0"
     if options.checkpoint_every is not None and options.checkpoint is None:
         raise InputError("--checkpoint-every needs --checkpoint FILE")
     if leads:
         _check_files(options, file, kind)
+    if file is not None:
+        _refuse_early(file, reader)
 
     settings = {
         name: value
@@ -63,6 +74,13 @@ def _check_files(options: Options, file: Path | None, kind: SolutionFormat) -> N
     check_outputs(outputs, [file])
     if options.out is not None:
         kind.check_suffix(options.out)
+
+
+def _refuse_early(file: Path, reader: Callable[[Path], object]) -> None:
+    """Try a short file now, so that a mistake in it or its name does not wait for PyTorch."""
+    if file.stat().st_size < _SHORT_FILE and file.is_file():  # a pipe can be read only once
+        with redirect_stderr(io.StringIO()):  # any notice comes again when it is loaded
+            reader(file)
 
 
 def _deliver(result: Result, options: Options, kind: SolutionFormat) -> None:

@@ -19,6 +19,7 @@ def maxcut(
     --out writes .csv, .json or .txt.
     """
     from torchopt.cli.annealing.running import run
+    from torchopt.formats.graphs import read_gset
     from torchopt.formats.solutions import CUT
 
-    run(options, file, lambda: to.MaxCut.read(file), CUT)
+    run(options, file, read_gset, lambda: to.MaxCut.read(file), CUT)

@@ -19,6 +19,7 @@ def qap(
     --out writes .sln, .csv, .json or .txt.
     """
     from torchopt.cli.annealing.running import run
+    from torchopt.formats.qaplib import read_qaplib
     from torchopt.formats.solutions import ASSIGNMENT
 
-    run(options, file, lambda: to.QAP.read(file), ASSIGNMENT)
+    run(options, file, read_qaplib, lambda: to.QAP.read(file), ASSIGNMENT)

@@ -20,6 +20,7 @@ def qubo(
     Q is symmetric, so an entry off the diagonal counts twice. --out writes .csv, .json or .txt.
     """
     from torchopt.cli.annealing.running import run
+    from torchopt.formats.graphs import read_biqmac
     from torchopt.formats.solutions import BITS
 
-    run(options, file, lambda: to.QUBO.read(file, maximize=maximize), BITS)
+    run(options, file, read_biqmac, lambda: to.QUBO.read(file, maximize=maximize), BITS)

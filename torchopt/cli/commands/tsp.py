@@ -38,6 +38,7 @@ def tsp(
     --out writes .tour, .csv, .json or .txt.
     """
     from torchopt.cli.annealing.running import run
+    from torchopt.formats.cities import read_cities
     from torchopt.formats.solutions import TOUR
 
     if (file is None) == (random is None):
@@ -57,7 +58,7 @@ def tsp(
             last = None  # a round trip
         return make(closed=not open_path and last is None, start=first, end=last)
 
-    run(options, file, load, TOUR)
+    run(options, file, read_cities, load, TOUR)
 
 
 def _find(city: str, problem: Any) -> int:
