@@ -39,6 +39,7 @@ def assert_right(tensors, winners, tops):
 def test_the_kernel_is_right_when_threads_play_the_lanes(improvement, real, monkeypatch):
     warp, tensors = 4, problem(2, 3, inner=10, fantasies=6)
     monkeypatch.setattr(scan_cuda, "WARP", warp)
+    monkeypatch.setattr(scan_cuda, "_improvement", improvement)
     here, barrier, memory = threading.local(), threading.Barrier(warp), np.empty((4, warp), real)
     cuda = SimpleNamespace(
         threadIdx=here,
@@ -46,7 +47,7 @@ def test_the_kernel_is_right_when_threads_play_the_lanes(improvement, real, monk
         syncwarp=lambda: barrier.wait(10),
         shared=SimpleNamespace(array=lambda *_: next(here.arrays)),
     )
-    kernel = scan_cuda.warp_scan(cuda, improvement, real, scan.LEAST_SHARE)
+    kernel = scan_cuda.warp_scan(cuda, real, scan.LEAST_SHARE)
     winners, tops = torch.full((2, 3, 6), -1), torch.zeros_like(tensors[-1])
 
     def play(lane):
@@ -66,6 +67,7 @@ def test_the_kernel_compiles_with_its_polynomial_in_the_type_asked_for(improveme
     ptx = ptx_of(
         lambda: scan_cuda.build_kernel(improvement, real, scan.LEAST_SHARE), *arrays, *outputs
     )
+    assert "call" not in ptx
     assert (ptx.count("fma.rn.f32") >= 8) == (real is np.float32)
     assert (ptx.count("fma.rn.f64") >= 8) == (real is np.float64)
 

@@ -36,10 +36,15 @@ def scan_with_cuda(
 
 @cache
 def build_kernel(improvement: Rule, real: type, least_share: float) -> Any:
-    return cuda_kernel(warp_scan(compiler(), improvement, real, least_share))
+    scan = warp_scan(compiler(), real, least_share)
+    return cuda_kernel(scan, versions={_improvement: improvement})
 
 
-def warp_scan(cuda: Any, improvement: Rule, real: Any, least_share: float) -> Callable[..., None]:
+def _improvement(gain: Any, sd: Any, inverse_sd: Any) -> Any:
+    """Stands in the kernel for the rule that it is built with."""
+
+
+def warp_scan(cuda: Any, real: Any, least_share: float) -> Callable[..., None]:
     def scan(
         gain: Any,
         variance: Any,
@@ -68,7 +73,7 @@ def warp_scan(cuda: Any, improvement: Rule, real: Any, least_share: float) -> Ca
                 sds[lane], inverse_sds[lane] = real(sd), real(1.0) / real(sd)
                 cuda.syncwarp()
                 for i in range(WARP):
-                    value = improvement(gains[i] + slopes[i] * z - rise, sds[i], inverse_sds[i])
+                    value = _improvement(gains[i] + slopes[i] * z - rise, sds[i], inverse_sds[i])
                     if value > top:
                         top, winner = value, first + i
                 cuda.syncwarp()
