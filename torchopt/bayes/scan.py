@@ -153,4 +153,4 @@ def _scan_rows(
             winners[member, point, k] = min(mask - (top & mask), inner - 1)
 
 
-_scan = kernel(_scan_rows, fastmath={"contract", "nnan", "nsz"})
+_scan: Callable[..., None] = kernel(_scan_rows, fastmath={"contract", "nnan", "nsz"})
