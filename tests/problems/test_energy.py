@@ -16,6 +16,22 @@ def ones(bits):
     return bits.sum(1)
 
 
+@pytest.mark.parametrize("budget", [{"steps": 3}, {"seconds": 0.05}])
+def test_huge_states_are_only_ever_made_two_at_a_time(budget):
+    counts = set()
+
+    def energy(bits):
+        counts.add(len(bits))
+        return ones(bits)
+
+    def initial(chains, generator):
+        counts.add(chains)
+        return random_bits(2**20, torch.int8)(chains, generator)
+
+    to.anneal(to.Energy(energy, Flip(), initial), device="cpu", **budget)
+    assert max(counts) == 2
+
+
 def test_a_spin_glass_reaches_its_ground_state(device):
     ising = to.Ising(couplings(10))
     ground = min(ising.evaluate(spins) for spins in ising.all_solutions()[:512])
@@ -82,7 +98,7 @@ def test_values_may_come_in_any_plain_form(form):
         ({"propose": lambda x, _: x + 0.5}, "it gave a torch.float32"),
         ({"propose": lambda x, _: Move(x, log_ratio=x)}, "log_ratio must give one value a chain"),
         ({"propose": lambda x, _: Move(1 - x, delta=x.sum(1))}, "gave a delta of"),
-        ({"initial": lambda chains, _: torch.zeros(4)}, r"tensor of shape \[13, ...\]"),
+        ({"initial": lambda chains, _: torch.zeros(4)}, r"tensor of shape \[2, ...\]"),
     ],
 )
 def test_a_faulty_function_is_named(changed, message):

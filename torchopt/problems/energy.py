@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from torchopt.annealing.engines.tensor import Memory, Move, Proposal, TensorModel
+from torchopt.annealing.engines.tensor.calibration import few
 from torchopt.annealing.engines.tensor.model import working_on
 from torchopt.problems.functions import (
     TRIAL_CHAINS,
@@ -19,6 +20,7 @@ from torchopt.problems.functions import (
 )
 from torchopt.problems.proposals import Initial, ReadyMade
 from torchopt.runtime.arrays import as_numbers
+from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import generator
 
@@ -63,7 +65,7 @@ class Energy(FunctionProblem):
         def starts(chains: range, seed: int) -> Tensor:
             return self._draw(len(chains), generator(seed, chains.start, device=device))
 
-        states = starts(range(TRIAL_CHAINS), 0).to(device)
+        states = self._trial_states(device).to(device)
         energy, proposal = self.energy_on(device), self.propose
         if isinstance(proposal, ReadyMade):
             proposal.check(states, states)
@@ -90,8 +92,12 @@ class Energy(FunctionProblem):
 
     def _draw_examples(self) -> Tensor:
         with suppress(RuntimeError):  # the CPU first, so that they are the same for every run
-            return self._draw(TRIAL_CHAINS, generator(0)).cpu()
-        return self.somewhere(lambda on: self._draw(TRIAL_CHAINS, generator(0, device=on)))
+            return self._trial_states(CPU).cpu()
+        return self.somewhere(self._trial_states)
+
+    def _trial_states(self, device: torch.device) -> Tensor:
+        size = self._draw(2, generator(0, device=device))[0].numel()
+        return self._draw(few(TRIAL_CHAINS, size), generator(0, device=device))
 
     def _draw(self, chains: int, source: Generator) -> Tensor:
         with working_on(source.device):

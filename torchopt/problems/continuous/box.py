@@ -21,7 +21,9 @@ def checked_bounds(bounds: Any) -> Floats:
             "bounds must be one (low, high) pair for each dimension, such as [(-5, 5)] * 10; "
             f"these have the shape {list(pairs.shape)}"
         )
-    refuse_entries("bounds", pairs, ~(np.abs(pairs) < 1e300), "a finite number")
+    refuse_entries(
+        "bounds", pairs, ~(np.abs(pairs) < 1e300), "a finite number: the search needs a box"
+    )
     if (backwards := pairs[:, 0] > pairs[:, 1]).any():
         low, high = pairs[row := backwards.argmax()]
         raise InputError(f"bounds[{row}] has its low, {low:g}, above its high, {high:g}")

@@ -16,6 +16,12 @@ from torchopt.runtime.seeds import derive_seed, generator
 
 TRIAL_SHARE = 0.02  # of the budget, for each trial
 FEWEST_CHAINS = 16
+TRIAL_ENTRIES = 2**21
+
+
+def few(chains: int, size: int) -> int:
+    """`chains`, or as few as two if states of `size` entries would make that many slow."""
+    return max(min(chains, TRIAL_ENTRIES // max(size, 1)), 2)
 
 
 def temperature_range(
@@ -39,7 +45,7 @@ def temperature_range(
 
 def _trial_starts(model: TensorModel, population: Population, seed: int) -> Tensor:
     """Fresh ones, since a user's start may be a minimum. But it may be the only allowed state."""
-    count = min(max(len(population), FEWEST_CHAINS), 64)
+    count = few(min(max(len(population), FEWEST_CHAINS), 64), population.states[0].numel())
     starts = model.starts(range(count), derive_seed(seed, 3))
     if len(allowed := population.energies.isfinite().nonzero()[:, 0]):
         stand_ins = population.states[allowed[torch.arange(count) % len(allowed)]]
@@ -68,12 +74,15 @@ def _descend(model: TensorModel, trial: Chains, seed: int, budget: Budget) -> Fl
 def chain_count(model: TensorModel, budget: Budget) -> int:
     """As many chains as come almost free, or as leave each its ample steps in the time."""
     on_gpu = model.device.type == "cuda"
-    starts = model.starts(range(FEWEST_CHAINS), 0)
-    size = max(starts[0].numel(), 1)
+    size = max(model.starts(range(2), 0)[0].numel(), 1)
+    fewest = few(FEWEST_CHAINS, size)
     most = min(2**18, 2**23 // size) if on_gpu else min(2**14, 2**19 // size)
     if budget.steps is not None or budget.seconds is None:  # the clock must not decide
-        return max(FEWEST_CHAINS, min(most, 4096 if on_gpu else 256))
-    chains, seconds = FEWEST_CHAINS, _step_seconds(model, starts, FEWEST_CHAINS)
+        return max(fewest, min(most, 4096 if on_gpu else 256))
+    if most <= fewest:
+        return fewest
+    starts = model.starts(range(fewest), 0)
+    chains, seconds = fewest, _step_seconds(model, starts, fewest)
     # With no budget, the seconds are only a ceiling, and an easy problem should end well below it.
     span = min(budget.seconds / 16, 1.5) if budget.open_ended else budget.seconds
     affordable = max(span / model.ample_steps, 2 * seconds)
@@ -89,7 +98,7 @@ def chain_count(model: TensorModel, budget: Budget) -> int:
             chains, seconds = more, _step_seconds(model, starts, more)
         except torch.OutOfMemoryError:  # only a trial can tell what a user's function needs
             break
-    return chains - chains % (1 << (chains.bit_length() - 3))  # a rounder number
+    return chains - chains % (1 << max(chains.bit_length() - 3, 0))  # a rounder number
 
 
 def _step_seconds(model: TensorModel, starts: Tensor, count: int) -> float:
