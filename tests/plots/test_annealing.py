@@ -36,10 +36,11 @@ def test_the_tour_and_the_curves_are_the_results(result):
     figure.savefig(io.BytesIO(), format="png", dpi=30)
 
 
-def test_recombination_is_shaded(result):
+def test_recombination_is_shaded_and_a_restart_is_not(result):
     heat = [np.nan, 2.0, np.nan, np.nan, 1.0]
     history = History([Record(t, t, 9.0, 10.0, heat[t], heat[t] / 4) for t in range(5)])
-    (shade,) = replace(result, history=history).plot().axes[2].collections
+    assert not replace(result, history=history).plot().axes[2].collections
+    (shade,) = replace(result, history=history, strategy="recombination").plot().axes[2].collections
     assert [tuple(path.get_extents().intervalx) for path in shade.get_paths()] == [(1, 3)]
 
 

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from torchopt.annealing.history import History
 from torchopt.annealing.result import Result
-from torchopt.plots.tours import draw_tour
+from torchopt.annealing.strategies import Recombination, Tempering
+from torchopt.plots.tours import PLAIN_POWERS, draw_tour
 from torchopt.problems.tsp import TSP
 
 
@@ -24,7 +24,13 @@ def plot_result(result: Result) -> Figure:
     if has_curves:
         stack = halves[-1].subgridspec(3, 1, height_ratios=(2, 1, 1))
         panels = list(np.ravel(stack.subplots(sharex=True, squeeze=False)))
-        _draw_history(panels, result.history, problem.quantity)
+        _draw_history(panels, result)
+        figure.legend(
+            *panels[0].get_legend_handles_labels(),
+            loc="outside lower right",
+            ncols=3,
+            frameon=False,
+        )
         figure.align_ylabels(panels)
     value = f"{result.value:,}" if isinstance(result.value, int) else f"{result.value:,.8g}"
     title = f"{problem.name or type(problem).__name__}: {problem.quantity} {value}"
@@ -32,15 +38,18 @@ def plot_result(result: Result) -> Figure:
     return figure
 
 
-def _draw_history(panels: list[Axes], history: History, quantity: str) -> None:
+def _draw_history(panels: list[Axes], result: Result) -> None:
     energy, temperature, acceptance = panels
+    history = result.history
     _curve(energy, history.seconds, history.mean, "C1", "mean of the chains")
     _curve(energy, history.seconds, history.best, "C0", "best so far")
-    energy.set_ylabel(quantity, parse_math=False)
+    energy.set_ylabel(result.problem.quantity, parse_math=False)
     _scale_to_suit(energy, np.concatenate([history.mean, history.best]))
 
     _curve(temperature, history.seconds, history.temperature, "C3")
-    temperature.set_ylabel("temperature")
+    temperature.set_ylabel(
+        "mean temperature" if result.strategy == Tempering.name else "temperature"
+    )
     _scale_to_suit(temperature, history.temperature)
 
     _curve(acceptance, history.seconds, history.acceptance, "C2")
@@ -51,12 +60,11 @@ def _draw_history(panels: list[Axes], history: History, quantity: str) -> None:
     for axes in panels:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-        if recombining:
+        if recombining and result.strategy == Recombination.name:
             tall = axes.get_xaxis_transform()
             axes.broken_barh(
                 recombining, (0, 1), transform=tall, color="0.92", zorder=0, label="recombination"
             )
-    energy.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
 
 
 def _curve(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str = "") -> None:
@@ -75,6 +83,8 @@ def _scale_to_suit(axes: Axes, values: np.ndarray) -> None:
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
+    else:
+        axes.ticklabel_format(axis="y", scilimits=PLAIN_POWERS)
 
 
 def _spans(seconds: np.ndarray, chosen: np.ndarray) -> list[tuple[float, float]]:

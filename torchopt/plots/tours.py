@@ -9,6 +9,7 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from torchopt.problems.tsp import TSP
 
+PLAIN_POWERS = (-4, 9)  # of ten, between which an axis writes its numbers in full
 _MOST_NAMED = 60
 _MOST_DOTTED = 5_000
 _LANDMARKS = 100
@@ -51,6 +52,7 @@ def _labels(problem: TSP) -> Iterator[str]:
 def _lay_out(axes: Axes, problem: TSP) -> np.ndarray:
     """[n, 2] places for the cities, with `axes` labelled and scaled to suit them."""
     axes.set_aspect(1, adjustable="datalim")
+    axes.ticklabel_format(scilimits=PLAIN_POWERS)
     if _is_geographic(problem):
         return _on_globe(axes, np.asarray(problem.points), in_minutes=problem.metric == "geo")
     if problem.display is not None and problem.display is not problem.points:
