@@ -100,6 +100,8 @@ def quality(bench: Bench) -> None:
 
         rows = []
         for name in bench.names(1000, 6000):
+            if name == "dsj1000":  # fast-tsp refuses distances above 65,535
+                continue
             ours = mean(bench.ours(name, seed, seconds)[0] for seed in bench.seeds)
             theirs = mean(bench.peer(name, seed, solve)[0] for seed in bench.seeds)
             rows.append((ours, theirs))

@@ -132,7 +132,7 @@ def test_the_result_is_never_worse_than_the_initial_state(strategy):
         ({"steps": 2.5}, "steps must be"),
         ({"seconds": math.nan}, "seconds must be"),
         ({"seconds": "5"}, "seconds must be"),
-        ({"target": math.nan}, "target is NaN"),
+        ({"target": math.nan}, "target must be a number"),
         ({"seed": -1}, "seed must be"),
         ({"schedule": -1.0}, "temperature must be"),
         ({"schedule": lambda progress: 0.5 - progress, "steps": 99}, "temperature must be"),

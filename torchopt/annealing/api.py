@@ -122,6 +122,6 @@ def anneal(
             "optimal" if optimum is not None else search(run, chosen, keeper, callback, progress)
         )
     run.settle()
-    if reason in ("seconds", "steps", "converged") and run.step:
+    if reason in ("seconds", "steps", "converged") and budget.steps != 0:
         stepper.finish(run.population, budget.seconds and budget.seconds - clock())
     return gather_result(run, chosen, reason, initial)

@@ -29,8 +29,8 @@ class Budget:
             raise InputError(f"seconds must be a finite number, 0 or more, not {seconds!r}")
         if steps is not None:
             steps = whole_number("steps", steps, 0)
-        if target is not None and math.isnan(target):
-            raise InputError("target is NaN")
+        if target is not None and (isinstance(target, str) or math.isnan(target)):
+            raise InputError(f"target must be a number, not {target!r}")
         energy = -math.inf if target is None else sign * float(target)
         if math.isfinite(energy):
             energy += min(1e-13 * abs(energy), 0.25)  # a sum's last bits depend on its order

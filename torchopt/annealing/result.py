@@ -84,9 +84,11 @@ class Result:
         return {**vars(self), "solutions": self.solutions, "_decode": None}
 
     def __repr__(self) -> str:
+        value = self.value if isinstance(self.value, int) else f"{self.value:.12g}"
+        chains = f"{self.chains:,} chain{'s' * (self.chains != 1)}"
         return (
-            f"<Result: {self.problem.quantity} {self.value:.12g} after {self.seconds:.3g} s, "
-            f"{self.chains:,} chains on {self.device} ({self.strategy}), seed {self.seed}; "
+            f"<Result: {self.problem.quantity} {value} after {self.seconds:.3g} s, "
+            f"{chains} on {self.device} ({self.strategy}), seed {self.seed}; "
             f"{STOP_REASONS[self.stop_reason]}>"
         )
 

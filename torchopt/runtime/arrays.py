@@ -1,5 +1,6 @@
 """Users' tensors, arrays and lists as NumPy arrays of numbers."""
 
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from torchopt.runtime.errors import InputError
 
 def as_numbers(name: str, given: Any) -> NDArray[Any]:
     """A private, contiguous copy: int64 if `given` holds integers, float64 otherwise."""
+    if isinstance(given, str | PathLike):
+        raise InputError(f"{name} must be an array, not {given!r}; to load a file, use .read(path)")
     if isinstance(given, torch.Tensor):
         given = given.detach().cpu().to_dense()
         given = (given.double() if given.is_floating_point() else given).numpy()

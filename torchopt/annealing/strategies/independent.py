@@ -1,11 +1,11 @@
 """Chains that never meet."""
 
-import math
 from dataclasses import dataclass
 
 from torchopt.annealing.cooling import LAUNCHES, Cooling
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
+from torchopt.annealing.strategies.stalls import Stalls
 
 FIRST_SWEEPS = 64
 GROWTH = 4
@@ -21,11 +21,11 @@ class Independent(Strategy):
 
     exact: bool = False
     name = "independent"
-    saved = ("cooling", "record", "stalls")
+    saved = ("cooling", "stalls")
 
     def start(self, run: Run, chains: int | None) -> None:
         run.populate(chains or run.default_chains())
-        self.record, self.stalls = math.inf, 0
+        self.stalls = Stalls()
         first_steps = max(FIRST_SWEEPS * run.model.sweep, 4 * run.engine.longest_round)
         self.cooling = Cooling.begin(
             run, first_steps if run.budget.open_ended else run.budget.steps
@@ -38,13 +38,10 @@ class Independent(Strategy):
 
     def stop_reason(self, run: Run) -> str | None:
         patience = 5 if run.budget.has_target else 2
-        return "converged" if self.stalls >= patience else super().stop_reason(run)
+        return "converged" if self.stalls.count >= patience else super().stop_reason(run)
 
     def _reheat(self, run: Run, steps: int) -> None:
-        run.settle()
-        run.record()
-        improved = run.best_energy < self.record and not math.isclose(run.best_energy, self.record)
-        self.record, self.stalls = run.best_energy, 0 if improved else self.stalls + 1
+        self.stalls.judge(run)
         next_seconds = GROWTH * (run.elapsed - self.cooling.start)
         last = run.elapsed + 2 * next_seconds > run.deadline
         self.cooling = Cooling.begin(run, None if last else GROWTH * steps)

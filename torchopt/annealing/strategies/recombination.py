@@ -15,6 +15,7 @@ from torchopt.annealing.crossover import Crossover
 from torchopt.annealing.engines.fused.launch import worker_count
 from torchopt.annealing.run import LAUNCH_SECONDS, Run
 from torchopt.annealing.strategies.base import Strategy
+from torchopt.annealing.strategies.stalls import Stalls
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
@@ -40,7 +41,7 @@ class Recombination(Strategy):
     """The default for tours. With a budget in steps there is one era, and those steps anneal it."""
 
     name = "recombination"
-    saved = ("cooling", "era", "given", "champion", "record", "stalls")
+    saved = ("cooling", "era", "given", "champion", "stalls")
 
     def start(self, run: Run, chains: int | None) -> None:
         if run.model.crossover is None:
@@ -56,7 +57,7 @@ class Recombination(Strategy):
         self.workers = min(run.ranks.all_gather(worker_count(run.engine.device))) * run.ranks.size
         fit = min(run.ranks.all_gather(run.chains_that_fit(self.crossover.bytes_per_chain)))
         self.most = max(min(fit * run.ranks.size, max(MOST, self.workers)), FEWEST)
-        self.given, self.record, self.stalls = chains, math.inf, 0
+        self.given, self.stalls = chains, Stalls()
         self.champion: Tensor | None = None
         run.elapsed = run.ranks.broadcast(run.clock())
         self._begin_era(run, FIRST, self.crossover.seconds_per_chain)
@@ -75,9 +76,9 @@ class Recombination(Strategy):
 
     def stop_reason(self, run: Run) -> str | None:
         if run.budget.steps is not None:
-            return "steps" if self.record < math.inf else None
+            return "steps" if self.stalls.attempts else None
         patience = math.inf if not run.budget.open_ended else 6 if run.budget.has_target else 2
-        return "converged" if self.stalls >= patience else None
+        return "converged" if self.stalls.count >= patience else None
 
     def _begin_era(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
         began, left, steps = run.elapsed, run.deadline - run.elapsed, run.budget.steps
@@ -188,10 +189,7 @@ class Recombination(Strategy):
 
     def _end_era(self, run: Run) -> None:
         era = self.era
-        run.settle()
-        run.record()
-        improved = run.best_energy < self.record and not math.isclose(run.best_energy, self.record)
-        self.record, self.stalls = run.best_energy, 0 if improved else self.stalls + 1
+        self.stalls.judge(run)
         if not self.stop_reason(run):
             self.champion = _best_solution(run)
             turns = max(era.work / era.matings * run.ranks.size / self.workers, 1)
