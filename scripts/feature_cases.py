@@ -1,0 +1,194 @@
+"""The cases of benchmark_features.py. Each runs in an empty folder, on an input made for it.
+
+A case's Python side is a generator that yields the name of each stage as that stage ends.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import torchopt as to
+
+INPUT = Path("input")
+Stages = Iterator[str]
+rng = np.random.default_rng(11)
+
+
+class Case(NamedTuple):
+    sizes: tuple[int, int, int]  # small, usual, and ten times the usual
+    unit: str
+    python: Callable[..., Stages]  # of the size, and of `seconds` and `device` by keyword
+    write: Callable[[int], object] | None = None  # the file INPUT
+    command: str = ""
+
+
+# Inputs
+
+
+def write(rows: Any, header: str = "", separator: str = " ") -> None:
+    np.savetxt(INPUT, rows, "%.12g", separator, header=header, comments="")
+
+
+def clustered_points(size: int) -> np.ndarray:
+    centres = rng.random((size // 100 + 1, 2))
+    return (1e6 * rng.normal(rng.choice(centres, size), 0.3 / len(centres) ** 0.5)).round()
+
+
+def write_tsplib(size: int) -> None:
+    header = f"DIMENSION: {size}\nEDGE_WEIGHT_TYPE: EUC_2D\nNODE_COORD_SECTION"
+    write(np.column_stack([np.arange(size) + 1, clustered_points(size)]), header)
+
+
+def write_points(size: int) -> None:
+    write(clustered_points(size), "x,y", ",")
+
+
+def write_roads(size: int) -> None:
+    x, y = 1000 * rng.random((2, size))
+    lengths = np.hypot(x - x[:, None], y - y[:, None]) * rng.uniform(1, 1.3, (size, size))
+    write(lengths.round(), separator=",")
+
+
+def write_graph(size: int) -> None:
+    """Five edges a vertex, with weights of either sign."""
+    pairs = np.sort(rng.integers(1, size + 1, (5 * size, 2)))
+    pairs = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
+    write(np.column_stack([pairs, rng.integers(-9, 10, len(pairs))]), f"{size} {len(pairs)}")
+
+
+def write_dense_qubo(size: int) -> None:
+    rows, columns = np.triu_indices(size)
+    entries = np.column_stack([rows + 1, columns + 1, rng.integers(-100, 101, len(rows))])
+    write(entries, f"{size} {len(entries)}")
+
+
+def write_qap(size: int) -> None:
+    write(rng.integers(0, 100, (2 * size, size)), str(size))
+
+
+def write_chain(size: int) -> None:
+    weights = rng.random((size, size)) ** 8
+    write(weights / weights.sum(1, keepdims=True), separator=",")
+
+
+def write_runs(size: int) -> None:
+    points = rng.random((size, 5))
+    write(np.column_stack([points, np.sin(4 * points).sum(1)]), "a,b,c,d,e,y", ",")
+
+
+def write_study(size: int) -> None:
+    settings = f'criteria = ["ei", "two_step_ei"]\nreplicates = {size}\nbudget = 6\nseed = 0\n'
+    INPUT.write_text(settings + "[paths]\npoints = 100\nlengthscale = 0.08\n")
+
+
+def domain_walls(size: int) -> Any:
+    def energy(bits: Any) -> Any:
+        return (bits[:, 1:] != bits[:, :-1]).sum(1)
+
+    return to.Energy(energy, to.proposals.Flip(), to.proposals.random_bits(size))
+
+
+def ripples(size: int) -> Any:
+    return to.Continuous(lambda x: ((x - 1) ** 2 - (5 * x).cos()).sum(1), [(-4.0, 6.0)] * size)
+
+
+# Stages
+
+
+def drawing(plot: Callable[[], Any]) -> Stages:
+    plot().savefig("plot.png")
+    yield "plot"
+
+
+def annealing(make: Callable[[int], Any], size: int, **options: Any) -> Stages:
+    problem = make(size)
+    yield "read" if INPUT.exists() else "set-up"
+    for stage in "first call", "second call":
+        result = to.anneal(problem, seed=0, **options)
+        yield stage
+    if "strategy" not in options:
+        yield from drawing(result.plot)
+
+
+def read(kind: str) -> Callable[[int], Any]:
+    return lambda _: getattr(to, kind).read(INPUT)
+
+
+def checkpoints(size: int, seconds: float, device: str) -> Stages:
+    run = partial(to.anneal, to.MaxCut.read(INPUT), steps=100_000, chains=16, device=device)
+    yield "read"
+    for stage in "first call", "second call":
+        run()
+        yield stage
+    for stage in "saving", "resuming":
+        run(checkpoint="run.safetensors")
+        yield stage
+
+
+def sampling(size: int, seconds: float, device: str) -> Stages:
+    problem = to.MaxCut.read(INPUT)
+    yield "read"
+    for stage in "first call", "second call":
+        to.sample(problem, 30.0, draws=100, seed=0, device=device)
+        yield stage
+
+
+def markov(size: int, seconds: float, device: str) -> Stages:
+    chain = to.MarkovChain.read(INPUT, device=device)
+    yield "read"
+    chain.stationary()
+    yield "stationary"
+    chain.summary()
+    yield "summary"
+    yield from drawing(chain.plot)
+
+
+def asking(size: int, seconds: float, device: str) -> Stages:
+    optimizer = to.BayesOptimizer(dict.fromkeys("abcde", (0.0, 1.0)), seed=0, device=device)
+    optimizer.tell_table(INPUT, "y")
+    yield "read"
+    for stage in "first call", "second call":
+        point = optimizer.ask()
+        optimizer.tell(point, np.sin(4 * np.array([*point.values()])).sum())
+        yield stage
+    yield from drawing(partial(optimizer.plot, "model"))
+
+
+def study(size: int, seconds: float, device: str) -> Stages:
+    for stage in "first call", "second call":
+        results = to.studies.run_study(INPUT, device=device)
+        yield stage
+    results.save("saved")
+    yield "saving"
+
+
+def from_file(kind: str, sizes: Any, unit: str, writer: Callable[[int], None]) -> Case:
+    command = f"{kind.lower()} input --seconds {{seconds}} --out solution.csv"
+    return Case(sizes, unit, partial(annealing, read(kind)), writer, command)
+
+
+def with_strategy(name: str) -> Case:
+    stages = partial(annealing, read("MaxCut"), strategy=name)
+    return Case((20, 10_000, 100_000), "vertices", stages, write_graph)
+
+
+CASES = {
+    "tsplib": from_file("TSP", (30, 3_000, 30_000), "cities", write_tsplib),
+    "points": from_file("TSP", (30, 50_000, 500_000), "cities", write_points),
+    "roads": from_file("TSP", (12, 200, 2_000), "cities", write_roads),
+    "maxcut": from_file("MaxCut", (20, 50_000, 500_000), "vertices", write_graph),
+    "qubo": from_file("QUBO", (20, 200, 2_000), "dense bits", write_dense_qubo),
+    "qap": from_file("QAP", (10, 100, 1_000), "facilities", write_qap),
+    "energy": Case((20, 100_000, 1_000_000), "bits", partial(annealing, domain_walls)),
+    "continuous": Case((2, 1_000, 10_000), "dimensions", partial(annealing, ripples)),
+    "tempering": with_strategy("tempering"),
+    "population": with_strategy("population"),
+    "checkpoint": Case((20, 50_000, 500_000), "vertices", checkpoints, write_graph),
+    "sample": Case((20, 300, 3_000), "vertices", sampling, write_graph),
+    "markov": Case((5, 150, 1_500), "states", markov, write_chain, "markov input"),
+    "bayes": Case((12, 100, 1_000), "runs", asking, write_runs, "suggest input --minimize y"),
+    "study": Case((10, 200, 2_000), "replicates", study, write_study, "study input --out report"),
+}
