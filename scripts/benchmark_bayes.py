@@ -89,7 +89,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers warn at most steps
     for name in options.parts:
-        table = PARTS[name](options).to_string(float_format="{:.3g}".format)
+        table = PARTS[name](options).to_string(float_format="{:.4g}".format)
         print(f"{PARTS[name].__doc__}\n{table}\n", flush=True)
 
 
