@@ -144,7 +144,6 @@ def test_the_result_is_never_worse_than_the_initial_state(strategy):
         ({"initial": range(5)}, r"shape \[5\]"),
         ({"initial": [range(120)] * 3, "chains": 2}, "3 initial states, but only 2 chains"),
         ({"chains": 10**12}, r"needs .* GB.* chains would fit"),
-        ({"strategy": "recombination", "chains": 1}, "2 chains or more"),
         ({"strategy": "recombination", "engine": "tensor"}, "needs a crossover"),
         ({"checkpoint_every": 1}, "needs checkpoint="),
     ],

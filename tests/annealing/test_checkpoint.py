@@ -97,6 +97,12 @@ def test_a_resumed_run_keeps_its_seed_chains_history_and_spent_time(path):
     assert second.history.seconds[-1] > first.history.seconds[-1]
 
 
+def test_a_run_with_no_time_to_recombine_resumes_too(path, threads):
+    threads(1)
+    first, second = (to.anneal(job.tour(), seconds=0, checkpoint=path) for _ in "ab")
+    assert (second.strategy, second.chains, second.value) == ("recombination", 1, first.value)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -74,10 +74,8 @@ def anneal(
 
     keeper = None
     if checkpoint is not None:
-        call = identify(problem, budget, cooling, chosen, initial) | {
-            "seed": seed,
-            "chains": chains,
-        }
+        call = identify(problem, budget, cooling, chosen, initial)
+        call |= {"seed": seed, "chains": chains}
         keeper = Checkpoint(checkpoint, checkpoint_every, call, ranks)
         if keeper.saved:
             seed = keeper.saved["seed"]
@@ -103,24 +101,15 @@ def anneal(
     if schedule is None and stepper.name == "fused":
         cooling = problem.default_schedule() or cooling
     seed = ranks.broadcast(resolve_seed(seed))
-    run = Run(
-        problem,
-        stepper,
-        budget,
-        cooling,
-        seed,
-        initial=initial,
-        ranks=ranks,
-        clock=clock,
-    )
+    run = Run(problem, stepper, budget, cooling, seed, initial=initial, ranks=ranks, clock=clock)
     with stopping_on_signals(run, also_terminate=keeper is not None):
         if keeper and keeper.saved:
             keeper.resume(run, chosen)
         else:
             chosen.start(run, chains)
-        reason = (
-            "optimal" if optimum is not None else search(run, chosen, keeper, callback, progress)
-        )
+        reason = "optimal"
+        if optimum is None:
+            reason = search(run, chosen, keeper, callback, progress)
     run.settle()
     if reason in ("seconds", "steps", "converged") and budget.steps != 0:
         stepper.finish(run.population, budget.seconds and budget.seconds - clock())

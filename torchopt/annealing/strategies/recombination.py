@@ -1,8 +1,4 @@
-"""Anneal a varied population briefly, then let its chains recombine until they converge.
-
-That is an *era*. A larger population ends on a better solution and takes longer, so eras grow
-while there is time, and the last is sized to end with the budget.
-"""
+"""Anneal a varied population briefly, then let its chains recombine until they converge."""
 
 import math
 from dataclasses import dataclass
@@ -15,25 +11,10 @@ from torchopt.annealing.crossover import Crossover
 from torchopt.annealing.engines.fused.launch import worker_count
 from torchopt.annealing.run import LAUNCH_SECONDS, Run
 from torchopt.annealing.strategies.base import Strategy
+from torchopt.annealing.strategies.eras import FEWEST, FIRST, GROWTH, MOST, Era, era_size
 from torchopt.annealing.strategies.stalls import Stalls
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
-
-FEWEST, FIRST, MOST = 4, 24, 2048  # chains
-CHAINS_FOR_STEPS = 128
-GROWTH = 3
-QUIET_SHARE, QUIET_MATINGS = 0.01, 12  # converged: so few matings help, for so long
-
-
-@dataclass
-class Era:
-    began: float = 0.0
-    breeders: int = 0  # on each rank: the first rows. The worst drop out if time runs short
-    matings: int = 0  # a chain, so far
-    expected: float = 0.0  # matings a chain, to converge
-    quiet: int = 0  # matings a chain since the last fruitful generation
-    mating_seconds: float = 0.0  # for all breeders, once
-    work: float = 0.0  # matings so far, over the rank's chains
 
 
 @dataclass
@@ -49,10 +30,6 @@ class Recombination(Strategy):
                 "recombination needs a crossover, which only TSP has, with its default moves on "
                 "the fused engine"
             )
-        if chains is not None and chains < 2 * run.ranks.size:
-            raise InputError(
-                f"recombination needs {2 * run.ranks.size} chains or more, not {chains}"
-            )
         self.crossover: Crossover = run.model.crossover
         self.workers = min(run.ranks.all_gather(worker_count(run.engine.device))) * run.ranks.size
         fit = min(run.ranks.all_gather(run.chains_that_fit(self.crossover.bytes_per_chain)))
@@ -67,7 +44,7 @@ class Recombination(Strategy):
     def advance(self, run: Run) -> None:
         if not self.cooling.done(run):
             self.cooling.advance(run, launches=12)
-        elif self.era.quiet < max(QUIET_MATINGS, self.crossover.matings):
+        elif not self.era.has_converged(self.crossover.matings):
             self._breed(run)
         elif self.champion is not None:
             self._admit_champion(run, self.champion)
@@ -82,15 +59,8 @@ class Recombination(Strategy):
 
     def _begin_era(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
         began, left, steps = run.elapsed, run.deadline - run.elapsed, run.budget.steps
-        turns = min(left / seconds_per_chain, 1e9)
-        affordable = int(turns * self.workers) if turns >= 1 else 0
-        if steps is not None:
-            size = min(max(CHAINS_FOR_STEPS, self.workers), max(affordable, FEWEST))
-        else:
-            size = max(wanted, self.workers)
-            # A small era is a cheap try and times the next, unless it would starve that one.
-            size = affordable if affordable < (1 + GROWTH**2) * size else size
-        size = min(size, self.most)
+        turns = left / seconds_per_chain
+        size = min(era_size(wanted, turns, self.workers, steps is not None), self.most)
         too_few = size < max(FEWEST, 2 * run.ranks.size) and not self.given
         if too_few and run.chains:
             size, too_few = max(FEWEST, 2 * run.ranks.size), False
@@ -104,9 +74,8 @@ class Recombination(Strategy):
         if too_few:  # there is time only to anneal
             self.cooling = Cooling.begin(run, steps)
         else:
-            self.cooling = Cooling.begin(
-                run, steps or self.crossover.anneal_steps, began + left / 2
-            )
+            steps = steps or self.crossover.anneal_steps
+            self.cooling = Cooling.begin(run, steps, began + left / 2)
         self.era = Era(began, run.chains // run.ranks.size)
 
     def _add_founders(self, run: Run, seconds: float | None) -> None:
@@ -115,19 +84,16 @@ class Recombination(Strategy):
         if run.budget.steps == 0 or (seconds is not None and seconds < 5e-3):
             return
         founders = run.ranks.on_leader(lambda: self.crossover.founders(seed, count, seconds))
-        if founders is not None:
-            population = run.population
-            chains = torch.arange(
-                population.first, population.chains.stop, device=run.engine.device
-            )
-            states = run.model.encode(founders.to(chains.device))[chains // 2 % len(founders)]
-            chosen = (chains % 2 == 0) & (
-                chains >= (0 if run.initial is None else len(run.initial))
-            )
-            population.assign(states, run.model.energies(states), where=chosen)
-            population.keep_best(run.step, run.budget.target)
-            run.record()
-            self.champion = _best_solution(run)  # in case the anneal melts them
+        if founders is None:
+            return
+        population, device = run.population, run.engine.device
+        chains = torch.arange(population.first, population.chains.stop, device=device)
+        states = run.model.encode(founders.to(device))[chains // 2 % len(founders)]
+        taken = 0 if run.initial is None else len(run.initial)
+        population.assign(states, run.model.energies(states), (chains % 2 == 0) & (chains >= taken))
+        population.keep_best(run.step, run.budget.target)
+        run.record()
+        self.champion = _best_solution(run)  # in case the anneal melts them
 
     def _breed(self, run: Run) -> None:
         era, population, ranks = self.era, run.population, run.ranks
@@ -142,41 +108,26 @@ class Recombination(Strategy):
         # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
         rows = len(population) if era.breeders == run.chains // ranks.size else era.breeders
         first = population.first if rows == len(population) else rows * ranks.rank
-        states, started = population.states[:rows], run.clock()
+        states, energies, started = (
+            population.states[:rows],
+            population.energies[:rows],
+            run.clock(),
+        )
         seed = derive_seed(run.seed, 3, run.start_count, era.matings)
         parents = ranks.concatenate(states)
-        born = self.crossover.breed(
-            parents, first, states, population.energies[:rows], matings, seed
-        )
+        born = self.crossover.breed(parents, first, states, energies, matings, seed)
         population.keep_best(run.step, run.budget.target)
-        improvements, seconds = zip(
-            *ranks.all_gather((born.improvements, run.clock() - started)), strict=True
-        )
+        figures = ranks.all_gather((born.improvements, run.clock() - started))
+        helpful, seconds = zip(*figures, strict=True)
+        era.note(matings, max(seconds), sum(helpful) / (matings * len(parents)), born.matings_left)
         run.record()
-        era.mating_seconds = max(max(seconds), 1e-6) / matings
-        era.expected = max(era.expected or born.matings_left, era.matings + born.matings_left / 3)
-        era.matings += matings
-        era.work += matings * era.breeders
-        fruitful = sum(improvements) > QUIET_SHARE * matings * len(parents)
-        era.quiet = 0 if fruitful else era.quiet + matings
 
     def _drop_stragglers(self, run: Run, left: float) -> None:
-        """A smaller population that converges beats a larger one that is cut off."""
-        era, population = self.era, run.population
-        matings_left = era.expected - era.matings if era.matings else 4 * self.crossover.matings
-        needed = max(matings_left, 1) * era.mating_seconds
-        if needed <= left:
-            return
-        fewest = max(FEWEST, self.workers) // run.ranks.size
-        # The guess is rough, so keep a quarter, unless not even one mating would fit.
-        share = max(left / needed, min(0.25, 0.5 * left / era.mating_seconds))
-        breeders = max(int(era.breeders * share), fewest, 2)
-        if breeders < era.breeders:
+        population, fewest = run.population, max(FEWEST, self.workers) // run.ranks.size
+        if self.era.shrink_to_fit(left, self.crossover.matings, fewest):
             order = population.energies.argsort(stable=True)
             population.assign(population.states[order], population.energies[order])
-            population.energies[breeders:] = math.inf
-            era.mating_seconds *= breeders / era.breeders
-            era.breeders = breeders
+            population.energies[self.era.breeders :] = math.inf
 
     def _admit_champion(self, run: Run, champion: Tensor) -> None:
         """The best of earlier eras joins only now: sooner, its copies would take over."""

@@ -1,0 +1,57 @@
+"""Fitting recombination to the clock: how large a population to start, and how many to keep.
+
+An *era* anneals a population and breeds it until it converges. A larger one ends on a better
+solution and takes longer, so eras grow while there is time, and the last ends with the budget.
+"""
+
+from dataclasses import dataclass
+
+FEWEST, FIRST, MOST = 4, 24, 2048  # chains
+CHAINS_FOR_STEPS = 128
+GROWTH = 3
+QUIET_SHARE, QUIET_MATINGS = 0.01, 12  # converged: so few matings help, for so long
+
+
+def era_size(wanted: int, turns: float, workers: int, in_steps: bool) -> int:
+    """How many chains to start, when there is time for `turns` chains on each worker."""
+    affordable = int(min(turns, 1e9) * workers) if turns >= 1 else 0
+    if in_steps:
+        return min(max(CHAINS_FOR_STEPS, workers), max(affordable, FEWEST))
+    size = max(wanted, workers)
+    # A small era is a cheap try and times the next, unless it would starve that one.
+    return affordable if affordable < (1 + GROWTH**2) * size else size
+
+
+@dataclass
+class Era:
+    began: float = 0.0
+    breeders: int = 0  # on each rank: the first rows. The worst drop out if time runs short
+    matings: int = 0  # a chain, so far
+    expected: float = 0.0  # matings a chain, to converge
+    quiet: int = 0  # matings a chain since the last fruitful generation
+    mating_seconds: float = 0.0  # for all breeders, once
+    work: float = 0.0  # matings so far, over the rank's chains
+
+    def note(self, matings: int, seconds: float, helpful_share: float, matings_left: float) -> None:
+        """Take in a generation."""
+        self.mating_seconds = max(seconds, 1e-6) / matings
+        self.expected = max(self.expected or matings_left, self.matings + matings_left / 3)
+        self.matings += matings
+        self.work += matings * self.breeders
+        self.quiet = 0 if helpful_share > QUIET_SHARE else self.quiet + matings
+
+    def has_converged(self, generation: int) -> bool:
+        return self.quiet >= max(QUIET_MATINGS, generation)
+
+    def shrink_to_fit(self, seconds: float, generation: int, fewest: int) -> bool:
+        """A smaller population that converges beats a larger one that is cut off."""
+        matings_left = self.expected - self.matings if self.matings else 4 * generation
+        needed = max(matings_left, 1) * self.mating_seconds
+        # The guess is rough, so keep a quarter, unless not even one mating would fit.
+        share = max(seconds / needed, min(0.25, 0.5 * seconds / self.mating_seconds))
+        breeders = max(int(self.breeders * min(share, 1.0)), fewest, 2)
+        if breeders >= self.breeders:
+            return False
+        self.mating_seconds *= breeders / self.breeders
+        self.breeders = breeders
+        return True
