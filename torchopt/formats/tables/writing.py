@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from numbers import Integral, Real
+from numbers import Real
 
 from torchopt.formats.text import write_text
 from torchopt.runtime.files import FilePath
@@ -42,6 +42,6 @@ def _cell(value: object, decimal: str) -> str:
     if value is None:
         return ""
     if not isinstance(value, str) and isinstance(value, int | float | Real):
-        return str(value) if isinstance(value, Integral) else str(value).replace(".", decimal)
+        return str(value).replace(".", decimal)
     text = str(value).replace("\r", "\n")
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -17,6 +17,7 @@ from torchopt.problems.functions import Batched
 
 STARTS = 4
 MOST_EVALUATIONS = 500  # from each start, when there is no clock to stop them
+SETUP_SECONDS = 3e-6  # a variable: SciPy loops over the bounds, and cannot be stopped meanwhile
 
 
 class _StopError(Exception):
@@ -37,7 +38,7 @@ def polish(energy: Batched, box: Box, population: Population, seconds: float | N
     limit = MOST_EVALUATIONS * (1 if seconds is None else 100)
     improved = False
     for row in _distinct_best(population, box):
-        if time.perf_counter() > deadline:
+        if time.perf_counter() + SETUP_SECONDS * len(box.low) > deadline:
             break
         descent = _Descent(energy, box, population, row, deadline)
         with suppress(_StopError):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchopt.annealing.engines.tensor import Memory, TensorModel
+from torchopt.annealing.engines.tensor.calibration import few
 from torchopt.annealing.population import Population
 from torchopt.problems.continuous.box import Box, checked_bounds
 from torchopt.problems.continuous.polish import polish, seconds_wanted
@@ -120,7 +121,7 @@ class _BoxModel(TensorModel):
 
 
 def _trial_points(box: Box) -> Tensor:
-    return box.uniform(TRIAL_CHAINS, generator(0, device=box.low.device))
+    return box.uniform(few(TRIAL_CHAINS, len(box.low)), generator(0, device=box.low.device))
 
 
 def _accepted_dtype(energy: CheckedEnergy, bounds: Any, device: torch.device) -> torch.dtype:
