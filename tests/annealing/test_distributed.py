@@ -2,22 +2,14 @@
 
 import json
 import os
-import subprocess
-import sys
+from unittest import mock
 
 import pytest
 import torch
 
 import torchopt as to
 from tests.annealing import job
-
-
-def torchrun(folder, names, restarts=0):
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command += [f"--max-restarts={restarts}", job.__file__, str(folder), *names]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "EVERY": "0" if restarts else "1000"}
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=280)
+from tests.torchrun import torchrun
 
 
 def outcomes(folder, name):
@@ -29,7 +21,8 @@ def two_ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     for name in job.RUNS:  # so that the ranks find the kernels compiled
         job.run(name, steps=10)
-    finished = torchrun(folder, job.RUNS)
+    with mock.patch.dict(os.environ, EVERY="1000"):
+        finished = torchrun(job.__file__, folder, *job.RUNS)
     assert finished.returncode == 0, finished.stderr
     return folder
 
@@ -58,7 +51,7 @@ def test_one_rank_opens_the_checkpoint_of_two(two_ranks):
 def test_a_dead_rank_ends_the_job_and_the_restart_resumes_it(tmp_path):
     name = "fused tempering"
     (tmp_path / "die").touch()
-    finished = torchrun(tmp_path, [name], restarts=1)
+    finished = torchrun(job.__file__, tmp_path, name, restarts=1)
     assert finished.returncode == 0, finished.stderr
     assert not (tmp_path / "die").exists()
     assert finished.stderr.count("resuming") == 1

@@ -7,12 +7,11 @@ from types import FunctionType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
-import pytest
 import torch
 
+from tests.cuda import ptx_of
 from torchopt.annealing.engines.fused import cpu, cuda, lanes
 from torchopt.runtime import kernels
-from torchopt.runtime.cuda import compiler
 
 
 @contextmanager
@@ -29,16 +28,8 @@ def recorded_launches():
 
 
 def compile_to_ptx(task, classes, job, rows, hot_rows=False):
-    tools = pytest.importorskip("numba_cuda_mlir.tools")
-    from numba_cuda_mlir.numba_cuda.typing.typeof import typeof
-
-    def hopper(as_type=str):
-        return (9, 0) if as_type is tuple else "sm_90"
-
     shared = cuda.shared_length(torch.from_numpy(rows)) if hot_rows else 0
-    with mock.patch.object(tools, "get_gpu_compute_capability", hopper):
-        kernel = cuda.build_kernel(task, classes, shared, rows.dtype.name).py_func
-        return compiler().compile_ptx(kernel, (typeof(job), typeof(rows)), cc=(9, 0))[0]
+    return ptx_of(lambda: cuda.build_kernel(task, classes, shared, rows.dtype.name), job, rows)
 
 
 @contextmanager

@@ -26,6 +26,7 @@ def test_every_kernel_compiles(problem):
     for name, launch in launches.items():
         staged = name in ("metropolis", "breed")
         ptx = compile_to_ptx(*launch, hot_rows=staged)
-        assert ".entry" in ptx
-        assert (".shared" in ptx) == staged
-        assert "sqrt.approx" not in ptx
+        words = set(ptx.split())
+        assert ".entry" in words
+        assert (".shared" in words) == staged
+        assert not words & {"sqrt.approx.f32", "sqrt.approx.ftz.f32", "ex2.approx.ftz.f32"}

@@ -38,6 +38,8 @@ class Independent(Strategy):
 
     def stop_reason(self, run: Run) -> str | None:
         patience = 5 if run.budget.has_target else 2
+        if self.cooling.steps is None and not run.budget.has_target:
+            patience = 1  # a second try would take all the time that is left
         return "converged" if self.stalls.count >= patience else super().stop_reason(run)
 
     def _reheat(self, run: Run, steps: int) -> None:

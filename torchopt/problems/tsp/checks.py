@@ -82,7 +82,7 @@ def checked_edges(given: Any, size: int, symmetric: bool) -> NDArray[np.int64]:
     if edges.size and (edges.ndim != 2 or edges.shape[1] != 2):
         raise InputError(f"fixed_edges must be pairs of cities, not {list(edges.shape)}")
     edges = edges.reshape(-1, 2)
-    wrong = ~np.isin(edges, np.arange(size)) | (edges == edges[:, ::-1])
+    wrong = ~((edges >= 0) & (edges < size) & (edges == edges.round())) | (edges == edges[:, ::-1])
     refuse_entries("fixed_edges", edges, wrong, f"two different cities from 0 to {size - 1}")
     return np.unique(np.sort(edges) if symmetric else edges, axis=0).astype(np.int64)
 
