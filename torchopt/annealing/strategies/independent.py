@@ -7,7 +7,8 @@ from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.stalls import Stalls
 
-FIRST_SWEEPS = 64
+FIRST_SWEEPS = 16
+FIRST_LAUNCHES = 60  # cautious ones: on a small problem, shorter tries would stall by luck
 GROWTH = 4
 
 
@@ -26,7 +27,7 @@ class Independent(Strategy):
     def start(self, run: Run, chains: int | None) -> None:
         run.populate(chains or run.default_chains())
         self.stalls = Stalls()
-        first_steps = max(FIRST_SWEEPS * run.model.sweep, 4 * run.engine.longest_round)
+        first_steps = max(FIRST_SWEEPS * run.model.sweep, FIRST_LAUNCHES * run.steps_within())
         self.cooling = Cooling.begin(
             run, first_steps if run.budget.open_ended else run.budget.steps
         )
