@@ -51,11 +51,12 @@ class Budget:
 class Clock:
     """Seconds since the run began.
 
-    Compiling kernels, or loading them from disk, may use a fifth of the budget; then it waits.
+    Loading kernels from disk counts, up to a second or half of the budget. Past that it waits,
+    since they are being compiled, or there would be no time left to search.
     """
 
     def __init__(self, budget: Budget) -> None:
-        self._allowance = 0.0 if budget.open_ended else (budget.seconds or 0.0) / 5
+        self._allowance = 0.0 if budget.open_ended else min((budget.seconds or 0.0) / 2, 1.0)
         self._started = time.perf_counter()
         self._compiled = compile_clock.seconds()
 
