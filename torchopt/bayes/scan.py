@@ -7,8 +7,8 @@ caller evaluates the winner exactly. Bounds would prune less well: EI has wide p
 """
 
 import math
-from functools import partial
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
