@@ -115,8 +115,12 @@ class MarkovChain:
 
     def spectral_gap(self) -> Any:
         """1 − |λ₂|, the absolute gap; 0 unless the chain is ergodic."""
+        return self._plain(self._gap.clone())
+
+    @cached_property
+    def _gap(self) -> Tensor:
         symmetric = self._irreducible & self._reversible(1e-10)
-        return self._plain(spectral_gap(self.matrix, symmetric, self._ergodic))
+        return spectral_gap(self.matrix, symmetric, self._ergodic)
 
     def doeblin(self, l: int | None = None) -> Doeblin | None:  # noqa: E741
         """The best α and c for `l`, by default the smallest that has any.

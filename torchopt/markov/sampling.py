@@ -192,7 +192,7 @@ class _Sampler:
 
     def _burn(self, steps: int) -> _Trace:
         """Discard `steps`. A proposal may tune itself in the first half; the second is watched."""
-        engine: Any = self.run.engine
+        engine = self.run.engine
         spacing = steps // (2 * WINDOW)
         engine.adapting = True
         self._advance(steps - WINDOW * spacing)
