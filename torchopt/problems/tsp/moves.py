@@ -57,7 +57,8 @@ class NeighbourMoves(NamedTuple):
             delta += distance(roads, p, q) - distance(roads, z, q) + distance(roads, z, d)
             allowed = (run < ahead) & (ahead < n)
         # Rewriting costs time in proportion, so only a gain pays for a long stretch.
-        allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
+        if n > 2 * REACH:
+            allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
         return delta if allowed else math.inf, (i, way, run, ahead, i32(1 - beyond))
 
     def apply(self, state: Array, move: Move) -> None:

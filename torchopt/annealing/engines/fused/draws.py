@@ -27,7 +27,7 @@ def below(bits: int, count: int) -> int:
 def accepts(rise: float, bits: int) -> bool:
     """True with probability min(1, exp(-rise)), from the high 24 bits; false for NaN."""
     # The series cut short is below exp, so it settles most refusals.
-    if not _uniform(bits) * (1.0 + rise * (1.0 + rise * (0.5 + rise * (1 / 6)))) < 1.0:
+    if not _uniform(bits) * ((1.0 + rise) + (rise * rise) * (0.5 + rise * (1 / 6))) < 1.0:
         return False
     return rise <= 0.0 or _uniform(bits) * _exp(rise) < 1.0
 

@@ -6,7 +6,12 @@ from torch import Tensor
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Engine, Plan
 from torchopt.annealing.engines.fused.launch import launch, worker_count
-from torchopt.annealing.engines.fused.metropolis import Rounds, RoundsInRuns, metropolis
+from torchopt.annealing.engines.fused.metropolis import (
+    Rounds,
+    RoundsInOrder,
+    RoundsInRuns,
+    metropolis,
+)
 from torchopt.annealing.engines.fused.model import MOST_CHOICES, FusedModel
 from torchopt.annealing.population import Population
 from torchopt.runtime.errors import InputError
@@ -32,11 +37,11 @@ class FusedEngine(Engine):
         model = self.model
         accepted = torch.empty_like(population.best_steps)
         coldness = plan.temperatures.reciprocal().clamp_(max=COLDEST)
-        job = (RoundsInRuns if model.in_runs else Rounds)(
+        kind = RoundsInRuns if model.in_runs else RoundsInOrder if model.in_order else Rounds
+        job = kind(
             moves=model.moves,
             sites=model.sites,
             variants=model.variants,
-            in_order=int(model.in_order),
             seed=derive_seed(seed),
             first_chain=population.first,
             first_step=step,

@@ -21,7 +21,6 @@ class Rounds(NamedTuple):
     moves: Any
     sites: int
     variants: int
-    in_order: int
     seed: int
     first_chain: int
     first_step: int
@@ -36,25 +35,14 @@ class Rounds(NamedTuple):
     best_steps: Array
 
     def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
-        """Each lane tries one of the next proposals, and the first that is accepted is applied."""
-        step, site, energy, accepted = now
-        while step < stop:
-            bits = draw(key, step + lane())
-            delta, move = _proposal(self, state, _ahead(self, site, lane()), bits)
-            winner = first_lane(accepts(delta * coldness, bits) and step + lane() < stop)
-            tried = min(lanes(), stop - step)
-            if winner >= 0:
-                tried = winner + 1
-                if lanes() > 1:
-                    bits = draw(key, step + winner)
-                    delta, move = _proposal(self, state, _ahead(self, site, winner), bits)
-                    sync()
-                apply(self.moves, state, move)
-                sync()
-                energy += delta
-                accepted += 1
-            step, site = step + tried, _ahead(self, site, tried)
-        return step, site, energy, accepted
+        return _singly(self, state, key, coldness, stop, now, False)
+
+
+class RoundsInOrder(Rounds):
+    """Sweeps the sites in turn. As a type, not a flag, a site need not wait for its draw."""
+
+    def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
+        return _singly(self, state, key, coldness, stop, now, True)
 
 
 class RoundsInRuns(Rounds):
@@ -114,6 +102,31 @@ def advance(job: Rounds, state: Array, key: int, coldness: float, stop: int, now
 
 
 @rule
+def _singly(
+    job: Rounds, state: Array, key: int, coldness: float, stop: int, now: Chain, in_order: bool
+) -> Chain:
+    """Each lane tries one of the next proposals, and the first that is accepted is applied."""
+    step, site, energy, accepted = now
+    while step < stop:
+        bits = draw(key, step + lane())
+        delta, move = _proposal(job, state, _ahead(job, site, lane()), bits, in_order)
+        winner = first_lane(accepts(delta * coldness, bits) and step + lane() < stop)
+        tried = min(lanes(), stop - step) if lanes() > 1 else 1
+        if winner >= 0:
+            tried = winner + 1
+            if lanes() > 1:
+                bits = draw(key, step + winner)
+                delta, move = _proposal(job, state, _ahead(job, site, winner), bits, in_order)
+                sync()
+            apply(job.moves, state, move)
+            sync()
+            energy += delta
+            accepted += 1
+        step, site = step + tried, _ahead(job, site, tried)
+    return step, site, energy, accepted
+
+
+@rule
 def _ahead(job: Rounds, site: int, count: int) -> int:
     site += count
     while count and site >= job.sites:
@@ -122,11 +135,11 @@ def _ahead(job: Rounds, site: int, count: int) -> int:
 
 
 @rule
-def _proposal(job: Rounds, state: Array, site: int, bits: int) -> tuple[float, Any]:
+def _proposal(job: Rounds, state: Array, site: int, bits: int, in_order: bool) -> tuple[float, Any]:
     """The low 40 bits are a fraction: its first digit is the site, and its next the variant."""
     mask = u64(2**40 - 1)
     fraction = bits & mask
-    if not job.in_order:
+    if not in_order:
         fraction *= u64(job.sites)
         site = i64(fraction >> u64(40))
     return propose(job.moves, state, site, i64(((fraction & mask) * u64(job.variants)) >> u64(40)))
