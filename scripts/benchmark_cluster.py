@@ -16,7 +16,7 @@ from unittest import mock
 
 import torchopt as to
 from torchopt.annealing.checkpoint import Checkpoint
-from torchopt.annealing.checkpoint.keeper import DEFAULT_INTERVAL
+from torchopt.annealing.checkpoint.keeper import DEFAULT_INTERVAL, DEFAULT_SHARE
 
 PROBLEM = to.TSP.random(2000, seed=0)
 
@@ -37,9 +37,10 @@ def checkpoints(device: str, seconds: float) -> None:
             options = {"chains": chains, "device": device, "strategy": "independent"}
             to.anneal(PROBLEM, seconds=seconds, checkpoint=path, checkpoint_every=0.5, **options)
             cost, size = sum(times) / len(times), path.stat().st_size / 1e6
+        interval = max(DEFAULT_INTERVAL, cost / DEFAULT_SHARE)
         print(
             f"{chains:5} chains: {size:.1f} MB in {1e3 * cost:.0f} ms, "
-            f"{cost / DEFAULT_INTERVAL:.2%} of the default interval"
+            f"{cost / interval:.2%} of the default interval, {interval:.0f} s"
         )
 
 

@@ -14,6 +14,7 @@ from torchopt.studies.study import Study
 _MOST_KNOWN = {"cpu": 256, "cuda": 8192}
 _MOST_REFITTED = {"cpu": 64, "cuda": 512}
 _CPU_BYTES = 1 << 29
+_CPU_BYTES_KNOWN = 1 << 27  # larger temporaries come fresh from the system, a page fault at a time
 _BOX_CANDIDATES = 1024
 
 
@@ -31,7 +32,8 @@ def chunk_size(study: Study, device: torch.device, ranks: int, asked: int | None
     most = (_MOST_REFITTED if study.model.refit else _MOST_KNOWN)[device.type]
     if not study.model.refit:  # a refit's rounding may depend on its chunk, so that must not vary
         most = min(most, 2 * -(-study.replicates // ranks) - 1)
-    room = free // 2 if device.type == "cuda" else min(free, _CPU_BYTES)
+    on_cpu = _CPU_BYTES if study.model.refit else _CPU_BYTES_KNOWN
+    room = free // 2 if device.type == "cuda" else min(free, on_cpu)
     return 1 << (max(1, min(most, room // each)).bit_length() - 1)
 
 
