@@ -49,7 +49,7 @@ def cuda_kernel(
     first; `versions` replace some rules on the GPU.
     """
     # This compiler builds a registered plain function again at every call site, and its callees
-    # in turn, which takes hours. It builds a device function once. So each rule is copied as one.
+    # in turn, which takes minutes. It builds a device function once, so rules are copied as such.
     replaced, sources = versions or {}, [function]
 
     @cache
