@@ -18,6 +18,7 @@ LAYERS = [
     "problems",
     "annealing",
     "formats",
+    "kernels",
     "runtime",
 ]
 HALVES = [{"studies", "bayes"}, {"dimod", "markov", "problems", "annealing"}]
@@ -57,7 +58,7 @@ def test_imports_point_down_and_the_halves_stay_apart():
 
 def test_one_module_imports_the_cuda_compiler():
     users = {path for path in MODULES for name, _ in imports(path) if "numba_cuda" in name}
-    assert users == {PACKAGE / "runtime" / "cuda.py"}
+    assert users == {PACKAGE / "kernels" / "cuda_compiler.py"}
 
 
 @pytest.mark.parametrize("name", torchopt.__all__)

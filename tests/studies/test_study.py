@@ -127,6 +127,6 @@ def test_closures_over_different_numbers_are_different_criteria():
 
 
 def test_the_shipped_settings_are_valid():
-    files = list((Path(__file__).parents[2] / "scripts").glob("study_*.toml"))
+    files = list((Path(__file__).parents[2] / "scripts").rglob("study_*.toml"))
     assert files
     assert all(Study.read(file).criteria[0].label == "ei" for file in files)

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from numbers import Real
 
+from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.errors import InputError, whole_number
-from torchopt.runtime.kernels import compile_clock
 
 DEFAULT_SECONDS = 4.0
 SECONDS_FOR_A_TARGET = 60.0

@@ -16,9 +16,9 @@ from torchopt.annealing.history import History, Record
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import Schedule
+from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.devices import CPU, free_memory, require_memory
 from torchopt.runtime.errors import InputError
-from torchopt.runtime.kernels import compile_clock
 from torchopt.runtime.ranks import Ranks
 from torchopt.runtime.seeds import derive_seed
 

@@ -18,8 +18,9 @@ from torch import Tensor
 
 from torchopt.bayes.improvement import DENSITY_AT_ZERO, expected_improvement
 from torchopt.bayes.scan_cuda import scan_with_cuda
-from torchopt.runtime.cuda import obstacle
-from torchopt.runtime.kernels import in_threads, kernel, rule
+from torchopt.kernels.cuda_compiler import obstacle
+from torchopt.kernels.rules import kernel, rule
+from torchopt.kernels.threads import in_threads
 
 LEAST_SHARE = 1e-14  # of a variance that an observation leaves; anything less is rounding error
 _CHUNK = 1 << 24  # elements of [outer, k, inner] that the PyTorch scan holds at once

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchopt.runtime.cuda import WARP, compiler, cuda_kernel, launch_warps
+from torchopt.kernels.cuda_compiler import WARP, compiler, cuda_kernel, launch_warps
 
 Rule = Callable[[Any, Any, Any], Any]
 

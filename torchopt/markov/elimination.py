@@ -12,8 +12,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from torchopt.kernels.rules import kernel, rule
 from torchopt.markov.matrices import sources
-from torchopt.runtime.kernels import kernel, rule
 
 BLOCK = 96
 SAFE_FLOW = 1e-290  # underflow drops terms below 1e-308, which flows above this cannot feel

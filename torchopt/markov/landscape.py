@@ -9,11 +9,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import Array
-from torchopt.annealing.engines.fused.launch import launch
 from torchopt.annealing.engines.fused.model import apply, propose
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import as_schedule
+from torchopt.kernels.lanes import Array
+from torchopt.kernels.launch import launch
+from torchopt.kernels.rules import rule
 from torchopt.markov.acceptance import metropolis
 from torchopt.markov.chain import MarkovChain
 from torchopt.markov.cooling import AnnealingLaw, annealing_law, is_listed
@@ -21,7 +22,6 @@ from torchopt.markov.laws import gibbs
 from torchopt.markov.matrices import as_doubles, dense
 from torchopt.runtime.devices import CPU, require_memory
 from torchopt.runtime.errors import InputError
-from torchopt.runtime.kernels import rule
 
 BYTES_PER_MOVE = 100  # at the peak of building a Metropolis matrix
 

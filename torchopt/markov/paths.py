@@ -7,7 +7,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.runtime.kernels import in_threads, kernel
+from torchopt.kernels.rules import kernel
+from torchopt.kernels.threads import in_threads
 
 DRAWS_AT_ONCE = 1 << 20
 

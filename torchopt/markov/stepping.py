@@ -8,8 +8,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from torchopt.kernels.rules import kernel
+from torchopt.kernels.threads import in_threads
 from torchopt.markov.matrices import sparse_tensor
-from torchopt.runtime.kernels import in_threads, kernel
 
 Stepper = Callable[[Tensor, int], Tensor]
 WINDOW = 256  # states whose sums stay in the nearest cache together

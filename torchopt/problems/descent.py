@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import Array
-from torchopt.annealing.engines.fused.launch import launch
 from torchopt.annealing.engines.fused.model import apply, propose
-from torchopt.runtime.kernels import rule
+from torchopt.kernels.lanes import Array
+from torchopt.kernels.launch import launch
+from torchopt.kernels.rules import rule
 
 
 def costs_after_descent(moves: Any, state: Tensor, sites: int, sweeps: int) -> NDArray[np.float64]:

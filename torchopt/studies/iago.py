@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.runtime.kernels import in_threads, kernel
+from torchopt.kernels.rules import kernel
+from torchopt.kernels.threads import in_threads
 from torchopt.studies.steps import Step
 
 _HELD = 1 << 26  # path values that the PyTorch version holds at once

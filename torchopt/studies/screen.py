@@ -13,8 +13,9 @@ from torchopt.bayes.improvement import expected_improvement
 from torchopt.bayes.scan import LEAST_SHARE, single_improvement
 from torchopt.bayes.scan_cuda import scan_with_cuda
 from torchopt.bayes.two_step import Belief, TwoStep
-from torchopt.runtime.cuda import obstacle
-from torchopt.runtime.kernels import in_threads, kernel
+from torchopt.kernels.cuda_compiler import obstacle
+from torchopt.kernels.rules import kernel
+from torchopt.kernels.threads import in_threads
 
 
 def rough_values(criterion: TwoStep, belief: Belief, covariance: Tensor, noise: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from torchopt.runtime.kernels import compile_clock
+from torchopt.kernels.clock import compile_clock
 from torchopt.studies.criteria import EI, Criterion
 from torchopt.studies.draws import Draws, Stream
 from torchopt.studies.steps import Turn

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from tests.cuda import ptx_of
-from torchopt.annealing.engines.fused import cpu, cuda, lanes
-from torchopt.runtime import kernels
+from torchopt.kernels import cpu, cuda, lanes, rules
 
 
 @contextmanager
@@ -71,7 +70,7 @@ def emulated_warps(*tasks, width=32):
                 raise
 
         with ExitStack() as patches, ThreadPoolExecutor(width) as pool:
-            for callee in kernels.callees(task, classes):
+            for callee in rules.callees(task, classes):
                 for name, value in list(callee.__globals__.items()):
                     if isinstance(value, FunctionType) and value in versions:
                         patches.enter_context(

@@ -7,7 +7,7 @@ import torchopt as to
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines import selection
 from torchopt.annealing.engines.fused.engine import gpu_is_faster
-from torchopt.runtime import cuda
+from torchopt.kernels import cuda_compiler
 
 GPU = torch.device("cuda", 0)
 
@@ -19,8 +19,8 @@ def budget(seconds=None, steps=None):
 @pytest.fixture
 def without_the_extra(monkeypatch):
     selection.notice_once.cache_clear()
-    monkeypatch.setattr(cuda, "find_spec", lambda name: None)
-    monkeypatch.setattr(cuda, "obstacle", cuda.obstacle.__wrapped__)
+    monkeypatch.setattr(cuda_compiler, "find_spec", lambda name: None)
+    monkeypatch.setattr(cuda_compiler, "obstacle", cuda_compiler.obstacle.__wrapped__)
 
     def open_engine(engine="auto", may_use_cpu=False):
         options = {"may_use_cpu": may_use_cpu, "exact": False, "chains": None}

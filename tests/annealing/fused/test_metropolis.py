@@ -7,11 +7,11 @@ import torch
 import torchopt as to
 from tests.annealing.fused.cuda_checks import emulated_warps
 from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.fused.draws import accepts, keyed_integers
 from torchopt.annealing.engines.fused.engine import FusedEngine
-from torchopt.annealing.engines.fused.launch import map_tensors
 from torchopt.annealing.engines.fused.metropolis import metropolis
 from torchopt.annealing.population import Population
+from torchopt.kernels.draws import accepts, keyed_integers
+from torchopt.kernels.launch import map_tensors
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.seeds import derive_seed
 

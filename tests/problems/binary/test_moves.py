@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.problems.binary.cases import KINDS, instance, random_matrix
 from tests.problems.fused_checks import after_sweeps, assert_warps_agree, compiled_to_ptx
-from torchopt.annealing.engines.fused.launch import map_tensors
+from torchopt.kernels.launch import map_tensors
 from torchopt.runtime.devices import CPU
 
 SCALES = st.sampled_from([1, 100, 10**6, 10**12, 0.1, 1e9])

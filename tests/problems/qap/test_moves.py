@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import torchopt as to
 from tests.problems.binary.cases import random_matrix
 from tests.problems.fused_checks import after_sweeps, assert_warps_agree, compiled_to_ptx
-from torchopt.annealing.engines.fused.launch import map_tensors
+from torchopt.kernels.launch import map_tensors
 from torchopt.runtime.devices import CPU
 
 

@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.problems.tsp.instances import DATA, SHAPES, make
-from torchopt.annealing.engines.fused.launch import map_tensors
+from torchopt.kernels.launch import map_tensors
 from torchopt.problems.tsp import layout
 from torchopt.problems.tsp.metrics import METRICS
 from torchopt.problems.tsp.roads import roads_between

@@ -6,7 +6,7 @@ from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Engine
 from torchopt.annealing.engines.fused.engine import FusedEngine, gpu_is_faster
 from torchopt.annealing.problem import Problem
-from torchopt.runtime import cuda
+from torchopt.kernels import cuda_compiler
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, choose
 from torchopt.runtime.progress import notice_once
@@ -33,7 +33,7 @@ def open_engine(
     """`may_use_cpu` says that `device` came from "auto", so the CPU may stand in for it."""
     fused = wants_fused(problem, engine)
     if fused and device.type == "cuda":
-        obstacle = cuda.obstacle(device)
+        obstacle = cuda_compiler.obstacle(device)
         if may_use_cpu:
             if obstacle:
                 notice_once(f"running on the CPU: {obstacle}")

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from torchopt.annealing.cooling import Cooling
 from torchopt.annealing.crossover import Crossover
-from torchopt.annealing.engines.fused.launch import worker_count
 from torchopt.annealing.run import LAUNCH_SECONDS, Run
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.eras import FEWEST, FIRST, GROWTH, MOST, Era, era_size
 from torchopt.annealing.strategies.stalls import Stalls
+from torchopt.kernels.launch import worker_count
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
+from torchopt.kernels.rules import kernel
 from torchopt.problems.binary.terms import Matrix
-from torchopt.runtime.kernels import kernel
 
 
 def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

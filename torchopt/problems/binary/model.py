@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.draws import keyed_integers
-from torchopt.annealing.engines.fused.lanes import Array, i64, lane, sync, u64
-from torchopt.annealing.engines.fused.launch import launch, map_tensors
 from torchopt.annealing.engines.fused.model import FusedModel, apply
+from torchopt.kernels.draws import keyed_integers
+from torchopt.kernels.lanes import Array, i64, lane, sync, u64
+from torchopt.kernels.launch import launch, map_tensors
+from torchopt.kernels.rules import rule
 from torchopt.problems.binary.layout import Layout
 from torchopt.problems.binary.temperatures import Temperatures
-from torchopt.runtime.kernels import rule
 
 
 class FlipModel(FusedModel):

@@ -7,7 +7,7 @@ number, and a chain of 2,000 variables fits in 4 kB of a GPU's shared memory.
 import math
 from typing import NamedTuple
 
-from torchopt.annealing.engines.fused.lanes import Array, i64, lane, lanes, u32, u64
+from torchopt.kernels.lanes import Array, i64, lane, lanes, u32, u64
 
 GROUP = 4  # sparse rows come in whole groups, which a CPU takes in one turn of its loop
 KEEP_TIE = 1  # the variant, if there is one, that refuses a flip which costs nothing

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.draws import keyed_integers
-from torchopt.annealing.engines.fused.lanes import Array, i64, lane, u64
-from torchopt.annealing.engines.fused.launch import launch, map_tensors
 from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.kernels.draws import keyed_integers
+from torchopt.kernels.lanes import Array, i64, lane, u64
+from torchopt.kernels.launch import launch, map_tensors
+from torchopt.kernels.rules import rule
 from torchopt.problems.descent import costs_after_descent, typical_large
 from torchopt.problems.qap.moves import Swaps
-from torchopt.runtime.kernels import rule
 
 MELTING = 0.19  # of a typical swap's cost at a random assignment
 LARGEST_DESCENT = 400  # facilities: one takes time in proportion to their cube

@@ -8,7 +8,7 @@ A proposal reads four fields; the few that are accepted add an outer product to 
 import math
 from typing import NamedTuple
 
-from torchopt.annealing.engines.fused.lanes import Array, i64, lane, lanes, u64
+from torchopt.kernels.lanes import Array, i64, lane, lanes, u64
 
 Move = tuple[int, int, int, int]
 

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchopt.kernels.clock import compile_clock
 from torchopt.problems.tsp.layout import Layout
-from torchopt.runtime.kernels import compile_clock
 
 SECONDS_AN_ENTRY = 5e-8  # roughly, for one assignment
 MOST_ENTRIES = 2e7  # over all assignments

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchopt.runtime.kernels import in_threads, kernel, rule
+from torchopt.kernels.rules import kernel, rule
+from torchopt.kernels.threads import in_threads
 
 LEAF_SIZE = 12
 MOST_LEAVES = 512  # visited for one point: in many dimensions the search turns approximate

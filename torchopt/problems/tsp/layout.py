@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.launch import launch
+from torchopt.kernels.launch import launch
 from torchopt.problems.tsp.instance import Instance
 from torchopt.problems.tsp.kdtree import build_tree, near_points
 from torchopt.problems.tsp.neighbours import CANDIDATES, Lists, merge_lists, near_in_matrix

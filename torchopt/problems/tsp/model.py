@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import Array, lane, u32
-from torchopt.annealing.engines.fused.launch import launch, map_tensors
 from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.kernels.lanes import Array, lane, u32
+from torchopt.kernels.launch import launch, map_tensors
+from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.crossover.assembly import EdgeAssembly
 from torchopt.problems.tsp.layout import Layout
 from torchopt.problems.tsp.moves import ANY_RUN, SITES_A_NODE, TWO_OPT, VARIANTS, NeighbourMoves
 from torchopt.problems.tsp.roads import distance
 from torchopt.problems.tsp.starts import nearest_neighbour_states
-from torchopt.runtime.kernels import rule
 
 KINDS = (TWO_OPT, 1, TWO_OPT, 2)
 DIRECTED_KINDS = (2, ANY_RUN, 4, ANY_RUN)  # a stop is two nodes, and no path may be turned round

@@ -10,10 +10,10 @@ other from the node `a`, with `p` just behind it and `c` one of its candidates:
 import math
 from typing import Any, NamedTuple
 
-from torchopt.annealing.engines.fused.lanes import Array, i32, lane, lanes, sync, u32, u64
+from torchopt.kernels.lanes import Array, i32, lane, lanes, sync, u32, u64
+from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.neighbours import CANDIDATES
 from torchopt.problems.tsp.roads import distance
-from torchopt.runtime.kernels import rule
 
 # A kind of move is the number of nodes in a..z, or one of these.
 TWO_OPT = 0

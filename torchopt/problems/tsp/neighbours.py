@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchopt.kernels.rules import kernel
+from torchopt.kernels.threads import in_threads
 from torchopt.problems.tsp.kdtree import insert_sorted
-from torchopt.runtime.kernels import in_threads, kernel
 
 CANDIDATES = 8
 Lists = NDArray[np.int32]

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.draws import keyed_integers
-from torchopt.annealing.engines.fused.lanes import Array, i64, lane, lanes
-from torchopt.annealing.engines.fused.launch import map_tensors
 from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.kernels.draws import keyed_integers
+from torchopt.kernels.lanes import Array, i64, lane, lanes
+from torchopt.kernels.launch import map_tensors
 from torchopt.problems.tsp.instance import Instance
 from torchopt.problems.tsp.layout import Layout
 from torchopt.problems.tsp.model import temperature_range

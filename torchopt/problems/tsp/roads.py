@@ -13,7 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, times, u32
+from torchopt.kernels.lanes import Array, lane, lanes, times, u32
+from torchopt.kernels.rules import method, routine, rule
 from torchopt.problems.tsp.metrics import (
     ATT,
     CHEBYSHEV,
@@ -27,7 +28,6 @@ from torchopt.problems.tsp.metrics import (
     UP,
     Metric,
 )
-from torchopt.runtime.kernels import method, routine, rule
 
 
 @method

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.draws import below, draw
-from torchopt.annealing.engines.fused.lanes import Array, i64
-from torchopt.annealing.engines.fused.launch import launch
+from torchopt.kernels.draws import below, draw
+from torchopt.kernels.lanes import Array, i64
+from torchopt.kernels.launch import launch
+from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.layout import Layout
 from torchopt.problems.tsp.roads import distance
-from torchopt.runtime.kernels import rule
 
 WINDOW = 128
 

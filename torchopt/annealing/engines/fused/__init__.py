@@ -1,1 +1,1 @@
-"""The fused engine: scalar rules, written once, compiled for CPU threads and for CUDA warps."""
+"""The fused engine: the Metropolis loop and a problem's move rules, compiled as one kernel."""

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Engine, Plan
-from torchopt.annealing.engines.fused.launch import launch, worker_count
 from torchopt.annealing.engines.fused.metropolis import (
     Rounds,
     RoundsInOrder,
@@ -14,6 +13,7 @@ from torchopt.annealing.engines.fused.metropolis import (
 )
 from torchopt.annealing.engines.fused.model import MOST_CHOICES, FusedModel
 from torchopt.annealing.population import Population
+from torchopt.kernels.launch import launch, worker_count
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 
-from torchopt.annealing.engines.fused.draws import accepts, accepts_without_branches, draw
-from torchopt.annealing.engines.fused.lanes import Array, first_lane, i64, lane, lanes, sync, u64
 from torchopt.annealing.engines.fused.model import apply, propose
-from torchopt.runtime.kernels import method, rule
+from torchopt.kernels.draws import accepts, accepts_without_branches, draw
+from torchopt.kernels.lanes import Array, first_lane, i64, lane, lanes, sync, u64
+from torchopt.kernels.rules import method, rule
 
 Chain = tuple[int, int, float, int]  # its step, its site, its energy and its accepted moves
 

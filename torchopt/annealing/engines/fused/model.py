@@ -11,9 +11,9 @@ not allowed, has a `delta` of infinity.
 
 from typing import Any
 
-from torchopt.annealing.engines.fused.lanes import Array
 from torchopt.annealing.problem import Model
-from torchopt.runtime.kernels import method
+from torchopt.kernels.lanes import Array
+from torchopt.kernels.rules import method
 
 MOST_CHOICES = 2**24  # of sites, and of variants
 

@@ -11,7 +11,7 @@ from torchopt.annealing.engines.tensor.graphs import Work, capture, require_repl
 from torchopt.annealing.engines.tensor.metropolis import Chains, Decide, decide, step
 from torchopt.annealing.engines.tensor.model import TensorModel
 from torchopt.annealing.engines.tensor.python_state import UnreplayableError, python_state
-from torchopt.runtime.kernels import compile_clock
+from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.progress import notice
 
 Capture = Callable[[Work, Work, torch.Generator], Work]

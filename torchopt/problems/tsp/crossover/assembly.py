@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.crossover import Crossover, Offspring
-from torchopt.annealing.engines.fused.launch import lane_count, launch, worker_count
+from torchopt.kernels.launch import lane_count, launch, worker_count
 from torchopt.problems.tsp.assignment import patched_assignments
 from torchopt.problems.tsp.crossover import census, child
 from torchopt.problems.tsp.crossover.breeding import (

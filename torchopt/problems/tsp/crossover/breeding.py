@@ -7,8 +7,9 @@ each lane makes some. The outcome does not depend on the device or the number of
 import math
 from typing import NamedTuple
 
-from torchopt.annealing.engines.fused.draws import below, draw
-from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, sync, u64
+from torchopt.kernels.draws import below, draw
+from torchopt.kernels.lanes import Array, lane, lanes, sync, u64
+from torchopt.kernels.rules import routine, rule
 from torchopt.problems.tsp.crossover.census import uses
 from torchopt.problems.tsp.crossover.child import (
     CUTS,
@@ -25,7 +26,6 @@ from torchopt.problems.tsp.crossover.cycles import differing_node, trace_cycle, 
 from torchopt.problems.tsp.crossover.repair import repair
 from torchopt.problems.tsp.moves import NeighbourMoves
 from torchopt.problems.tsp.roads import distance
-from torchopt.runtime.kernels import routine, rule
 
 CHILDREN = 32  # of a pair
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from torchopt.annealing.engines.fused.lanes import Array, lane, lanes, u64
+from torchopt.kernels.lanes import Array, lane, lanes, u64
+from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.crossover.child import at
-from torchopt.runtime.kernels import rule
 
 SLOTS = 8  # edges counted at a node; any more are rare, and are taken to be unused
 BLOCK = 32  # nodes in a task

@@ -4,8 +4,8 @@ A cut at position i removes the edge from i to i + 1. Piece s runs from just aft
 s + 1, round the end of the tour if need be. Its head is end 2s, and its tail is end 2s + 1.
 """
 
-from torchopt.annealing.engines.fused.lanes import Array, i64, u64
-from torchopt.runtime.kernels import routine, rule
+from torchopt.kernels.lanes import Array, i64, u64
+from torchopt.kernels.rules import routine, rule
 
 MOST_CUTS = 512
 

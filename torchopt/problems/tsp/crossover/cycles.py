@@ -3,10 +3,10 @@
 A tour's `links` hold each node's two neighbours, the lower first: those of v at 2v and 2v + 1.
 """
 
-from torchopt.annealing.engines.fused.draws import below, draw
-from torchopt.annealing.engines.fused.lanes import Array, i64, u64
+from torchopt.kernels.draws import below, draw
+from torchopt.kernels.lanes import Array, i64, u64
+from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.crossover.child import MOST_CUTS, after, at, before
-from torchopt.runtime.kernels import rule
 
 LONGEST_WALK = MOST_CUTS  # nodes, so a cycle takes half of the cuts at most
 

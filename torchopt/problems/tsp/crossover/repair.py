@@ -2,7 +2,8 @@
 
 import math
 
-from torchopt.annealing.engines.fused.lanes import Array, u64
+from torchopt.kernels.lanes import Array, u64
+from torchopt.kernels.rules import routine, rule
 from torchopt.problems.tsp.crossover.child import (
     CUTS,
     JOINS,
@@ -22,7 +23,6 @@ from torchopt.problems.tsp.crossover.child import (
 from torchopt.problems.tsp.moves import NeighbourMoves
 from torchopt.problems.tsp.neighbours import CANDIDATES
 from torchopt.problems.tsp.roads import distance
-from torchopt.runtime.kernels import routine, rule
 
 
 @rule

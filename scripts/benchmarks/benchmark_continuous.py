@@ -1,6 +1,6 @@
 """Continuous problems beside SciPy's dual_annealing and CMA-ES with restarts, in equal time.
 
-    python scripts/benchmark_continuous.py [speed] [quality] [--device cuda] [--compile]
+    python scripts/benchmarks/benchmark_continuous.py [speed] [quality] [--device cuda] [--compile]
 
 Each solver gets the function in the form that suits it: one NumPy point at a time for SciPy, a
 NumPy batch for cma, a tensor batch for torchopt. A peer that finishes early starts again.

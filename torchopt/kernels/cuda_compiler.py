@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from torchopt.runtime import kernels
+from torchopt.kernels import rules
+from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.progress import notice
 
 WARP = 32
@@ -54,11 +55,11 @@ def cuda_kernel(
 
     @cache
     def device_function(callee: Function, owners: tuple[type, ...]) -> Any:
-        if callee in kernels.METHODS:  # that of the outermost class; inside it, of the next
+        if callee in rules.METHODS:  # that of the outermost class; inside it, of the next
             owner = next(owner for owner in owners if hasattr(owner, callee.__name__))
             callee, owners = getattr(owner, callee.__name__), owners[owners.index(owner) + 1 :]
         callee = replaced.get(callee, callee)
-        return copied(callee, owners if kernels.METHODS & {*kernels.callees(callee)} else ())
+        return copied(callee, owners if rules.METHODS & {*rules.callees(callee)} else ())
 
     @cache
     def copied(callee: Function, owners: tuple[type, ...]) -> Any:
@@ -67,7 +68,7 @@ def cuda_kernel(
 
     def rebound(caller: Any, owners: tuple[type, ...]) -> FunctionType:
         space = dict(caller.__globals__)
-        for name in kernels.global_names(caller.__code__):
+        for name in rules.global_names(caller.__code__):
             if isinstance(space.get(name), FunctionType):
                 space[name] = device_function(space[name], owners)
         copy = FunctionType(caller.__code__, space, None, caller.__defaults__, caller.__closure__)
@@ -75,7 +76,7 @@ def cuda_kernel(
         return copy
 
     kernel = rebound(function, classes)
-    return kernels.cached(compiler().jit, kernels.named_after(kernel, sources), **options)
+    return rules.cached(compiler().jit, rules.named_after(kernel, sources), **options)
 
 
 def launch_warps(kernel: Any, warps: int, device: torch.device, *arguments: Any) -> None:
@@ -90,7 +91,7 @@ def launch_warps(kernel: Any, warps: int, device: torch.device, *arguments: Any)
 
     if kernel in _launched:
         return start()
-    with _first_launch, kernels.compile_clock.running():
+    with _first_launch, compile_clock.running():
         slow = threading.Timer(1.5, notice, ["compiling CUDA kernels; they are kept on disk"])
         slow.start()
         try:

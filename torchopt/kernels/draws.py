@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.lanes import i32, i64, times, u64
-from torchopt.runtime.kernels import rule
+from torchopt.kernels.lanes import i32, i64, times, u64
+from torchopt.kernels.rules import rule
 
 
 @rule

@@ -1,7 +1,7 @@
 """What checkpoints cost, and what more ranks gain, on 2,000 random cities.
 
-    python scripts/benchmark_cluster.py checkpoints [--device cuda]
-    OMP_NUM_THREADS=1 torchrun --nproc-per-node N scripts/benchmark_cluster.py ranks
+    python scripts/benchmarks/benchmark_cluster.py checkpoints [--device cuda]
+    OMP_NUM_THREADS=1 torchrun --nproc-per-node N scripts/benchmarks/benchmark_cluster.py ranks
 
 Targets: checkpoints under 2% of a run at the default interval; two one-thread ranks do 1.8 times
 the work of one.

@@ -1,6 +1,6 @@
 """Time the Markov analysis beside quantecon and SciPy, and compare their accuracy.
 
-python scripts/benchmark_markov.py [PART ...] [--device cuda]
+python scripts/benchmarks/benchmark_markov.py [PART ...] [--device cuda]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Tours beside fast-tsp, LKH (through elkai) and simanneal, on TSPLIB with its cities shuffled.
 
-    python scripts/benchmark_tsp.py --data DIR [PART ...] [--device cuda]
+    python scripts/benchmarks/benchmark_tsp.py --data DIR [PART ...] [--device cuda]
 
 torchopt runs with its defaults, and its time includes building the problem. It stops on reaching
 the known optimum, which changes no gap. The peers are handed their matrix for free.

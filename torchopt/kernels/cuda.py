@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused import lanes
-from torchopt.runtime.cuda import WARP, compiler, cuda_kernel, launch_warps
+from torchopt.kernels import lanes
+from torchopt.kernels.cuda_compiler import WARP, compiler, cuda_kernel, launch_warps
 
 # A block's shared memory is sized at compile time, so rows are rounded up to one of these.
 SHARED_BYTES = (4096, 6144, 12288, 24576, 49152)

@@ -1,8 +1,8 @@
 """The full study of EI against two-step EI, sized for a GPU. Run it again to resume.
 
-python scripts/full_study.py --out out/full
-torchrun --nproc-per-node 8 scripts/full_study.py --out out/full
-python scripts/full_study.py --out out/small --scale 0.1 --only rough_1d branin
+python scripts/lookahead_paper/full_study.py --out out/full
+torchrun --nproc-per-node 8 scripts/lookahead_paper/full_study.py --out out/full
+python scripts/lookahead_paper/full_study.py --out out/small --scale 0.1 --only rough_1d branin
 """
 
 import argparse

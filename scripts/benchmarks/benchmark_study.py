@@ -1,4 +1,7 @@
-"""How fast a study runs: python scripts/benchmark_study.py [--device cuda] [--only PART...]"""
+"""How fast a study runs.
+
+python scripts/benchmarks/benchmark_study.py [--device cuda] [--only PART...]
+"""
 
 import argparse
 import time

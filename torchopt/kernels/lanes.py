@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torchopt.runtime.kernels import rule
+from torchopt.kernels.rules import rule
 
 Array = Any  # a tensor in Python, an array inside a kernel
 

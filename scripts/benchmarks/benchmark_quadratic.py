@@ -1,6 +1,6 @@
 """Max-cut, QUBO and QAP at their default settings, beside openjij, dwave-samplers and SciPy.
 
-    python scripts/benchmark_quadratic.py --data DIR [--parts rate cuts ...] [--only G22 nug30]
+    python scripts/benchmarks/benchmark_quadratic.py --data DIR [--parts rate ...] [--only G22]
 
 The peers use one core, and their budgets are in CPU time, so they may run on a busy machine:
 `--parts peers --cache FILE` makes their long runs ahead of the rest.

@@ -1,6 +1,6 @@
 """The four experiments of T. Breton's "Recuit simulé et chaînes de Markov", on many instances.
 
-python scripts/sixty_cities.py --out sixty-cities.png
+python scripts/annealing_paper/sixty_cities.py --out sixty-cities.png
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Bayesian optimisation beside Optuna and BoTorch.
 
-    python scripts/benchmark_bayes.py choose memory ask large --data ../shared/data
-    python scripts/benchmark_bayes.py regret realistic pools --data ../shared/data --results DIR
+    python scripts/benchmarks/benchmark_bayes.py choose memory ask large --data DIR
+    python scripts/benchmarks/benchmark_bayes.py regret realistic pools --data DIR --results OUT
 
 The first four parts measure cost. The others measure quality over seeds and take about an hour;
 with --results, each finished run is kept and not repeated.

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from torchopt.runtime.kernels import in_threads, kernel
+from torchopt.kernels.rules import kernel
+from torchopt.kernels.threads import in_threads
 
 
 def launch(

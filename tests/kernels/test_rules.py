@@ -3,12 +3,13 @@ import sys
 
 import pytest
 
-from torchopt.runtime.kernels import in_threads, kernel
+from torchopt.kernels.rules import kernel
+from torchopt.kernels.threads import in_threads
 
 PROGRAM = """
 import sys
 from rules import step
-from torchopt.runtime.kernels import kernel
+from torchopt.kernels.rules import kernel
 
 def run(x):
     return step(x)
@@ -17,7 +18,7 @@ run.__module__ = "torchopt.example"  # only the package's own kernels are announ
 sys.modules[run.__module__] = sys.modules[__name__]
 print(kernel(run)(1))
 """
-RULES = "from torchopt.runtime.kernels import rule\n@rule\ndef step(x):\n    return x + {}\n"
+RULES = "from torchopt.kernels.rules import rule\n@rule\ndef step(x):\n    return x + {}\n"
 
 
 def test_a_kernel_is_compiled_once_and_again_when_a_rule_in_another_file_changes(tmp_path):

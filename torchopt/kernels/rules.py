@@ -1,18 +1,12 @@
-"""Numba functions: how they are declared, cached on disk, timed and spread over threads."""
+"""Numba functions: how they are declared, compiled and cached on disk."""
 
 import hashlib
-import os
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
-import torch
 from numba import njit
 from numba.core import event
 from numba.extending import overload, register_jitable
@@ -108,56 +102,6 @@ def _source(path: str) -> bytes:
     return Path(path).read_bytes() if Path(path).is_file() else b""
 
 
-def in_threads(work: Callable[[int, int], object], threads: int | None = None) -> None:
-    """Call `work(thread, threads)` on that many threads at once; by default, on PyTorch's count."""
-    threads = threads or torch.get_num_threads()
-    others = [_pool(os.getpid()).submit(work, thread, threads) for thread in range(1, threads)]
-    try:
-        work(0, threads)
-    finally:
-        for other in others:
-            other.result()
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool a process: threads do not survive a fork."""
-    return ThreadPoolExecutor(4 * (os.cpu_count() or 1), "torchopt")
-
-
-class _CompileClock(event.Listener):
-    """The seconds for which some thread was compiling a kernel or loading one from disk."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._depth, self._since, self._total = 0, 0.0, 0.0
-
-    def on_start(self, _: object) -> None:
-        with self._lock:
-            self._depth += 1
-            if self._depth == 1:
-                self._since = time.perf_counter()
-
-    def on_end(self, _: object) -> None:
-        with self._lock:
-            self._depth -= 1
-            if self._depth == 0:
-                self._total += time.perf_counter() - self._since
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Count the block as compilation, for compilers other than Numba's."""
-        self.on_start(None)
-        try:
-            yield
-        finally:
-            self.on_end(None)
-
-    def seconds(self) -> float:
-        with self._lock:
-            return self._total + (time.perf_counter() - self._since if self._depth else 0.0)
-
-
 class _Announcer(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if started.data["dispatcher"].py_func.__module__.startswith("torchopt."):
@@ -167,6 +111,4 @@ class _Announcer(event.Listener):
         pass
 
 
-compile_clock = _CompileClock()
-event.register("numba:compiler_lock", compile_clock)
 event.register("numba:compile", _Announcer())

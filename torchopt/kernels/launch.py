@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused import cpu, cuda
+from torchopt.kernels import cpu, cuda
 
 Task = Callable[[Any, Any, int, int], None]
 
