@@ -14,7 +14,7 @@ import torch
 import torchopt as to
 from torchopt.annealing import budget
 from torchopt.annealing.engines.fused.engine import FusedEngine
-from torchopt.problems.tsp.crossover.assembly import EdgeAssembly
+from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 
 PROBLEM = to.TSP.random(120, 0)
 STRATEGIES = ["independent", "batch", "recombination"]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from tests.problems.tsp.instances import DATA, SHAPES, make
 from torchopt.kernels.launch import map_tensors
-from torchopt.problems.tsp import layout
-from torchopt.problems.tsp.metrics import METRICS
-from torchopt.problems.tsp.roads import roads_between
+from torchopt.problems.tsp.geometry import layout
+from torchopt.problems.tsp.geometry.distances import distances_between
+from torchopt.problems.tsp.geometry.metrics import METRICS
 from torchopt.runtime.devices import CPU
 
 instances = st.tuples(
@@ -35,8 +35,8 @@ def test_each_move_changes_the_length_as_predicted(moves, instance):
         if delta < math.inf:
             rules.apply(state, move)
             energy += delta
-            legs = problem.legs(problem.as_solutions(model.decode(states))).double()
-            assert energy == pytest.approx(float(legs.clamp(max=problem.layout.missing_road).sum()))
+            legs = problem.search_legs(problem.as_solutions(model.decode(states)))
+            assert energy == pytest.approx(float(legs.sum()))
             assert energy == pytest.approx(float(model.energies(states)))
 
 
@@ -53,8 +53,8 @@ def test_kernels_measure_as_the_exact_metric_does(name):
     metric = METRICS[name]
     degrees = torch.rand(40, metric.dimensions or 4, generator=torch.Generator().manual_seed(0))
     points = metric.prepare((degrees.double() * 320 - 160).round() / 2)  # halves give exact ties
-    roads = map_tensors(torch.Tensor.numpy, roads_between(points, metric))
-    measured = [[roads.distance(a, b) for b in range(40)] for a in range(40)]
+    distances = map_tensors(torch.Tensor.numpy, distances_between(points, metric))
+    measured = [[distances.distance(a, b) for b in range(40)] for a in range(40)]
     expected = metric.between(points[:, None], points).numpy()
     np.testing.assert_allclose(measured, expected, rtol=1e-13)
 
@@ -64,17 +64,17 @@ def test_kernels_measure_as_the_exact_metric_does(name):
 )
 def test_starts_are_nearest_neighbour_tours_from_different_cities(data, shape):
     problem = make(data, shape, 60)
-    roads = map_tensors(torch.Tensor.numpy, problem.layout.roads)
+    distances = map_tensors(torch.Tensor.numpy, problem.layout.distances)
     tours = problem.fused_model(CPU, exact=False).starts(range(8), 0)[:, :60].tolist()
     assert len({tour[0] for tour in tours}) > 4
     for tour in tours:
         for k in range(59):
-            onward = [roads.distance(tour[k], city) for city in tour[k + 1 :]]
+            onward = [distances.distance(tour[k], city) for city in tour[k + 1 :]]
             assert onward[0] == min(onward)
 
 
 def test_large_point_sets_have_no_matrix():
-    roads = make("space", "open", layout.MOST_TABULATED + 1).layout.roads
+    distances = make("space", "open", layout.MOST_TABULATED + 1).layout.distances
     sizes = []
-    map_tensors(lambda tensor: sizes.append(tensor.numel()), roads)
+    map_tensors(lambda tensor: sizes.append(tensor.numel()), distances)
     assert sum(sizes) < 10 * layout.MOST_TABULATED

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from torchopt.problems.tsp.kdtree import build_tree, near_points
-from torchopt.problems.tsp.neighbours import merge_lists, near_in_matrix
+from torchopt.problems.tsp.geometry.kdtree import build_tree, near_points
+from torchopt.problems.tsp.geometry.neighbours import merge_lists, near_in_matrix
 
 
 @pytest.mark.parametrize("dimensions", [2, 3, 20])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torchopt.problems.tsp.metrics import HAVERSINE, Metric
+from torchopt.problems.tsp.geometry.metrics import HAVERSINE, Metric
 from torchopt.runtime.arrays import as_numbers, refuse_entries
 from torchopt.runtime.devices import CPU, require_memory
 from torchopt.runtime.errors import InputError, whole_number
@@ -87,15 +87,15 @@ def checked_edges(given: Any, size: int, symmetric: bool) -> NDArray[np.int64]:
     return np.unique(np.sort(edges) if symmetric else edges, axis=0).astype(np.int64)
 
 
-def refuse_impossible_ties(ties: NDArray[np.int64], stops: int, symmetric: bool) -> None:
+def refuse_impossible_edges(edges: NDArray[np.int64], stops: int, symmetric: bool) -> None:
     """Edges that a closed tour of `stops` must use have to form paths, or the whole tour."""
-    for ends, most in [(ties.ravel(), 2)] if symmetric else [(ties[:, 0], 1), (ties[:, 1], 1)]:
+    for ends, most in [(edges.ravel(), 2)] if symmetric else [(edges[:, 0], 1), (edges[:, 1], 1)]:
         if (uses := np.bincount(ends, minlength=1)).max() > most:
             raise InputError(
                 f"no tour can keep all the fixed edges and ends at city {uses.argmax()}"
             )
     other_end: dict[int, int] = {}
-    for count, (a, b) in enumerate(ties.tolist(), 1):
+    for count, (a, b) in enumerate(edges.tolist(), 1):
         far_a, far_b = other_end.pop(a, a), other_end.pop(b, b)
         if far_a == b and count < stops:
             raise InputError(

@@ -1,6 +1,8 @@
 """The data of a tour problem, and what follows from it alone. Tours are `[..., n]` cities."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchopt.problems.tsp import checks
-from torchopt.problems.tsp.metrics import METRICS
+from torchopt.problems.tsp.geometry.metrics import METRICS
 from torchopt.runtime.errors import InputError, choose
 
 
@@ -53,12 +55,11 @@ class Instance:
                 raise InputError("start and end are the same city; that is a closed tour")
             self.end = None
         self.fixed_edges = checks.checked_edges(fixed_edges, size, self.symmetric)
-        # An open path is a closed tour through a city number `size`, tied to its fixed ends.
+        # An open path is a closed tour through a city number `size`, joined to its fixed ends.
         ends = [pair for pair in [(size, self.start), (self.end, size)] if None not in pair]
-        self.ties = np.array([*self.fixed_edges, *([] if closed else ends)], np.int64).reshape(
-            -1, 2
-        )
-        checks.refuse_impossible_ties(self.ties, size + (not closed), self.symmetric)
+        required = [*self.fixed_edges, *([] if closed else ends)]
+        self.required_edges = np.array(required, np.int64).reshape(-1, 2)
+        checks.refuse_impossible_edges(self.required_edges, size + (not closed), self.symmetric)
 
     def between(self, a: Tensor, b: Tensor, data: Tensor | None = None) -> Tensor:
         """The distances from cities `a` to cities `b`. Pass `data` to keep a copy on a GPU."""
@@ -70,15 +71,26 @@ class Instance:
             return self.between(tours, tours.roll(-1, -1), data)
         return self.between(tours[..., :-1], tours[..., 1:], data)
 
-    def broken_ties(self, tours: Tensor, ties: Tensor | None = None) -> Tensor:
-        """`[tours, ties]`: which fixed edges and ends each tour fails to keep."""
-        ties = torch.from_numpy(self.ties).to(tours.device) if ties is None else ties
-        if not len(ties):
+    @cached_property
+    def missing_length(self) -> float:
+        """A length that outweighs any tour on real roads, or inf if none is missing."""
+        if self.distances is None or (real := np.isfinite(self.distances)).all():
+            return math.inf
+        return 4.0 * self.size * float(np.abs(self.distances).max(initial=0, where=real) or 1)
+
+    def search_legs(self, tours: Tensor, data: Tensor | None = None) -> Tensor:
+        """As a search sees them: in float64, with missing roads merely very long."""
+        return self.legs(tours, data).double().clamp(max=self.missing_length)
+
+    def absent_edges(self, tours: Tensor, edges: Tensor | None = None) -> Tensor:
+        """`[tours, edges]`: which fixed edges and ends each tour fails to keep."""
+        edges = torch.from_numpy(self.required_edges).to(tours.device) if edges is None else edges
+        if not len(edges):
             return tours.new_zeros(len(tours), 0, dtype=torch.bool)
         positions = torch.nn.functional.pad(tours.argsort(1), (0, 1), value=self.size)
         loop = self.size + (not self.closed)
-        ahead = (positions[:, ties[:, 1]] - positions[:, ties[:, 0]]) % loop
-        either_way = (ties < self.size).all(1) & self.symmetric
+        ahead = (positions[:, edges[:, 1]] - positions[:, edges[:, 0]]) % loop
+        either_way = (edges < self.size).all(1) & self.symmetric
         return (ahead != 1) & ~(either_way & (ahead == loop - 1))
 
     @property

@@ -10,11 +10,17 @@ from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.kernels.lanes import Array, lane, u32
 from torchopt.kernels.launch import launch, map_tensors
 from torchopt.kernels.rules import rule
-from torchopt.problems.tsp.crossover.assembly import EdgeAssembly
-from torchopt.problems.tsp.layout import Layout
-from torchopt.problems.tsp.moves import ANY_RUN, SITES_A_NODE, TWO_OPT, VARIANTS, NeighbourMoves
-from torchopt.problems.tsp.roads import distance
-from torchopt.problems.tsp.starts import nearest_neighbour_states
+from torchopt.problems.tsp.eax.crossover import EdgeAssembly
+from torchopt.problems.tsp.geometry.distances import distance
+from torchopt.problems.tsp.geometry.layout import Layout
+from torchopt.problems.tsp.moves.local import (
+    ANY_RUN,
+    SITES_A_NODE,
+    TWO_OPT,
+    VARIANTS,
+    NeighbourMoves,
+)
+from torchopt.problems.tsp.starts.nearest import nearest_neighbour_states
 
 KINDS = (TWO_OPT, 1, TWO_OPT, 2)
 DIRECTED_KINDS = (2, ANY_RUN, 4, ANY_RUN)  # a stop is two nodes, and no path may be turned round
@@ -28,7 +34,7 @@ class TourModel(FusedModel):
         self.layout, self.device = layout, device
         kinds = torch.tensor(DIRECTED_KINDS if layout.doubled else KINDS, device="cpu").int()
         lists = layout.candidates.flatten(), layout.lengths.flatten()
-        moves = NeighbourMoves(layout.roads, *lists, kinds, layout.nodes)
+        moves = NeighbourMoves(layout.distances, *lists, kinds, layout.nodes)
         self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes
@@ -40,7 +46,7 @@ class TourModel(FusedModel):
 
     def energies(self, states: Tensor) -> Tensor:
         lengths = torch.empty(len(states), dtype=torch.float64, device=states.device)
-        launch(_add_legs, Legs(self.moves.roads, self.layout.nodes, lengths), states)
+        launch(_add_legs, Legs(self.moves.distances, self.layout.nodes, lengths), states)
         return lengths + self.layout.fixed_length
 
     def encode(self, solutions: Tensor) -> Tensor:
@@ -56,8 +62,8 @@ def temperature_range(layout: Layout) -> tuple[float, float]:
 
     That ignores a constant added to all lengths, and the quantiles ignore outliers.
     """
-    lengths = layout.measure(layout.roads, layout.nearest.clamp(min=0)).numpy()
-    usable = (layout.nearest.numpy() >= 0) & (np.abs(lengths) < layout.missing_road)
+    lengths = layout.measure(layout.distances, layout.nearest.clamp(min=0)).numpy()
+    usable = (layout.nearest.numpy() >= 0) & (np.abs(lengths) < layout.missing_length)
     # Ties are common in matrices, so take the farthest where the fifth is no farther.
     for count in (5, None):
         near, known = lengths[:, :count], usable[:, :count]
@@ -71,7 +77,7 @@ def temperature_range(layout: Layout) -> tuple[float, float]:
 
 
 class Legs(NamedTuple):
-    roads: Any
+    distances: Any
     nodes: int
     lengths: Array
 
@@ -82,6 +88,8 @@ def _add_legs(job: Legs, state: Array, chain: int, worker: int) -> None:
     if lane() == 0:
         total = 0.0
         for k in range(job.nodes if job.nodes > 1 else 0):
-            leg = distance(job.roads, state[u32(k)], state[u32(k + 1 if k + 1 < job.nodes else 0)])
+            leg = distance(
+                job.distances, state[u32(k)], state[u32(k + 1 if k + 1 < job.nodes else 0)]
+            )
             total += leg if leg > -1e308 else 0.0
         job.lengths[chain] = total

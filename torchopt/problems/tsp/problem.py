@@ -15,10 +15,10 @@ from torch import Tensor
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
 from torchopt.problems.tsp import checks
+from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
-from torchopt.problems.tsp.layout import Layout
 from torchopt.problems.tsp.model import TourModel
-from torchopt.problems.tsp.reversal import ReversalModel
+from torchopt.problems.tsp.moves.reversal import ReversalModel
 from torchopt.runtime.arrays import as_permutations
 from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath
@@ -77,16 +77,8 @@ class TSP(Instance, Problem):
         from torchopt.formats.cities import read_cities
 
         file = read_cities(path)
-        found: dict[str, Any] = {
-            "names": file.names,
-            "name": file.name,
-            "fixed_edges": file.fixed_edges,
-        }
-        found |= {
-            "points": file.points,
-            "distances": file.distances,
-            "metric": metric or file.metric,
-        }
+        parts = "name", "names", "points", "distances", "fixed_edges"
+        found = {part: getattr(file, part) for part in parts} | {"metric": metric or file.metric}
         try:
             problem = cls(**found | options)
         except InputError as error:
@@ -115,16 +107,10 @@ class TSP(Instance, Problem):
         if self.closed and self.start is not None:
             shifts = (tours == self.start).int().argmax(1, keepdim=True)
             tours = tours.gather(1, (torch.arange(self.size, device="cpu") + shifts) % self.size)
-        if (broken := self.broken_ties(tours).any(0)).any():
-            a, b = self.ties[int(broken.int().argmax())]
-            lack = f"join cities {a} and {b}"
-            lack = (
-                f"start at city {b}"
-                if a == self.size
-                else f"end at city {a}"
-                if b == self.size
-                else lack
-            )
+        if (broken := self.absent_edges(tours).any(0)).any():
+            a, b = self.required_edges[int(broken.int().argmax())]
+            ends = f"start at city {b}" if a == self.size else f"end at city {a}"
+            lack = ends if self.size in (a, b) else f"join cities {a} and {b}"
             raise InputError(f"a solution must {lack}")
         return tours
 
@@ -135,7 +121,8 @@ class TSP(Instance, Problem):
         return [self.names[city] if self.names else city for city in solution.tolist()]
 
     def contents(self) -> tuple[Any, ...]:
-        return self.data.numpy(), self.metric, self.closed, self.start, self.ties, self.moves
+        shape = self.closed, self.start, self.required_edges
+        return self.data.numpy(), self.metric, *shape, self.moves
 
     @cached_property
     def layout(self) -> Layout:
@@ -146,7 +133,7 @@ class TSP(Instance, Problem):
         return kind(self.layout, device)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
-        from torchopt.problems.tsp.tensor import tensor_model
+        from torchopt.problems.tsp.moves.tensor import tensor_model
 
         return tensor_model(self.layout, device)
 
@@ -157,7 +144,7 @@ class TSP(Instance, Problem):
         if self.size <= 4:
             tours = self.all_solutions()
             return tours[self.legs(tours).sum(1).argmin()]
-        if self.points is None or len(self.ties) or self.metric != "euclidean":
+        if self.points is None or len(self.required_edges) or self.metric != "euclidean":
             return None
         offsets = self.points - self.points[0]
         farthest = offsets[np.abs(offsets).sum(axis=1).argmax()]
@@ -172,7 +159,7 @@ class TSP(Instance, Problem):
             raise InputError(f"{self.size} cities have too many orders to list")
         orders = np.array(list(permutations(range(free))), np.int64)
         tours = self.with_ends(torch.from_numpy(orders))
-        return tours[~self.broken_ties(tours).any(1)]
+        return tours[~self.absent_edges(tours).any(1)]
 
     def log_solution_count(self) -> float:
         return math.lgamma(len(self.free_positions) + 1)

@@ -8,18 +8,18 @@ from torch import Tensor
 
 from torchopt.annealing.crossover import Crossover, Offspring
 from torchopt.kernels.launch import lane_count, launch, worker_count
-from torchopt.problems.tsp.assignment import patched_assignments
-from torchopt.problems.tsp.crossover import census, child
-from torchopt.problems.tsp.crossover.breeding import (
+from torchopt.problems.tsp.eax import child, frequencies
+from torchopt.problems.tsp.eax.generation import (
     CHILDREN,
     Generation,
     Snapshot,
     breed,
     take_snapshot,
 )
-from torchopt.problems.tsp.layout import Layout
-from torchopt.problems.tsp.moves import NeighbourMoves
-from torchopt.problems.tsp.skeleton import ordered_clusters
+from torchopt.problems.tsp.geometry.layout import Layout
+from torchopt.problems.tsp.moves.local import NeighbourMoves
+from torchopt.problems.tsp.starts.assignment import patched_assignments
+from torchopt.problems.tsp.starts.clusters import ordered_clusters
 
 ANNEAL_STEPS_A_NODE = 128
 
@@ -52,10 +52,12 @@ class EdgeAssembly(Crossover):
         n, tours, device = self.graph.nodes, len(parents), states.device
         links = torch.empty_like(parents)
         launch(take_snapshot, Snapshot(n, links), parents)
-        blocks = -(-n // census.BLOCK)
-        counts = states.new_empty(blocks, census.BLOCK * 2 * census.SLOTS, dtype=torch.int32)
-        agreement = counts.new_empty(blocks, census.BLOCK, dtype=torch.int64)
-        launch(census.count_edges, census.Census(links, agreement), counts)
+        blocks = -(-n // frequencies.BLOCK)
+        counts = states.new_empty(
+            blocks, frequencies.BLOCK * 2 * frequencies.SLOTS, dtype=torch.int32
+        )
+        agreement = counts.new_empty(blocks, frequencies.BLOCK, dtype=torch.int64)
+        launch(frequencies.count_edges, frequencies.EdgeCounts(links, agreement), counts)
         workers = min(worker_count(device), len(states))
         uses = np.arange(1, tours + 2)
         job = Generation(
@@ -63,7 +65,7 @@ class EdgeAssembly(Crossover):
             slack=self.hot / 6,
             links=links,
             counts=counts.view(-1),
-            variety=torch.from_numpy(np.diff(-uses * np.log(uses), prepend=0.0)).to(device),
+            entropy=torch.from_numpy(np.diff(-uses * np.log(uses), prepend=0.0)).to(device),
             seed=seed,
             first_tour=first,
             matings=matings,

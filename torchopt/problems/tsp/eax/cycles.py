@@ -6,7 +6,7 @@ A tour's `links` hold each node's two neighbours, the lower first: those of v at
 from torchopt.kernels.draws import below, draw
 from torchopt.kernels.lanes import Array, i64, u64
 from torchopt.kernels.rules import rule
-from torchopt.problems.tsp.crossover.child import MOST_CUTS, after, at, before
+from torchopt.problems.tsp.eax.child import MOST_CUTS, after, at, before
 
 LONGEST_WALK = MOST_CUTS  # nodes, so a cycle takes half of the cuts at most
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from torchopt.kernels.rules import kernel
 from torchopt.kernels.threads import in_threads
-from torchopt.problems.tsp.kdtree import insert_sorted
+from torchopt.problems.tsp.geometry.kdtree import insert_sorted
 
 CANDIDATES = 8
 Lists = NDArray[np.int32]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchopt.kernels.clock import compile_clock
-from torchopt.problems.tsp.layout import Layout
+from torchopt.problems.tsp.geometry.layout import Layout
 
 SECONDS_AN_ENTRY = 5e-8  # roughly, for one assignment
 MOST_ENTRIES = 2e7  # over all assignments
@@ -41,7 +41,7 @@ def patched_assignments(
 def _costs(layout: Layout) -> NDArray[np.float64]:
     """From stop to stop. A fixed edge is the only finite entry of its row."""
     arrivals = torch.arange(0, layout.nodes, 2, dtype=layout.dtype, device="cpu")
-    costs = layout.measure(layout.roads, arrivals[None]).numpy()[1::2].copy()
+    costs = layout.measure(layout.distances, arrivals[None]).numpy()[1::2].copy()
     np.fill_diagonal(costs, np.inf)
     rows, columns = np.nonzero(costs == -np.inf)
     costs[rows] = np.inf

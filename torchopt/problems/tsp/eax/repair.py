@@ -4,7 +4,7 @@ import math
 
 from torchopt.kernels.lanes import Array, u64
 from torchopt.kernels.rules import routine, rule
-from torchopt.problems.tsp.crossover.child import (
+from torchopt.problems.tsp.eax.child import (
     CUTS,
     JOINS,
     MOST_CUTS,
@@ -20,9 +20,9 @@ from torchopt.problems.tsp.crossover.child import (
     piece_length,
     set_join,
 )
-from torchopt.problems.tsp.moves import NeighbourMoves
-from torchopt.problems.tsp.neighbours import CANDIDATES
-from torchopt.problems.tsp.roads import distance
+from torchopt.problems.tsp.geometry.distances import distance
+from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
+from torchopt.problems.tsp.moves.local import NeighbourMoves
 
 
 @rule
@@ -55,18 +55,18 @@ def _cheapest_exchange(
     graph: NeighbourMoves, state: Array, child: Child, count: int, subtour: int, limit: float
 ) -> tuple[float, int, int, int, int]:
     """Its cost, then the positions of an edge inside `subtour` and of one outside it."""
-    roads, n = graph.roads, graph.nodes
+    distances, n = graph.distances, graph.nodes
     best = (limit, 0, 0, 0, 0)
     for piece in range(count):
         if at(child, SUBTOURS + piece) != subtour:
             continue
         head, length = after(at(child, CUTS + piece), n), piece_length(child, count, piece, n)
         i, left = head, beside(child, count, piece, head, 0, n)
-        behind = distance(roads, at(state, left), at(state, i))
+        behind = distance(distances, at(state, left), at(state, i))
         for offset in range(length):
             right = after(i, n) if offset + 1 < length else beside(child, count, piece, i, 1, n)
             u = at(state, i)
-            ahead = distance(roads, u, at(state, right))
+            ahead = distance(distances, u, at(state, right))
             for slot in range(u * CANDIDATES, (u + 1) * CANDIDATES):
                 added = graph.lengths[u64(slot)]
                 if added - max(behind, ahead) >= best[0]:
@@ -81,11 +81,11 @@ def _cheapest_exchange(
                 for side in range(2):
                     k = beside(child, count, other, j, side, n)
                     d = at(state, k)
-                    opened = added - distance(roads, c, d)
-                    cost = opened - behind + distance(roads, at(state, left), d)
+                    opened = added - distance(distances, c, d)
+                    cost = opened - behind + distance(distances, at(state, left), d)
                     if cost < best[0]:
                         best = (cost, i, left, j, k)
-                    cost = opened - ahead + distance(roads, at(state, right), d)
+                    cost = opened - ahead + distance(distances, at(state, right), d)
                     if cost < best[0]:
                         best = (cost, i, right, j, k)
             left, i, behind = i, right, ahead

@@ -1,4 +1,4 @@
-"""Distances between points, batched and exact. `roads` has their scalar twins for kernels."""
+"""Distances between points, batched and exact. `distances` has their scalar twins for kernels."""
 
 from typing import NamedTuple
 

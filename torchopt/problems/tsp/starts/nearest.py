@@ -9,17 +9,17 @@ from torchopt.kernels.draws import below, draw
 from torchopt.kernels.lanes import Array, i64
 from torchopt.kernels.launch import launch
 from torchopt.kernels.rules import rule
-from torchopt.problems.tsp.layout import Layout
-from torchopt.problems.tsp.roads import distance
+from torchopt.problems.tsp.geometry.distances import distance
+from torchopt.problems.tsp.geometry.layout import Layout
 
 WINDOW = 128
 
 
 class Walk(NamedTuple):
-    roads: Any
+    distances: Any
     nearest: Array
     fixed: Array
-    gap: int  # nodes from here on stand for the gap of an open path
+    dummy: int  # nodes from here on stand for the dummy of an open path
     window: int
     seed: int
     first_chain: int
@@ -36,9 +36,11 @@ def nearest_neighbour_states(layout: Layout, chains: range, seed: int) -> Tensor
     states = torch.empty(len(chains), 2 * layout.nodes, dtype=layout.dtype, device="cpu")
     workers = torch.get_num_threads()
     ring = torch.empty(workers, layout.nodes, 2, dtype=torch.int32, device="cpu")
-    gap = layout.stops << layout.doubled
+    dummy = layout.stops << layout.doubled
     window = WINDOW if layout.instance.distances is None else layout.nodes
-    job = Walk(layout.roads, layout.nearest, layout.fixed, gap, window, seed, chains.start, ring)
+    job = Walk(
+        layout.distances, layout.nearest, layout.fixed, dummy, window, seed, chains.start, ring
+    )
     launch(_walk, job, states, workers=workers)
     return states
 
@@ -79,9 +81,9 @@ def _next_node(job: Walk, state: Array, ring: Array, here: int, window: int) -> 
     left, right, looked = here, here, 0
     while window and (looked < 2 * window or best < 0):
         left, right = right, i64(ring[left, looked & 1])
-        length = distance(job.roads, here, right)
+        length = distance(job.distances, here, right)
         if length < 1e308 and job.fixed[right, 1] < 0:
-            length = 1e308 if right >= job.gap else length  # the gap is the last resort
+            length = 1e308 if right >= job.dummy else length  # the dummy is the last resort
             if best < 0 or length < least:
                 best, least = right, length
         looked += 1

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.annealing.fused.cuda_checks import emulated_warps, recorded_launches
 from tests.problems.tsp.instances import DATA, SHAPES, make
-from torchopt.problems.tsp.crossover import breeding, census
+from torchopt.problems.tsp.eax import frequencies, generation
 from torchopt.runtime.devices import CPU
 
 
@@ -17,9 +17,8 @@ def population(problem, tours=6):
 
 
 def lengths(problem, model, states):
-    """Through `as_solutions`, which refuses anything but a permutation that keeps every tie."""
-    legs = problem.legs(problem.as_solutions(model.decode(states))).double()
-    return legs.clamp(max=problem.layout.missing_road).sum(1)
+    """Through `as_solutions`, which refuses anything but a permutation that keeps fixed edges."""
+    return problem.search_legs(problem.as_solutions(model.decode(states))).sum(1)
 
 
 @settings(max_examples=30)
@@ -31,13 +30,13 @@ def test_every_child_is_a_valid_tour_of_the_predicted_length(data, shape, size, 
         model.crossover.breed(states, 0, states.clone(), energies.clone(), 1, seed)
     job, n = launches["breed"][2], problem.layout.nodes
     child = job.scratch[0]
-    for number in range(breeding.CHILDREN):
+    for number in range(generation.CHILDREN):
         offspring, mine = states[:1].clone(), job.links[0].copy()
         state, theirs = offspring[0].numpy(), job.links[1 + number % 5]
         with np.errstate(all="ignore"):
-            count, gain = breeding._make_child(job, state, mine, theirs, child, seed, number)
+            count, gain = generation._make_child(job, state, mine, theirs, child, seed, number)
         if gain >= 0:
-            breeding._become(state, mine, job.own[0, 1], child, count, n)
+            generation._become(state, mine, job.own[0, 1], child, count, n)
             assert (state[n:][state[:n]] == np.arange(n)).all()
             assert lengths(problem, model, offspring).item() == pytest.approx(
                 energies[0].item() - gain
@@ -58,7 +57,7 @@ def test_generations_shorten_tours_and_keep_count(data, shape):
     assert energies.mean() < 0.98 * first.mean()
 
 
-def test_the_census_counts_each_edge():
+def test_each_edge_is_counted():
     model, states, energies = population(make("float", "closed", 70))
     with recorded_launches() as launches:
         model.crossover.breed(states, 0, states.clone(), energies, 1, 0)
@@ -66,7 +65,7 @@ def test_the_census_counts_each_edge():
     expected = np.zeros((70, 70), int)
     np.add.at(expected, (tours, np.roll(tours, 1, axis=1)), 1)
     counts = launches["breed"][2].counts
-    found = [[census.uses(counts, a, b) for b in range(a)] for a in range(70)]
+    found = [[frequencies.uses(counts, a, b) for b in range(a)] for a in range(70)]
     assert found == [(expected + expected.T)[a, :a].tolist() for a in range(70)]
 
 
@@ -78,6 +77,6 @@ def test_a_warp_breeds_as_one_lane_does(monkeypatch):
         return born, states.tolist(), energies.tolist()
 
     serial = run()
-    monkeypatch.setattr("torchopt.problems.tsp.crossover.assembly.lane_count", lambda device: 32)
-    with emulated_warps(breeding.breed, breeding.take_snapshot, census.count_edges):
+    monkeypatch.setattr("torchopt.problems.tsp.eax.crossover.lane_count", lambda device: 32)
+    with emulated_warps(generation.breed, generation.take_snapshot, frequencies.count_edges):
         assert run() == serial

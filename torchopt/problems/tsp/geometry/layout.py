@@ -2,13 +2,12 @@
 
 - Cities become *stops*, numbered so that near ones are near in memory. Crowds of cities at one
   point become one stop, or they would fill each other's candidate lists.
-- An open path gains one more stop, the *gap*, at no distance from any other. Fixed ends are
+- An open path gains one more stop, a *dummy*, at no distance from any other. Fixed ends are
   edges to it that every tour must use.
-- If distances are asymmetric, stop s becomes an arrival 2s and a departure 2s + 1, tied together,
+- If distances are asymmetric, stop s becomes an arrival 2s and a departure 2s + 1, on a fixed edge,
   and only departures join arrivals (Jonker and Volgenant, 1983). Otherwise a stop is a node.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchopt.kernels.launch import launch
-from torchopt.problems.tsp.instance import Instance
-from torchopt.problems.tsp.kdtree import build_tree, near_points
-from torchopt.problems.tsp.neighbours import CANDIDATES, Lists, merge_lists, near_in_matrix
-from torchopt.problems.tsp.roads import (
+from torchopt.problems.tsp.geometry.distances import (
     Constrained,
+    Matrix,
     Measure,
     Plane,
-    Table,
+    distances_between,
+    fixed_neighbours,
     measure,
-    roads_between,
-    tie_table,
 )
+from torchopt.problems.tsp.geometry.kdtree import build_tree, near_points
+from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, Lists, merge_lists, near_in_matrix
+from torchopt.problems.tsp.instance import Instance
 
 CROWD = 4  # cities at one point
 MOST_TABULATED = 1500  # nodes; a look-up then beats anything but the plane's formula
@@ -38,51 +37,51 @@ class Layout:
     """Built once for a problem, on the CPU.
 
     Attributes:
-        roads: The lengths of edges between nodes.
+        distances: The lengths of edges between nodes.
         nearest: `[nodes, k]`, each node's nearest in order, or -1.
         candidates: `[nodes, CANDIDATES]`, by rising `lengths`.
-        fixed: `[nodes, 2]`, the nodes that each is tied to, or -1.
+        fixed: `[nodes, 2]`, the other ends of its fixed edges, or -1.
     """
 
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.closed, self.start, self.end = instance.closed, instance.start, instance.end
         self.doubled = not instance.symmetric
-        self.missing_road = _missing_road(instance)
+        self.missing_length = instance.missing_length
         if instance.distances is None:
-            self.stop_of, roads, lists = _lay_out_points(instance)
+            self.stop_of, distances, lists = _lay_out_points(instance)
         else:
-            roads = self.city_roads()
+            distances = self.city_distances()
             self.stop_of, lists = (
                 torch.arange(instance.size, device="cpu"),
-                _lists(roads, self.doubled),
+                _lists(distances, self.doubled),
             )
         fixed_legs = instance.between(*torch.from_numpy(instance.fixed_edges).T)
-        self.fixed_length = float(fixed_legs.double().clamp(max=self.missing_road).sum())
+        self.fixed_length = float(fixed_legs.double().clamp(max=self.missing_length).sum())
         self.stops = int(self.stop_of.max()) + 1
         self.nodes = (self.stops + (not self.closed)) << self.doubled
         self.dtype = torch.int16 if self.nodes < 2**15 else torch.int32
-        self.fixed = self._ties(instance)
-        self.roads = self._simplest(roads)
+        self.fixed = self._fixed(instance)
+        self.distances = self._simplest(distances)
 
         self.nearest = self._node_lists([nearest for nearest, _ in lists])
         # Any stop may be an end of a path, unless both are given.
-        gap = self.stops if not self.closed and None in (self.start, self.end) else -1
-        gaps = np.full((self.stops, 1), gap, np.int32)
-        candidates = self._node_lists([merge_lists(gaps, far, near) for near, far in lists])
-        self.lengths, order = self.measure(self.roads, candidates).sort(dim=1, stable=True)
+        dummy = self.stops if not self.closed and None in (self.start, self.end) else -1
+        dummies = np.full((self.stops, 1), dummy, np.int32)
+        candidates = self._node_lists([merge_lists(dummies, far, near) for near, far in lists])
+        self.lengths, order = self.measure(self.distances, candidates).sort(dim=1, stable=True)
         self.candidates = candidates.gather(1, order)
 
-    def city_roads(self) -> Any:
-        """The roads between cities, in the user's numbering."""
+    def city_distances(self) -> Any:
+        """The distances between cities, in the user's numbering."""
         data = self.instance.data.double()
         if self.instance.geometry is not None:
-            return roads_between(data, self.instance.geometry)
-        return Table(data if self.missing_road == math.inf else data.clamp(max=self.missing_road))
+            return distances_between(data, self.instance.geometry)
+        return Matrix(data.clamp(max=self.missing_length) if data.isinf().any() else data)
 
-    def measure(self, roads: Any, ends: Tensor) -> Tensor:
+    def measure(self, distances: Any, ends: Tensor) -> Tensor:
         lengths = torch.empty(self.nodes, ends.shape[1], dtype=torch.float64, device="cpu")
-        launch(measure, Measure(roads, ends), lengths)
+        launch(measure, Measure(distances, ends), lengths)
         return lengths
 
     def to_nodes(self, solutions: Tensor) -> Tensor:
@@ -123,20 +122,20 @@ class Layout:
         cities = torch.arange(len(stop_of), device=places.device).expand_as(places)
         return torch.empty_like(places).scatter_(1, places - int(not self.closed), cities)
 
-    def _ties(self, instance: Instance) -> Tensor:
-        stop_of = np.append(self.stop_of.numpy(), self.stops)  # city n is the gap
-        edges = stop_of[instance.ties]
+    def _fixed(self, instance: Instance) -> Tensor:
+        stop_of = np.append(self.stop_of.numpy(), self.stops)  # city n is the dummy
+        edges = stop_of[instance.required_edges]
         if self.doubled:
             edges = np.vstack([np.arange(self.nodes).reshape(-1, 2), 2 * edges + [1, 0]])
-        return tie_table(edges, self.nodes)
+        return fixed_neighbours(edges, self.nodes)
 
-    def _simplest(self, roads: Any) -> Any:
+    def _simplest(self, distances: Any) -> Any:
         if self.nodes > self.stops or (self.fixed >= 0).any():
-            roads = Constrained(roads, self.fixed, self.stops, int(self.doubled))
-        if isinstance(roads, Plane | Table) or self.nodes > MOST_TABULATED:
-            return roads
+            distances = Constrained(distances, self.fixed, self.stops, int(self.doubled))
+        if isinstance(distances, Plane | Matrix) or self.nodes > MOST_TABULATED:
+            return distances
         everywhere = torch.arange(self.nodes, dtype=self.dtype, device="cpu")[None]
-        return Table(self.measure(roads, everywhere))
+        return Matrix(self.measure(distances, everywhere))
 
     def _node_lists(self, lists: list[Lists]) -> Tensor:
         """Lists of stops (where from and where to, if doubled) as lists of nodes."""
@@ -153,11 +152,15 @@ def _lay_out_points(instance: Instance) -> tuple[Tensor, Any, list[tuple[Lists, 
     assert metric is not None
     if points.shape[1] == 1:
         points = torch.nn.functional.pad(points, (0, 1))
-    special = np.append(instance.ties, instance.start or 0)
+    special = np.append(instance.required_edges, instance.start or 0)
     firsts, stop_of = _merge_crowds(points.numpy(), special[special < len(points)])
     tree = build_tree(metric.embed(points[firsts]).numpy())
-    roads = roads_between(points[firsts[tree.order]], metric)
-    return torch.from_numpy(tree.order.argsort()[stop_of]), roads, [near_points(tree, CANDIDATES)]
+    distances = distances_between(points[firsts[tree.order]], metric)
+    return (
+        torch.from_numpy(tree.order.argsort()[stop_of]),
+        distances,
+        [near_points(tree, CANDIDATES)],
+    )
 
 
 def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -172,14 +175,7 @@ def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[An
     return (firsts, stop_of) if crowded else (np.arange(len(points)),) * 2
 
 
-def _lists(roads: Table, doubled: bool) -> list[tuple[Lists, Lists]]:
-    lengths = roads.lengths.numpy()
+def _lists(distances: Matrix, doubled: bool) -> list[tuple[Lists, Lists]]:
+    lengths = distances.lengths.numpy()
     sides = [np.ascontiguousarray(lengths.T), lengths] if doubled else [lengths]
     return [near_in_matrix(side, CANDIDATES) for side in sides]
-
-
-def _missing_road(instance: Instance) -> float:
-    """A length that outweighs any tour on real roads, or inf if none is missing."""
-    if instance.distances is None or (real := np.isfinite(instance.distances)).all():
-        return math.inf
-    return 4.0 * instance.size * float(np.abs(instance.distances).max(initial=0, where=real) or 1)

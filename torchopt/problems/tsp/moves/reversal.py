@@ -12,16 +12,16 @@ from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.kernels.draws import keyed_integers
 from torchopt.kernels.lanes import Array, i64, lane, lanes
 from torchopt.kernels.launch import map_tensors
+from torchopt.problems.tsp.geometry.distances import Constrained, distance, fixed_neighbours
+from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
-from torchopt.problems.tsp.layout import Layout
 from torchopt.problems.tsp.model import temperature_range
-from torchopt.problems.tsp.roads import Constrained, distance, tie_table
-from torchopt.problems.tsp.starts import nearest_neighbour_tours
+from torchopt.problems.tsp.starts.nearest import nearest_neighbour_tours
 from torchopt.runtime.errors import InputError
 
 
 class Reversals(NamedTuple):
-    roads: Any
+    distances: Any
     size: int
     first_free: int  # position; fixed ends lie outside the free ones
     closed: int
@@ -29,22 +29,22 @@ class Reversals(NamedTuple):
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, tuple[int, int]]:
         i, j = self.first_free + min(site, variant), self.first_free + max(site, variant)
-        roads, n = self.roads, self.size
+        distances, n = self.distances, self.size
         first, last = i64(state[i]), i64(state[j])
         delta = 0.0
         if j - i == n - 1:
-            delta = distance(roads, first, last) - distance(roads, last, first)
+            delta = distance(distances, first, last) - distance(distances, last, first)
             delta = delta if self.closed and self.directed else 0.0
         else:
             if i > 0 or self.closed:
                 before = i64(state[(i if i > 0 else n) - 1])
-                delta += distance(roads, before, last) - distance(roads, before, first)
+                delta += distance(distances, before, last) - distance(distances, before, first)
             if j < n - 1 or self.closed:
                 after = i64(state[j + 1 if j < n - 1 else 0])
-                delta += distance(roads, first, after) - distance(roads, last, after)
+                delta += distance(distances, first, after) - distance(distances, last, after)
         for k in range(i, j if self.directed else i):
-            delta += distance(roads, state[k + 1], state[k]) - distance(
-                roads, state[k], state[k + 1]
+            delta += distance(distances, state[k + 1], state[k]) - distance(
+                distances, state[k], state[k + 1]
             )
         return delta if i < j and delta == delta else math.inf, (i, j)
 
@@ -61,7 +61,9 @@ class ReversalModel(FusedModel):
         self.dtype = torch.int16 if instance.size < 2**15 else torch.int32
         free = instance.free_positions
         flags = int(instance.closed), int(not instance.symmetric)
-        moves = Reversals(_roads(layout), instance.size, min(free.start, instance.size - 1), *flags)
+        moves = Reversals(
+            _distances(layout), instance.size, min(free.start, instance.size - 1), *flags
+        )
         self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
         self.sites = self.variants = max(len(free), 1)
         self.sweep = instance.size
@@ -75,8 +77,7 @@ class ReversalModel(FusedModel):
         return self.encode(uniform_tours(self.layout.instance, chains, seed).to(self.device))
 
     def energies(self, states: Tensor) -> Tensor:
-        legs = self.layout.instance.legs(states.long())
-        return legs.double().clamp(max=self.layout.missing_road).sum(1)
+        return self.layout.instance.search_legs(states.long()).sum(1)
 
     def encode(self, solutions: Tensor) -> Tensor:
         return solutions.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
@@ -91,10 +92,12 @@ def uniform_tours(instance: Instance, chains: range, seed: int) -> Tensor:
     return instance.with_ends(keyed_integers(seed, chains, len(instance.free_positions)).argsort(1))
 
 
-def _roads(layout: Layout) -> Any:
-    instance, roads = layout.instance, layout.city_roads()
+def _distances(layout: Layout) -> Any:
+    instance, distances = layout.instance, layout.city_distances()
     if not len(instance.fixed_edges):
-        return roads
+        return distances
     if not instance.symmetric:
         raise InputError('reversals cannot keep directed fixed edges; use moves="neighbours"')
-    return Constrained(roads, tie_table(instance.fixed_edges, instance.size), instance.size, 0)
+    return Constrained(
+        distances, fixed_neighbours(instance.fixed_edges, instance.size), instance.size, 0
+    )

@@ -1,22 +1,22 @@
-"""How many tours use each edge, and so how much variety an edit costs the population."""
+"""How many tours use each edge, and so how much entropy an edit costs the population."""
 
 from typing import NamedTuple
 
 from torchopt.kernels.lanes import Array, lane, lanes, u64
 from torchopt.kernels.rules import rule
-from torchopt.problems.tsp.crossover.child import at
+from torchopt.problems.tsp.eax.child import at
 
 SLOTS = 8  # edges counted at a node; any more are rare, and are taken to be unused
 BLOCK = 32  # nodes in a task
 
 
-class Census(NamedTuple):
+class EdgeCounts(NamedTuple):
     links: Array  # [tours, 2n]
     agreement: Array  # [blocks, BLOCK]: the sum of the squares of each node's counts
 
 
 @rule
-def count_edges(job: Census, table: Array, block: int, worker: int) -> None:
+def count_edges(job: EdgeCounts, table: Array, block: int, worker: int) -> None:
     """Task: for a block of nodes, `SLOTS` pairs each of a higher neighbour and its count."""
     first = block * BLOCK
     size = min(BLOCK, job.links.shape[1] // 2 - first)

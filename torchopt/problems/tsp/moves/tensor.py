@@ -8,20 +8,20 @@ from torch import Tensor
 
 from torchopt.annealing.engines.tensor import TensorModel
 from torchopt.problems.proposals import Reversal
-from torchopt.problems.tsp.layout import Layout
+from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.model import temperature_range
-from torchopt.problems.tsp.reversal import uniform_tours
-from torchopt.problems.tsp.starts import nearest_neighbour_tours
+from torchopt.problems.tsp.moves.reversal import uniform_tours
+from torchopt.problems.tsp.starts.nearest import nearest_neighbour_tours
 
 
 def tensor_model(layout: Layout, device: torch.device) -> TensorModel:
     instance = layout.instance
-    data, ties = instance.data.to(device), torch.from_numpy(instance.ties).to(device)
+    data, edges = instance.data.to(device), torch.from_numpy(instance.required_edges).to(device)
 
     def energy(tours: Tensor) -> Tensor:
-        lengths = instance.legs(tours, data).double().clamp(max=layout.missing_road).sum(1)
+        lengths = instance.search_legs(tours, data).sum(1)
         if len(instance.fixed_edges):  # fixed ends lie outside the positions that move
-            return lengths.masked_fill(instance.broken_ties(tours, ties).any(1), math.inf)
+            return lengths.masked_fill(instance.absent_edges(tours, edges).any(1), math.inf)
         return lengths
 
     return TensorModel(

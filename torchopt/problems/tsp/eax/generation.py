@@ -10,8 +10,7 @@ from typing import NamedTuple
 from torchopt.kernels.draws import below, draw
 from torchopt.kernels.lanes import Array, lane, lanes, sync, u64
 from torchopt.kernels.rules import routine, rule
-from torchopt.problems.tsp.crossover.census import uses
-from torchopt.problems.tsp.crossover.child import (
+from torchopt.problems.tsp.eax.child import (
     CUTS,
     JOINS,
     MATES,
@@ -22,10 +21,11 @@ from torchopt.problems.tsp.crossover.child import (
     piece_length,
     set_join,
 )
-from torchopt.problems.tsp.crossover.cycles import differing_node, trace_cycle, write_links
-from torchopt.problems.tsp.crossover.repair import repair
-from torchopt.problems.tsp.moves import NeighbourMoves
-from torchopt.problems.tsp.roads import distance
+from torchopt.problems.tsp.eax.cycles import differing_node, trace_cycle, write_links
+from torchopt.problems.tsp.eax.frequencies import uses
+from torchopt.problems.tsp.eax.repair import repair
+from torchopt.problems.tsp.geometry.distances import distance
+from torchopt.problems.tsp.moves.local import NeighbourMoves
 
 CHILDREN = 32  # of a pair
 
@@ -46,8 +46,8 @@ class Generation(NamedTuple):
     graph: NeighbourMoves
     slack: float  # how much longer a child may be before its repair, which now and then gains
     links: Array  # [tours of all ranks, 2n]
-    counts: Array  # of `census`, flat
-    variety: Array  # the entropy gained when an edge with this many uses gets one more
+    counts: Array  # of `frequencies`, flat
+    entropy: Array  # the entropy gained when an edge with this many uses gets one more
     seed: int
     first_tour: int
     matings: int
@@ -98,7 +98,7 @@ def _make_child(
 
     A gain of 0 will do: on a grid, equal tours lead on to shorter ones.
     """
-    roads, n = job.graph.roads, job.graph.nodes
+    distances, n = job.graph.distances, job.graph.nodes
     walk = child  # its first part
     key = draw(key, number)
     node = differing_node(mine, theirs, n * number // CHILDREN, n * (number + 1) // CHILDREN, key)
@@ -107,7 +107,7 @@ def _make_child(
     start, stop = trace_cycle(mine, theirs, node, key, walk)
     gain, scale = 0.0, 0.0
     for k in range(start, stop):
-        length = distance(roads, at(walk, k), at(walk, k + 1))
+        length = distance(distances, at(walk, k), at(walk, k + 1))
         gain += -length if k & 1 else length
         scale += abs(length)
     if start == stop or not gain > -job.slack:
@@ -131,7 +131,7 @@ def _score(job: Generation, state: Array, child: Child, count: int, gain: float)
         cut = at(child, CUTS + edit)
         removed = uses(job.counts, at(state, cut), at(state, after(cut, job.graph.nodes)))
         added = uses(job.counts, at(child, JOINS + 2 * edit), at(child, JOINS + 2 * edit + 1))
-        lost += job.variety[max(removed - 1, 0)] - job.variety[added]
+        lost += job.entropy[max(removed - 1, 0)] - job.entropy[added]
     return gain / max(lost, 1e-3)
 
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import torchopt
+from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
-from torchopt.problems.tsp.layout import Layout
-from torchopt.problems.tsp.starts import nearest_neighbour_tours
+from torchopt.problems.tsp.starts.nearest import nearest_neighbour_tours
 from torchopt.runtime.errors import InputError
 
 LONG = 8.0  # over a short edge, in units of the hot temperature or of two such edges
@@ -31,7 +31,7 @@ def ordered_clusters(
     """Tours `[chains, n]` that visit the clusters in a good order, or None if there are none."""
     instance = layout.instance
     tour = nearest_neighbour_tours(layout, range(1), seed)[0].numpy()
-    legs = instance.legs(torch.from_numpy(tour)).double().clamp(max=layout.missing_road).numpy()
+    legs = instance.search_legs(torch.from_numpy(tour)).numpy()
     cuts = _long_legs(layout, tour, legs, hot)
     if len(cuts) < 4:
         return None
@@ -63,9 +63,9 @@ def ordered_clusters(
 
 def _long_legs(layout: Layout, tour: Cities, legs: NDArray[np.float64], hot: float) -> Cities:
     """Their positions, if they make up much of the tour."""
-    is_tied = np.isin(tour, layout.instance.fixed_edges)
+    is_fixed = np.isin(tour, layout.instance.fixed_edges)
     stops = layout.stop_of.numpy()[tour]
-    inside = is_tied & np.roll(is_tied, -1) | (stops == np.roll(stops, -1))
+    inside = is_fixed & np.roll(is_fixed, -1) | (stops == np.roll(stops, -1))
     free = np.flatnonzero(~inside[: len(legs)])
     if len(free) < 16:
         return free[:0]
@@ -76,10 +76,10 @@ def _long_legs(layout: Layout, tour: Cities, legs: NDArray[np.float64], hot: flo
 
 def _problem_of_ends(instance: Instance, cities: Cities, ends: Cities) -> "torchopt.TSP":
     """`ends` holds each path's first and last city, as indices into `cities`."""
-    ties = ends[ends[:, 0] != ends[:, 1]]
+    fixed = ends[ends[:, 0] != ends[:, 1]]
     distances = None if instance.distances is None else instance.distances[np.ix_(cities, cities)]
     if distances is not None:
-        distances[ties, ties[:, ::-1]] = 0  # a path's two ends need not have a road
+        distances[fixed, fixed[:, ::-1]] = 0  # a path's two ends need not have a road
     return torchopt.TSP(
         points=None if instance.points is None else instance.points[cities],
         distances=distances,
@@ -87,5 +87,5 @@ def _problem_of_ends(instance: Instance, cities: Cities, ends: Cities) -> "torch
         closed=instance.closed,
         start=None if instance.closed or instance.start is None else ends[0, 0],
         end=None if instance.end is None else ends[-1, 1],
-        fixed_edges=ties,
+        fixed_edges=fixed,
     )

@@ -1,4 +1,4 @@
-"""The length of an edge, inside kernels. Each kind of road is compiled for separately.
+"""The length of an edge, inside kernels. Each kind of distance is compiled for separately.
 
 Lengths are float64, which holds integer metrics exactly. An edge that no tour may use is +inf
 and one that every tour must use is -inf, so a move that adds the one or drops the other is never
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from torchopt.kernels.lanes import Array, lane, lanes, times, u32
 from torchopt.kernels.rules import method, routine, rule
-from torchopt.problems.tsp.metrics import (
+from torchopt.problems.tsp.geometry.metrics import (
     ATT,
     CHEBYSHEV,
     EARTH_RADIUS,
@@ -31,8 +31,8 @@ from torchopt.problems.tsp.metrics import (
 
 
 @method
-def distance(roads: Any, a: int, b: int) -> float:
-    return roads.distance(a, b)
+def distance(distances: Any, a: int, b: int) -> float:
+    return distances.distance(a, b)
 
 
 class Plane(NamedTuple):
@@ -45,7 +45,7 @@ class Plane(NamedTuple):
         return _rounded(math.sqrt(times(dx, dx) + times(dy, dy)), self.rounding)
 
 
-class Space(NamedTuple):
+class Formula(NamedTuple):
     points: Array  # [n, d]
     formula: int
     rounding: int
@@ -54,7 +54,7 @@ class Space(NamedTuple):
         return _rounded(_unrounded(self.points, self.formula, u32(a), u32(b)), self.rounding)
 
 
-class Table(NamedTuple):
+class Matrix(NamedTuple):
     lengths: Array  # [n, n]
 
     def distance(self, a: int, b: int) -> float:
@@ -62,11 +62,11 @@ class Table(NamedTuple):
 
 
 class Constrained(NamedTuple):
-    """The edges between the nodes of a `Layout`, over the roads between its stops."""
+    """The edges between the nodes of a `Layout`, over the distances between its stops."""
 
-    roads: Any
-    fixed: Array  # [nodes, 2]: the nodes that each is tied to, or -1
-    stops: int  # the stop with this number is the gap of an open path
+    distances: Any
+    fixed: Array  # [nodes, 2]: the other ends of each node's fixed edges, or -1
+    stops: int  # the stop with this number is the dummy of an open path
     doubled: int
 
     def distance(self, a: int, b: int) -> float:
@@ -77,17 +77,17 @@ class Constrained(NamedTuple):
             if (a ^ b) & 1 == 0:
                 return math.inf
             origin, goal = (u32(a >> 1), u32(b >> 1)) if a & 1 else (u32(b >> 1), u32(a >> 1))
-        return 0.0 if max(origin, goal) == self.stops else distance(self.roads, origin, goal)
+        return 0.0 if max(origin, goal) == self.stops else distance(self.distances, origin, goal)
 
 
-def roads_between(points: Tensor, metric: Metric) -> Plane | Space:
+def distances_between(points: Tensor, metric: Metric) -> Plane | Formula:
     if metric.formula == EUCLIDEAN and points.shape[1] == 2:
         return Plane(points.flatten(), metric.rounding)
-    return Space(points, metric.formula, metric.rounding)
+    return Formula(points, metric.formula, metric.rounding)
 
 
-def tie_table(edges: NDArray[np.int64], nodes: int) -> Tensor:
-    """Edges as `Constrained.fixed`. A node's first tie is in its first column."""
+def fixed_neighbours(edges: NDArray[np.int64], nodes: int) -> Tensor:
+    """Edges as `Constrained.fixed`. A node's first edge is in its first column."""
     ends = np.vstack([edges, edges[:, ::-1]])
     ends = ends[ends[:, 0].argsort(kind="stable")]
     fixed = np.full((nodes, 2), -1, np.int32)
@@ -96,7 +96,7 @@ def tie_table(edges: NDArray[np.int64], nodes: int) -> Tensor:
 
 
 class Measure(NamedTuple):
-    roads: Any
+    distances: Any
     ends: Array  # [n, count], or [1, count] for the same ends from every node
 
 
@@ -105,7 +105,7 @@ def measure(job: Measure, lengths: Array, node: int, worker: int) -> None:
     """Task: the lengths of the edges from `node` to its `ends`."""
     row = min(node, job.ends.shape[0] - 1)
     for k in range(lane(), job.ends.shape[1], lanes()):
-        lengths[k] = distance(job.roads, node, job.ends[row, k])
+        lengths[k] = distance(job.distances, node, job.ends[row, k])
 
 
 @rule

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from torchopt.kernels.lanes import Array, i32, lane, lanes, sync, u32, u64
 from torchopt.kernels.rules import rule
-from torchopt.problems.tsp.neighbours import CANDIDATES
-from torchopt.problems.tsp.roads import distance
+from torchopt.problems.tsp.geometry.distances import distance
+from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
 
 # A kind of move is the number of nodes in a..z, or one of these.
 TWO_OPT = 0
@@ -27,14 +27,14 @@ Move = tuple[int, int, int, int, int]
 
 
 class NeighbourMoves(NamedTuple):
-    roads: Any
+    distances: Any
     candidates: Array  # [n * CANDIDATES], flat
     lengths: Array  # of the edges to them
     kinds: Array  # four
     nodes: int
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, Move]:
-        roads, n = self.roads, i32(self.nodes)
+        distances, n = self.distances, i32(self.nodes)
         i, way = i32(site >> 3), i32(2 * (site & 1) - 1)
         run = i32(self.kinds[u32(site >> 1 & 3)])
         a, p = i32(state[u32(i)]), _node_at(state, i - way, n)
@@ -44,17 +44,19 @@ class NeighbourMoves(NamedTuple):
         to_c = _wrap((j - i) * way, n)
         beyond = i32(0 if run == TWO_OPT else variant & 1)  # whether d is past c
         d = _node_at(state, j + (way if beyond else -way), n)
-        delta = self.lengths[slot] - distance(roads, p, a) - distance(roads, c, d)
+        delta = self.lengths[slot] - distance(distances, p, a) - distance(distances, c, d)
         ahead = i32(to_c + beyond)
         if run == TWO_OPT:
-            delta += distance(roads, p, d)
+            delta += distance(distances, p, d)
             allowed = (to_c > 1) & (to_c < n - 1)
         else:
             if run == ANY_RUN:
                 z = i32(self.candidates[u32(d * CANDIDATES + u32(variant >> 1) // u32(CANDIDATES))])
                 run = i32(_wrap((state[u32(n + z)] - i) * way, n) + 1)
             z, q = _node_at(state, i + way * (run - 1), n), _node_at(state, i + way * run, n)
-            delta += distance(roads, p, q) - distance(roads, z, q) + distance(roads, z, d)
+            delta += (
+                distance(distances, p, q) - distance(distances, z, q) + distance(distances, z, d)
+            )
             allowed = (run < ahead) & (ahead < n)
         # Rewriting costs time in proportion, so only a gain pays for a long stretch.
         if n > 2 * REACH:

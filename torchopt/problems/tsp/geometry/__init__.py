@@ -1,0 +1,1 @@
+"""Distances, near neighbours, and the form in which kernels see an instance."""

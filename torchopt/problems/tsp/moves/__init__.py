@@ -1,0 +1,1 @@
+"""The Metropolis moves on a tour."""

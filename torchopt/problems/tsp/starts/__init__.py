@@ -1,0 +1,1 @@
+"""The tours that a search begins from."""
