@@ -1,5 +1,11 @@
-"""Users' tensors, arrays and lists as NumPy arrays of numbers."""
+"""The one conversion of users' array arguments: lists, NumPy, PyTorch, SciPy and pandas.
 
+Numbers come out as a private copy, in int64 if they are integers and in float64 otherwise.
+A pandas argument whose order matters goes through `as_square` or `aligned`, which use its labels.
+"""
+
+from collections.abc import Hashable, Sequence
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -7,23 +13,152 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchopt.runtime.devices import CPU, require_memory
 from torchopt.runtime.errors import InputError
 
+Labels = list[Hashable] | None
 
-def as_numbers(name: str, given: Any) -> NDArray[Any]:
-    """A private, contiguous copy: int64 if `given` holds integers, float64 otherwise."""
+
+def as_numbers(name: str, given: Any, absent: float | None = None) -> NDArray[Any]:
+    """A dense, contiguous array.
+
+    `absent` stands for the entries that a sparse array does not store or a mask hides. Without
+    it, the first are 0 and the second are refused.
+    """
     if isinstance(given, str | PathLike):
         raise InputError(f"{name} must be an array, not {given!r}; to load a file, use .read(path)")
+    if is_sparse(given):
+        entries = as_sparse(name, given)
+        require_memory(24.0 * np.prod(entries.shape, dtype=float), CPU, name, "give fewer rows")
+        array = np.full(entries.shape, absent or 0, np.result_type(entries.dtype, absent or 0))
+        array[entries.coords] = entries.data
+        return array
+    if isinstance(given, torch.masked.MaskedTensor):
+        given = np.ma.array(
+            as_numbers(name, given.get_data()), mask=~given.get_mask().cpu().numpy()
+        )
+    if np.ma.is_masked(given):
+        array = as_numbers(name, given.filled(0))
+        if absent is None:
+            place = ", ".join(map(str, np.argwhere(given.mask)[0]))
+            raise InputError(f"{name}[{place}] is masked; expected a number")
+        return np.where(given.mask, absent, array)
     if isinstance(given, torch.Tensor):
-        given = given.detach().cpu().to_dense()
-        given = (given.double() if given.is_floating_point() else given).numpy()
+        given = given.detach().cpu()  # first, since some devices have no float64
+        given = (given.double() if given.is_floating_point() else given).resolve_conj().numpy()
     try:
         array = np.asarray(given)
+        if array.dtype == object and _is_pandas(given):
+            array = np.where(np.asarray(given.isna()), np.nan, array)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"it holds {array.dtype.name}")
-        return array.astype(np.int64 if array.dtype.kind in "biu" else np.float64, order="C")
-    except (TypeError, ValueError) as error:
+        if array.dtype.kind == "f" or not _holds_integers(array):
+            return array.astype(np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    if array.dtype in (np.uint64, object):
+        refuse_overflow(name, array)
+    return array.astype(np.int64, order="C")
+
+
+def is_sparse(given: Any) -> bool:
+    if isinstance(given, torch.Tensor):
+        return given.layout != torch.strided
+    return not _is_pandas(given) and hasattr(given, "tocoo")
+
+
+def as_sparse(name: str, given: Any) -> Any:
+    """A SciPy or PyTorch sparse array as a `coo_array`. Repeats add up, and stored zeros stay."""
+    from scipy import sparse
+
+    if isinstance(given, torch.Tensor):
+        entries = given.detach().cpu().to_sparse_coo()
+        if entries.dense_dim():
+            raise InputError(f"{name} must be sparse in all of its dimensions, or in none")
+        values, places = entries._values(), tuple(entries._indices().numpy())
+    else:
+        entries = given.tocoo()
+        values, places = entries.data, entries.coords
+    array = sparse.coo_array((as_numbers(name, values), places), tuple(given.shape), copy=True)
+    if not getattr(given, "has_canonical_format", False):
+        if array.dtype == np.int64 and np.abs(array.data, dtype=float).sum() >= 2**63:
+            sums = array.astype(float)
+            sums.sum_duplicates()
+            if np.abs(sums.data).max() >= 2**63:
+                raise _overflow(f"{name} has an entry of {np.abs(sums.data).max():.3g}")
+        array.sum_duplicates()
+    return array
+
+
+def labels_of(given: Any, axis: int = 0) -> Labels:
+    """The labels of a pandas argument's rows or columns, unless they only count from 0."""
+    if not _is_pandas(given) or axis >= len(getattr(given, "axes", ())):
+        return None
+    labels = given.axes[axis].tolist()
+    return None if labels == list(range(len(labels))) else labels
+
+
+def aligned(name: str, given: Any, labels: Sequence[Hashable] | None, axis: int = 0) -> Any:
+    """A pandas argument, reordered on `axis` to follow `labels`. Anything else is left as it is.
+
+    `labels=None` stands for 0, 1, 2 and so on. Where only one side has names, the order is kept.
+    """
+    if not _is_pandas(given) or axis >= len(getattr(given, "axes", ())):
+        return given
+    # By their text, since a file's header gives "1" where its first column gives 1.
+    own = [str(label) for label in given.axes[axis]]
+    counting = [str(k) for k in range(len(own))]
+    wanted = counting if labels is None else [str(label) for label in labels]
+    if own == wanted or (counting in (own, wanted) and set(own) != set(wanted)):
+        return given
+    places = {label: k for k, label in enumerate(own)}
+    side = f"the {'columns' if axis else 'rows'} of {name}"
+    if len(places) < len(own):
+        twice = next(label for k, label in enumerate(own) if places[label] != k)
+        raise InputError(f"{side} have the label {twice!r} twice, so they cannot be matched")
+    remedy = "make the labels agree, or pass .to_numpy() to go by position"
+    for label in wanted:
+        if label not in places:
+            raise InputError(f"{side} lack the label {label!r}; {remedy}")
+    for label in sorted(places.keys() - set(wanted)):
+        raise InputError(f"{side} have the unknown label {label!r}; {remedy}")
+    return given.take([places[label] for label in wanted], axis=axis)
+
+
+def as_square(
+    name: str, given: Any, absent: float | None = None, labels: Sequence[Hashable] | None = None
+) -> tuple[NDArray[Any], Labels]:
+    """A matrix whose rows and columns are the same things, and their labels if it has any.
+
+    A DataFrame's columns are put in the order of its rows, or both in the order of `labels`.
+    Labels that are 0 to n - 1 in any order are sorted. The caller checks the shape.
+    """
+    if labels is None:
+        labels = labels_of(given) or labels_of(given, 1)
+        if labels and set(map(str, labels)) == set(map(str, range(len(labels)))):
+            labels = None
+    given = aligned(name, aligned(name, given, labels), labels, axis=1)
+    return as_numbers(name, given, absent), None if labels is None else list(labels)
+
+
+def refuse_overflow(name: str, array: NDArray[Any], terms: int = 1) -> None:
+    """Refuse integers so large that a sum of `terms` of them could wrap round in int64."""
+    if array.dtype.kind != "f" and array.size:
+        largest = max(int(array.max()), int(array.min()), key=abs)
+        if abs(largest) * terms >= 2**63:
+            raise _overflow(f"{name} holds {largest}")
+
+
+def _overflow(cause: str) -> InputError:
+    return InputError(f"{cause}, too large to add up in 64-bit integers; give floats instead")
+
+
+def _is_pandas(given: Any) -> bool:
+    return hasattr(type(given), "isna")
+
+
+def _holds_integers(array: NDArray[Any]) -> bool:
+    return array.dtype != object or all(isinstance(entry, Integral) for entry in array.flat)
 
 
 def refuse_entries(name: str, array: NDArray[Any], bad: NDArray[np.bool_], expected: str) -> None:

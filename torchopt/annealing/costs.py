@@ -1,0 +1,28 @@
+"""Rough timings of one CPU core, in seconds, from which runs are planned before any is measured.
+
+They size first launches, default populations and the time kept back at the end. No run with a
+budget in steps and a given number of chains depends on them.
+"""
+
+PROPOSAL = 2e-8  # of a fused model that gives no figure of its own
+FIRST_LAUNCH = 1e-4  # aimed at, so that a figure far too low does no harm
+LINEAR_ASSIGNMENT_ENTRY = 5e-8
+DESCENT_SETUP_VARIABLE = 3e-6  # SciPy loops over the bounds, and cannot be stopped meanwhile
+
+
+def closing(state_size: int, chains: float) -> float:
+    """To recompute the energies of all chains, and to evaluate the best exactly."""
+    return 1e-3 + state_size * (3e-9 * chains + 6e-8)
+
+
+def binary_proposal(degree: float) -> float:
+    return 2e-9 + 2e-11 * degree
+
+
+def qap_proposal(size: int) -> float:
+    return 8e-9 + 3e-12 * size * size
+
+
+def tour_recombination(cities: int) -> float:
+    """To anneal one chain and breed it to convergence."""
+    return 1.1e-5 * (cities + 50) * (1 + cities / 25_000)

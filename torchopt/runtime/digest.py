@@ -1,0 +1,262 @@
+"""A digest of the code and data that a value reaches, the same in every process.
+
+It follows a function's bytecode, defaults, closure, globals and imports, the attributes that it
+names in modules, and the contents of containers, arrays and objects. Comments, file names and
+devices do not count. An installed library's code counts by its name alone, so that it may be
+upgraded. Bytecode differs between versions of Python, and so does the digest of any function.
+"""
+
+import dis
+import hashlib
+import re
+import site
+import sys
+import sysconfig
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
+_DEVICE = re.compile(r"cpu|cuda(:\d+)?")
+_LIBRARY_FOLDERS = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    str(Path(__file__).parents[1] / "_")[:-1],
+    "<frozen ",
+)
+# Their objects differ from one process to the next, and define no problem.
+_SERVICES = re.compile(
+    r"(_?io|_?thread(ing)?|concurrent|logging|multiprocessing|queue|tempfile|rich|tqdm|matplotlib"
+    r"|random|numpy\.random|torch\.utils\.tensorboard)\b"
+)
+MOST_NAMED_KEYS, LONGEST_NAME = 32, 120
+
+Reached = Iterator[tuple[str, Any]]  # what to add to the name, and the value there
+
+
+def digest(*values: Any, packages: Collection[str] = ()) -> str:
+    """Sixteen hex digits. The code of the top-level `packages` is followed even if installed."""
+    parts = digest_parts({"": values}, packages=packages)
+    return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()[:16]
+
+
+def digest_parts(values: Mapping[str, Any], packages: Collection[str] = ()) -> dict[str, str]:
+    """A digest for each variable and attribute reached, by a name such as "energy.weights".
+
+    This tells what was edited. Parts that a call changes, such as a count of calls, are outputs.
+    """
+    walk = _Walk(packages)
+    walk.pending.extend(values.items())
+    while walk.pending:
+        while walk.pending:
+            walk.visit(*walk.pending.popleft())
+        walk.pending.extend(walk.module_attributes())
+    return {name: part.hexdigest()[:16] for name, part in walk.parts.items()}
+
+
+class _Walk:
+    def __init__(self, packages: Collection[str]) -> None:
+        self.packages = packages
+        self.pending: deque[tuple[str, Any]] = deque()
+        self.parts: dict[str, Any] = defaultdict(hashlib.sha256)
+        self.seen: dict[int, tuple[str, Any]] = {}  # holding each value keeps its id its own
+        self.words: set[str] = set()  # every name and string in the code so far
+        self.modules: dict[ModuleType, set[str]] = {}  # with the words already looked up
+
+    def visit(self, name: str, value: Any) -> None:
+        part = self.parts[name]
+        if type(value) in _PLAIN:
+            part.update(b"device;" if _is_device(value) else f"{value!r};".encode())
+        elif type(value) is memoryview:
+            part.update(value)
+        elif id(value) in self.seen and type(value) is not tuple:
+            part.update(f"as {self.seen[id(value)][0]};".encode())
+        else:
+            self.seen[id(value)] = name, value
+            reached = list(self._inside(value))
+            part.update(f"{len(reached)} parts;".encode())
+            self.pending.extend(((name + more)[:LONGEST_NAME], inner) for more, inner in reached)
+
+    def module_attributes(self) -> Reached:
+        for module, done in self.modules.items():
+            for word in sorted(self.words.intersection(vars(module)) - done):
+                done.add(word)
+                if not word.startswith("__"):
+                    yield f"{module.__name__}.{word}", vars(module)[word]
+
+    def _is_library(self, module: str | None, file: str | None) -> bool:
+        if module and module.partition(".")[0] in self.packages:
+            return False
+        return module in sys.builtin_module_names or (file or "").startswith(_LIBRARY_FOLDERS)
+
+    def _inside(self, value: Any) -> Reached:
+        if isinstance(value, FunctionType):
+            yield from self._function(value)
+        elif isinstance(value, CodeType):
+            self.words.update(value.co_names, (c for c in value.co_consts if isinstance(c, str)))
+            yield "", (value.co_code, value.co_exceptiontable, value.co_names, value.co_consts)
+            yield "", value.co_varnames[: value.co_argcount + value.co_kwonlyargcount]
+        elif isinstance(value, ModuleType):
+            yield "", value.__name__
+            if not self._is_library(value.__name__, vars(value).get("__file__")):
+                self.modules[value] = set()
+        elif isinstance(value, type):
+            yield from self._class(value)
+        elif isinstance(value, MethodType):
+            yield from (("", value.__func__), ("", value.__self__))
+        elif isinstance(value, BuiltinFunctionType):
+            yield from (("", value.__name__), ("", value.__self__))
+        elif isinstance(value, partial):
+            yield from (("", value.func), ("", value.args), ("", value.keywords))
+        elif isinstance(value, property):
+            yield "", value.fget
+        elif isinstance(value, cached_property):
+            yield "", value.func
+        elif isinstance(value, torch.Tensor | np.ndarray | np.generic):
+            yield from (("", piece) for piece in _array(value))
+        else:
+            yield "", type(value)
+            yield from self._contents(value)
+
+    def _function(self, function: FunctionType) -> Reached:
+        code, scope = function.__code__, function.__globals__
+        if not self._is_library(scope.get("__name__"), code.co_filename):
+            constants = (None if c is function.__doc__ else c for c in code.co_consts)
+            yield "", code.replace(co_consts=tuple(constants))
+            yield "", (function.__defaults__, function.__kwdefaults__)
+            yield from _attributes(vars(function))
+            for operation, name in _outside_names(code):
+                if operation == "IMPORT_NAME":
+                    yield from self._imports(name, scope.get("__package__"))
+                elif name in scope and not name.startswith("__"):
+                    yield f".{name}", scope[name]
+        elif hasattr(function, "__wrapped__"):
+            yield "", function.__wrapped__
+            return
+        else:
+            yield "", function.__qualname__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not yet assigned
+                yield f".{name}", cell.cell_contents
+
+    def _imports(self, name: str, package: str | None) -> Reached:
+        """An import in a function's body may not have run yet. Libraries are left unloaded."""
+        for full in [name, f"{package}.{name}".rstrip(".")] if package else [name]:
+            with suppress(ImportError, ValueError):
+                spec = find_spec(top := full.partition(".")[0])
+                if spec and not self._is_library(top, spec.origin):
+                    yield from (("", import_module(full)), ("", import_module(top)))
+
+    def _class(self, kind: type) -> Reached:
+        yield "", kind.__name__
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        # A class made by exec() claims to be a builtin, but unlike one it can be changed.
+        is_made_by_exec = kind.__module__ == "builtins" and "__module__" in vars(kind)
+        if is_made_by_exec or not self._is_library(kind.__module__, file):
+            yield "", kind.__bases__
+            for name, member in sorted(vars(kind).items()):
+                if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")):
+                    yield f".{name}", member
+
+    def _contents(self, value: Any) -> Reached:
+        module = str(type(value).__module__)
+        if isinstance(value, torch.device | torch.Generator) or _SERVICES.match(module):
+            return
+        if isinstance(value, Mapping):
+            for key in sorted(value, key=self._order):
+                is_named = isinstance(key, str) and len(value) <= MOST_NAMED_KEYS
+                yield from (("", key), (f"[{key!r}]" if is_named else "", value[key]))
+        elif isinstance(value, set | frozenset):
+            yield "", sorted(map(self._order, value))
+        elif isinstance(value, list | tuple | deque):
+            if _PLAIN.issuperset(map(type, value)) and not any(map(_is_device, value)):
+                yield "", repr(list(value))
+            else:
+                yield from (("", item) for item in value)
+        elif isinstance(value, torch.nn.Module):
+            public = {name: part for name, part in vars(value).items() if name[0] != "_"}
+            yield from _attributes(public | value._parameters | value._buffers | value._modules)
+            hooks = *value._forward_pre_hooks.values(), *value._forward_hooks.values()
+            yield "", (hooks, getattr(value, "code", None))  # TorchScript has its source
+            if not module.startswith("torch."):
+                private = vars(value).keys() - vars(torch.nn.Module()).keys() - public.keys()
+                yield from _attributes({name: vars(value)[name] for name in private})
+        elif module.startswith("scipy.sparse") and hasattr(value, "tocoo"):
+            entries = value.tocoo()
+            yield "", (entries.shape, entries.coords, entries.data)
+        elif module.startswith("pandas") and hasattr(value, "to_numpy"):
+            yield "", (value.to_numpy(), [axis.to_numpy() for axis in getattr(value, "axes", ())])
+        elif module.startswith("torchopt.") and hasattr(value, "contents"):
+            yield "", value.contents()
+        elif hasattr(type(value), "__wrapped__") or "__wrapped__" in getattr(value, "__dict__", ()):
+            yield "", value.__wrapped__  # a Numba function, a cache, a static method
+        else:
+            yield from _pickled(value)
+        if isinstance(value, Mapping | list | tuple):  # a subclass may have attributes too
+            yield from _attributes(getattr(value, "__dict__", {}))
+
+    def _order(self, key: Any) -> str:
+        return repr(key) if type(key) in _PLAIN else digest(key, packages=self.packages)
+
+
+def _is_device(value: Any) -> bool:
+    return type(value) is str and _DEVICE.fullmatch(value) is not None
+
+
+def _attributes(members: Mapping[str, Any]) -> Reached:
+    return ((f".{name}", members[name]) for name in sorted(members) if not name.startswith("__"))
+
+
+def _pickled(value: Any) -> Reached:
+    """What pickle would keep of any other object, less what it has cached."""
+    try:
+        recipe = value.__reduce_ex__(4)
+    except Exception:  # each class refuses in its own way
+        recipe = None, (), getattr(value, "__dict__", None)
+    if isinstance(recipe, str):
+        yield "", recipe
+        return
+    arguments, state = [*recipe, None][1:3]
+    yield "", arguments
+    if isinstance(state, dict) and all(isinstance(name, str) for name in state):
+        kind = type(value)
+        cached = {name for name in state if isinstance(getattr(kind, name, None), cached_property)}
+        yield from _attributes({name: state[name] for name in state.keys() - cached})
+    else:
+        yield "", state
+
+
+def _array(array: Any) -> tuple[Any, ...]:
+    label = f"{array.dtype}{list(array.shape)}"
+    if isinstance(array, np.ma.MaskedArray):
+        return array.filled(), np.ma.getmaskarray(array)
+    if isinstance(array, torch.Tensor):
+        array = array.detach().cpu()
+        if array.layout != torch.strided:
+            entries = array.to_sparse_coo().coalesce()
+            return label, entries.indices(), entries.values()
+        array = array.resolve_conj().reshape(-1).contiguous().view(torch.uint8).numpy()
+    if array.dtype.hasobject:
+        return label, array.tolist()
+    return label, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+@cache
+def _outside_names(code: CodeType) -> tuple[tuple[str, str], ...]:
+    """The globals that `code` reads and the modules that it imports, each with its operation."""
+    wanted = "LOAD_GLOBAL", "LOAD_NAME", "IMPORT_NAME"
+    found = {(i.opname, i.argval) for i in dis.get_instructions(code) if i.opname in wanted}
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            found.update(_outside_names(constant))
+    return tuple(sorted(found))
