@@ -1,7 +1,11 @@
-"""Users' batched functions, called so that they cannot corrupt a run nor be changed by it."""
+"""Users' functions, called so that they cannot corrupt a run nor be changed by it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,15 +17,32 @@ from torchopt.annealing.problem import Problem
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 
-Batched = Callable[[Tensor], Any]
+Batched = Callable[..., Any]
 TRIAL_CHAINS = 13  # unlikely to be the length of a state too, which would hide a wrong axis
 
 
 class FunctionProblem(Problem):
-    """A problem whose value is a user's function from `[chains, ...]` to `[chains]`."""
+    """A problem whose value, and any constraints, are a user's functions of the states."""
 
-    def __init__(self, role: str, function: Batched, maximize: bool, name: str) -> None:
+    def __init__(
+        self,
+        role: str,
+        function: Batched,
+        maximize: bool,
+        name: str,
+        *,
+        constraints: Mapping[str, Batched] | None = None,
+        batched: bool = True,
+        args: tuple[Any, ...] = (),
+    ) -> None:
         self.function, self.maximize, self.name = require_callable(role, function), maximize, name
+        if not isinstance(constraints, Mapping | None):
+            raise InputError('constraints must be a dict of functions, such as {"budget": g}')
+        self.constraints = {
+            key: require_callable(f"the constraint {key!r}", g)
+            for key, g in (constraints or {}).items()
+        }
+        self.batched, self.args = batched, args if isinstance(args, tuple) else (args,)
         self.no_finite_value = f"{role} gave no finite value for any state that was tried"
         self._role = role
         self._home: torch.device | None = None  # where the function last ran
@@ -31,6 +52,13 @@ class FunctionProblem(Problem):
         if len(solutions) > 1:
             raise InputError(f"evaluate takes one solution, not {len(solutions)}")
         return (-1 if self.maximize else 1) * self._energies(solutions).item()  # an int stays one
+
+    def violations(self, solutions: Tensor) -> dict[str, Tensor]:
+        """By how much each of the solutions breaks each constraint."""
+        amounts = self.somewhere(
+            lambda on: self.violations_on(on)(self.as_states(solutions.to(on)))
+        )
+        return dict(zip(self.constraints, amounts.T, strict=True))
 
     def as_states(self, solutions: Tensor) -> Tensor:
         """Checked solutions as the function takes them."""
@@ -64,42 +92,121 @@ class FunctionProblem(Problem):
         raise failures[0]
 
     def energy_on(self, device: torch.device) -> "CheckedEnergy":
-        return CheckedEnergy(self._role, _placed(self.function, device), self.maximize)
+        function = _placed(self.function, device)
+        return CheckedEnergy(self._role, function, self.maximize, self.batched, self._args(device))
+
+    def violations_on(self, device: torch.device) -> "Violations":
+        functions = {name: _placed(g, device) for name, g in self.constraints.items()}
+        return Violations(functions, self.batched, self._args(device))
+
+    def _args(self, device: torch.device) -> tuple[Any, ...]:
+        """Tensors follow the states: to the device, or to NumPy for a function of one state."""
+
+        def moved(tensor: Tensor) -> Any:
+            return tensor.to(device) if self.batched else tensor.numpy(force=True)
+
+        return tuple(moved(arg) if isinstance(arg, Tensor) else arg for arg in self.args)
 
     def _energies(self, solutions: Tensor) -> Tensor:
         return self.somewhere(lambda on: self.energy_on(on)(self.as_states(solutions.to(on))))
 
 
+@dataclass(eq=False)
 class CheckedEnergy:
-    """A user's function as an energy. It gets a copy of the states, in case it edits them."""
+    """A user's function as a batched energy: negated if it is to be maximised."""
 
-    def __init__(self, role: str, function: Batched, maximize: bool) -> None:
-        self.role, self.function, self.maximize = role, function, maximize
+    role: str
+    function: Batched
+    maximize: bool
+    batched: bool = True
+    args: tuple[Any, ...] = ()
 
     def __call__(self, states: Tensor) -> Tensor:
-        values = one_each(self.role, self.function(states.clone()), states)
+        try:
+            given = _call(self.function, states, self.args, self.batched)
+            values = one_each(self.role, given, states)
+        except Exception as error:
+            if self.batched and self._takes_one_state(states):
+                cause = str(error).partition("\n")[0]
+                raise InputError(
+                    f"{self.role} failed on a batch of states ({cause}), but takes one state as "
+                    "a NumPy array; pass batched=False"
+                ) from error
+            raise
         return -values.double() if self.maximize else values
 
     def try_on(self, states: Tensor) -> None:
         with working_on(states.device):
             self(states)
 
+    def _takes_one_state(self, states: Tensor) -> bool:
+        with suppress(Exception):
+            return isinstance(self.function(states[0].numpy(force=True).copy(), *self.args), Real)
+        return False
+
+
+@dataclass(eq=False)
+class Violations:
+    """From states to float64 `[chains, constraints]`: the sum of all that each has above 0.
+
+    True counts as 1, and NaN as infinity.
+    """
+
+    functions: dict[str, Batched]
+    batched: bool
+    args: tuple[Any, ...]
+
+    def __call__(self, states: Tensor) -> Tensor:
+        amounts = states.new_zeros((len(states), len(self.functions)), dtype=torch.float64)
+        for column, excess in enumerate(self.excesses(states)):
+            amounts[:, column] = excess.double().sum(1)
+        return amounts.nan_to_num(math.inf, math.inf)
+
+    def excesses(self, states: Tensor) -> Iterator[Tensor]:
+        """For each constraint, `[chains, entries]` of 0 or more."""
+        for values in self.values(states):
+            yield values if values.dtype == torch.bool else values.clamp(min=0)
+
+    def values(self, states: Tensor) -> Iterator[Tensor]:
+        """For each constraint, `[chains, entries]` as it gave them."""
+        for name, function in self.functions.items():
+            role = f"the constraint {name!r}"
+            values = _as_tensor(role, _call(function, states, self.args, self.batched), states)
+            if values.shape[:1] != (len(states),):
+                raise InputError(
+                    f"{role} must give values for each chain: expected the shape "
+                    f"[{len(states)}, ...], not {list(values.shape)}"
+                )
+            yield values.reshape(len(states), -1)
+
+
+def _call(function: Batched, states: Tensor, args: tuple[Any, ...], batched: bool) -> Any:
+    """The function gets a copy of the states, in case it edits them."""
+    if batched:
+        return function(states.clone(), *args)
+    return [function(state, *args) for state in states.numpy(force=True).copy()]
+
+
+def _as_tensor(role: str, values: Any, states: Tensor) -> Tensor:
+    if not isinstance(values, Tensor):
+        if (array := np.asarray(values)).dtype.kind not in "biuf":
+            kind = type(values[0] if isinstance(values, list) else values).__name__
+            raise InputError(f"{role} must give a tensor of numbers, not {kind}")
+        values = torch.tensor(array, device=states.device)
+    if values.is_complex():
+        raise InputError(f"{role} must give real values, not {values.dtype}")
+    return values.to(states.device)
+
 
 def one_each(role: str, values: Any, states: Tensor) -> Tensor:
     """`values` as `[chains]`, on the device of `states`."""
-    chains = len(states)
-    if not isinstance(values, Tensor):
-        if np.asarray(values).dtype.kind not in "biuf":
-            raise InputError(f"{role} must give a tensor of numbers, not {type(values).__name__}")
-        values = torch.tensor(np.asarray(values), device=states.device)
+    chains, values = len(states), _as_tensor(role, values, states)
     if values.numel() != chains or values.shape not in ((chains,), (chains, 1), ()):
         raise InputError(
             f"{role} must give one value a chain: for states of shape {list(states.shape)}, "
             f"expected the shape [{chains}], not {list(values.shape)}"
         )
-    if values.is_complex():
-        raise InputError(f"{role} must give real values, not {values.dtype}")
-    return values.reshape(chains).to(states.device)
+    return values.reshape(chains)
 
 
 def require_callable(role: str, function: Any) -> Any:
