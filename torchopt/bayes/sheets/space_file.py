@@ -1,14 +1,11 @@
 """A space written in TOML."""
 
-import tomllib
-from collections.abc import Callable
-from inspect import signature
 from typing import Any
 
 from torchopt.bayes.constraints import Linear, Mixture
 from torchopt.bayes.parameters import Categorical, Integer, Real
 from torchopt.bayes.space import Space
-from torchopt.formats.text import read_text
+from torchopt.formats.settings import build, read_settings
 from torchopt.runtime.errors import InputError, choose
 from torchopt.runtime.files import FilePath
 
@@ -16,11 +13,7 @@ _KINDS = {"real": Real, "integer": Integer, "categorical": Categorical}
 
 
 def read_space(path: FilePath) -> Space:
-    text = read_text(path)
-    try:
-        return _build(_space, tomllib.loads(text))
-    except (InputError, tomllib.TOMLDecodeError) as error:
-        raise InputError(str(error), path) from None
+    return read_settings(path, lambda fields: build(_space, "key", fields))
 
 
 def _space(parameters: Any, constraints: Any = (), version: Any = 1) -> Space:
@@ -36,7 +29,7 @@ def _parameter(name: str, fields: Any) -> Any:
     try:
         if isinstance(fields, dict):
             kind = fields.pop("type", "categorical" if "choices" in fields else "real")
-            return _build(choose("type", kind, _KINDS), fields)
+            return build(choose("type", kind, _KINDS), "key", fields)
         if not isinstance(fields, list):
             return Categorical([fields]) if isinstance(fields, str | bool) else Real(fields, fields)
     except InputError as error:
@@ -45,19 +38,6 @@ def _parameter(name: str, fields: Any) -> Any:
 
 
 def _constraint(fields: Any) -> Linear:
-    if not isinstance(fields, dict):
-        raise InputError(f"a constraint must be a table, not {fields!r}")
-    if "mixture" in fields:
-        return _build(lambda mixture, total=1.0: Mixture(mixture, total), fields)
-    return _build(Linear, fields)
-
-
-def _build(make: Callable[..., Any], fields: dict[str, Any]) -> Any:
-    """`make(**fields)`, with an error that names a misspelt or missing key."""
-    keys = signature(make).parameters
-    for key in fields:
-        choose("key", key, keys)
-    for key, argument in keys.items():
-        if argument.default is argument.empty and key not in fields:
-            raise InputError(f"the key {key!r} is missing")
-    return make(**fields)
+    if isinstance(fields, dict) and "mixture" in fields:
+        return build(lambda mixture, total=1.0: Mixture(mixture, total), "key", fields)
+    return build(Linear, "key of a constraint", fields)
