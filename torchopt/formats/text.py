@@ -1,6 +1,7 @@
 """Files to text and back."""
 
 import gzip
+import re
 import unicodedata
 import zlib
 from pathlib import Path
@@ -11,18 +12,27 @@ from torchopt.runtime.files import FilePath, atomic_path
 MAX_BYTES = 10**9
 
 
-def read_text(path: FilePath) -> str:
-    """The text of a UTF-8 file, unpacked if it ends in .gz, with every line ended by "\\n"."""
+def read_text(path: FilePath, encoding: str | None = None, remedy: str = "") -> str:
+    """The text of a file, unpacked if it ends in .gz. `remedy` says how to name an encoding."""
     try:
-        text = _read_bytes(Path(path)).decode("utf-8-sig")
+        text = _read_bytes(Path(path)).decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        cause = "this is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')"
-        raise InputError(cause, path, line) from None
+        cause = f"this is not {encoding or 'UTF-8'} text; save it as UTF-8"
+        raise InputError(
+            f"{cause} (in a spreadsheet, as 'CSV UTF-8'){remedy}", path, line
+        ) from None
+    except (LookupError, UnicodeError):
+        raise InputError(f"cannot read the encoding {encoding!r}; try cp1252", path) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"cannot be unpacked: {error}", path) from None
     if not text or text.isspace():
         raise InputError("the file is empty", path)
+    return normalize(text)
+
+
+def normalize(text: str) -> str:
+    """With every line ended by "\\n", and one spelling of each accent."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
@@ -60,6 +70,16 @@ def suffix(path: FilePath) -> str:
 def excerpt(text: str) -> str:
     """Users' text as a message quotes it: short, and on one line."""
     return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def fold(name: str) -> str:
+    """A name as it is compared: without letter case, and with single spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def words_of(name: str) -> list[str]:
+    """The folded words of a column's name: "pos" and "x" for posX, pos_x and Pos (X)."""
+    return re.findall(r"[^\W_]+|#", fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 def _packed(path: FilePath) -> bool:

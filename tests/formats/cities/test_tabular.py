@@ -44,7 +44,6 @@ def test_points(saved, text, names):
         "0,0\n1,0\n2,0",
         "1,2\n0,0\n5,5",
         "0,1\n1,0\n5,5",
-        "0,0,0\n1,1,1",
         "7,7",
     ],
 )
@@ -84,6 +83,20 @@ def test_distances(saved, text, names):
     assert (cities.distances.dtype, cities.names, cities.points) == (np.int64, names, None)
 
 
+@pytest.mark.parametrize(
+    ("header", "columns", "metric", "used"),
+    [
+        ("", [4, "3"], "euclidean", ["column 4", "column 3"]),
+        ("id,town,a,b,x\n", "b, A", "euclidean", ["b", "a"]),
+        ("id,town,end lon,end lat,lat\n", [3, 4], "haversine", ["end lat", "end lon"]),
+    ],
+)
+def test_chosen_columns(saved, header, columns, metric, used):
+    cities = read_cities(saved(header + "1,A,1,5,90\n2,B,7,2,10\n4,C,3,4,40"), columns)
+    assert cities.points.tolist() == [[5, 1], [2, 7], [4, 3]]
+    assert (cities.metric, cities.columns, cities.names) == (metric, used, ABC)
+
+
 def test_one_way_and_missing_roads_are_kept(saved):
     distances = read_cities(saved("0,1.5,inf\n9,0,1\n1,∞,0")).distances
     assert distances.tolist() == [[0, 1.5, np.inf], [9, 0, 1], [1, np.inf, 0]]
@@ -97,7 +110,12 @@ def test_one_way_and_missing_roads_are_kept(saved):
         ("name,lat\nA,1\nB,2", "found none for longitude"),
         ("x (m),x (ft),y\n1,2,3", "found 2 for x"),
         ("A,1\nB,2\nC,3", "two or more columns of coordinates"),
-        ("a,b,weight\n1,2,3\n7,5,6", "cannot tell which of 'a', 'b', 'weight' are coordinates"),
+        ("a,b,weight\n1,2,3\n7,5,6", "cannot tell which of the columns 'a', 'b', 'weight' to use"),
+        ("1,0,0\n2,0,1\n4,1,1\n5,1,0", "columns 1, 2, 3 to use; .*--columns"),
+        ("1,Ash,5,5,90,1\n2,Elm,5,7,10,1\n3,Oak,6,7,40,1", "columns 3, 4, 5, 6 to use"),
+        ("name,x,y\nDepot,ask,later,check\nA,1,2\nB,3,4", "line 2: this row has 4 cells"),
+        ("Depot,tbd,tbd\nA,1,2\nB,3,4\nC,5,1", "line 1: column 2: expected a number"),
+        ("Depot,1O.5,2O.5\nA,1,2\nB,3,4\nC,5,1", "mend the first row"),
         ("from,to,km\nA,B,3\nB,C,4", "this lists roads"),
         ("lat,lon\n45,7\n120,30", "line 3: column 'lat': expected a latitude from -90 to 90"),
         ("name,x,y\n,m,m\nA,1,2\nB,3,4", "line 2: column 'x': expected a number, found 'm'"),

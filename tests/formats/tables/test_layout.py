@@ -86,8 +86,9 @@ def test_a_table_of_text_starts_at_its_first_row(saved):
     ("text", "message"),
     [
         ("x,y\n1,5,2,5\n", "line 2: this row has 4 cells, but the header on line 1 has 2"),
-        ("a,x\np,1\nq,2\nTotal,3\n", "line 4: the row 'Total' looks like a sum"),
+        ("a,x\np,1\nq,2\nTotal,3\n", "line 4: the row 'Total' looks like a summary"),
         ('a,x\n"p,1\nq,2\nr,3\n', 'line 2: a cell does not end; is a closing " missing'),
+        ("run,a,x\n1,p,1\n2,q,3\n,Average,2\n,SD,1\n", "line 4: the row 'Average'"),
         ("1,2\n3,4\n", "line 1: expected a header"),
         (",,\n,,\n", "every cell is empty"),
     ],
@@ -95,6 +96,28 @@ def test_a_table_of_text_starts_at_its_first_row(saved):
 def test_refusals(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_table(saved(text), header=True)
+
+
+@pytest.mark.parametrize("header", [True, "yield"])
+def test_a_second_row_of_text_does_not_make_the_header_a_title(saved, header):
+    text = ",base,time,yield\nunits,name,h,percent\n0,amine,3,4.2\n1,amide,1,9.5\n"
+    assert read_table(saved(text), header).header == ["", "base", "time", "yield"]
+
+
+def test_a_known_column_finds_the_header_below_any_title(saved):
+    text = "Goal,yield\nby,Ana,in,lab,B\n3,4,5\nt,c,yield\n1,2,3\n"
+    assert read_table(saved(text), "Yield").cells == [["1", "2", "3"]]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_a_named_encoding(saved, encoding):
+    assert read_table(saved(CLEAN.encode(encoding)), encoding=encoding).cell(0, 0) == "São Paulo"
+
+
+@pytest.mark.parametrize(("encoding", "message"), [(None, "--encoding"), ("ansy", "'ansy'")])
+def test_a_wrong_encoding(saved, encoding, message):
+    with pytest.raises(InputError, match=message):
+        read_table(saved(CLEAN.encode("cp1252")), encoding=encoding)
 
 
 def test_shared_experiments(data):

@@ -37,6 +37,9 @@ def test_numbers_as_people_write_them(row, expected):
     [
         ('a,b\n"1,234",2', "line 2: column 'a': .* write 1,2340 or 1234"),
         ("a;b\n1,5;1.234", "column 'b': .* write 1.2340 or 1234"),
+        ("a;b\n1;680\n2;1.054", "line 3: column 'b': .* write 1.0540 or 1054"),
+        ("a\tb\n1\t0\n2\t1.500", "write 1.5000 or 1500"),
+        ("a;b\n1;850\n2;1,500", "write 1,5000 or 1500"),
         ("a,b\n1,2\n\n3,four", "t.csv, line 4: column 'b': expected a number, found 'four'"),
         ("1,2\n3,", "line 2: column 2: expected a finite number, found an empty cell"),
         ("a,b\n1,NaN", "found 'NaN'"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchopt.bayes.sheets.runs import distinct
 from torchopt.formats.tables import Table
-from torchopt.formats.tables.table import fold
+from torchopt.formats.text import fold
 
 _NUMBERED = r"(run|trial|exp|expt|experiment|evaluation|sample|row|test|batch|lot|serial|std)"
 _LABEL = re.compile(

@@ -7,7 +7,7 @@ from torchopt.bayes.parameters import Categorical, Parameter
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.trials import Trial
 from torchopt.formats.tables import Table
-from torchopt.formats.tables.table import fold
+from torchopt.formats.text import fold
 from torchopt.runtime.errors import InputError, choose
 
 FAILED = "failed"

@@ -13,7 +13,7 @@ from torchopt.bayes.sheets.runs import distinct, read_points
 from torchopt.bayes.sheets.space_file import read_space
 from torchopt.bayes.space import Point, Space, spanning
 from torchopt.formats.tables import Table, format_csv, read_table
-from torchopt.formats.tables.table import fold
+from torchopt.formats.text import fold
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 from torchopt.runtime.progress import notice

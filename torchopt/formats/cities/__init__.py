@@ -1,12 +1,14 @@
 """Travelling-salesman instances, from TSPLIB files or from tables."""
 
 import re
+from collections.abc import Sequence
 
 from torchopt.formats.cities.instance import Cities
 from torchopt.formats.cities.tabular import cities_from_table
 from torchopt.formats.cities.tsplib import cities_from_tsplib
-from torchopt.formats.tables import parse_table
+from torchopt.formats.tables.layout import NAME_THE_ENCODING, WORKBOOKS, parse_table, read_table
 from torchopt.formats.text import read_text, suffix
+from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
 __all__ = ["Cities", "read_cities"]
@@ -14,9 +16,18 @@ __all__ = ["Cities", "read_cities"]
 _TSPLIB = re.compile(r"^ *(DIMENSION *: *\d+ *$|EDGE_WEIGHT_|[A-Z_]+_SECTION\b)", re.I | re.M)
 
 
-def read_cities(path: FilePath) -> Cities:
-    """Read a TSPLIB file, or a table of points or of distances. Either may be gzipped."""
-    text = read_text(path)
-    if suffix(path) in (".tsp", ".atsp") or _TSPLIB.search(text[:10_000]):
-        return cities_from_tsplib(text, path)
-    return cities_from_table(parse_table(text, path))
+def read_cities(
+    path: FilePath, columns: Sequence[str | int] | None = None, encoding: str | None = None
+) -> Cities:
+    """Read a TSPLIB file, or a table of points or of distances. Text may be gzipped.
+
+    `columns` are a table's coordinates, by name or counting from 1.
+    """
+    if suffix(path) in WORKBOOKS:
+        return cities_from_table(read_table(path), columns)
+    text = read_text(path, encoding, NAME_THE_ENCODING)
+    if suffix(path) not in (".tsp", ".atsp") and not _TSPLIB.search(text[:10_000]):
+        return cities_from_table(parse_table(text, path), columns)
+    if columns:
+        raise InputError("a TSPLIB file has no columns to choose from", path)
+    return cities_from_tsplib(text, path)

@@ -15,4 +15,5 @@ class Cities:
     distances: np.ndarray | None = None  # [n, n] int64 or float64; inf for no road; any diagonal
     fixed_edges: np.ndarray | None = None  # [k, 2], 0-based
     names: list[str] | None = None
+    columns: list[str] | None = None  # those of a table that gave the points
     display: np.ndarray | None = None  # [n, 2] x and y, for drawing only

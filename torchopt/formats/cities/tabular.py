@@ -1,7 +1,7 @@
 """Cities from a table: a row for each point, or a square of distances."""
 
 import re
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from torchopt.formats.tables.matrices import (
     find_square,
     not_square,
 )
-from torchopt.formats.tables.table import fold
-from torchopt.formats.text import excerpt, stem
+from torchopt.formats.text import excerpt, fold, stem, words_of
 from torchopt.runtime.progress import notice
 
 # What a column is called, as a word of its name: "x", "pos_x" and "X (m)" are all x.
@@ -31,19 +30,20 @@ _WORDS = {
     "to": r"to|target|destination",
 }
 _NUMBERED_AXIS = re.compile(r"(x|dim|pc|f|feature|coord)[ _]?\d+")
+_CHOOSE = "name the coordinates with --columns A,B (columns= in Python)"
 _EITHER = (
     "this square table could hold points or distances; for points, add a header such as x,y,z or "
     "x1,x2,...; for distances, put the cities' names above the columns and before the rows"
 )
 
 
-def cities_from_table(table: Table) -> Cities:
+def cities_from_table(table: Table, columns: Sequence[str | int] | None = None) -> Cities:
     if not len(table):
         raise table.error("there are no cities below the header")
-    square = find_square(table)
+    square = None if columns else find_square(table)
     if square is not None and _holds_distances(square):
         return Cities(stem(table.path), distances=_distances(square), names=square.labels)
-    return _points(table)
+    return _points(table, columns)
 
 
 def _holds_distances(square: Square) -> bool:
@@ -99,16 +99,23 @@ def _distances(square: Square) -> np.ndarray:
     return whole_if_exact(distances)
 
 
-def _points(table: Table) -> Cities:
-    metric, axes = "haversine", _named_axes(table, "latitude", "longitude")
-    if not axes:
+def _points(table: Table, columns: Sequence[str | int] | None) -> Cities:
+    if columns:
+        metric, axes = _chosen_axes(table, columns)
+    elif axes := _named_axes(table, "latitude", "longitude"):
+        metric = "haversine"
+    else:
         metric, axes = "euclidean", _named_axes(table, "x", "y")
         axes = axes + _columns(table, "z")[:1] if axes else _numbered_axes(table)
     labels = _label_columns(table, axes)
     others = sorted(set(range(table.width)) - {*axes, *labels})
     if not axes:
         _check_unnamed_axes(table, axes := others)
-    if table.header and (unused := [table.header[j] for j in others if j not in axes]):
+    if (
+        table.header
+        and not columns
+        and (unused := [table.header[j] for j in others if j not in axes])
+    ):
         notice(f"{table.path}: not taken as coordinates: {', '.join(map(excerpt, unused))}")
 
     points = table.numbers(axes)
@@ -120,7 +127,31 @@ def _points(table: Table) -> Cities:
     distinct = (
         names for names in map(table.column, labels) if 2 * len({*names} - {""}) > len(names)
     )
-    return Cities(stem(table.path), points, metric, names=next(distinct, None))
+    used = [table.name(j) or f"column {j + 1}" for j in axes]
+    return Cities(stem(table.path), points, metric, names=next(distinct, None), columns=used)
+
+
+def _chosen_axes(table: Table, columns: Sequence[str | int]) -> tuple[str, list[int]]:
+    numbers = {str(j + 1): j for j in range(table.width) if str(j + 1) not in (table.header or [])}
+    names = [
+        str(name).strip() for name in (columns.split(",") if isinstance(columns, str) else columns)
+    ]
+    axes = [numbers[name] if name in numbers else table.find(name) for name in names]
+    if not 2 <= len(axes) == len(set(axes)):
+        raise table.error(f"expected two or more different columns, not {', '.join(names)}")
+    for angles in (axes, axes[::-1]):
+        if (
+            len(axes) == 2
+            and _is(table, angles[0], "latitude")
+            and _is(table, angles[1], "longitude")
+        ):
+            return "haversine", angles
+    return "euclidean", axes
+
+
+def _is(table: Table, column: int, role: str) -> bool:
+    words = words_of(table.name(column))
+    return any(re.fullmatch(_WORDS[role], word) for word in words)
 
 
 def _has(table: Table, *roles: str) -> bool:
@@ -131,10 +162,7 @@ def _columns(table: Table, role: str) -> list[int]:
     """The columns whose whole name fits `role`, or failing that, a word of it."""
     pattern, header = re.compile(_WORDS[role]), table.header or []
     whole = [j for j, name in enumerate(header) if pattern.fullmatch(fold(name))]
-    words = [re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name)) for name in header]
-    return whole or [
-        j for j, name in enumerate(words) if any(pattern.fullmatch(fold(w)) for w in name)
-    ]
+    return whole or [j for j in range(len(header)) if _is(table, j, role)]
 
 
 def _named_axes(table: Table, *roles: str) -> list[int]:
@@ -144,7 +172,7 @@ def _named_axes(table: Table, *roles: str) -> list[int]:
     for role, columns in found.items():
         if len(columns) != 1:
             cause = f"expected one column each for {' and '.join(roles)}"
-            raise table.error(f"{cause}, found {len(columns) or 'none'} for {role}")
+            raise table.error(f"{cause}, found {len(columns) or 'none'} for {role}; {_CHOOSE}")
     return [columns[0] for columns in found.values()]
 
 
@@ -173,16 +201,19 @@ def _check_unnamed_axes(table: Table, axes: list[int]) -> None:
             f"expected two or more columns of coordinates, such as x and y, found {len(axes)}"
         )
     if len(axes) > 3 and len(table) > 2:
-        top = replace(table, rows=table.rows[:50]).numbers(axes, finite=False)
+        top = table.keeping(range(min(len(table), 50))).numbers(axes, finite=False)
         if np.mean((np.nan_to_num(top, posinf=0) == 0).sum(1) == 1) > 0.7:  # a diagonal, shifted
             raise not_square(table, "a square matrix of distances")
     below = [table.cell(row, axes[-1]) for row in range(1, min(len(table), 20))]
     numbered = not table.header and table.row(0) in (["0", "1"], ["0", "1", "2"])  # as by pandas
     if numbered and len(below) > 4 and all("." in cell for cell in below):
         raise table.error("this row could be a header or a city; put x,y above the cities", 0)
-    if table.header and len(axes) > 2:
-        names = ", ".join(excerpt(table.header[j]) for j in axes[:5])
-        raise table.error(
-            f"cannot tell which of {names} are coordinates; call them x and y (and z), "
-            "latitude and longitude, or x1, x2, ..."
-        )
+    if len(axes) > 2:
+        names = ", ".join(excerpt(table.name(j)) if table.header else str(j + 1) for j in axes[:8])
+        by_number = "" if table.header else ", counting from 1"
+        raise table.error(f"cannot tell which of the columns {names} to use; {_CHOOSE}{by_number}")
+    first, second = map(table.name, axes)
+    is_slip = any(re.match(r"[-+]?\d.", name) for name in (first, second))  # such as 1O.5
+    if table.header and (first == second or is_slip):
+        cause = f"{excerpt(first)} and {excerpt(second)} are neither coordinates nor their names"
+        raise table.error(f"{cause}; mend the first row, or {_CHOOSE}")

@@ -25,6 +25,7 @@ _KEYWORDS = (
     "DISPLAY_DATA_SECTION",
 )
 _METRICS = ("EUC_2D", "EUC_3D", "CEIL_2D", "ATT", "GEO", "MAN_2D", "MAN_3D", "MAX_2D", "MAX_3D")
+_CONCORDE_METRICS = ("GEOM", "EXACT_2D")
 # Whether the numbers fill the lower triangle row by row (or else the upper), and the diagonal too.
 # In a symmetric matrix, one triangle by columns is the other by rows.
 _TRIANGLES = {
@@ -43,7 +44,7 @@ def cities_from_tsplib(text: str, path: FilePath) -> Cities:
     file = Keywords(text, path, _KEYWORDS, types=("TSP", "ATSP"))
     name = re.sub(r"\.a?tsp$", "", file.value("NAME")) or stem(path)
     implied = "EXPLICIT" if "EDGE_WEIGHT_SECTION" in file else None
-    kind = file.choice("EDGE_WEIGHT_TYPE", (*_METRICS, "EXPLICIT"), implied)
+    kind = file.choice("EDGE_WEIGHT_TYPE", (*_METRICS, *_CONCORDE_METRICS, "EXPLICIT"), implied)
 
     if kind == "EXPLICIT":
         distances = _matrix(file)

@@ -1,42 +1,73 @@
 """Where the table lies in a file: below any title, with or without a header."""
 
 import re
+from collections.abc import Callable
 
 from torchopt.formats.tables.numerals import is_number
 from torchopt.formats.tables.rows import GAP, Rows, cells_of, clean, split_rows
 from torchopt.formats.tables.table import Table
-from torchopt.formats.text import excerpt, read_text
+from torchopt.formats.tables.workbook import workbook_rows
+from torchopt.formats.text import excerpt, fold, read_text, suffix
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
 MAX_CELLS = 400_000_000
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")  # the last two, only to be refused by name
+NAME_THE_ENCODING = ", or name its encoding, as in --encoding cp1252 (encoding= in Python)"
 _TOP = 30  # rows in which to look for the header
-_NO_VALUE = re.compile(r"n/?a|null|none|#\S+[!?]|#n/a", re.IGNORECASE)
-_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_NO_VALUE = re.compile(
+    r"n[/.]?[ad]\.?|null|none|tb[acd]|todo|unknown|missing|#\S+[!?]|#n/a", re.IGNORECASE
+)
+_SUMMARY = re.compile(r"(?i:(grand |sub)?totals?|average|avg|std\.? ?dev)\.?:?|(Mean|Sum):?")
 
 
-def read_table(path: FilePath, header: bool = False) -> Table:
-    """Read a table. A header is recognised if there is one; with `header=True` there must be."""
-    return parse_table(read_text(path), path, header)
+def read_table(
+    path: FilePath,
+    header: bool | str = False,
+    *,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    is_spare: Callable[[list[str]], bool] | None = None,
+) -> Table:
+    """Read a table from text, or from a `sheet` of a workbook.
+
+    A header is recognised if there is one. With `header=True` there must be, and the name of one
+    of its columns helps to find it. Cells beyond it are an error, unless `is_spare` of them.
+    """
+    if suffix(path) in WORKBOOKS:
+        found = workbook_rows(path, sheet, header if isinstance(header, str) else None)
+    elif sheet is not None:
+        raise InputError("only an .xlsx workbook has sheets", path)
+    else:
+        found = split_rows(read_text(path, encoding, NAME_THE_ENCODING), path)
+    return _lay_out(found, path, header, is_spare)
 
 
-def parse_table(text: str, path: FilePath, header: bool = False) -> Table:
-    found = _without_margin(split_rows(text, path))
+def parse_table(text: str, path: FilePath) -> Table:
+    return _lay_out(split_rows(text, path), path, False, None)
+
+
+def _lay_out(
+    found: Rows, path: FilePath, header: bool | str, is_spare: Callable[[list[str]], bool] | None
+) -> Table:
+    found = _without_margin(found)
     if not found.rows:
         raise InputError("every cell is empty", path)
-    top, named = _find_top(found, header)
+    top, named = _row_naming(found, header) or _find_top(found, bool(header))
     names = cells_of(found.rows[top])
     if header and not named and not any(map(_is_word, names)):
         raise InputError("expected a header that names the columns", path, found.lines[top])
 
-    start = top + (header or named)
+    start = top + bool(header or named)
     rows, lines = found.rows[start:], found.lines[start:]
+    if is_spare is not None:
+        rows = [_without_spare(row, len(names), is_spare) for row in rows]
     widths = [row.count(GAP) + 1 for row in rows]
     width = max([len(names), *widths])
     if len(rows) * width > MAX_CELLS:
         raise InputError(f"the table has more than the limit of {MAX_CELLS:,} cells", path)
     if start == top:
-        return _refuse_totals(Table(path, None, rows, lines, width, found.separator))
+        return _refuse_summary(Table(path, None, rows, lines, width, found.separator))
 
     if width == len(names) + 1 and names == [clean(row.partition(GAP)[0]) for row in rows]:
         names.insert(0, "")  # a labelled matrix with no corner cell
@@ -45,7 +76,7 @@ def parse_table(text: str, path: FilePath, header: bool = False) -> Table:
         hint = "; put quotes around a cell that holds a comma" if found.separator == "," else ""
         raise InputError(f"{cause}{len(names)}{hint}", path, lines[widths.index(width)])
     names += [""] * (width - len(names))
-    return _refuse_totals(Table(path, names, rows, lines, width, found.separator))
+    return _refuse_summary(Table(path, names, rows, lines, width, found.separator))
 
 
 def _without_margin(found: Rows) -> Rows:
@@ -55,6 +86,21 @@ def _without_margin(found: Rows) -> Rows:
     margin = min(len(row) - len(row.lstrip(GAP)) for row in found.rows)
     rows, widths = [row[margin:] for row in found.rows], [n - margin for n in found.widths]
     return found._replace(rows=rows, widths=widths)
+
+
+def _without_spare(row: str, width: int, is_spare: Callable[[list[str]], bool]) -> str:
+    cells = row.split(GAP, width)
+    is_cut = len(cells) > width and is_spare(cells_of(cells[width]))
+    return GAP.join(cells[:width]) if is_cut else row
+
+
+def _row_naming(found: Rows, column: bool | str) -> tuple[int, bool] | None:
+    """The first row that names `column`, unless it is only a short line of a title."""
+    top = [cells_of(row) for row in found.rows[:_TOP]]
+    rows = [i for i, cells in enumerate(top) if fold(str(column)) in map(fold, cells)]
+    if not isinstance(column, str) or not rows:
+        return None
+    return next((i for i in rows if len(top[i]) > 2), rows[-1]), True
 
 
 def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
@@ -78,7 +124,14 @@ def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
 
     if not candidates:
         return 0, False
-    best = max(candidates, key=lambda row: (len(filled[row]), not required and follows_gap(row)))
+
+    def fullness(row: int) -> int:
+        """An index needs no name, and a row of text that is wider than the data is damaged data."""
+        has_corner = found.rows[row].startswith(GAP) and len(filled[row]) > 1
+        data = found.widths[candidates[-1] + 1 : _TOP] or found.widths
+        return min(len(filled[row]) + has_corner, max(data))
+
+    best = max(candidates, key=lambda row: (fullness(row), not required and follows_gap(row)))
     if len(filled[best]) > 1 or usual == 1:
         return best, True
     last = candidates[-1]  # only titles; but a name with empty cells beside it may be a row
@@ -96,10 +149,14 @@ def _is_word(cell: str) -> bool:
     return has_letter and not is_number(cell) and not _NO_VALUE.fullmatch(cell)
 
 
-def _refuse_totals(table: Table) -> Table:
-    """A last row of totals would otherwise pass for data."""
-    label = table.cell(len(table) - 1, 0) if len(table) > 1 else ""
-    if _TOTAL.fullmatch(label) and table.column(0).count(label) == 1:
-        cause = f"the row {excerpt(label)} looks like a sum of the others; delete or rename it"
-        raise table.error(cause, len(table) - 1)
+def _refuse_summary(table: Table) -> Table:
+    """Last rows of totals or averages would otherwise pass for data."""
+    for row in range(max(len(table) - 8, 1), len(table)):
+        column, label = next(((j, c) for j, c in enumerate(table.row(row)) if c), (0, ""))
+        if _SUMMARY.fullmatch(label) and table.column(column).count(label) == 1:
+            raise table.error(summary_row(label), row)
     return table
+
+
+def summary_row(label: str) -> str:
+    return f"the row {excerpt(label)} looks like a summary of the others; delete or rename it"

@@ -6,8 +6,8 @@ import numpy as np
 
 from torchopt.formats.tables.numerals import is_number
 from torchopt.formats.tables.rows import GAP
-from torchopt.formats.tables.table import Table, fold
-from torchopt.formats.text import excerpt
+from torchopt.formats.tables.table import Table
+from torchopt.formats.text import excerpt, fold
 from torchopt.runtime.errors import InputError
 
 

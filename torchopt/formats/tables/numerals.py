@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from itertools import zip_longest
 
 from torchopt.formats.tables.rows import GAP
 
@@ -36,7 +37,8 @@ class Numerals:
     @cached_property
     def marks(self) -> dict[str, str]:
         """What to put for the mark in 1.234 and in 1,234: ".", "", or no entry if it is unclear."""
-        if not self._has(r"[\d.]*,\d[-+\d.,eE]*"):
+        has_commas = self._has(r"[\d.]*,\d[-+\d.,eE]*")
+        if not has_commas and self._separator in (",", " "):
             return {".": "."}
         decimal, thousands = set(), set()
         for mark, other in (".", ","), (",", "."):
@@ -47,13 +49,27 @@ class Numerals:
                 decimal.add(other)
             elif self._has(rf"\d{{1,3}}(?:[{mark}]\d{{3}}){{2,}}", mark):
                 thousands.add(mark)
+        doubtful = {mark for mark in ".," if mark not in decimal and self._looks_grouped(mark)}
         if self._separator == "," and decimal == {"."}:
             thousands.add(",")
-        elif self._separator == ";" and not decimal and "," not in thousands:
+        elif self._separator == ";" and has_commas and not decimal and "," not in thousands:
             decimal.add(",")  # spreadsheets take semicolons because the comma is their decimal mark
         elif "," not in decimal:
             decimal.add(".")
-        return dict.fromkeys(decimal - thousands, ".") | dict.fromkeys(thousands - decimal, "")
+        decimal, thousands = decimal - thousands - doubtful, thousands - decimal
+        return dict.fromkeys(decimal, ".") | dict.fromkeys(thousands, "")
+
+    def _looks_grouped(self, mark: str) -> bool:
+        """Whether a column has 1.054 beside 680, or 1.500 beside a number with no decimals."""
+        top = [row.replace(" ", "").split(GAP, 200) for row in self._rows[:200]]
+        for cells in zip_longest(*top, fillvalue=""):
+            marked = [cell for cell in cells if mark in cell and _EITHER.fullmatch(cell)]
+            digits = 1 if any(cell.endswith("0") for cell in marked) else 3
+            if marked and any(
+                cell.lstrip("-").isdecimal() and len(cell) >= digits for cell in cells
+            ):
+                return True
+        return False
 
     def _has(self, number: str, mark: str = ",") -> bool:
         cell = re.compile(rf"{GAP} *[-+−]?{number} *%? *{GAP}")

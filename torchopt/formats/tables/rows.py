@@ -42,6 +42,11 @@ def split_rows(text: str, path: FilePath, first_line: int = 1) -> Rows:
         records = _quoted_records(source, separator, path, first_line)
     else:  # no cell need become a string of its own
         records = enumerate((line.replace(separator, GAP) for line in source), first_line)
+    return collect_rows(records, separator)
+
+
+def collect_rows(records: Iterator[tuple[int, str]], separator: str) -> Rows:
+    """The rows that are not blank, from each line's number and cells."""
     found = Rows([], [], [], separator)
     for line, record in records:
         if row := record.rstrip(_BLANK):

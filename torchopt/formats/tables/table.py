@@ -1,9 +1,8 @@
 """A table's cells, as text or as numbers, with errors that name the file, line and column."""
 
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from torchopt.formats.tables.numerals import AmbiguousNumberError, Numerals, is_number
 from torchopt.formats.tables.rows import GAP, cells_of, clean
-from torchopt.formats.text import excerpt
+from torchopt.formats.text import excerpt, fold
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
@@ -61,6 +60,13 @@ class Table:
         cells = self.rows[row].split(GAP, column + 1)
         return clean(cells[column]) if column < len(cells) else ""
 
+    def keeping(self, rows: Iterable[int]) -> "Table":
+        kept = list(rows)
+        return replace(self, rows=[self.rows[i] for i in kept], lines=[self.lines[i] for i in kept])
+
+    def name(self, column: int) -> str:
+        return self.header[column] if self.header else ""
+
     def find(self, name: str) -> int:
         """The column called `name`; letter case and spacing matter only to tell two apart."""
         names = self.header or []
@@ -107,7 +113,7 @@ class Table:
 
     def error(self, cause: str, row: int | None = None, column: int | None = None) -> InputError:
         if column is not None:
-            name = self.header[column] if self.header else ""
+            name = self.name(column)
             cause = f"column {excerpt(name) if name else column + 1}: {cause}"
         return InputError(cause, self.path, None if row is None else self.lines[row])
 
@@ -146,8 +152,3 @@ class Table:
             return self._numerals.parse(cell)
         except AmbiguousNumberError as error:
             raise self.error(str(error), row, column) from None
-
-
-def fold(name: str) -> str:
-    """A name as it is compared: without letter case, and with single spaces."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())

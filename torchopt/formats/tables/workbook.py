@@ -1,0 +1,85 @@
+"""The rows of an Excel workbook's sheet, as they would be in a CSV file saved from it."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import datetime, time
+from itertools import islice
+from typing import Any
+
+from torchopt.formats.tables.rows import GAP, Rows, collect_rows
+from torchopt.formats.text import MAX_BYTES, fold, normalize
+from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.files import FilePath
+
+
+def workbook_rows(path: FilePath, sheet: str | None = None, naming: str | None = None) -> Rows:
+    """Unless `sheet` is given: the only one in use, or the only one with a column `naming`."""
+    try:
+        from openpyxl import load_workbook
+    except ImportError:
+        raise InputError("a workbook needs openpyxl: pip install openpyxl", path) from None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"it unpacks to more than the limit of {MAX_BYTES / 1e9:g} GB")
+        with (
+            warnings.catch_warnings(action="ignore"),  # of styles and charts, which are not read
+            closing(load_workbook(path, read_only=True, data_only=True)) as values,
+            closing(load_workbook(path, read_only=True)) as formulas,
+        ):
+            name = _choose_sheet(values, sheet, naming)
+            rows = list(_cells(values[name]))
+            _refuse_uncalculated(rows, formulas[name])
+            return collect_rows(enumerate((GAP.join(map(_text, row)) for row in rows), 1), ",")
+    except InputError as error:
+        raise InputError(str(error), path) from None
+    except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
+        raise InputError(f"this is not a readable .xlsx workbook: {error}", path) from None
+
+
+def _cells(sheet: Any) -> Iterable[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # some programs declare a wrong size, which would cut the table short
+    return sheet.iter_rows()
+
+
+def _choose_sheet(book: Any, sheet: str | None, naming: str | None) -> str:
+    if sheet is not None:
+        return choose("sheet", sheet, {page.title: page.title for page in book.worksheets})
+    tops = {
+        page.title: {fold(_text(cell)) for row in islice(_cells(page), 100) for cell in row} - {""}
+        for page in book.worksheets
+        if page.sheet_state == "visible"
+    }
+    used = [name for name, cells in tops.items() if cells]
+    found = [name for name in used if fold(naming or "") in tops[name]] or used
+    if len(found) > 1:
+        sheets = " or ".join(map(repr, found))
+        remedy = "keep only one" if naming is None else "choose one with --sheet NAME"
+        raise InputError(f"the table could be on the sheet {sheets}; {remedy}")
+    return found[0] if found else book.sheetnames[0]
+
+
+def _refuse_uncalculated(rows: list[tuple[Any, ...]], formulas: Any) -> None:
+    """A formula that a script wrote has no value yet, and would pass for an empty cell."""
+    for row, written in zip(rows, _cells(formulas), strict=True):
+        for cell, formula in zip(row, written, strict=True):
+            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+                cause = f"the formula in {formula.coordinate} has not been calculated"
+                raise InputError(f"{cause}; open the workbook in a spreadsheet and save it")
+
+
+def _text(cell: Any) -> str:
+    """A number keeps all its digits, and of its format, a percent sign or a decimal point."""
+    if (value := cell.value) is None or isinstance(value, bool):
+        return "" if value is None else str(value).upper()
+    if isinstance(value, int | float):
+        style = re.sub(r'"[^"]*"|\\.', "", cell.number_format)  # a quoted % does not scale
+        digits = f"{100 * value if '%' in style else value:.15g}"
+        point = ".0" * ("0.0" in style and digits.lstrip("-").isdigit())
+        return digits + point + "%" * ("%" in style)
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    return normalize(str(value))
