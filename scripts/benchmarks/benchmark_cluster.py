@@ -15,15 +15,14 @@ from pathlib import Path
 from unittest import mock
 
 import torchopt as to
-from torchopt.annealing.checkpoint import Checkpoint
-from torchopt.annealing.checkpoint.keeper import DEFAULT_INTERVAL, DEFAULT_SHARE
+from torchopt.annealing.checkpoint.checkpointer import DEFAULT_INTERVAL, DEFAULT_SHARE, Checkpointer
 
 PROBLEM = to.TSP.random(2000, seed=0)
 
 
 def checkpoints(device: str, seconds: float) -> None:
     """Times each save, since a run's own time varies by more than they cost."""
-    save, times = Checkpoint.save, []
+    save, times = Checkpointer.save, []
 
     def timed(*arguments: object) -> None:
         started = time.perf_counter()
@@ -32,7 +31,10 @@ def checkpoints(device: str, seconds: float) -> None:
 
     for chains in (2, 256, 4096):
         times.clear()
-        with tempfile.TemporaryDirectory() as folder, mock.patch.object(Checkpoint, "save", timed):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            mock.patch.object(Checkpointer, "save", timed),
+        ):
             path = Path(folder, "run.safetensors")
             options = {"chains": chains, "device": device, "strategy": "independent"}
             to.anneal(PROBLEM, seconds=seconds, checkpoint=path, checkpoint_every=0.5, **options)

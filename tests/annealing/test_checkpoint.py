@@ -63,7 +63,7 @@ def test_runs_killed_at_random_moments_end_as_if_left_alone(tmp_path, start_proc
         cut_short += not (tmp_path / f"{name} 0.json").exists()
         assert job.outcome(job.run(name, checkpoint=saved)) == expected[name], name
     assert cut_short > len(job.RUNS) // 2
-    assert not list(tmp_path.glob(".*"))
+    assert not list(tmp_path.glob(".*.safetensors"))
 
 
 @pytest.mark.parametrize("name", job.RUNS)
@@ -140,7 +140,7 @@ def test_another_function_is_another_problem(path):
         (lambda saved: b"", "damaged"),
         (lambda saved: saved[:-9] + bytes([saved[-9] ^ 1]) + saved[-8:], "damaged.*checksum"),
         (lambda saved: saved.replace(b'step\\": 20000', b'step\\": 10000'), "damaged.*checksum"),
-        (lambda saved: saved.replace(b'"version":"1"', b'"version":"2"'), "newer format 2"),
+        (lambda saved: saved.replace(b'"version":"2"', b'"version":"3"'), "newer format 3"),
         (lambda saved: safetensors.torch.save({"weight": torch.ones(3)}), "not a checkpoint"),
     ],
 )
@@ -164,7 +164,7 @@ def test_a_full_disk_costs_neither_the_checkpoint_nor_the_result(path, monkeypat
     result = job.run("fused batch", checkpoint=path, checkpoint_every=0)
     assert job.outcome(result) == job.outcome(job.run("fused batch"))
     assert capsys.readouterr().err.count("No space left") == 1
-    assert [file.read_bytes() for file in path.parent.iterdir()] == [saved]
+    assert [file.read_bytes() for file in path.parent.glob("*.safetensors")] == [saved]
 
 
 def test_another_engine_resumes_from_the_solutions(path):

@@ -108,7 +108,7 @@ def test_the_clock_does_not_affect_a_budget_in_steps(monkeypatch):
         return estimate(spin_glass(), 5, steps=203, chains=50, device="cpu")["log_z"]
 
     expected = log_z()
-    monkeypatch.setattr("torchopt.annealing.run.LAUNCH_SECONDS", 1e-9)
+    monkeypatch.setattr("torchopt.annealing.pacing.LAUNCH_SECONDS", 1e-9)
     assert log_z() == expected
 
 

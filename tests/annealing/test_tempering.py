@@ -100,7 +100,7 @@ def test_the_clock_does_not_affect_a_budget_in_steps(problem, strategy, monkeypa
         return to.anneal(problem, strategy=strategy, steps=250, chains=16, seed=0, device="cpu")
 
     expected = run()
-    monkeypatch.setattr("torchopt.annealing.run.LAUNCH_SECONDS", 1e-9)
+    monkeypatch.setattr("torchopt.annealing.pacing.LAUNCH_SECONDS", 1e-9)
     assert run().solutions.equal(expected.solutions)
 
 

@@ -1,9 +1,11 @@
 """`anneal`: options in, result out."""
 
+from contextlib import nullcontext
 from typing import Any
 
-from torchopt.annealing.budget import Budget, Clock
-from torchopt.annealing.checkpoint import Checkpoint, identify
+from torchopt.annealing.budget import Budget, Clock, share_evaluations
+from torchopt.annealing.checkpoint.checkpointer import Checkpointer
+from torchopt.annealing.checkpoint.identity import Identity
 from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.interrupts import stopping_on_signals
 from torchopt.annealing.loop import Callback, search
@@ -24,6 +26,7 @@ def anneal(
     *,
     seconds: float | None = None,
     steps: int | None = None,
+    evaluations: int | None = None,
     target: float | None = None,
     chains: int | None = None,
     schedule: ScheduleLike = None,
@@ -44,6 +47,8 @@ def anneal(
     Args:
         seconds: The time to use, set-up included.
         steps: Proposals a chain. With `chains` and `seed`, it makes the run repeatable.
+        evaluations: In place of `steps`, a limit over all chains: on the calls of a `Continuous`
+            function, and otherwise on proposals.
         target: Stop at a value this good. With no limit at all, a run ends within a few seconds.
         chains: By default, as many as suit the problem, the budget and the device.
         schedule: One of `torchopt.schedules` or its name, a constant temperature, or a function
@@ -63,54 +68,59 @@ def anneal(
         raise InputError(
             f"expected a problem such as TSP, QUBO or Energy, not a {type(problem).__name__}"
         )
-    budget = Budget.of(seconds, steps, target, problem.sign)
     chains = None if chains is None else whole_number("chains", chains, 1)
     initial = None if initial is None else problem.as_solutions(initial)
     chosen = None if strategy is None else as_strategy(strategy)
     cooling = as_schedule(schedule)
     seed = None if seed is None else resolve_seed(seed)
     ranks = join_ranks(distributed, device)
+    if evaluations is not None:
+        evaluations = whole_number("evaluations", evaluations, 1)
+        fewest = max(4 * ranks.size, 0 if initial is None else len(initial))
+        chains, steps = share_evaluations(evaluations, steps, chains, fewest)
+    budget = Budget.of(seconds, steps, target, problem.sign, evaluations)
     clock = Clock(budget)
 
-    keeper = None
+    checkpointer = None
     if checkpoint is not None:
-        call = identify(problem, budget, cooling, chosen, initial)
-        call |= {"seed": seed, "chains": chains}
-        keeper = Checkpoint(checkpoint, checkpoint_every, call, ranks)
-        if keeper.saved:
-            seed = keeper.saved["seed"]
-            chosen = chosen or as_strategy(keeper.saved["strategy"]["name"])
+        call = Identity(problem, budget, cooling, chosen, initial, seed, chains)
+        checkpointer = Checkpointer(checkpoint, checkpoint_every, call, ranks)
     elif checkpoint_every is not None:
         raise InputError("checkpoint_every needs checkpoint=PATH")
 
-    wants_a_search = strategy is not None or schedule is not None or steps is not None
-    optimum = None if wants_a_search else problem.obvious_optimum()
-    if optimum is not None:
-        initial, chosen, keeper = optimum[None], Independent(), None
-    stepper = open_engine(
-        problem,
-        engine,
-        ranks.device,
-        may_use_cpu=device == "auto" and ranks.size == 1,
-        exact=chosen is not None and chosen.exact,
-        budget=budget,
-        chains=chains,
-        compile=compile,
-    )
-    chosen = chosen or default_strategy(stepper.model, chains)
-    if schedule is None and stepper.name == "fused":
-        cooling = problem.default_schedule() or cooling
-    seed = ranks.broadcast(resolve_seed(seed))
-    run = Run(problem, stepper, budget, cooling, seed, initial=initial, ranks=ranks, clock=clock)
-    with stopping_on_signals(run, also_terminate=keeper is not None):
-        if keeper and keeper.saved:
-            keeper.resume(run, chosen)
-        else:
-            chosen.start(run, chains)
-        reason = "optimal"
-        if optimum is None:
-            reason = search(run, chosen, keeper, callback, progress)
+    with checkpointer.opened() if checkpointer else nullcontext() as saved:
+        wants_a_search = any(option is not None for option in (strategy, schedule, steps, saved))
+        optimum = None if wants_a_search else problem.obvious_optimum()
+        if optimum is not None:
+            initial, chosen = optimum[None], Independent()
+        stepper = open_engine(
+            problem,
+            engine,
+            ranks.device,
+            may_use_cpu=device == "auto" and ranks.size == 1,
+            exact=chosen is not None and chosen.exact,
+            budget=budget,
+            chains=chains,
+            compile=compile,
+        )
+        resumed = saved["strategy"]["name"] if saved else None
+        chosen = chosen or default_strategy(problem, stepper.model, chains, resumed)
+        if schedule is None and stepper.name == "fused":
+            cooling = problem.default_schedule() or cooling
+        seed = saved["seed"] if saved else ranks.broadcast(resolve_seed(seed))
+        run = Run(
+            problem, stepper, budget, cooling, seed, initial=initial, ranks=ranks, clock=clock
+        )
+        with stopping_on_signals(run, also_terminate=checkpointer is not None):
+            if checkpointer and saved:
+                checkpointer.resume(run, chosen, saved)
+            else:
+                chosen.start(run, chains)
+            reason = "optimal"
+            if optimum is None:
+                reason = search(run, chosen, checkpointer, callback, progress)
     run.settle()
     if reason in ("seconds", "steps", "converged") and budget.steps != 0:
         stepper.finish(run.population, budget.seconds and budget.seconds - clock())
+    reason = "evaluations" if reason == "steps" and evaluations else reason
     return gather_result(run, chosen, reason, initial)

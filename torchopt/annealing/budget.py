@@ -20,10 +20,16 @@ class Budget:
     steps: int | None = None
     target: float = -math.inf  # as an energy
     open_ended: bool = False  # no limit was given: `seconds` is only a ceiling
+    evaluations: int | None = None  # over all chains; `steps` is then each chain's share
 
     @classmethod
     def of(
-        cls, seconds: float | None, steps: int | None, target: float | None, sign: float
+        cls,
+        seconds: float | None,
+        steps: int | None,
+        target: float | None,
+        sign: float,
+        evaluations: int | None = None,
     ) -> "Budget":
         if seconds is not None and not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
             raise InputError(f"seconds must be a finite number, 0 or more, not {seconds!r}")
@@ -37,7 +43,7 @@ class Budget:
         if seconds is None and steps is None:
             ceiling = DEFAULT_SECONDS if target is None else SECONDS_FOR_A_TARGET
             return cls(ceiling, None, energy, open_ended=True)
-        return cls(None if seconds is None else float(seconds), steps, energy)
+        return cls(None if seconds is None else float(seconds), steps, energy, False, evaluations)
 
     @property
     def has_target(self) -> bool:
@@ -46,6 +52,18 @@ class Budget:
     def fraction(self, step: int, elapsed: float) -> float:
         by_steps = step / self.steps if self.steps else 0.0
         return min(1.0, max(by_steps, elapsed / self.seconds if self.seconds else 0.0))
+
+
+def share_evaluations(
+    evaluations: int, steps: int | None, chains: int | None, fewest: int
+) -> tuple[int, int]:
+    """The number of chains, and the steps of each."""
+    if steps is not None:
+        raise InputError("give steps or evaluations, not both")
+    chains = chains or max(min(evaluations // 500, 256), fewest)
+    if evaluations < 2 * chains:
+        raise InputError(f"{chains} chains need at least {2 * chains} evaluations")
+    return chains, evaluations // chains
 
 
 class Clock:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 
 LEVELS = 1000  # of temperature, at least; a shorter cooling changes it at every step
@@ -24,8 +25,20 @@ class Cooling:
     @classmethod
     def begin(cls, run: Run, steps: int | None, end: float = math.inf) -> "Cooling":
         """Cool over `steps`, or until the time `end`, whichever comes first."""
-        run.pace /= 16  # hot chains accept more, so they are slower than the cold ones just timed
-        return cls(run.step, steps, run.elapsed, min(end, run.deadline))
+        run.pacer.expect_slower()
+        return cls(run.step, steps, run.elapsed, min(end, run.pacer.deadline))
+
+    @classmethod
+    def restored(cls, state: State) -> "Cooling":
+        return cls(state["first_step"], state["steps"], state["start"], state["end"])
+
+    def state(self) -> State:
+        return {
+            "first_step": self.first_step,
+            "steps": self.steps,
+            "start": self.start,
+            "end": self.end,
+        }
 
     def done(self, run: Run) -> bool:
         return run.elapsed >= self.end or run.step - self.first_step == self.steps
@@ -36,14 +49,16 @@ class Cooling:
         steps = run.steps_within(min(span / launches, self.end - run.elapsed))
         if self.steps is None:
             shortest = run.model.sweep // 64  # a round may end by copying a state
-            round_steps = min(max(self._round_steps(run, run.pace * span), shortest), steps)
+            round_steps = min(max(self._round_steps(run, run.pacer.pace * span), shortest), steps)
             steps -= steps % round_steps
         else:
             round_steps = self._round_steps(run, self.steps)
             steps = min(steps, self.steps // launches)
             steps = min(max(steps - steps % round_steps, round_steps), self.steps - made)
         offsets = np.arange(0, steps, round_steps, dtype=np.float64)
-        seconds_ahead = (offsets + round_steps) / run.pace if run.pace else 0.0 * offsets
+        seconds_ahead = (
+            (offsets + round_steps) / run.pacer.pace if run.pacer.pace else 0.0 * offsets
+        )
         progress = (run.elapsed - self.start + seconds_ahead) / span
         if self.steps is not None:
             last_round = (self.steps - 1) // round_steps * round_steps
@@ -53,7 +68,5 @@ class Cooling:
         run.sweep(Plan(steps, round_steps, torch.from_numpy(temperatures)[:, None]))
 
     def _round_steps(self, run: Run, total: float) -> int:
-        longest = run.engine.longest_round
-        if self.steps is not None and self.end < math.inf:
-            longest = min(longest, 2**21 // run.chains)  # a round cannot be cut short in time
+        longest = run.pacer.longest_round(timed=self.steps is not None and self.end < math.inf)
         return max(1, min(int(total / LEVELS), longest))

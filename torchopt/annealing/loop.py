@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from torchopt.annealing.checkpoint import Checkpoint
+from torchopt.annealing.checkpoint.checkpointer import Checkpointer
 from torchopt.annealing.history import Record
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
@@ -14,7 +14,7 @@ Callback = Callable[[Record], object]
 def search(
     run: Run,
     strategy: Strategy,
-    checkpoint: Checkpoint | None,
+    checkpoint: Checkpointer | None,
     callback: Callback | None,
     progress: bool | None,
 ) -> str:
@@ -47,4 +47,4 @@ def _stop_reason(run: Run, strategy: Strategy) -> str | None:
         return "interrupted"
     if budget.steps == 0:
         return "steps"
-    return strategy.stop_reason(run) or ("seconds" if run.elapsed >= run.deadline else None)
+    return strategy.stop_reason(run) or ("seconds" if run.seconds_left <= 0 else None)

@@ -16,9 +16,11 @@ from torchopt.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from torchopt.annealing.crossover import Crossover
+    from torchopt.annealing.engines.base import Engine
     from torchopt.annealing.engines.fused.model import FusedModel
     from torchopt.annealing.engines.tensor import TensorModel
     from torchopt.annealing.schedules import Schedule
+    from torchopt.annealing.strategies import Strategy
 
 
 class Problem(ABC):
@@ -26,6 +28,7 @@ class Problem(ABC):
     quantity: str = "energy"
     maximize: bool = False
     no_finite_value: str = "no state with a finite energy was found"
+    evaluation_seconds: float = 0.0  # of `evaluate`, where it reads far more than the solution
 
     @abstractmethod
     def evaluate(self, solution: Any) -> float:
@@ -43,6 +46,10 @@ class Problem(ABC):
         """The problem for the fused engine, if it has move rules."""
         raise NotImplementedError
 
+    def own_engine(self, engine: str, device: torch.device, **options: Any) -> Engine | None:
+        """An engine of the problem's own making, given the arguments of `open_engine`."""
+        return None
+
     @property
     def has_rules(self) -> bool:
         return type(self).fused_model is not Problem.fused_model
@@ -53,6 +60,10 @@ class Problem(ABC):
 
     def default_schedule(self) -> Schedule | None:
         """A better schedule than the geometric one, on the fused engine."""
+        return None
+
+    def default_strategy(self, model: Model, chains: int | None) -> Strategy | None:
+        """A better strategy than recombination where there is a crossover, or else independent."""
         return None
 
     def obvious_optimum(self) -> Tensor | None:
@@ -76,8 +87,19 @@ class Problem(ABC):
         return solution.tolist()
 
     def contents(self) -> tuple[Any, ...]:
-        """The arrays and plain values that define the instance. A checkpoint keeps their digest."""
+        """The arrays and plain values that define the instance.
+
+        Stored checkpoints hold their checksum, so what they are for a given input must not change.
+        """
         return ()
+
+    def code(self) -> dict[str, Any]:
+        """The user's functions and their arguments, by name. A checkpoint refuses any edit."""
+        return {}
+
+    def violations(self, solutions: Tensor) -> dict[str, Tensor]:
+        """By how much each of the solutions breaks each constraint, as float64 `[count]`."""
+        return {}
 
     @property
     def sign(self) -> float:
@@ -90,6 +112,7 @@ class Model(ABC):
 
     sweep: int  # proposals that try each part of a state about once
     crossover: Crossover | None = None  # with one, recombination is the default strategy
+    drifts: bool = True  # whether the engine's energies may differ from those computed afresh
 
     @abstractmethod
     def starts(self, chains: range, seed: int) -> Tensor:

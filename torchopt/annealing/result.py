@@ -16,6 +16,7 @@ from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import Schedule
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.runtime.errors import InputError
+from torchopt.runtime.progress import notice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 STOP_REASONS = {
     "seconds": "the time ran out; more may help",
     "steps": "the steps ran out; more may help",
+    "evaluations": "the evaluations ran out; more may help",
     "target": "the target was reached",
     "converged": "longer searches had stopped helping; give seconds= to go on regardless",
     "optimal": "no search was needed",
@@ -36,10 +38,12 @@ class Result:
     problem: Problem
     solution: Tensor  # the best, on the CPU
     value: float  # its exact value
+    violations: dict[str, float]  # by how much it breaks each constraint that it breaks
     values: Tensor  # of `solutions`
     stop_reason: str  # a key of STOP_REASONS
     seconds: float
     steps: int  # proposals a chain
+    evaluations: int  # over all chains: of a `Continuous` function, and otherwise proposals
     chains: int  # the most at one time
     seed: int
     device: str
@@ -54,6 +58,10 @@ class Result:
     def solutions(self) -> Tensor:
         """Each chain's best, in their order. They are decoded on first use."""
         return self._decode()
+
+    @property
+    def feasible(self) -> bool:
+        return not self.violations
 
     @property
     def labelled(self) -> Any:
@@ -86,8 +94,9 @@ class Result:
     def __repr__(self) -> str:
         value = self.value if isinstance(self.value, int) else f"{self.value:.12g}"
         chains = f"{self.chains:,} chain{'s' * (self.chains != 1)}"
+        broken = f", INFEASIBLE ({_listed(self.violations)})," if self.violations else ""
         return (
-            f"<Result: {self.problem.quantity} {value} after {self.seconds:.3g} s, "
+            f"<Result: {self.problem.quantity} {value}{broken} after {self.seconds:.3g} s, "
             f"{chains} on {self.device} ({self.strategy}), seed {self.seed}; "
             f"{STOP_REASONS[self.stop_reason]}>"
         )
@@ -97,27 +106,33 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
     problem, population, gather = run.problem, run.population, run.ranks.concatenate
     energies = gather(population.best_energies).cpu()
     steps = gather(population.best_steps).cpu().numpy()
+    states = gather(population.best_states)
+    decode = partial(_decoded, run.model, states.cpu(), run.engine.device)
     # Of those that reached the target, the first to do so wins, however long the launch went on.
     row = int(np.lexsort((energies.numpy(), steps, energies.clamp(run.budget.target).numpy()))[0])
-    states = gather(population.best_states)
+    if energies[row] == math.inf:  # then each row holds the state that broke the least
+        row = _least_violating(problem, decode())
     candidates = [run.model.decode(states[row : row + 1])[0].cpu().clone()]
     if initial is not None and run.initial is not None:  # a model need not hold it exactly
-        candidates.append(initial[int(run.model.energies(run.initial).argmin())].cpu().clone())
-    with torch.no_grad():
-        values = [problem.evaluate(candidate) for candidate in candidates]
-    winner = int(
-        np.argmin(np.nan_to_num(problem.sign * np.array(values), nan=np.inf, posinf=np.inf))
-    )
-    if not problem.sign * values[winner] < math.inf:
-        raise InputError(problem.no_finite_value)
+        least, start = run.model.energies(run.initial).min(0)
+        start = _least_violating(problem, initial) if least == math.inf else start
+        candidates.append(initial[int(start)].cpu().clone())
+    solution, value, violations = _best_of(problem, candidates)
+    if violations and run.ranks.leads:
+        notice(f"no feasible state was found; the best breaks {_listed(violations)}")
+    counts = run.ranks.all_gather(getattr(run.engine, "evaluations", None))
     return Result(
         problem=problem,
-        solution=candidates[winner],
-        value=values[winner],
+        solution=solution,
+        value=value,
+        violations=violations,
         values=problem.sign * energies,
         stop_reason=reason,
         seconds=run.clock(),
         steps=int(steps[row]) if reason == "target" else run.step,
+        evaluations=run.step * run.most_chains
+        if None in counts
+        else sum(filter(None, counts)) + len(candidates),
         chains=run.most_chains,
         seed=run.seed,
         device=str(run.engine.device),
@@ -125,9 +140,31 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
         strategy=strategy.name,
         schedule=run.schedule,
         history=run.history,
-        _decode=partial(_decoded, run.model, states.cpu(), run.engine.device),
+        _decode=decode,
         details=run.engine.details(run.ranks) | strategy.details(run),
     )
+
+
+def _best_of(problem: Problem, solutions: list[Tensor]) -> tuple[Tensor, float, dict[str, float]]:
+    """The one that breaks the least and then has the best value, with both."""
+    ranked = []
+    for solution in solutions:
+        with torch.no_grad():
+            value, amounts = problem.evaluate(solution), problem.violations(solution[None])
+        if problem.sign * value < math.inf:
+            broken = {name: float(amount) for name, amount in amounts.items() if amount > 0}
+            ranked.append((solution, value, broken))
+    if not ranked:
+        raise InputError(problem.no_finite_value)
+    return min(ranked, key=lambda entry: (sum(entry[2].values()), problem.sign * entry[1]))
+
+
+def _least_violating(problem: Problem, solutions: Tensor) -> int:
+    return int(torch.as_tensor(sum(problem.violations(solutions).values())).argmin())
+
+
+def _listed(violations: dict[str, float]) -> str:
+    return ", ".join(f"{name!r} by {amount:.6g}" for name, amount in violations.items())
 
 
 def _decoded(model: Model, states: Tensor, device: torch.device) -> Tensor:

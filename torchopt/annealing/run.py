@@ -2,6 +2,7 @@
 
 Every rank holds the same copy of everything here but `population`, and takes the time from
 rank 0. So a strategy that reads only these attributes makes the same decisions on all ranks.
+Strategies change a run through its methods alone.
 """
 
 import math
@@ -11,22 +12,22 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.budget import Budget, Clock
+from torchopt.annealing.capacity import Capacity
 from torchopt.annealing.engines.base import Engine, Plan
 from torchopt.annealing.history import History, Record
+from torchopt.annealing.pacing import LAUNCH_SECONDS as LAUNCH_SECONDS
+from torchopt.annealing.pacing import Pacer
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import Schedule
 from torchopt.kernels.clock import compile_clock
-from torchopt.runtime.devices import CPU, free_memory, require_memory
+from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.ranks import Ranks
 from torchopt.runtime.seeds import derive_seed
 
-LAUNCH_SECONDS = 0.1
-
 
 class Run:
-    saved = ("schedule", "chains", "most_chains", "step", "elapsed", "best_energy", "start_count")
     population: Population
 
     def __init__(
@@ -46,73 +47,90 @@ class Run:
         self.ranks = ranks or Ranks(engine.device)
         self.clock = clock or Clock(budget)
         self.initial = None if initial is None else self.model.encode(initial.to(engine.device))
+        example = self.model.starts(range(1), seed)[0]
+        self.capacity = Capacity(budget, engine, self.ranks, example)
+        evaluating = problem.evaluation_seconds * (1 if initial is None else 2)
+        self.pacer = Pacer(budget, engine, self.ranks, example.numel(), evaluating)
         self.history = History()
         self.chains = self.most_chains = 0  # over all ranks: now, and at the most
         self.step = 0  # proposals a chain
         self.start_count = 0  # how often fresh starts were drawn
-        self.elapsed = 0.0  # as of the latest record
+        self.elapsed = self.ranks.broadcast(self.clock())  # as of the latest record
         self.best_energy = math.inf
-        self.pace = 0.0  # steps a second in the latest launch; 0 when unknown
         self.signal = 0  # one that this rank has caught
         self.interrupted = False  # on any rank
-        example = self.model.starts(range(1), seed)[0]
-        self.bytes_per_chain = engine.bytes_per_chain(example)
-        self._state_size = example.numel()
 
-    # Sizes and times
+    # What strategies ask
 
-    def default_chains(self) -> int:
-        mine = min(self.engine.default_chains(self.budget), self.chains_that_fit())
-        given = 0 if self.initial is None else len(self.initial)
-        return max(min(self.ranks.all_gather(mine)) * self.ranks.size, given)
+    @property
+    def steps_left(self) -> int | None:
+        return None if self.budget.steps is None else self.budget.steps - self.step
 
-    def chains_that_fit(self, extra_bytes: int = 0) -> int:
-        """On this rank's device, with room to spare."""
-        return max(1, free_memory(self.engine.device) // 2 // (self.bytes_per_chain + extra_bytes))
+    @property
+    def seconds_left(self) -> float:
+        return self.pacer.deadline - self.elapsed
 
     @property
     def deadline(self) -> float:
-        """When the search must end, to leave time to settle all chains and evaluate the best."""
-        if self.budget.seconds is None:
-            return math.inf
-        closing = self._state_size * (3e-9 * self.chains / self.ranks.size + 6e-8)
-        reserve = closing + self.engine.closing_share * self.budget.seconds
-        return self.budget.seconds - min(reserve + 1e-3, self.budget.seconds / 2)
+        return self.pacer.deadline
 
-    def steps_within(self, seconds: float = LAUNCH_SECONDS) -> int:
-        """How many steps to put in a launch that should last `seconds`, or to the deadline."""
-        if not self.pace:
-            return self.ranks.broadcast(self.engine.cautious_steps(len(self.population)))
-        return max(1, int(self.pace * min(seconds, LAUNCH_SECONDS, self.deadline - self.elapsed)))
+    @property
+    def pace(self) -> float:
+        return self.pacer.pace
+
+    def chains_that_fit(self, extra_bytes: int = 0) -> int:
+        return self.capacity.most_chains(extra_bytes) // self.ranks.size
+
+    def default_chains(self) -> int:
+        return max(self.capacity.usual_chains(), 0 if self.initial is None else len(self.initial))
+
+    def steps_within(self, seconds: float = math.inf) -> int:
+        """How many steps to put in a launch that should end within `seconds`, and in time."""
+        return self.pacer.steps_within(min(seconds, self.seconds_left))
+
+    def all_energies(self) -> Tensor:
+        """The current energies of the chains of all ranks."""
+        return self.ranks.concatenate(self.population.energies)
+
+    def best_solution(self) -> Tensor:
+        """The best of all ranks, as `[1, ...]` on the CPU."""
+        population, gather = self.population, self.ranks.concatenate
+        row = population.best_energies.argmin(0, keepdim=True)
+        rank = gather(population.best_energies[row]).argmin(0, keepdim=True)
+        return self.model.decode(gather(population.best_states[row])[rank]).cpu()
 
     # What strategies do
 
-    def populate(self, chains: int, *, uniform: bool = False, copy_initial: bool = True) -> None:
+    def populate(
+        self,
+        chains: int,
+        *,
+        uniform: bool = False,
+        copy_initial: bool = True,
+        temperatures: tuple[float, float] | None = None,
+    ) -> None:
         """Begin again with `chains` fresh chains, keeping the best found so far.
 
-        The user's initial states take their place: in all rows, or in one row each.
+        The user's initial states take their place: in all rows, or in one row each. What the
+        schedule leaves open comes from `temperatures`, hot and cold, or else from the engine.
         """
-        if chains < self.ranks.size:
-            raise InputError(f"{chains} chains cannot be shared among {self.ranks.size} ranks")
-        mine, device = self.ranks.share(chains), self.engine.device
-        fit = free_memory(device) // self.bytes_per_chain * self.ranks.size
-        job = f"a run of {chains:,} chains"
-        require_memory(len(mine) * self.bytes_per_chain, device, job, f"{fit:,} chains would fit")
+        mine = self.capacity.share(chains)
         states = self.fresh_starts(mine, uniform=uniform)
         if self.initial is not None and not uniform:
             if len(self.initial) > chains:
                 raise InputError(f"{len(self.initial)} initial states, but only {chains} chains")
-            rows = torch.arange(mine.start, mine.stop, device=device)
+            rows = torch.arange(mine.start, mine.stop, device=states.device)
             rows = rows if copy_initial else rows[rows < len(self.initial)]
             states[: len(rows)] = self.initial[rows % len(self.initial)]
         population = Population.of(states, self.model.energies(states), mine.start, self.step)
         if self.chains:
             population.inherit_best(self.population)
-        self.population, self.chains, self.pace = population, chains, 0.0
+        self.population, self.chains = population, chains
         self.most_chains = max(self.most_chains, chains)
+        self.pacer.reset(chains)
         if not self.schedule.is_complete:
-            hot, cold = self.ranks.broadcast(self.engine.temperatures(population, self.seed))
-            self.schedule = self.schedule.fitted(hot, cold)
+            span = temperatures or self.engine.temperatures(population, self.seed)
+            self.schedule = self.schedule.fitted(*self.ranks.broadcast(span))
         self.record()
 
     def fresh_starts(self, chains: range, *, uniform: bool = False) -> Tensor:
@@ -133,22 +151,30 @@ class Run:
         self.step += plan.steps
         self.record(float(temperatures[-1].mean()), total / plan.steps, plan.steps / seconds)
 
-    def all_energies(self) -> Tensor:
-        """The current energies of the chains of all ranks."""
-        return self.ranks.concatenate(self.population.energies)
+    def hold(self, temperatures: Tensor, last_step: float, end: float = math.inf) -> None:
+        """Make one launch towards `last_step` or the time `end`, at `[1]` or `[chains]` of them.
+
+        With a budget in steps it makes whole rounds, so the clock cannot change where they fall.
+        """
+        round_steps = self.pacer.longest_round(timed=self.budget.seconds is not None)
+        steps = self.steps_within(end - self.elapsed)
+        if self.budget.steps is not None or steps > round_steps:
+            steps = max(steps - steps % round_steps, round_steps)
+        steps = int(min(steps, last_step - self.step))
+        rounds = -(-steps // round_steps)
+        self.sweep(Plan(steps, min(round_steps, steps), temperatures.repeat(rounds, 1)))
 
     def resample(self, parents: Tensor) -> None:
         """Give chain `i` the state of chain `parents[i]`, both counted over all ranks."""
         population = self.population
-        mine = parents[population.chains.start : population.chains.stop].to(self.engine.device)
-        states = self.ranks.concatenate(population.states)
-        population.assign(states[mine], self.all_energies()[mine])
+        population.assign(*self.ranks.take(parents, population.states, population.energies))
 
     def settle(self) -> None:
         """Recompute energies, which drift as float differences are summed, and keep the best."""
         population = self.population
-        population.energies.copy_(self.model.energies(population.states))
-        population.best_energies.copy_(self.model.energies(population.best_states))
+        if self.model.drifts:
+            population.energies.copy_(self.model.energies(population.states))
+            population.best_energies.copy_(self.model.energies(population.best_states))
         population.keep_best(self.step, self.budget.target)
 
     def record(
@@ -167,7 +193,7 @@ class Run:
             *self.ranks.all_gather(mine), strict=True
         )
         self.best_energy, self.elapsed, self.interrupted = min(best), clocks[0], any(signals)
-        self.pace = min(paces) or self.pace
+        self.pacer.pace = min(paces) or self.pacer.pace
         sign, mean = self.problem.sign, sum(total) / sum(count) if sum(count) else math.nan
         values = sign * self.best_energy, sign * mean
         self.history.add(

@@ -6,7 +6,7 @@ A temperature left as `None` is taken from the problem, and the result holds the
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from numbers import Real
 from typing import Self
 
@@ -27,6 +27,13 @@ class Schedule(ABC):
         """This schedule with its missing temperatures taken from a problem's range."""
         return self
 
+    def temperatures(self) -> dict[str, float | None]:
+        """Those that `fitted` may fill in, by the names of their arguments."""
+        return {}
+
+    def with_temperatures(self, temperatures: dict[str, float]) -> Self:
+        return self
+
     @property
     def is_complete(self) -> bool:
         return None not in vars(self).values()
@@ -38,6 +45,12 @@ class _Parametric(Schedule):
         for field in fields(self):
             if (value := getattr(self, field.name)) is not None:
                 object.__setattr__(self, field.name, _temperature(value))
+
+    def temperatures(self) -> dict[str, float | None]:
+        return asdict(self)
+
+    def with_temperatures(self, temperatures: dict[str, float]) -> Self:
+        return replace(self, **temperatures) if temperatures.keys() == vars(self).keys() else self
 
 
 @dataclass(frozen=True)
@@ -108,6 +121,15 @@ class Custom(Schedule):
 
     def __call__(self, progress: Floats, step: Floats) -> Floats:
         return np.array([_temperature(self.function(p)) for p in progress.tolist()])
+
+
+def spaced_temperatures(schedule: Schedule, count: int, steps: int | None) -> Floats:
+    """`count` temperatures, evenly spaced from the schedule's start to its end."""
+    progress = np.linspace(1.0, 0.0, count)[::-1]
+    temperatures = schedule(progress, progress * (steps or 1e6))
+    if not ((temperatures > 0) & (temperatures < math.inf)).all():
+        raise InputError(f"this strategy needs temperatures above 0 and finite, not {schedule}")
+    return np.ascontiguousarray(temperatures)
 
 
 ScheduleLike = Schedule | str | float | Callable[[float], float] | None

@@ -28,9 +28,11 @@ def choose(what: str, name: object, options: Mapping[str, T]) -> T:
     raise InputError(f"unknown {what} {name!r}{hint}; expected one of {', '.join(options)}")
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
     """`value` as an int. A float such as 1e6 will do."""
     with suppress(TypeError, ValueError, OverflowError):
-        if value == int(value) and least <= int(value) < 2**62:
+        is_whole = value == int(value) and not isinstance(value, bool)
+        if is_whole and least <= int(value) <= (2**62 - 1 if most is None else most):
             return int(value)
-    raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    span = f"{least} or more" if most is None else f"from {least} to {most:,}"
+    raise InputError(f"{name} must be a whole number, {span}, not {value!r}")

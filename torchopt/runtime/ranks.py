@@ -81,6 +81,28 @@ class Ranks:
         whole = torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
         return whole.view(rows.dtype).reshape(sum(counts), *rows.shape[1:])
 
+    def take(self, rows: torch.Tensor, *parts: torch.Tensor) -> list[torch.Tensor]:
+        """This rank's share of `whole[rows]`, for each tensor of which it holds its share.
+
+        `rows` is on the CPU, and the same on every rank. Only rows that change rank are sent.
+        """
+        import torch
+
+        total, device = len(rows), parts[0].device
+        mine = self.share(total)
+        wanted = rows[mine.start : mine.stop]
+        if self.size > 1:
+            ends = torch.arange(1, self.size + 1, device="cpu") * total // self.size
+            holders = torch.bucketize(rows, ends, right=True)
+            takers = torch.bucketize(torch.arange(total, device="cpu"), ends, right=True)
+            sent = rows[holders != takers].unique()
+            if len(sent):
+                offered = (sent[(sent >= mine.start) & (sent < mine.stop)] - mine.start).to(device)
+                parts = tuple(torch.cat([part, self.concatenate(part[offered])]) for part in parts)
+            is_here = (wanted >= mine.start) & (wanted < mine.stop)
+            wanted = (wanted - mine.start).where(is_here, len(mine) + torch.bucketize(wanted, sent))
+        return [part[wanted.to(device)] for part in parts]
+
     def barrier(self) -> None:
         self.all_gather(None)
 

@@ -14,11 +14,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from torchopt.annealing.checkpoint.migration import upgraded
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import atomic_path
 
 FORMAT = "torchopt annealing checkpoint"
-VERSION = 1
+VERSION = 2
 
 
 def write_tree(path: Path, tree: Any) -> None:
@@ -27,7 +28,8 @@ def write_tree(path: Path, tree: Any) -> None:
     def set_aside(value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value.item()  # a NumPy scalar
-        tensors[name := str(len(tensors))] = value.contiguous()
+        name = str(len(tensors))
+        tensors[name] = value.to("cpu", copy=True).contiguous()  # no two may overlap
         return {"$tensor": name}
 
     document = json.dumps(tree, default=set_aside)
@@ -57,10 +59,11 @@ def read_tree(path: Path) -> Any:
         raise
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise InputError(f"damaged, or not a checkpoint ({error}); {remedy}", path) from None
-    return json.loads(
+    tree = json.loads(
         metadata["document"],
         object_hook=lambda node: tensors[node["$tensor"]] if "$tensor" in node else node,
     )
+    return upgraded(tree, version)
 
 
 def _checksum(document: str, tensors: dict[str, Tensor]) -> str:

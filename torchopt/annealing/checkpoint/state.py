@@ -1,112 +1,122 @@
-"""A run to a tree of plain values and tensors, and back."""
+"""A run to a tree of plain values and tensors, and back. The names here are the file's format."""
 
-import dataclasses
 from typing import Any
 
 import torch
 from torch import Tensor
 
+import torchopt
 from torchopt.annealing.history import History, Record
 from torchopt.annealing.population import Population
+from torchopt.annealing.resumable import Resumable, State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies import Strategy
-from torchopt.runtime.devices import CPU
 
 
-def capture(run: Run, strategy: Strategy) -> dict[str, Any]:
+def capture(run: Run, strategy: Strategy) -> State:
     """The whole run, over all ranks."""
-    population = {
-        name: run.ranks.concatenate(value)
-        for name, value in vars(run.population).items()
-        if isinstance(value, Tensor)
-    }
-    # States are private to an engine and a version. Solutions are what any other can read.
-    for name in ("states", "best_states"):
-        solutions = run.model.decode(population[name])
-        population[name.replace("states", "solutions")] = _narrowed(solutions)
+    population, history, gather = run.population, run.history, run.ranks.concatenate
+    engine: Any = run.engine
+    states, best_states = gather(population.states), gather(population.best_states)
     return {
         "seed": run.seed,
-        "run": _attributes(run),
-        "history": _plain(run.history),
-        "population": _plain(population),
-        "strategy": {"name": strategy.name, "state": _attributes(strategy)},
-        "engine": {"name": run.engine.name, "ranks": run.ranks.all_gather(_attributes(run.engine))},
+        "run": {
+            "schedule": run.schedule.temperatures(),
+            "chains": run.chains,
+            "most_chains": run.most_chains,
+            "step": run.step,
+            "elapsed": run.elapsed,
+            "best_energy": run.best_energy,
+            "start_count": run.start_count,
+        },
+        "history": {"records": history.records, "stride": history.stride, "seen": history.seen},
+        "population": {
+            # States are private to an engine and a release. Any other can read solutions.
+            "states": states,
+            "best_states": best_states,
+            "solutions": _narrowed(run.model.decode(states)),
+            "best_solutions": _narrowed(run.model.decode(best_states)),
+            "energies": gather(population.energies),
+            "best_energies": gather(population.best_energies),
+            "best_steps": gather(population.best_steps),
+        },
+        "strategy": {
+            "name": strategy.name,
+            "version": strategy.state_version,
+            "state": strategy.state(),
+        },
+        "engine": {
+            "kind": _kind(run),
+            "ranks": run.ranks.all_gather(
+                _on_cpu(engine.state() if hasattr(engine, "state") else Resumable.state(engine))
+            ),
+        },
     }
 
 
-def restore(run: Run, strategy: Strategy, tree: dict[str, Any]) -> None:
-    """Start `strategy`, and put it and the run where `tree` left them."""
-    run.schedule = _like(run.schedule, tree["run"]["schedule"], CPU)  # spares fitting it again
-    strategy.start(run, tree["run"]["chains"])
-    _set_attributes(run, tree["run"], CPU)
-    _set_attributes(strategy, tree["strategy"]["state"], CPU)
-    engines = tree["engine"]["ranks"]
-    if tree["engine"]["name"] == run.engine.name and len(engines) == run.ranks.size:
-        _set_attributes(run.engine, engines[run.ranks.rank], run.engine.device)
-    records = [Record(*record) for record in tree["history"]["records"]]
-    run.history = History(**tree["history"] | {"records": records})
-
-    mine = run.ranks.share(run.chains)
-    rows = {
-        name: value[mine.start : mine.stop].to(run.engine.device)
-        for name, value in tree["population"].items()
-    }
-    for prefix in ("", "best_"):
-        rows[f"{prefix}states"] = _states(
-            run, rows[f"{prefix}states"], rows.pop(f"{prefix}solutions")
-        )
-    run.population = Population(mine.start, **rows)
+def restore(run: Run, strategy: Strategy, tree: State) -> None:
+    """Start `strategy` with what is left of the budget, and put the run where `tree` left it."""
+    saved, history = tree["run"], tree["history"]
+    run.schedule = run.schedule.with_temperatures(saved["schedule"])
+    run.step, run.elapsed = saved["step"], saved["elapsed"]
     run.clock.add(run.elapsed)
+    strategy.start(run, saved["chains"])
+    run.elapsed, run.best_energy = saved["elapsed"], saved["best_energy"]
+    run.most_chains, run.start_count = saved["most_chains"], saved["start_count"]
+    records = [Record(*record) for record in history["records"]]
+    run.history = History(records, history["stride"], history["seen"])
+    if (tree["strategy"]["name"], tree["strategy"]["version"]) == (
+        strategy.name,
+        strategy.state_version,
+    ):
+        strategy.restore(tree["strategy"]["state"])
+    engines, same_engine = tree["engine"]["ranks"], tree["engine"]["kind"] == _kind(run)
+    run.population = _population(run, tree["population"], same_engine)
+    if same_engine and len(engines) == run.ranks.size:
+        engine: Any = run.engine
+        state = engines[run.ranks.rank]
+        engine.restore(state) if hasattr(engine, "restore") else Resumable.restore(engine, state)
 
 
-def _states(run: Run, states: Tensor, solutions: Tensor) -> Tensor:
-    """The saved states if they still mean the same solutions: only then is a resume exact."""
-    example = run.population.states
-    solutions = solutions.to(run.model.decode(example[:1]).dtype)
-    rebuilt = run.model.encode(solutions)
-    fits = (states.shape, states.dtype) == (rebuilt.shape, rebuilt.dtype)
-    return (
-        states
-        if fits and run.model.decode(states).to(solutions.device).equal(solutions)
-        else rebuilt
-    )
+def saved_states(run: Run, solutions: Tensor) -> Tensor:
+    """Solutions from a file, as this run's states."""
+    example = run.model.decode(run.model.starts(range(1), run.seed))
+    return run.model.encode(solutions.to(run.engine.device, example.dtype, copy=True))
+
+
+def _kind(run: Run) -> list[Any]:
+    """What must be the same for an engine to read saved states as they are."""
+    return [torchopt.__version__, run.engine.name, getattr(run.engine, "state_version", 1)]
+
+
+def _population(run: Run, saved: dict[str, Tensor], same_engine: bool) -> Population:
+    mine, model = run.population.chains, run.model
+    rows = {
+        name: part[mine.start : mine.stop].to(run.engine.device) for name, part in saved.items()
+    }
+
+    def states_and_energies(prefix: str) -> tuple[Tensor, Tensor]:
+        rebuilt = saved_states(run, rows[f"{prefix}solutions"])
+        states = rows[f"{prefix}states"] if same_engine else rebuilt
+        fits = same_engine and (states.shape, states.dtype) == (rebuilt.shape, rebuilt.dtype)
+        if fits and model.decode(states).equal(model.decode(rebuilt)):
+            return states, rows[f"{prefix}energies"]  # only then is a resume exact
+        return rebuilt, model.energies(rebuilt)
+
+    current, best = states_and_energies(""), states_and_energies("best_")
+    return Population(mine.start, *current, *best, rows["best_steps"])
 
 
 def _narrowed(solutions: Tensor) -> Tensor:
     if solutions.dtype != torch.int64:
-        return solutions.clone()
+        return solutions
     largest = max(int(solutions.max()), -int(solutions.min()))
     kinds = torch.int8, torch.int16, torch.int32
     fitting = (kind for kind in kinds if largest <= torch.iinfo(kind).max)
-    return solutions.to(next(fitting, torch.int64), copy=True)
+    return solutions.to(next(fitting, torch.int64))
 
 
-def _attributes(owner: Any) -> dict[str, Any]:
-    return {name: _plain(getattr(owner, name)) for name in owner.saved}
-
-
-def _set_attributes(owner: Any, saved: dict[str, Any], device: torch.device) -> None:
-    for name, value in saved.items():
-        setattr(owner, name, _like(getattr(owner, name), value, device))
-
-
-def _plain(value: Any) -> Any:
-    """A user's own object, such as a schedule, is not saved: the call supplies it again."""
-    if isinstance(value, Tensor):
-        return value.detach().cpu()
-    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("torchopt."):
-        return {name: _plain(part) for name, part in vars(value).items() if not callable(part)}
+def _on_cpu(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _plain(part) for name, part in value.items()}
-    return {} if callable(value) else value
-
-
-def _like(current: Any, saved: Any, device: torch.device) -> Any:
-    if isinstance(saved, Tensor):
-        return saved.to(device)
-    if not isinstance(saved, dict):
-        return saved
-    parts = {name: _like(None, part, device) for name, part in saved.items()}
-    if dataclasses.is_dataclass(current) and not isinstance(current, type):
-        return dataclasses.replace(current, **parts)
-    return current if callable(current) else parts
+        return {name: _on_cpu(part) for name, part in value.items()}
+    return value.cpu() if isinstance(value, Tensor) else value

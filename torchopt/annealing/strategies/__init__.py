@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 
-from torchopt.annealing.problem import Model
+from torchopt.annealing.problem import Model, Problem
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.batch import Batch
 from torchopt.annealing.strategies.eras import FEWEST
@@ -29,6 +29,14 @@ def as_strategy(strategy: Strategy | str) -> Strategy:
     )
 
 
-def default_strategy(model: Model, chains: int | None) -> Strategy:
+def default_strategy(
+    problem: Problem, model: Model, chains: int | None, resumed: str | None = None
+) -> Strategy:
+    """A run that began under another default, named `resumed`, keeps it if it can."""
     can_recombine = model.crossover is not None and (chains is None or chains >= FEWEST)
-    return Recombination() if can_recombine else Independent()
+    usual = problem.default_strategy(model, chains) or (
+        Recombination() if can_recombine else Independent()
+    )
+    if resumed in BY_NAME.keys() - {usual.name} and (can_recombine or resumed != "recombination"):
+        return BY_NAME[str(resumed)]()
+    return usual

@@ -3,24 +3,27 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+from torchopt.annealing.resumable import Resumable
 from torchopt.annealing.run import Run
 
 
-class Strategy(ABC):
+class Strategy(Resumable, ABC):
     """Plans the rounds of a run, and swaps, resamples, restarts or recombines between them.
 
-    A strategy is a dataclass of its options, and each run works on a copy. What it learns as it
-    goes lives in the attributes named in `saved`, which a checkpoint restores after `start`:
-    tensors, dataclasses, or anything that JSON holds. They are the same on every rank.
+    A strategy is a dataclass of its options, and each run works on a copy. Its state is the same
+    on every rank.
     """
 
     name: ClassVar[str]
-    saved: ClassVar[tuple[str, ...]] = ()
     exact: bool = False  # whether it needs moves that keep the Gibbs measure
+    one_temperature: ClassVar[bool] = True  # whether all chains always share it
 
     @abstractmethod
     def start(self, run: Run, chains: int | None) -> None:
-        """Populate `run`, with `chains` chains if the user chose."""
+        """Populate `run`, with exactly `chains` chains if given, and plan for what is left.
+
+        A resumed run has already spent some steps and time, and then gets its saved chains back.
+        """
 
     @abstractmethod
     def advance(self, run: Run) -> None:
@@ -28,7 +31,7 @@ class Strategy(ABC):
 
     def stop_reason(self, run: Run) -> str | None:
         """Why the search is over, other than the time, the target or the user."""
-        return "steps" if run.step == run.budget.steps else None
+        return "steps" if run.steps_left == 0 else None
 
     def details(self, run: Run) -> dict[str, Any]:
         """Figures for `Result.details`."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from torchopt.annealing.cooling import LAUNCHES, Cooling
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.runtime.errors import whole_number
@@ -17,7 +18,6 @@ class Batch(Strategy):
 
     runs: int = 8
     name = "batch"
-    saved = ("cooling", "begun")
 
     def __post_init__(self) -> None:
         self.runs = whole_number("runs", self.runs, 1)
@@ -33,11 +33,17 @@ class Batch(Strategy):
             self._begin(run)
         self.cooling.advance(run, max(LAUNCHES // self.runs, 4))
 
+    def state(self) -> State:
+        return {"cooling": self.cooling.state(), "begun": self.begun}
+
+    def restore(self, state: State) -> None:
+        self.cooling, self.begun = Cooling.restored(state["cooling"]), state["begun"]
+
     def _begin(self, run: Run) -> None:
         left = max(self.runs - self.begun, 1)
         self.begun += 1
-        steps = run.budget.steps and -((run.step - run.budget.steps) // left)
-        self.cooling = Cooling.begin(run, steps, run.elapsed + (run.deadline - run.elapsed) / left)
+        steps = run.steps_left and -(-run.steps_left // left)
+        self.cooling = Cooling.begin(run, steps, run.elapsed + run.seconds_left / left)
 
     def _restart_from_the_better(self, run: Run) -> None:
         run.settle()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from torchopt.annealing.cooling import LAUNCHES, Cooling
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.stalls import Stalls
@@ -22,15 +23,12 @@ class Independent(Strategy):
 
     exact: bool = False
     name = "independent"
-    saved = ("cooling", "stalls")
 
     def start(self, run: Run, chains: int | None) -> None:
         run.populate(chains or run.default_chains())
         self.stalls = Stalls()
         first_steps = max(FIRST_SWEEPS * run.model.sweep, FIRST_LAUNCHES * run.steps_within())
-        self.cooling = Cooling.begin(
-            run, first_steps if run.budget.open_ended else run.budget.steps
-        )
+        self.cooling = Cooling.begin(run, first_steps if run.budget.open_ended else run.steps_left)
 
     def advance(self, run: Run) -> None:
         self.cooling.advance(run, LAUNCHES // 4 if run.budget.open_ended else LAUNCHES)
@@ -43,8 +41,15 @@ class Independent(Strategy):
             patience = 1  # a second try would take all the time that is left
         return "converged" if self.stalls.count >= patience else super().stop_reason(run)
 
+    def state(self) -> State:
+        return {"cooling": self.cooling.state(), "stalls": self.stalls.state()}
+
+    def restore(self, state: State) -> None:
+        self.cooling = Cooling.restored(state["cooling"])
+        self.stalls = Stalls.restored(state["stalls"])
+
     def _reheat(self, run: Run, steps: int) -> None:
         self.stalls.judge(run)
         next_seconds = GROWTH * (run.elapsed - self.cooling.start)
-        last = run.elapsed + 2 * next_seconds > run.deadline
+        last = 2 * next_seconds > run.seconds_left
         self.cooling = Cooling.begin(run, None if last else GROWTH * steps)

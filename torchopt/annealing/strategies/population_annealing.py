@@ -15,9 +15,8 @@ from torch import Tensor
 
 from torchopt.annealing.cooling import CLOCK_LEAD
 from torchopt.annealing.run import Run
-from torchopt.annealing.schedules import Floats
+from torchopt.annealing.schedules import Floats, spaced_temperatures
 from torchopt.annealing.strategies.base import Strategy
-from torchopt.annealing.strategies.holding import as_tensor, hold, scheduled_temperatures
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.seeds import derive_seed
 
@@ -56,8 +55,7 @@ class PopulationAnnealing(Strategy):
     def start(self, run: Run, chains: int | None) -> None:
         if chains is None:
             fewest = FEWEST_EXACT_CHAINS if self.exact else FEWEST_CHAINS
-            fit = min(run.ranks.all_gather(run.chains_that_fit())) * run.ranks.size
-            chains = max(run.default_chains(), min(fewest, fit))
+            chains = max(run.default_chains(), min(fewest, run.capacity.most_chains()))
         run.populate(chains, uniform=self.exact)
         run.engine.adapting = True  # from all the chains, so each one's bias is of order 1 / chains
         self.began = run.elapsed
@@ -66,20 +64,20 @@ class PopulationAnnealing(Strategy):
             _require_random_starts(run)
             temperatures = _from_infinity(run, count)
         else:
-            temperatures = scheduled_temperatures(run, count, "population annealing")
-        self.temperatures = as_tensor(temperatures)
+            temperatures = spaced_temperatures(run.schedule, count, run.budget.steps)
+        self.temperatures = torch.from_numpy(temperatures)
         self.stage, self.coldness = -1, 0.0 if self.exact else 1 / float(temperatures[0])
         self.log_z = (self.exact and run.problem.log_solution_count()) or 0.0
-        self.log_weights = as_tensor(np.full(chains, -math.log(chains)))  # they sum to 1
+        self.log_weights = torch.from_numpy(np.full(chains, -math.log(chains)))  # they sum to 1
         self.ancestors = torch.arange(chains, device="cpu")
-        self.figures = as_tensor(np.full((4, count), np.nan))
+        self.figures = torch.from_numpy(np.full((4, count), np.nan))
 
     def advance(self, run: Run) -> None:
         count, budget = len(self.temperatures), run.budget
         # The clock's stages end a little early, so that the last is reached. With a budget in
         # steps it takes over only once it is clearly ahead.
         lead = 0.0 if budget.steps is None else CLOCK_LEAD
-        span = max(run.deadline - self.began, 1e-6) * (1 - CLOCK_LEAD)
+        span = max(run.pacer.deadline - self.began, 1e-6) * (1 - CLOCK_LEAD)
         due = max(int(((run.elapsed - self.began) / span - lead) / (1 - lead) * count), 0)
         if budget.steps is not None:
             due = max(due, ((run.step + 1) * count - 1) // budget.steps)
@@ -87,10 +85,10 @@ class PopulationAnnealing(Strategy):
             self._enter(run, due)
         if budget.steps is None:
             last_step, end = math.inf, self.began + span * (self.stage + 1) / count
-            end = run.deadline if self.stage == count - 1 else end
+            end = run.pacer.deadline if self.stage == count - 1 else end
         else:
             last_step, end = (self.stage + 1) * budget.steps // count, math.inf
-        hold(run, self.temperatures[self.stage, None], last_step, end)
+        run.hold(self.temperatures[self.stage, None], last_step, end)
 
     def details(self, run: Run) -> dict[str, Any]:
         """By stage, from the hottest. Stages that the clock skipped are left out."""
@@ -156,11 +154,11 @@ def _from_infinity(run: Run, count: int) -> Floats:
     energies = run.all_energies().cpu().numpy()
     finite = energies[np.isfinite(energies)]
     top = 8 * float(finite.std()) if len(finite) else 0.0
-    hot, cold = scheduled_temperatures(run, 2, "population annealing")
+    hot, cold = spaced_temperatures(run.schedule, 2, run.budget.steps)
     descent = math.log(max(top / hot, 1.0))
     early = int(count * descent / (descent + max(abs(math.log(hot / cold)), 1e-9)))
     early = min(early, count - 1)
-    later = scheduled_temperatures(run, count - early, "population annealing")
+    later = spaced_temperatures(run.schedule, count - early, run.budget.steps)
     return np.concatenate([np.geomspace(max(top, hot), hot, early, endpoint=False), later])
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 
 
@@ -11,6 +12,13 @@ class Stalls:
     attempts: int = 0
     count: int = 0  # of attempts in a row that did not beat `record`
     record: float = math.inf
+
+    @classmethod
+    def restored(cls, state: State) -> "Stalls":
+        return cls(state["attempts"], state["count"], state["record"])
+
+    def state(self) -> State:
+        return {"attempts": self.attempts, "count": self.count, "record": self.record}
 
     def judge(self, run: Run) -> None:
         """Call at the end of an attempt. A gain far below its last temperature is none."""

@@ -14,9 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 from torchopt.annealing.run import Run
-from torchopt.annealing.schedules import Floats
+from torchopt.annealing.schedules import Floats, spaced_temperatures
 from torchopt.annealing.strategies.base import Strategy
-from torchopt.annealing.strategies.holding import as_tensor, hold, scheduled_temperatures
 from torchopt.runtime.arrays import as_numbers, refuse_entries
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.seeds import derive_seed
@@ -45,6 +44,7 @@ class Tempering(Strategy):
     burn_in: float = 0.5
     exact: bool = False
     name = "tempering"
+    one_temperature = False
     saved = ("ladder", "interval", "tallies", "origin", "tuning", "tries_wanted")
 
     def __post_init__(self) -> None:
@@ -67,22 +67,25 @@ class Tempering(Strategy):
             raise InputError(f"tempering needs {max(rungs, 2)} chains or more, not {chains}")
         run.populate(chains or -(-run.default_chains() // rungs) * rungs)
         if self.temperatures is None:
-            ladder = np.sort(scheduled_temperatures(run, rungs, self.name))
+            ladder = np.sort(spaced_temperatures(run.schedule, rungs, run.budget.steps))
             if ladder[0] == ladder[-1]:
                 ladder = ladder * np.geomspace(1.0, 16.0, rungs)  # one temperature is the coldest
         else:
             ladder = np.array(self.temperatures)
-        self.ladder = as_tensor(ladder)
+        self.ladder = torch.from_numpy(ladder)
         longest = min(2 * run.engine.longest_round, (run.budget.steps or 2**62) // 128)
         self.interval = self.swap_every or max(longest, 1)
         self.tuning, self.tries_wanted = self.burn_in > 0, FEWEST_TRIES
-        self.tallies, self.origin = as_tensor(np.zeros((5, rungs))), as_tensor(np.zeros(rungs))
+        self.tallies, self.origin = (
+            torch.from_numpy(np.zeros((5, rungs))),
+            torch.from_numpy(np.zeros(rungs)),
+        )
 
     def advance(self, run: Run) -> None:
         run.engine.adapting = self.tuning or not self.exact
         swap_step = (run.step // self.interval + 1) * self.interval
         temperatures = self.ladder.repeat(-(-run.chains // len(self.ladder)))[: run.chains]
-        hold(run, temperatures, min(swap_step, run.budget.steps or math.inf))
+        run.hold(temperatures, min(swap_step, run.budget.steps or math.inf))
         if run.step < swap_step:
             return
         energies = run.all_energies().cpu().numpy()
@@ -146,7 +149,7 @@ class Tempering(Strategy):
         if not self.tuning:
             self.tallies.zero_()
         elif self.temperatures is None and progress < 0.5 and tries.min() >= self.tries_wanted:
-            self.ladder = as_tensor(evened(self.ladder.numpy(), 1 - swaps / tries))
+            self.ladder = torch.from_numpy(evened(self.ladder.numpy(), 1 - swaps / tries))
             self.tries_wanted = 2 * int(tries.min())
             self.tallies.zero_()
 

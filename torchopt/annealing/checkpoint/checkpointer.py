@@ -1,17 +1,19 @@
 """When a run is saved, and whether a saved one may be resumed."""
 
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 from torchopt.annealing.checkpoint.file import read_tree, write_tree
-from torchopt.annealing.checkpoint.identity import difference
+from torchopt.annealing.checkpoint.identity import Identity, changed_value
 from torchopt.annealing.checkpoint.state import capture, restore
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies import Strategy
 from torchopt.runtime.errors import InputError
-from torchopt.runtime.files import FilePath, prepare_to_write
+from torchopt.runtime.files import FilePath, exclusive, prepare_to_write
 from torchopt.runtime.progress import notice
 from torchopt.runtime.ranks import Ranks
 
@@ -19,40 +21,36 @@ DEFAULT_INTERVAL = 30.0  # seconds
 DEFAULT_SHARE = 0.01  # of the run's time, at most: slow saves stretch the default interval
 
 
-class Checkpoint:
+class Checkpointer:
     """Rank 0 alone reads and writes the file, so the ranks need no shared disk."""
 
-    def __init__(
-        self, path: FilePath, every: float | None, call: dict[str, Any], ranks: Ranks
-    ) -> None:
+    def __init__(self, path: FilePath, every: float | None, call: Identity, ranks: Ranks) -> None:
         if every is not None and not (isinstance(every, Real) and every >= 0):
             raise InputError(f"checkpoint_every must be 0 seconds or more, not {every!r}")
-        self.path, self.every, self.call = Path(path), every, call
+        self.path, self.every, self.call, self.ranks = Path(path), every, call, ranks
         self._failing = False
-        self.saved = ranks.on_leader(self._open)
         self._due = DEFAULT_INTERVAL if every is None else every
 
-    def _open(self) -> dict[str, Any] | None:
-        saved = read_tree(self.path) if self.path.exists() else None
-        if saved:
-            # A seed or a number of chains that the call leaves open is the checkpoint's.
-            chosen = {
-                "seed": saved["seed"],
-                "chains": saved["call"]["chains"] or saved["run"]["chains"],
-            }
-            call = self.call | {name: chosen[name] for name in chosen if self.call[name] is None}
-            if found := difference(saved["call"] | chosen, call):
-                raise InputError(
-                    f"the checkpoint {found}; repeat the call that made it, or name another file",
-                    self.path,
-                )
-        prepare_to_write(self.path)
-        return saved
+    @contextmanager
+    def opened(self) -> Iterator[State | None]:
+        """Keep other runs from the file, and yield what it holds."""
 
-    def resume(self, run: Run, strategy: Strategy) -> None:
-        assert self.saved is not None
-        restore(run, strategy, self.saved)
-        self.saved, self._due = None, self._due + run.elapsed
+        def read() -> State | None:
+            self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(exclusive(self.path, "another run is using this checkpoint"))
+            prepare_to_write(self.path)
+            saved = read_tree(self.path) if self.path.exists() else None
+            self._refuse(saved and self.call.difference(saved))
+            return saved
+
+        with ExitStack() as held:
+            yield self.ranks.on_leader(read)
+
+    def resume(self, run: Run, strategy: Strategy, saved: State) -> None:
+        self._refuse(run.ranks.broadcast(changed_value(run, saved)))
+        restore(run, strategy, saved)
+        saved.clear()  # it may be as large as the run
+        self._due += run.elapsed
         if run.ranks.leads:
             notice(f"resuming {self.path} at step {run.step:,}, after {run.elapsed:.3g} s")
 
@@ -63,10 +61,10 @@ class Checkpoint:
     def save(self, run: Run, strategy: Strategy) -> None:
         """A failure is reported, and costs neither the run nor the last good file."""
         started = time.perf_counter()
-        tree = capture(run, strategy) | {"call": self.call}
+        tree = capture(run, strategy)
         if run.ranks.leads:
             try:
-                write_tree(self.path, tree)
+                write_tree(self.path, tree | self.call.state())
                 self._failing = False
             except OSError as error:
                 if not self._failing:
@@ -75,3 +73,10 @@ class Checkpoint:
         cost = run.ranks.broadcast(time.perf_counter() - started)
         interval = max(DEFAULT_INTERVAL, cost / DEFAULT_SHARE) if self.every is None else self.every
         self._due = run.elapsed + cost + interval
+
+    def _refuse(self, difference: str | None) -> None:
+        if difference:
+            raise InputError(
+                f"the checkpoint {difference}; repeat the call that made it, or name another file",
+                self.path,
+            )

@@ -1,0 +1,43 @@
+"""How many chains the ranks' devices suit, and how many they hold."""
+
+from torch import Tensor
+
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.engines.base import Engine
+from torchopt.kernels.launch import worker_count
+from torchopt.runtime.devices import free_memory, require_memory
+from torchopt.runtime.errors import InputError
+from torchopt.runtime.ranks import Ranks
+
+
+class Capacity:
+    """Counts are over all ranks, and the same on each."""
+
+    def __init__(self, budget: Budget, engine: Engine, ranks: Ranks, example: Tensor) -> None:
+        self._budget, self._engine, self._ranks = budget, engine, ranks
+        self._bytes_per_chain = engine.bytes_per_chain(example)
+
+    def workers(self) -> int:
+        """The chains that advance at the same moment."""
+        return self._over_ranks(worker_count(self._engine.device))
+
+    def usual_chains(self) -> int:
+        return min(self._over_ranks(self._engine.default_chains(self._budget)), self.most_chains())
+
+    def most_chains(self, extra_bytes: int = 0) -> int:
+        """Those that fit with room to spare, if each needs `extra_bytes` more."""
+        room = free_memory(self._engine.device) // 2
+        return self._over_ranks(max(1, room // (self._bytes_per_chain + extra_bytes)))
+
+    def share(self, chains: int) -> range:
+        """This rank's part of `chains`, once it is known to fit."""
+        ranks, device = self._ranks, self._engine.device
+        if chains < ranks.size:
+            raise InputError(f"{chains} chains cannot be shared among {ranks.size} ranks")
+        mine, fit = ranks.share(chains), free_memory(device) // self._bytes_per_chain * ranks.size
+        job = f"a run of {chains:,} chains"
+        require_memory(len(mine) * self._bytes_per_chain, device, job, f"{fit:,} chains would fit")
+        return mine
+
+    def _over_ranks(self, mine: int) -> int:
+        return min(self._ranks.all_gather(mine)) * self._ranks.size

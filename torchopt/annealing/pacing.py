@@ -1,0 +1,50 @@
+"""How long launches and rounds are, and when the search must end."""
+
+import math
+
+from torchopt.annealing import costs
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.engines.base import Engine
+from torchopt.runtime.ranks import Ranks
+
+LAUNCH_SECONDS = 0.1
+ROUND_PROPOSALS = 2**21  # at most, against the clock: a round cannot be cut short
+
+
+class Pacer:
+    """Its answers are the same on every rank."""
+
+    def __init__(
+        self, budget: Budget, engine: Engine, ranks: Ranks, state_size: int, kept_seconds: float
+    ) -> None:
+        self._budget, self._engine, self._ranks = budget, engine, ranks
+        self._state_size, self._kept = state_size, kept_seconds
+        self.reset(0)
+
+    def reset(self, chains: int) -> None:
+        """Begin to time a new population."""
+        self._chains = chains
+        self.pace = 0.0  # steps a second in the latest launch; 0 when unknown
+
+    def expect_slower(self) -> None:
+        """Hot chains accept more, so they are slower than the cold ones just timed."""
+        self.pace /= 16
+
+    @property
+    def deadline(self) -> float:
+        """When the search must end, to leave time to settle all chains and evaluate the best."""
+        if (seconds := self._budget.seconds) is None:
+            return math.inf
+        closing = self._kept + costs.closing(self._state_size, self._chains / self._ranks.size)
+        return seconds - min(closing + self._engine.closing_share * seconds, seconds / 2)
+
+    def steps_within(self, seconds: float) -> int:
+        """How many steps to put in a launch that should last at most `seconds`."""
+        if not self.pace:
+            mine = len(self._ranks.share(self._chains))
+            return self._ranks.broadcast(self._engine.cautious_steps(mine))
+        return max(1, int(self.pace * min(seconds, LAUNCH_SECONDS)))
+
+    def longest_round(self, timed: bool) -> int:
+        steps = self._engine.longest_round
+        return max(1, min(steps, ROUND_PROPOSALS // self._chains)) if timed else steps
