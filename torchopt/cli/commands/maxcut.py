@@ -12,11 +12,11 @@ from torchopt.cli.annealing.options import Options, with_options
 @with_options
 def maxcut(
     options: Options,
-    file: Annotated[Path, Argument(help="A Gset graph: 'n m', then m lines of 'i j weight'.")],
+    file: Annotated[Path, Argument(help="A Gset, MQLib, DIMACS or Matrix Market graph.")],
 ) -> None:
     """Split a graph's vertices in two, cutting the most weight.
 
-    --out writes .csv, .json or .txt.
+    A Gset file is 'n m', then m lines of 'i j weight'. --out writes .csv, .json or .txt.
     """
     from torchopt.cli.annealing.running import run
     from torchopt.formats.graphs import read_gset

@@ -1,5 +1,6 @@
 """torchopt qubo: the best binary vector under a quadratic form."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,15 +13,23 @@ from torchopt.cli.annealing.options import Options, with_options
 @with_options
 def qubo(
     options: Options,
-    file: Annotated[Path, Argument(help="A Biq Mac matrix: 'n m', then m lines of 'i j q'.")],
-    maximize: Annotated[bool, Option("--maximize", help="Maximise instead.")] = False,
+    file: Annotated[Path, Argument(help="Biq Mac, MQLib, OR-Library, qbsolv or Matrix Market.")],
+    maximize: Annotated[
+        bool | None,
+        Option("--maximize/--minimize", help="By default, only OR-Library files are maximised."),
+    ] = None,
+    instance: Annotated[
+        int | None, Option(help="Which of an OR-Library file's problems, counting from 1.")
+    ] = None,
 ) -> None:
     """Minimise x'Qx over vectors x of zeros and ones.
 
-    Q is symmetric, so an entry off the diagonal counts twice. --out writes .csv, .json or .txt.
+    A Biq Mac file is 'n m', then m lines of 'i j q'. Its Q is symmetric, so an entry off the
+    diagonal counts twice. --out writes .csv, .json or .txt.
     """
     from torchopt.cli.annealing.running import run
     from torchopt.formats.graphs import read_biqmac
     from torchopt.formats.solutions import BITS
 
-    run(options, file, read_biqmac, lambda: to.QUBO.read(file, maximize=maximize), BITS)
+    reader = partial(read_biqmac, instance=instance)
+    run(options, file, reader, lambda: to.QUBO.read(file, maximize, instance), BITS)
