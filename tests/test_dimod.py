@@ -84,6 +84,35 @@ def test_the_three_ways_to_give_a_schedule_agree():
         assert found.record.sample.tolist() == listed.record.sample.tolist()
 
 
+def test_reads_of_a_penalty_qubo_are_valid():
+    size, rng = 10, np.random.default_rng(0)
+    eye, ones = np.eye(size), np.ones((size, size))
+    Q = np.kron(rng.random((size, size)) * (1 - eye), np.roll(eye, 1, 1))
+    Q += 10 * (np.kron(eye, ones) + np.kron(ones, eye) - 4 * np.eye(size**2))
+    found = sampler.sample(dimod.BQM(Q, "BINARY"), num_reads=100, seed=0)
+    grids = found.record.sample[:, np.argsort(list(found.variables))].reshape(-1, size, size)
+    assert (grids.sum(1) == 1).all()
+    assert (grids.sum(2) == 1).all()
+
+
+def test_what_dwave_samplers_accepts():
+    model = dimod.BQM.from_ising({"p": 1, "q": -2}, {("p", "q"): 0.5})
+    info = sampler.sample(model, seed=0).info
+    for options in (
+        {key: info[key] for key in ("beta_range", "beta_schedule_type")},
+        {"beta_schedule_type": "custom", "beta_schedule": [np.inf]},
+        {"beta_range": (1, np.inf)},
+        {"initial_states": (np.empty((0, 2)), ["p", "q"])},
+    ):
+        found = sampler.sample(model, num_reads=3, seed=0, **options)
+        assert found.record.energy.tolist() == [-3.5] * 3
+
+
+def test_a_constrained_model_is_refused_with_the_remedy():
+    with pytest.raises(InputError, match="cqm_to_bqm"):
+        sampler.sample(dimod.ConstrainedQuadraticModel())
+
+
 def test_an_interrupt_stops_a_long_run():
     calls = []
     sampler.sample(random_model(), num_sweeps=10**6, interrupt_function=lambda: not calls.append(1))

@@ -20,7 +20,7 @@ from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.seeds import resolve_seed
 
 SHAPES = {"geometric": np.geomspace, "linear": np.linspace, "custom": None}
-QUENCH = 8  # times colder than the problem's cold: a read is its last state, not its best
+QUENCH = 64  # times colder than the problem's cold: a read is its last state, not its best
 
 
 class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
@@ -61,6 +61,11 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         `interrupt_function` is called between launches, and stops all reads where they are.
         """
         self.remove_unknown_kwargs(**unknown)
+        if not isinstance(bqm, dimod.BinaryQuadraticModel):
+            raise InputError(
+                f"expected a BinaryQuadraticModel, not a {type(bqm).__name__}; "
+                "dimod.cqm_to_bqm converts a constrained model"
+            )
         choose("acceptance", proposal_acceptance_criteria.lower(), {"metropolis": None})
         given, reads = self._starts(bqm, initial_states, initial_states_generator, num_reads)
         hold = whole_number("num_sweeps_per_beta", num_sweeps_per_beta, 1)
@@ -97,7 +102,7 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
                 break
 
         samples = run.model.decode(run.population.states).to(torch.int8).cpu().numpy()
-        shape = "custom" if beta_range is None else "geometric"
+        shape = "geometric" if beta_schedule is None else "custom"
         info = {
             "beta_range": betas[[0, -1]].tolist() if levels else beta_range,
             "beta_schedule_type": beta_schedule_type or shape,
@@ -111,7 +116,7 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         """The given states in the order of the variables, and the number of reads."""
         choose("initial_states_generator", generator, dict.fromkeys(("random", "tile", "none")))
         reads = None if reads is None else whole_number("num_reads", reads, 1)
-        if states is None and generator == "random":
+        if generator == "random" and (states is None or not len(dimod.as_samples(states)[0])):
             return None, reads or 1
         # Missing random states are left to the engine.
         filling: Any = ("none", None) if generator == "random" else (generator, reads)
@@ -142,10 +147,12 @@ def _betas(run: Run, levels: int, span: Any, shape: str | None, listed: Any) -> 
         betas = 1 / run.schedule(progress, progress)
         if shape is not None:
             betas = spacing(betas[0], betas[-1], len(betas))
-        betas[-1 - levels // 200 :] = QUENCH * betas[-1]
+        tail = betas[-1 - levels // 10 :]
+        head = betas[np.linspace(0, len(betas) - 1, len(betas) - len(tail)).astype(int)]
+        betas = np.append(head, betas[-1] * np.geomspace(QUENCH, 1, len(tail))[::-1])
         return betas[len(betas) - levels :]
-    first, last = _checked("beta_range", span, 2)
-    if spacing is np.geomspace and not first * last:
+    first, last = _checked("beta_range", span, 2).clip(max=1e300)
+    if spacing is np.geomspace and not (first and last):
         raise InputError("a geometric beta_range must be above 0; a linear one may hold 0")
     return spacing(first if levels > 1 else last, last, levels)
 
@@ -154,5 +161,5 @@ def _checked(name: str, given: Any, count: int) -> Floats:
     betas = as_numbers(name, given).astype(np.float64)
     if betas.shape != (count,):
         raise InputError(f"{name} must hold {count:,} numbers, not the shape {list(betas.shape)}")
-    refuse_entries(name, betas, ~np.isfinite(betas) | (betas < 0), "a finite number, 0 or more")
+    refuse_entries(name, betas, ~(betas >= 0), "a number, 0 or more")
     return betas
