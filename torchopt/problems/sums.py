@@ -1,21 +1,25 @@
 """Sums of many terms, for values that are reported as exact."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-def exact_sum(terms: NDArray[Any]) -> float:
-    """An int for integers, of any size. For floats, as `math.fsum` but at NumPy's pace.
+def exact_sum(blocks: Iterable[NDArray[Any]]) -> float:
+    """An int for integers, of any size. For floats, as `math.fsum` but at NumPy's pace."""
+    parts = [part for terms in blocks for part in _high_and_low(terms)]
+    return sum(parts) if all(isinstance(part, int) for part in parts) else math.fsum(parts)
 
-    Each term is split into a high part, which adds up without rounding, and a small remainder.
-    """
+
+def _high_and_low(terms: NDArray[Any]) -> tuple[float, float]:
+    """The sums of the terms' high parts, which add up without rounding, and of the remainders."""
     if terms.dtype.kind != "f":
-        return (int((terms >> 32).sum()) << 32) + int((terms & 0xFFFFFFFF).sum())
+        return int((terms >> 32).sum()) << 32, int((terms & 0xFFFFFFFF).sum())
     high = np.abs(terms)
     pivot = math.ldexp(1.0, min(math.frexp(high.sum())[1] + 1, 1023))
     np.add(terms, pivot, out=high)
     high -= pivot
-    return float(high.sum() + np.subtract(terms, high, out=high).sum())
+    return float(high.sum()), float(np.subtract(terms, high, out=high).sum())

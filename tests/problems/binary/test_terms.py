@@ -1,5 +1,6 @@
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -16,6 +17,9 @@ FORMS = {
     "csc matrix": sparse.csc_matrix,
     "dok array": sparse.dok_array,
     "dict": lambda m: dict(reversed(list(np.ndenumerate(m)))),
+    "shuffled frame": lambda m: pd.DataFrame(m).iloc[[3, 1, 0, 4, 2], ::-1],
+    "stacked frame": lambda m: pd.DataFrame(m).stack()[::-1],
+    "masked": lambda m: np.ma.array(m + 5 * (m == 0), mask=m == 0),
     "graph": lambda m: nx.from_numpy_array(m, create_using=nx.DiGraph),
 }
 
@@ -37,6 +41,31 @@ def test_answers_come_back_under_the_labels():
     assert problem.labels == ["a", (1, 2), 7, "alone"]
     assert problem.evaluate(result.labelled) == result.value == -7
     assert to.anneal(problem, steps=0, initial=[result.labelled] * 2).value == -7
+
+
+def test_a_frame_is_read_by_its_labels_and_keeps_them():
+    frame = pd.DataFrame([[-1, 9], [0, -2]], list("ba"), list("ba"))[["a", "b"]]
+    problem = to.QUBO(frame)
+    assert to.anneal(problem, steps=100, seed=0).labelled == {"b": 0, "a": 1}
+    assert problem.evaluate(pd.Series({"a": 1, "b": 0})) == -2
+    assert to.anneal(problem, steps=0, initial=pd.DataFrame({"a": [0], "b": [1]})).value == -1
+
+
+@pytest.mark.parametrize(
+    ("J", "labels"),
+    [
+        (np.zeros((3, 3)), [2, 0, 1]),
+        (np.zeros((3, 3)), "cab"),
+        ({(0, 1): 0}, [2, 0, 1]),
+        ({(0, 1): 0}, "cab"),
+        ({("b", "a"): 0}, "cab"),
+        (pd.DataFrame(0, list("abc"), list("bca")), "cab"),
+    ],
+)
+def test_a_series_puts_each_bias_on_its_own_spin(J, labels):
+    problem = to.Ising(J, pd.Series([5, -3, -1], list(labels)))
+    best = dict(zip(labels, [-1, 1, 1], strict=True))
+    assert to.anneal(problem, steps=100, seed=0).labelled == best
 
 
 def test_a_graph_keeps_isolated_vertices_and_adds_parallel_edges():
@@ -86,6 +115,11 @@ NAN = np.array([[0, 0], [np.nan, 0]])
         (lambda: to.QUBO(np.ones((2, 3))), r"square.*\[2, 3\]"),
         (lambda: to.QUBO({"ab": 1}), "pairs"),
         (lambda: to.QUBO({(0, 1): "heavy"}), "real numbers"),
+        (lambda: to.QUBO({(0, 1): 10**19}), "too large"),
+        (lambda: to.Ising([[0]], [-(2**63)]), "too large"),
+        (lambda: to.MaxCut([[0, 2**62], [-(2**62), 0]]), "one weight"),
+        (lambda: to.QUBO(pd.DataFrame(0, ["a", "b"], ["a", "c"])), "lack the label 'b'"),
+        (lambda: to.Ising(np.eye(2), pd.Series([1, 2], ["a", "a"])), "label twice"),
         (lambda: to.QUBO({}), "from 1 to"),
         (lambda: to.QUBO(sparse.coo_array((10**9, 10**9))), "from 1 to"),
         (lambda: to.MaxCut([[0, 1], [2, 0]]), r"\[0, 1\] is 1, but weights\[1, 0\] is 2"),

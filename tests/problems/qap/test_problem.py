@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -81,3 +82,16 @@ def test_a_flat_problem_ends_with_real_temperatures():
 def test_bad_input_is_named(make, cause):
     with pytest.raises(to.InputError, match=cause):
         make()
+
+
+def test_frames_are_read_by_their_labels_and_name_the_answer():
+    teams, rooms = ["x", "y", "z"], ["hall", "lab", "shed"]
+    flows = pd.DataFrame([[0, 9, 1], [4, 0, 0], [0, 6, 0]], teams, teams).iloc[:, ::-1]
+    distances = pd.DataFrame([[0, 1, 5], [1, 0, 2], [5, 2, 0]], rooms, rooms).iloc[[2, 0, 1]]
+    problem = to.QAP(flows, distances)
+    result = to.anneal(problem)
+    assert result.labelled == {"x": "hall", "y": "lab", "z": "shed"}
+    assert problem.evaluate(result.labelled) == result.value == 30
+    assert problem.evaluate(pd.Series(result.labelled)[::-1]) == 30
+    with pytest.raises(to.InputError, match="'shed' is missing"):
+        problem.evaluate({"x": "hall", "y": "lab", "z": "lab"})

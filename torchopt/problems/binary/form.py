@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from torchopt.problems.binary.terms import Matrix
+from torchopt.problems.binary.terms import Matrix, row_blocks
 from torchopt.runtime.errors import InputError
 
 DENSE_FROM = 0.2  # this share of non-zeros
@@ -19,7 +19,8 @@ class Form:
     def __init__(self, couplings: Matrix, linear: NDArray[np.float64], offset: float = 0.0) -> None:
         self.couplings, self.linear, self.offset = couplings, linear, offset
         self.is_dense = isinstance(couplings, np.ndarray)
-        self.reach = abs(couplings).sum(1)  # how far the other bits can move each field
+        blocks = map(couplings.__getitem__, row_blocks(couplings)) if self.is_dense else [couplings]
+        self.reach = np.concatenate([abs(rows).sum(1) for rows in blocks])
         if not self.field_bounds().sum() < 1e300:
             raise InputError("the weights are too large: their sum passes 1e300")
 
@@ -31,7 +32,9 @@ class Form:
 def both_ways(matrix: Matrix, factor: float) -> Matrix:
     """`factor (matrix + matrixᵀ)` without its diagonal, dense or sparse as suits its entries."""
     if isinstance(matrix, np.ndarray) and np.count_nonzero(matrix) > DENSE_FROM * matrix.size:
-        total = np.add(matrix, matrix.T, dtype=np.float64)
+        total = np.empty(matrix.shape)
+        for some in row_blocks(matrix):  # a whole transpose would miss the cache at each entry
+            np.add(matrix[some], matrix[:, some].copy().T, out=total[some], dtype=np.float64)
         np.fill_diagonal(total, 0.0)
     else:
         total = sparse.csr_array(matrix, dtype=np.float64)

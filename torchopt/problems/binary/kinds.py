@@ -1,6 +1,6 @@
 """`QUBO`, `Ising` and `MaxCut`: the exact value of each, and its energy as a form in bits."""
 
-from collections.abc import Mapping
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -11,16 +11,9 @@ from torch import Tensor
 from torchopt.formats.graphs import Entries, read_biqmac, read_gset
 from torchopt.problems.binary.form import Form, both_ways
 from torchopt.problems.binary.problem import BinaryProblem
-from torchopt.problems.binary.terms import (
-    Labels,
-    Matrix,
-    as_matrix,
-    as_vector,
-    entries_of,
-    entry_name,
-)
+from torchopt.problems.binary.terms import Matrix, as_couplings_and_biases, as_matrix, entry_name
 from torchopt.problems.sums import exact_sum
-from torchopt.runtime.arrays import as_numbers
+from torchopt.runtime.arrays import Labels
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
@@ -29,8 +22,8 @@ class QUBO(BinaryProblem):
     """Minimise xᵀQx over vectors x of zeros and ones.
 
     Args:
-        Q: A tensor, an array, a sparse matrix, a dict `{(u, v): weight}` or a NetworkX graph.
-            Each entry counts as given, so it may be upper, lower or full.
+        Q: A tensor, an array, a DataFrame, a sparse matrix, a dict `{(u, v): weight}` or a NetworkX
+            graph. Each entry counts as given, so it may be upper, lower or full.
     """
 
     quantity = "value"
@@ -40,17 +33,25 @@ class QUBO(BinaryProblem):
         self.maximize = bool(maximize)
 
     @classmethod
-    def read(cls, path: FilePath, maximize: bool = False) -> Self:
-        """From a Biq Mac file, in which an entry off the diagonal counts twice."""
-        file = read_biqmac(path)
+    def read(
+        cls, path: FilePath, maximize: bool | None = None, instance: int | None = None
+    ) -> Self:
+        """From a Biq Mac, MQLib, OR-Library, qbsolv or Matrix Market file.
+
+        Args:
+            maximize: By default, only for OR-Library. MQLib maximises too, but its files look
+                just like Biq Mac's.
+            instance: Which of an OR-Library file's problems, counting from 1.
+        """
+        file = read_biqmac(path, instance)
+        maximize = file.maximize if maximize is None else maximize
         return cls(_as_sparse(file), maximize=maximize, name=file.name)
 
     def form(self) -> Form:
         return Form(both_ways(self.matrix, self.sign), self.sign * self.matrix.diagonal())
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
-        rows, columns, weights = entries_of(self.matrix)
-        return exact_sum(weights[bits[rows] & bits[columns]])
+        return exact_sum(w * (x & y) for x, y, w in self._terms(bits))
 
 
 class Ising(BinaryProblem):
@@ -58,30 +59,23 @@ class Ising(BinaryProblem):
 
     Args:
         J: In any form that `QUBO` takes. Each entry counts as given: in a full matrix, both do.
-        h: A sequence, or a dict by label. Zero by default.
+        h: A sequence, or a dict or a Series by label. Zero by default.
     """
 
     low = -1
 
     def __init__(self, J: Any, h: Any = None, *, name: str = "") -> None:
-        h = {} if h is None else h if isinstance(h, Mapping) else as_numbers("h", h)
-        super().__init__(*as_matrix("J", J, h if isinstance(h, Mapping) else range(h.size)), name)
-        if self.labels and not isinstance(h, Mapping) and self.labels != list(range(h.size)):
-            raise InputError(
-                f"h lists {h.size:,} variables numbered from 0, but J has other labels; "
-                "give h as a dict by label"
-            )
-        self.h = as_vector("h", h, self.size, self.labels)
+        matrix, self.h, labels = as_couplings_and_biases(J, {} if h is None else h)
+        super().__init__(matrix, labels, name)
 
     def form(self) -> Form:
         couplings = both_ways(self.matrix, 4.0)  # s = 2x - 1
-        all_down = exact_sum(entries_of(self.matrix)[2]) - exact_sum(self.h)
+        all_down = self._value(np.zeros(self.size, bool))
         return Form(couplings, 2.0 * self.h - couplings.sum(1) / 2, float(all_down))
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
-        rows, columns, weights = entries_of(self.matrix)
-        pairs = np.where(bits[rows] == bits[columns], weights, -weights)
-        return exact_sum(np.concatenate([pairs.ravel(), np.where(bits, self.h, -self.h)]))
+        spins = np.where(bits, 1, -1).astype(np.int8)
+        return exact_sum(chain((w * (s * t) for s, t, w in self._terms(spins)), [self.h * spins]))
 
     def contents(self) -> tuple[Any, ...]:
         return *super().contents(), self.h
@@ -104,7 +98,7 @@ class MaxCut(BinaryProblem):
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
-        """From a Gset file."""
+        """From a Gset, MQLib, DIMACS or Matrix Market file."""
         file = read_gset(path)
         return cls(_as_sparse(file), name=file.name)
 
@@ -113,8 +107,7 @@ class MaxCut(BinaryProblem):
         return Form(couplings, -couplings.sum(1) / 2)
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
-        rows, columns, weights = entries_of(self.matrix)
-        return exact_sum(weights[bits[rows] != bits[columns]])
+        return exact_sum(w * (x != y) for x, y, w in self._terms(bits))
 
     def canonical(self, solution: Tensor) -> Tensor:
         return solution ^ solution[0]
@@ -131,9 +124,10 @@ def _each_edge_once(matrix: Matrix, labels: Labels) -> Matrix:
         np.triu(side, 1) if dense else sparse.triu(side, 1, "csr") for side in (matrix, matrix.T)
     )
     repeated = lower * (upper != 0)
-    gaps = abs(repeated - upper * (lower != 0))
-    # A matrix computed in float32 is often symmetric only up to rounding.
-    rows, columns = (gaps > abs(upper) * (1e-6 if matrix.dtype.kind == "f" else 0)).nonzero()
+    gaps = repeated - upper * (lower != 0)
+    if matrix.dtype.kind == "f":  # one computed in float32 is often symmetric only up to rounding
+        gaps = abs(gaps) > abs(upper) * 1e-6
+    rows, columns = gaps.nonzero()
     if len(rows):
         i, j = rows[0], columns[0]
         raise InputError(

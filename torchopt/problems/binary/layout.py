@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torchopt.problems.binary.form import Form
 from torchopt.problems.binary.graph import has_ring, uncoupled_runs
 from torchopt.problems.binary.moves import GROUP, Flips
+from torchopt.problems.binary.terms import row_blocks
 
 Floats = NDArray[np.float64]
 ROW_BYTES = 72  # a CPU adds up about this much of a dense row in the time of one scattered entry
@@ -39,19 +40,19 @@ class Layout:
             starts, columns, weights = _padded(rows.indptr, places[rows.indices], rows.data)
         self.degree = weights.size / size
         linear = form.linear[order]
-        exponents, dtype = _scales(weights, linear, form.field_bounds()[order])
-        targets = exponents if form.is_dense else np.append(exponents, np.int32(0))[columns]
+        scales, dtype = _scales(weights, linear, form.field_bounds()[order])
+        targets = scales if form.is_dense else np.append(scales, 0.0)[columns]
         weights = _doubled_integers(weights, targets, dtype).ravel()
-        if dtype == np.int16 and np.abs(weights).max(initial=0) < 2**7:
+        if dtype == np.int16 and max(weights.max(), -weights.min()) < 2**7:
             weights = weights.astype(np.int8)
 
-        fields = _doubled_integers(linear, exponents, dtype)
+        fields = _doubled_integers(linear, scales, dtype)
         self.all_clear = torch.from_numpy(np.append(fields, dtype(2)))
         self.moves = Flips(
             starts=torch.from_numpy(starts),
             columns=torch.from_numpy(columns.astype(np.int32, copy=False)),
             weights=torch.from_numpy(weights),
-            units=torch.from_numpy(np.append(np.ldexp(1.0, -exponents), np.inf)),
+            units=torch.from_numpy(np.append(1 / scales, np.inf)),
             run_ends=torch.from_numpy(run_ends.astype(np.int32)),
             is_sparse=int(not form.is_dense),
         )
@@ -84,24 +85,25 @@ def _padded(starts: Any, columns: Any, weights: Floats) -> tuple[Any, Any, Float
     return filled, all_columns, all_weights
 
 
-def _scales(weights: Floats, linear: Floats, bounds: Floats) -> tuple[NDArray[np.int32], Any]:
+def _scales(weights: Floats, linear: Floats, bounds: Floats) -> tuple[Floats, Any]:
     """The power of two that scales each field to an integer, and a type for the state.
 
     The state spends two bits on the field's sign and the variable.
     """
     magnitudes = np.frexp(bounds * (1 + 1e-9))[1]  # with room for rounding each weight up
-    common, used = 30 - int(magnitudes.max()), 2**30
-    for values in (linear, weights):
-        whole = np.ldexp(values, common).astype(np.int32)
-        if (np.ldexp(whole, -common) != values).any():
-            return 62 - magnitudes, np.int64
+    magnitudes = magnitudes.clip(-960)  # so that the scales are finite
+    common, used = 2.0 ** (30 - int(magnitudes.max())), 2**30
+    for values in (linear, *(weights[some] for some in row_blocks(weights))):
+        whole = (values * common).astype(np.int32)
+        if (whole * (1 / common) != values).any():
+            return np.ldexp(1.0, 62 - magnitudes), np.int64
         used |= int(np.bitwise_or.reduce(whole, axis=None))
-    unused = (used & -used).bit_length() - 1
-    return np.full_like(magnitudes, common - unused), np.int16 if unused >= 16 else np.int32
+    step = used & -used
+    return np.full(len(bounds), common / step), np.int16 if step >= 2**16 else np.int32
 
 
-def _doubled_integers(values: Floats, exponents: Any, dtype: Any) -> NDArray[Any]:
-    scaled = np.ldexp(values, exponents)
-    integers = np.rint(scaled, out=scaled).astype(dtype)
-    integers *= 2
+def _doubled_integers(values: Floats, scales: Floats, dtype: Any) -> NDArray[Any]:
+    integers, scales = np.empty(values.shape, dtype), np.broadcast_to(scales, values.shape)
+    for some in row_blocks(values):
+        integers[some] = 2 * np.rint(values[some] * scales[some])
     return integers

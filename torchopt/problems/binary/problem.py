@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchopt.annealing import costs
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import Linear, Schedule
@@ -20,8 +21,8 @@ from torchopt.problems.binary.form import Form
 from torchopt.problems.binary.layout import Layout
 from torchopt.problems.binary.model import FlipModel
 from torchopt.problems.binary.temperatures import Temperatures, measure_temperatures
-from torchopt.problems.binary.terms import Labels, Matrix, entries_of
-from torchopt.runtime.arrays import as_numbers, refuse_entries
+from torchopt.problems.binary.terms import Matrix, entries_of, row_blocks
+from torchopt.runtime.arrays import Labels, aligned, as_numbers, refuse_entries
 from torchopt.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class BinaryProblem(Problem):
     def __init__(self, matrix: Matrix, labels: Labels, name: str) -> None:
         self.matrix, self.labels, self.name = matrix, labels, name
         self.size: int = matrix.shape[0]
+        self.evaluation_seconds = costs.EXACT_TERM * matrix.size
 
     @abstractmethod
     def form(self) -> Form:
@@ -46,8 +48,15 @@ class BinaryProblem(Problem):
     @abstractmethod
     def _value(self, bits: NDArray[np.bool_]) -> float: ...
 
+    def _terms(self, values: NDArray[Any]) -> Iterator[tuple[Any, Any, NDArray[Any]]]:
+        """In blocks: the values at both ends of each entry, and its weight."""
+        rows, columns, weights = entries_of(self.matrix)
+        if weights.ndim == 1:
+            return iter([(values[rows], values[columns], weights)])
+        return ((values[some, None], values, weights[some]) for some in row_blocks(weights))
+
     def evaluate(self, solution: Any) -> float:
-        """An int where the weights are. `solution` may be a dict by label."""
+        """An int where the weights are. `solution` may be a dict or a Series by label."""
         solutions = self.as_solutions(solution)
         if len(solutions) > 1:
             raise InputError(f"evaluate takes one solution, not {len(solutions)}")
@@ -58,6 +67,7 @@ class BinaryProblem(Problem):
             given = self._in_order(given)
         elif isinstance(given, list | tuple) and given and isinstance(given[0], Mapping):
             given = [self._in_order(one) for one in given]
+        given = aligned("a solution", given, self.labels, getattr(given, "ndim", 1) - 1)
         rows = as_numbers("a solution", given)
         if rows.ndim not in (1, 2) or rows.shape[-1] != self.size or not rows.size:
             raise InputError(

@@ -1,80 +1,87 @@
 """Users' matrices, dicts and graphs as square matrices, with the labels of their rows."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
 from torchopt.annealing.engines.fused.model import MOST_CHOICES
-from torchopt.runtime.arrays import as_numbers, refuse_entries
+from torchopt.runtime.arrays import (
+    Labels,
+    as_numbers,
+    as_sparse,
+    as_square,
+    is_sparse,
+    labels_of,
+    refuse_overflow,
+)
 from torchopt.runtime.errors import InputError
 
 Matrix = Any  # a NumPy array or a SciPy CSR array, of int64 or float64
-Labels = list[Hashable] | None
 
 
 def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Matrix, Labels]:
     """`more` are labels that a dict or a graph may lack, and that also get a row."""
-    labels = None
-    if sparse.issparse(given):
+    if hasattr(given, "is_directed"):  # a NetworkX graph
+        edges = list(given.edges(data="weight", default=1))
+        terms = [edge[:2] for edge in edges], [edge[2] for edge in edges]
+        matrix, labels = _from_pairs(name, *terms, given.nodes, more)
+    elif is_sparse(given):
         _check_shape(name, given.shape)
-        entries = given.tocoo()
-        matrix = _from_entries(name, given.shape[0], entries.row, entries.col, entries.data)
+        matrix, labels = as_sparse(name, given).tocsr(), None
     elif isinstance(given, Mapping):
         matrix, labels = _from_pairs(name, list(given), list(given.values()), (), more)
-    elif hasattr(given, "is_directed"):  # a NetworkX graph
-        matrix, labels = _from_graph(name, given, more)
-    elif isinstance(given, torch.Tensor) and given.layout != torch.strided:
-        entries = given.detach().cpu().to_sparse_coo().coalesce()
-        _check_shape(name, tuple(given.shape))
-        rows, columns = entries.indices().numpy()
-        matrix = _from_entries(name, len(given), rows, columns, entries.values())
+    elif getattr(given, "ndim", 0) == 1 and hasattr(given, "keys"):  # a Series by (u, v)
+        matrix, labels = _from_pairs(name, list(given.index), given, (), more)
     else:
-        matrix = as_numbers(name, given)
+        matrix, labels = as_square(name, given, absent=0)
         _check_shape(name, matrix.shape)
-        refuse_entries(name, matrix, ~np.isfinite(matrix), "a finite number")
+    _check_entries(name, matrix, labels)
     return matrix, labels
 
 
-def _from_entries(
-    name: str, size: int, rows: Any, columns: Any, weights: Any, labels: Labels = None
-) -> Matrix:
-    """Entries at the same place add up."""
-    _check_shape(name, (size, size))
-    weights = as_numbers(name, weights)
-    if weights.ndim != 1:
-        raise InputError(f"each entry of {name} must be one number")
-    if (bad := ~np.isfinite(weights)).any():
-        k = bad.argmax()
-        value = "NaN" if np.isnan(weights[k]) else weights[k]
-        entry = entry_name(name, labels, rows[k], columns[k])
-        raise InputError(f"{entry} is {value}; expected a finite number")
-    places = rows.astype(np.int32), columns.astype(np.int32)
-    return sparse.csr_array((weights, places), shape=(size, size))
+def as_couplings_and_biases(J: Any, h: Any) -> tuple[Matrix, NDArray[Any], Labels]:
+    """`h` is a sequence in the variables' order, or by label: then it may omit or add some."""
+    names = labels_of(h)
+    if not isinstance(h, Mapping):
+        h = as_numbers("h", h, absent=0)
+        counting = list(range(h.size))
+        matrix, labels = as_matrix("J", J, counting)
+        if names:
+            h = dict(zip(names, h.tolist(), strict=True))
+            if len(h) < len(names):
+                raise InputError("h has a label twice; give each variable one bias")
+            only_h_has_names = labels in (None, counting) and h.keys().isdisjoint(counting)
+            if only_h_has_names and matrix.shape[0] == len(h):
+                labels = names
+        elif labels not in (None, counting) and sparse.issparse(matrix):  # it has no order
+            raise InputError(
+                f"h lists {h.size:,} variables numbered from 0, but J has other labels; "
+                "give h as a dict by label"
+            )
+    if isinstance(h, Mapping):
+        if not names or labels is not names:
+            matrix, labels = as_matrix("J", J, h)
+        known = dict.fromkeys(labels or range(matrix.shape[0]), 0)
+        for label in h.keys() - known.keys():
+            raise InputError(f"h names {label!r}, which is not one of the {len(known):,} variables")
+        h = as_numbers("h", list((known | dict(h)).values()))
+    if h.shape != matrix.shape[:1]:
+        raise InputError(f"h must hold {matrix.shape[0]:,} numbers, not the shape {list(h.shape)}")
+    _check_entries("h", h, labels)
+    return matrix, h, labels
 
 
-def as_vector(name: str, given: Any, size: int, labels: Labels) -> NDArray[Any]:
-    """One number a variable, from a sequence in their order, or a dict that may leave some out."""
-    if isinstance(given, Mapping):
-        known = dict.fromkeys(labels or range(size), 0)
-        for label in given.keys() - known.keys():
-            raise InputError(f"{name} names {label!r}, which is not one of the {size:,} variables")
-        vector = as_numbers(name, list((known | dict(given)).values()))
-    else:
-        vector = as_numbers(name, given)
-    if vector.shape != (size,):
-        raise InputError(f"{name} must hold {size:,} numbers, not the shape {list(vector.shape)}")
-    for k in np.flatnonzero(~np.isfinite(vector))[:1]:
-        value = "NaN" if np.isnan(vector[k]) else vector[k]
-        raise InputError(f"{entry_name(name, labels, k)} is {value}; expected a finite number")
-    return vector
+def row_blocks(array: NDArray[Any]) -> Iterator[slice]:
+    """Rows few enough that what is computed from them stays in the cache."""
+    count = max(1, 2**16 * len(array) // max(array.size, 1))
+    return (slice(first, first + count) for first in range(0, len(array), count))
 
 
-def entry_name(name: str, labels: Labels, *indices: int) -> str:
+def entry_name(name: str, labels: Labels, *indices: Any) -> str:
     return f"{name}[{', '.join(repr(labels[k]) if labels else str(k) for k in indices)}]"
 
 
@@ -87,14 +94,8 @@ def entries_of(matrix: Matrix) -> tuple[Any, Any, NDArray[Any]]:
     return entries.row, entries.col, entries.data
 
 
-def _from_graph(name: str, graph: Any, more: Iterable[Hashable]) -> tuple[Matrix, Labels]:
-    edges = list(graph.edges(data="weight", default=1))
-    pairs, weights = [edge[:2] for edge in edges], [edge[2] for edge in edges]
-    return _from_pairs(name, pairs, weights, graph.nodes, more)
-
-
 def _from_pairs(
-    name: str, pairs: list[Any], weights: list[Any], nodes: Iterable[Any], more: Iterable[Any]
+    name: str, pairs: list[Any], weights: Any, nodes: Iterable[Any], more: Iterable[Any]
 ) -> tuple[Matrix, Labels]:
     for pair in pairs:
         if not isinstance(pair, tuple) or len(pair) != 2:
@@ -105,8 +106,25 @@ def _from_pairs(
         labels.sort()
     index = {label: k for k, label in enumerate(labels)}
     places = np.fromiter(map(index.__getitem__, ends), np.int32, len(ends))
-    numbers = weights or np.zeros(0, np.int64)
-    return _from_entries(name, len(labels), places[::2], places[1::2], numbers, labels), labels
+    _check_shape(name, shape := (len(labels), len(labels)))
+    numbers = as_numbers(name, weights) if pairs else np.zeros(0, np.int64)
+    if numbers.ndim != 1:
+        raise InputError(f"each entry of {name} must be one number")
+    entries = sparse.coo_array((numbers, (places[::2], places[1::2])), shape)
+    return as_sparse(name, entries).tocsr(), labels
+
+
+def _check_entries(name: str, array: Matrix, labels: Labels) -> None:
+    values = array.data if sparse.issparse(array) else array
+    refuse_overflow(name, values)
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        k = finite.argmin()
+        places = np.unravel_index(k, values.shape)
+        if sparse.issparse(array):
+            places = tuple(indices[k] for indices in array.tocoo().coords)
+        value = "NaN" if np.isnan(values.flat[k]) else values.flat[k]
+        entry = entry_name(name, labels, *places)
+        raise InputError(f"{entry} is {value}; expected a finite number")
 
 
 def _check_shape(name: str, shape: tuple[int, ...]) -> None:

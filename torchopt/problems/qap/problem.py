@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from itertools import permutations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from torch import Tensor
 
+from torchopt.annealing import costs
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
 from torchopt.formats.qaplib import read_qaplib
 from torchopt.problems.qap.model import SwapModel
 from torchopt.problems.qap.tables import swap_tables
 from torchopt.problems.sums import exact_sum
-from torchopt.runtime.arrays import as_numbers, as_permutations, refuse_entries
+from torchopt.runtime.arrays import (
+    Labels,
+    aligned,
+    as_numbers,
+    as_permutations,
+    as_square,
+    refuse_entries,
+)
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
@@ -32,14 +40,17 @@ MOST_LISTED = 9
 class QAP(Problem):
     """Put facility i at location p[i], to minimise Σ flows[i, j] distances[p[i], p[j]].
 
-    Both matrices are `n x n`. Either may be asymmetric, and have a diagonal.
+    Both matrices are `n x n`. Either may be asymmetric, and have a diagonal. The labels of
+    DataFrames name the `facilities` and the `locations`.
     """
 
     quantity = "cost"
 
     def __init__(self, flows: Any, distances: Any, *, name: str = "") -> None:
-        self.flows, self.distances = _square("flows", flows), _square("distances", distances)
+        self.flows, self.facilities = _square("flows", flows)
+        self.distances, self.locations = _square("distances", distances)
         self.size, self.name = len(self.flows), name
+        self.evaluation_seconds = 4 * costs.EXACT_TERM * self.size**2
         if len(self.distances) != self.size:
             raise InputError(
                 f"flows has {self.size:,} facilities, but distances has {len(self.distances):,} "
@@ -65,10 +76,28 @@ class QAP(Problem):
         distances = self.distances[solutions[0]][:, solutions[0]]
         if self.flows.dtype == distances.dtype == np.int64 and self._largest_term > 2**62:
             distances = distances.astype(object)
-        return exact_sum(self.flows * distances)
+        return exact_sum([self.flows * distances])
 
     def as_solutions(self, given: Any) -> Tensor:
-        return as_permutations(given, self.size, "location")
+        """A dict or a Series gives each facility's location, by their labels."""
+        if isinstance(given, list | tuple) and given and isinstance(given[0], Mapping):
+            return torch.cat([self.as_solutions(one) for one in given])
+        given = aligned("a solution", given, self.facilities, getattr(given, "ndim", 1) - 1)
+        if isinstance(given, Mapping):
+            given = [given.get(facility) for facility in self.facilities or range(self.size)]
+        elif not hasattr(given, "keys") or given.ndim > 1:
+            return as_permutations(given, self.size, "location")
+        places = {location: k for k, location in enumerate(self.locations or range(self.size))}
+        for location in places.keys() - set(given):
+            raise InputError(f"a solution must use each location once; {location!r} is missing")
+        return as_permutations([places.get(one, -1) for one in given], self.size, "location")
+
+    def labelled(self, solution: Tensor) -> Any:
+        """Each facility's location: a dict if either has labels, and otherwise a list."""
+        places = [self.locations[k] if self.locations else k for k in solution.tolist()]
+        if not (self.facilities or self.locations):
+            return places
+        return dict(zip(self.facilities or range(self.size), places, strict=True))
 
     def contents(self) -> tuple[Any, ...]:
         return self.flows, self.distances
@@ -99,7 +128,7 @@ class QAP(Problem):
         return f"<QAP {self.name!r}: {self.size:,} facilities>"
 
 
-def _square(name: str, given: Any) -> NDArray[Any]:
+def _square(name: str, given: Any) -> tuple[NDArray[Any], Labels]:
     given = given if hasattr(given, "shape") else as_numbers(name, given)
     shape = list(given.shape)
     if len(shape) != 2 or shape[0] != shape[1] or not 0 < shape[0] <= MOST_FACILITIES:
@@ -107,6 +136,6 @@ def _square(name: str, given: Any) -> NDArray[Any]:
             f"{name} must be a square matrix of 1 to {MOST_FACILITIES:,} rows; "
             f"this has the shape {shape}"
         )
-    matrix = as_numbers(name, given.toarray() if sparse.issparse(given) else given)
+    matrix, labels = as_square(name, given)
     refuse_entries(name, matrix, ~np.isfinite(matrix), "a finite number")
-    return matrix
+    return matrix, labels
