@@ -19,7 +19,7 @@ class Crossover(ABC):
     mating_steps: float  # roughly, the Metropolis steps that take as long as one mating
     bytes_per_chain: int
 
-    def founders(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
+    def seed_solutions(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
         """Solutions with something that short anneals of the usual starts would not find."""
         return None
 

@@ -6,10 +6,10 @@ from copy import copy
 from torchopt.annealing.problem import Model, Problem
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.batch import Batch
-from torchopt.annealing.strategies.eras import FEWEST
 from torchopt.annealing.strategies.independent import Independent
 from torchopt.annealing.strategies.population_annealing import PopulationAnnealing
 from torchopt.annealing.strategies.recombination import Recombination
+from torchopt.annealing.strategies.restarts import FEWEST
 from torchopt.annealing.strategies.tempering import Tempering
 from torchopt.runtime.errors import choose
 

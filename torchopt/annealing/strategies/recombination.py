@@ -1,28 +1,39 @@
 """Anneal a varied population briefly, then let its chains recombine until they converge."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
 
+from torchopt.annealing import pacing
 from torchopt.annealing.cooling import Cooling
 from torchopt.annealing.crossover import Crossover
-from torchopt.annealing.run import LAUNCH_SECONDS, Run
+from torchopt.annealing.resumable import State
+from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
-from torchopt.annealing.strategies.eras import FEWEST, FIRST, GROWTH, MOST, Era, era_size
+from torchopt.annealing.strategies.restarts import (
+    FEWEST,
+    FIRST,
+    GROWTH,
+    MOST,
+    Restart,
+    population_size,
+)
 from torchopt.annealing.strategies.stalls import Stalls
-from torchopt.kernels.launch import worker_count
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
 
 @dataclass
 class Recombination(Strategy):
-    """The default for tours. With a budget in steps there is one era, and those steps anneal it."""
+    """The default for tours. It restarts with larger populations until the time is used.
+
+    With a budget in steps there is one population, and those steps anneal it.
+    """
 
     name = "recombination"
-    saved = ("cooling", "era", "given", "champion", "stalls")
+    state_version = 2
 
     def start(self, run: Run, chains: int | None) -> None:
         if run.model.crossover is None:
@@ -31,25 +42,24 @@ class Recombination(Strategy):
                 "the fused engine"
             )
         self.crossover: Crossover = run.model.crossover
-        self.workers = min(run.ranks.all_gather(worker_count(run.engine.device))) * run.ranks.size
-        fit = min(run.ranks.all_gather(run.chains_that_fit(self.crossover.bytes_per_chain)))
-        self.most = max(min(fit * run.ranks.size, max(MOST, self.workers)), FEWEST)
+        self.workers = run.capacity.workers()
+        fit = run.capacity.most_chains(self.crossover.bytes_per_chain)
+        self.most = max(min(fit, max(MOST, self.workers)), FEWEST)
         self.given, self.stalls = chains, Stalls()
-        self.champion: Tensor | None = None
-        run.elapsed = run.ranks.broadcast(run.clock())
-        self._begin_era(run, FIRST, self.crossover.seconds_per_chain)
+        self.elite: Tensor | None = None
+        self._restart(run, FIRST, self.crossover.seconds_per_chain)
         if run.initial is not None:
-            self.champion = _best_solution(run)
+            self.elite = run.best_solution()
 
     def advance(self, run: Run) -> None:
         if not self.cooling.done(run):
             self.cooling.advance(run, launches=12)
-        elif not self.era.has_converged(self.crossover.matings):
+        elif not self.restart.has_converged(self.crossover.matings):
             self._breed(run)
-        elif self.champion is not None:
-            self._admit_champion(run, self.champion)
+        elif self.elite is not None:
+            self._admit_elite(run, self.elite)
         else:
-            self._end_era(run)
+            self._finish(run)
 
     def stop_reason(self, run: Run) -> str | None:
         if run.budget.steps is not None:
@@ -57,99 +67,96 @@ class Recombination(Strategy):
         patience = math.inf if not run.budget.open_ended else 6 if run.budget.has_target else 2
         return "converged" if self.stalls.count >= patience else None
 
-    def _begin_era(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
-        began, left, steps = run.elapsed, run.deadline - run.elapsed, run.budget.steps
-        turns = left / seconds_per_chain
-        size = min(era_size(wanted, turns, self.workers, steps is not None), self.most)
-        too_few = size < max(FEWEST, 2 * run.ranks.size) and not self.given
-        if too_few and run.chains:
-            size, too_few = max(FEWEST, 2 * run.ranks.size), False
-        size = self.given or (run.default_chains() if too_few else size - size % run.ranks.size)
+    def state(self) -> State:
+        progress = {"cooling": self.cooling.state(), "restart": asdict(self.restart)}
+        return progress | {"stalls": self.stalls.state(), "chains": self.given, "elite": self.elite}
+
+    def restore(self, state: State) -> None:
+        self.cooling, self.restart = Cooling.restored(state["cooling"]), Restart(**state["restart"])
+        self.stalls = Stalls.restored(state["stalls"])
+        self.given, self.elite = state["chains"], state["elite"]
+
+    def _restart(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
+        began, left, steps, ranks = run.elapsed, run.seconds_left, run.steps_left, run.ranks.size
+        turns, fewest = left / seconds_per_chain, max(FEWEST, 2 * ranks)
+        size = min(population_size(wanted, turns, self.workers, steps is not None), self.most)
         hot, cold = self.crossover.temperatures
-        if too_few:  # a tour that is melted must have the time to cool again
-            hot = max(hot * min(turns, 1.0) / 3, cold)
-        run.schedule = run.schedule.fitted(hot, cold)
-        run.populate(max(size, 0 if run.initial is None else len(run.initial)), copy_initial=False)
-        self._add_founders(run, None if left == math.inf else left / 4)
-        if too_few:  # there is time only to anneal
+        if anneals_only := size < fewest and not self.given and not run.chains:
+            size = run.default_chains()
+            hot = max(hot * min(turns, 1.0) / 3, cold)  # what is melted must have time to cool
+        else:
+            size = self.given or max(size, fewest) // ranks * ranks
+        size = max(size, 0 if run.initial is None else len(run.initial))
+        run.populate(size, copy_initial=False, temperatures=(hot, cold))
+        self._add_seed_solutions(run, None if left == math.inf else left / 4)
+        if anneals_only:
             self.cooling = Cooling.begin(run, steps)
         else:
-            steps = steps or self.crossover.anneal_steps
+            steps = self.crossover.anneal_steps if steps is None else steps
             self.cooling = Cooling.begin(run, steps, began + left / 2)
-        self.era = Era(began, run.chains // run.ranks.size)
+        self.restart = Restart(began, run.chains // ranks)
 
-    def _add_founders(self, run: Run, seconds: float | None) -> None:
+    def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
         """In half of the rows that the user's initial states leave."""
         seed, count = derive_seed(run.seed, 6, run.start_count), min(max(run.chains, 32), 128)
-        if run.budget.steps == 0 or (seconds is not None and seconds < 5e-3):
+        if run.steps_left == 0 or (seconds is not None and seconds < 5e-3):
             return
-        founders = run.ranks.on_leader(lambda: self.crossover.founders(seed, count, seconds))
-        if founders is None:
+        found = run.ranks.on_leader(lambda: self.crossover.seed_solutions(seed, count, seconds))
+        if found is None:
             return
         population, device = run.population, run.engine.device
         chains = torch.arange(population.first, population.chains.stop, device=device)
-        states = run.model.encode(founders.to(device))[chains // 2 % len(founders)]
+        states = run.model.encode(found.to(device))[chains // 2 % len(found)]
         taken = 0 if run.initial is None else len(run.initial)
         population.assign(states, run.model.energies(states), (chains % 2 == 0) & (chains >= taken))
         population.keep_best(run.step, run.budget.target)
         run.record()
-        self.champion = _best_solution(run)  # in case the anneal melts them
+        self.elite = run.best_solution()  # in case the anneal melts them
 
     def _breed(self, run: Run) -> None:
-        era, population, ranks = self.era, run.population, run.ranks
-        matings, left = self.crossover.matings, run.deadline - run.elapsed
-        if era.matings == 0:
+        restart, population, ranks = self.restart, run.population, run.ranks
+        matings, left = self.crossover.matings, run.seconds_left
+        if restart.matings == 0:
             run.settle()
-            era.mating_seconds = self.crossover.mating_steps / (run.pace or 1e3)
+            restart.mating_seconds = self.crossover.mating_steps / (run.pacer.pace or 1e3)
         if left < math.inf:
             self._drop_stragglers(run, left)
-            within = left if run.budget.steps else min(left, 3 * LAUNCH_SECONDS)
-            matings = max(1, min(matings, int(within / era.mating_seconds)))
+            within = left if run.budget.steps else min(left, 3 * pacing.LAUNCH_SECONDS)
+            matings = max(1, min(matings, int(within / restart.mating_seconds)))
         # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
-        rows = len(population) if era.breeders == run.chains // ranks.size else era.breeders
+        rows = len(population) if restart.parents == run.chains // ranks.size else restart.parents
         first = population.first if rows == len(population) else rows * ranks.rank
-        states, energies, started = (
-            population.states[:rows],
-            population.energies[:rows],
-            run.clock(),
-        )
-        seed = derive_seed(run.seed, 3, run.start_count, era.matings)
+        states, energies = population.states[:rows], population.energies[:rows]
+        seed, started = derive_seed(run.seed, 3, run.start_count, restart.matings), run.clock()
         parents = ranks.concatenate(states)
         born = self.crossover.breed(parents, first, states, energies, matings, seed)
         population.keep_best(run.step, run.budget.target)
         figures = ranks.all_gather((born.improvements, run.clock() - started))
         helpful, seconds = zip(*figures, strict=True)
-        era.note(matings, max(seconds), sum(helpful) / (matings * len(parents)), born.matings_left)
+        share = sum(helpful) / (matings * len(parents))
+        restart.note(matings, max(seconds), share, born.matings_left)
         run.record()
 
     def _drop_stragglers(self, run: Run, left: float) -> None:
         population, fewest = run.population, max(FEWEST, self.workers) // run.ranks.size
-        if self.era.shrink_to_fit(left, self.crossover.matings, fewest):
+        if self.restart.shrink_to_fit(left, self.crossover.matings, fewest):
             order = population.energies.argsort(stable=True)
             population.assign(population.states[order], population.energies[order])
-            population.energies[self.era.breeders :] = math.inf
+            population.energies[self.restart.parents :] = math.inf
 
-    def _admit_champion(self, run: Run, champion: Tensor) -> None:
-        """The best of earlier eras joins only now: sooner, its copies would take over."""
+    def _admit_elite(self, run: Run, elite: Tensor) -> None:
+        """The best of earlier restarts joins only now: sooner, its copies would take over."""
         population = run.population
-        state = run.model.encode(champion.to(run.engine.device))
+        state = run.model.encode(elite.to(run.engine.device))
         rows = torch.arange(len(population), device=state.device)
-        chosen = (rows < self.era.breeders) & ((rows + population.first) % 4 == 3)
+        chosen = (rows < self.restart.parents) & ((rows + population.first) % 4 == 3)
         population.assign(state, run.model.energies(state), where=chosen)
-        self.champion, self.era.quiet = None, 0
+        self.elite, self.restart.quiet = None, 0
 
-    def _end_era(self, run: Run) -> None:
-        era = self.era
+    def _finish(self, run: Run) -> None:
+        restart = self.restart
         self.stalls.judge(run)
         if not self.stop_reason(run):
-            self.champion = _best_solution(run)
-            turns = max(era.work / era.matings * run.ranks.size / self.workers, 1)
-            self._begin_era(run, GROWTH * run.chains, (run.elapsed - era.began) / turns)
-
-
-def _best_solution(run: Run) -> Tensor:
-    """`[1, ...]`, on the CPU."""
-    population, gather = run.population, run.ranks.concatenate
-    row = population.best_energies.argmin(0, keepdim=True)
-    rank = gather(population.best_energies[row]).argmin(0, keepdim=True)
-    return run.model.decode(gather(population.best_states[row])[rank]).cpu()
+            self.elite = run.best_solution()
+            turns = max(restart.work / restart.matings * run.ranks.size / self.workers, 1)
+            self._restart(run, GROWTH * run.chains, (run.elapsed - restart.began) / turns)

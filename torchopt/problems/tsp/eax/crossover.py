@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchopt.annealing import costs
 from torchopt.annealing.crossover import Crossover, Offspring
 from torchopt.kernels.launch import lane_count, launch, worker_count
 from torchopt.problems.tsp.eax import child, frequencies
@@ -31,13 +32,12 @@ class EdgeAssembly(Crossover):
         self.temperatures = self.hot, cold
         n, device = graph.nodes, graph.candidates.device
         self.anneal_steps, self.matings = ANNEAL_STEPS_A_NODE * n, 2 + n // 200
-        # Subtours, and the stretches that a child moves, lengthen with the tour.
-        self.seconds_per_chain = 1.1e-5 * (n + 50) * (1 + n / 25_000)
+        self.seconds_per_chain = costs.tour_recombination(n)
         self.seconds_per_chain *= 6 if device.type == "cuda" else 1  # a warp, against a core
         self.mating_steps = 1500 + n / 2
         self.bytes_per_chain = 32 * n + 4 * lane_count(device) * child.CHILD_SIZE
 
-    def founders(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
+    def seed_solutions(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
         layout, found = self.layout, []
         if layout.doubled:
             seconds = seconds and seconds / 2

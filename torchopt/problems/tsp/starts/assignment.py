@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchopt.annealing.costs import LINEAR_ASSIGNMENT_ENTRY
 from torchopt.kernels.clock import compile_clock
 from torchopt.problems.tsp.geometry.layout import Layout
 
-SECONDS_AN_ENTRY = 5e-8  # roughly, for one assignment
 MOST_ENTRIES = 2e7  # over all assignments
 
 
@@ -22,7 +22,7 @@ def patched_assignments(
 ) -> Tensor | None:
     """Up to `count` tours of cities. All but the first see the distances blurred by `noise`."""
     stops = layout.nodes // 2
-    if stops < 8 or SECONDS_AN_ENTRY * stops**2 > (seconds or 5.0):
+    if stops < 8 or LINEAR_ASSIGNMENT_ENTRY * stops**2 > (seconds or 5.0):
         return None
     with compile_clock.running():  # a slow import, which a short budget should not pay for
         from scipy.optimize import linear_sum_assignment

@@ -1,7 +1,7 @@
 """Fitting recombination to the clock: how large a population to start, and how many to keep.
 
-An *era* anneals a population and breeds it until it converges. A larger one ends on a better
-solution and takes longer, so eras grow while there is time, and the last ends with the budget.
+Each restart anneals a population and breeds it until it converges. A larger one ends on a better
+solution and takes longer, so they grow while there is time, and the last ends with the budget.
 """
 
 from dataclasses import dataclass
@@ -12,24 +12,24 @@ GROWTH = 3
 QUIET_SHARE, QUIET_MATINGS = 0.01, 12  # converged: so few matings help, for so long
 
 
-def era_size(wanted: int, turns: float, workers: int, in_steps: bool) -> int:
+def population_size(wanted: int, turns: float, workers: int, in_steps: bool) -> int:
     """How many chains to start, when there is time for `turns` chains on each worker."""
     affordable = int(min(turns, 1e9) * workers) if turns >= 1 else 0
     if in_steps:
         return min(max(CHAINS_FOR_STEPS, workers), max(affordable, FEWEST))
     size = max(wanted, workers)
-    # A small era is a cheap try and times the next, unless it would starve that one.
+    # A small population is a cheap try and times the next, unless it would starve that one.
     return affordable if affordable < (1 + GROWTH**2) * size else size
 
 
 @dataclass
-class Era:
+class Restart:
     began: float = 0.0
-    breeders: int = 0  # on each rank: the first rows. The worst drop out if time runs short
+    parents: int = 0  # on each rank: the first rows. The worst drop out if time runs short
     matings: int = 0  # a chain, so far
     expected: float = 0.0  # matings a chain, to converge
     quiet: int = 0  # matings a chain since the last fruitful generation
-    mating_seconds: float = 0.0  # for all breeders, once
+    mating_seconds: float = 0.0  # for all parents, once
     work: float = 0.0  # matings so far, over the rank's chains
 
     def note(self, matings: int, seconds: float, helpful_share: float, matings_left: float) -> None:
@@ -37,7 +37,7 @@ class Era:
         self.mating_seconds = max(seconds, 1e-6) / matings
         self.expected = max(self.expected or matings_left, self.matings + matings_left / 3)
         self.matings += matings
-        self.work += matings * self.breeders
+        self.work += matings * self.parents
         self.quiet = 0 if helpful_share > QUIET_SHARE else self.quiet + matings
 
     def has_converged(self, generation: int) -> bool:
@@ -49,9 +49,9 @@ class Era:
         needed = max(matings_left, 1) * self.mating_seconds
         # The guess is rough, so keep a quarter, unless not even one mating would fit.
         share = max(seconds / needed, min(0.25, 0.5 * seconds / self.mating_seconds))
-        breeders = max(int(self.breeders * min(share, 1.0)), fewest, 2)
-        if breeders >= self.breeders:
+        parents = max(int(self.parents * min(share, 1.0)), fewest, 2)
+        if parents >= self.parents:
             return False
-        self.mating_seconds *= breeders / self.breeders
-        self.breeders = breeders
+        self.mating_seconds *= parents / self.parents
+        self.parents = parents
         return True
