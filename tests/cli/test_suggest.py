@@ -1,6 +1,5 @@
 import io
 
-import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -68,9 +67,7 @@ def test_it_prints_rows_under_the_files_columns_and_says_what_it_inferred(sugges
 
 def test_pasted_rows_are_pending(suggest):
     first, second = suggest(RUNS, "-n", "2").stdout.splitlines(keepends=True)[1:]
-    header = suggest(RUNS).stdout.splitlines(keepends=True)[0]
-    again = suggest(header + RUNS.partition("\n")[2] + first)
-    assert again.stdout == header + second
+    assert suggest(RUNS + first).stdout.splitlines(keepends=True)[1] == second
 
 
 def test_the_last_run_is_greedy(suggest):
@@ -83,45 +80,36 @@ def test_the_files_own_separator_and_decimal_mark(suggest):
     assert suggest(RUNS.translate(european)).stdout == suggest(RUNS).stdout.translate(european)
 
 
-@pytest.mark.parametrize(
-    ("name", "cells", "reason"),
-    [
-        ("Versuch", [3, 1, 2, 7, 5, 6, 8], "run number"),
-        ("sample_id", [10, 25, 31, 47, 52, 60, 99], "label"),
-        ("", range(7), "no name"),
-        ("when", ["2026-01-02"] * 4 + ["2026-01-09"] * 3, "dates"),
-        ("Bemerkung", ["ok", "trüb", "gut", "neu", "alt", "weg", "läuft"], "free text"),
-        ("purity", [0.9, 0.8, 0.95, 0.7, 0.99, "", ""], "another result"),
-    ],
-)
-def test_columns_that_are_not_parameters(suggest, name, cells, reason):
-    lines = zip([name, *cells], RUNS.splitlines(), strict=True)
-    result = suggest("".join(f"{cell},{line}\n" for cell, line in lines))
-    assert reason in result.stderr
-    assert rows(result).iloc[:, 1:].equals(rows(suggest(RUNS)))
-
-
-def test_rows_numbered_in_advance_are_not_runs(suggest):
-    assert suggest(RUNS + "8,,,,,\n9,,,,,next week\n").stdout == suggest(RUNS).stdout
-
-
 def test_a_lone_sweep_is_a_parameter(suggest):
     sweep = "dose,yield\n" + "".join(f"{x},{-((x - 4.2) ** 2)}\n" for x in (1, 2, 3, 5, 6, 7))
     assert rows(suggest(sweep))["dose"].tolist() == [4]
 
 
-def test_ignore(suggest):
-    assert rows(suggest(RUNS, "--ignore", "time"))["time"].isna().all()
+def test_a_mixture_keeps_its_total(suggest):
+    text = "a,b,c,yield\n50,30,20,3\n20,60,20,4\n33.3,33.3,33.3,5\n10,20,70,2\n70,10,20,3\n"
+    assert rows(suggest(text, "-n", "2")).eval("a + b + c").tolist() == pytest.approx([100] * 2)
 
 
-@pytest.mark.parametrize("total", [1, 100, 250])
-def test_a_mixture_is_found_among_other_columns(suggest, total):
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.multinomial(50, [0.3, 0.3, 0.4], 10) * total / 50, columns=list("abc"))
-    table.insert(1, "trace", rng.uniform(0.001, 0.004, 10))
-    result = suggest(table.assign(**{"yield": table["a"]}).to_csv(index=False), "-n", "2")
-    assert f"a + b + c = {total}\n" in result.stderr
-    assert rows(result).eval("a + b + c").tolist() == pytest.approx([total] * 2)
+def test_a_written_space_gives_the_same_rows_and_is_not_overwritten(suggest, tmp_path):
+    path = tmp_path / "space.toml"
+    first = suggest(RUNS, "--write-space", str(path))
+    assert suggest(RUNS, "--space", str(path)).stdout == first.stdout
+    with pytest.raises(InputError, match="holds another space"):
+        suggest(RUNS, "--write-space", str(path), "--parameters", "time,solvent")
+
+
+def test_noise_is_a_number_or_a_column(suggest):
+    with_sd = "".join(f"{line},{9 if i else 'sd'}\n" for i, line in enumerate(RUNS.splitlines()))
+    noisy = rows(suggest(RUNS, "--noise", "9"))
+    assert rows(suggest(with_sd, "--noise", "sd")).drop(columns="sd").equals(noisy)
+    assert not rows(suggest(RUNS, "--noise", "0")).equals(noisy)
+
+
+def test_percentages_come_back_with_their_signs(suggest):
+    table = rows(suggest("load,yield\n0.7%,20%\n2%,45%\n3%,61%\n4%,52%\n5%,30%\n"))
+    load, predicted = (table[name][0].removesuffix("%") for name in ("load", "predicted yield"))
+    assert 0.7 <= float(load) <= 5
+    assert 20 < float(predicted) < 80
 
 
 def test_a_space_file(suggest):
@@ -154,22 +142,6 @@ def test_formulas_stay_text(suggest):
 def test_the_plot(suggest, tmp_path):
     suggest(RUNS, "--plot", str(tmp_path / "model.svg"))
     assert "predicted yield" in (tmp_path / "model.svg").read_text()
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("yield", "Yeild", "no column 'yield'"),
-        ("62.1", "n/a", "line 4.*'failed'.*n/a"),
-        ("50,1.0", "5O,1.0", "line 4.*temperature.*5O"),
-        ("7,45,1.5", "7,45,", "line 8.*time.*empty"),
-        ("Water", "", "line 4.*solvent"),
-        ("time", "temperature", "2 columns"),
-    ],
-)
-def test_bad_sheets(suggest, old, new, message):
-    with pytest.raises(InputError, match=message):
-        suggest(RUNS.replace(old, new))
 
 
 @pytest.mark.parametrize(

@@ -1,95 +1,173 @@
-"""Which columns of a table are parameters, and which only label or describe the runs."""
+"""Which columns of a table are parameters.
+
+Plain bookkeeping is left out. Any other column is a parameter, unless something casts doubt on it:
+a wrong guess would change the recipe, so then the user is asked.
+"""
 
 import re
-from collections.abc import Collection
-from dataclasses import replace
-from itertools import compress
+import shlex
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from torchopt.bayes.sheets.runs import distinct
-from torchopt.formats.tables import Table
+from torchopt.bayes.sheets import names
+from torchopt.bayes.sheets.cells import read_numbers
+from torchopt.bayes.sheets.relations import find_dependents
+from torchopt.formats.tables import Table, format_csv
 from torchopt.formats.text import fold
 
-_NUMBERED = r"(run|trial|exp|expt|experiment|evaluation|sample|row|test|batch|lot|serial|std)"
-_LABEL = re.compile(
-    rf"(run|trial|exp|expt|experiment|evaluation|row|{_NUMBERED} ?(no|nr|num|number|order|#))"
-    r"|(.* )?(id|uuid|barcode|date|datetime|timestamp|notes?|comments?|remarks?)"
-    r"|#|nr|idx|index|unnamed.*|name|label|description|observations?|operator|status|error"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"((19|20)\d\d([-/.]\d\d?[-/.]\d\d?|(0[1-9]|1[0-2])[0-3]\d)|\d\d?[-/. ](\d\d?|{_MONTH})[-/. ]"
+    r"(19|20)\d\d)([ T]\d.*)?",
+    re.IGNORECASE,
 )
-_DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[a-z]{3})[-/.]\d{2,4}.*", re.IGNORECASE)
-PREDICTED = "predicted "  # starts the names of the columns that `suggest` adds
+_LIKE_A_DATE = re.compile(rf"\d+([-/.])\d+\1\d+.*|\d+:\d\d\b.*|(.*\W)?{_MONTH}(\W.*)?", re.I)
+_AMOUNT = re.compile(
+    r"[-+]?[\d.,]+ ?(°.?|[CKM]|[mµμnk]?([gLlMmsVW]|mol|bar|Pa)|h|hrs?|hours?|mins?|days?|eq\w*\.?"
+    r"|rpm|atm|psi|ppm|(mol|wt) ?%)(/\w+)?"
+)
 
 
-def without_placeholders(runs: Table, outcome: int) -> Table:
-    """`runs`, less the rows that have been given a number or a date and nothing else yet."""
-    labels = {j for j in range(runs.width) if _is_label(runs, j)}
-    if runs.width - len(labels) > 2:
-        labels |= {j for j in range(runs.width) if _counts_rows(runs, j)}
-    labels.discard(outcome)
-    keep = [any(cell for j, cell in enumerate(row) if j not in labels) for row in runs.cells]
-    return replace(
-        runs, rows=list(compress(runs.rows, keep)), lines=list(compress(runs.lines, keep))
-    )
+def find_bookkeeping(table: Table, outcomes: Collection[int] = ()) -> dict[int, str]:
+    """The columns that are surely no parameters, each with the reason."""
+    reasons = {j: _bookkeeping(table, j) for j in range(table.width) if j not in outcomes}
+    return {column: reason for column, reason in reasons.items() if reason}
 
 
-def parameter_columns(
-    table: Table, skip: Collection[int], outcome: int | None = None
-) -> tuple[list[int], dict[int, str]]:
-    """The parameters among the columns not in `skip`, and why each of the others is not one."""
-    columns = [column for column in range(table.width) if column not in {*skip, outcome}]
-    reasons = {j: reason for j in columns if (reason := _objection(table, j, outcome))}
-    left = [column for column in columns if column not in reasons]
-    counters = [column for column in left if _counts_rows(table, column)]
-    if len(counters) < len(left):  # alone, 1, 2, 3, ... is a sweep
-        reasons |= dict.fromkeys(counters, "it looks like a run number")
-    return [column for column in columns if column not in reasons], reasons
+def find_results(table: Table, columns: Sequence[int], outcomes: Sequence[int]) -> dict[int, str]:
+    """The columns that are filled in only once a run is over, each with the reason.
+
+    A single gap to the left of the outcome is more likely a slip, and is reported as one.
+    """
+    waiting = [
+        row for row in range(len(table)) if all(table.number(row, j) is None for j in outcomes)
+    ]
+    return {
+        column: "it is empty wherever the outcome is, like another result"
+        for column in columns
+        if len(waiting) >= (1 if column > min(outcomes) else 2)
+        and [row for row, cell in enumerate(table.column(column)) if not cell] == waiting
+        and not names.is_setting(table.name(column))
+    }
 
 
-def _objection(table: Table, column: int, outcome: int | None) -> str | None:
-    name, cells = fold((table.header or [])[column]), table.column(column)
-    filled = [cell for cell in cells if cell]
+def refuse_doubtful(table: Table, columns: Sequence[int], outcomes: Sequence[int]) -> None:
+    """Stop unless all of `columns` are plainly parameters. One that never varies can do no harm."""
+    varying = [j for j in columns if len(set(table.column(j))) > 1]
+    doubts = {j: why for j in varying if (why := _doubt_of_name(table, j, varying, outcomes))}
+    if len(varying := [j for j in varying if j not in doubts]) > 1:
+        doubts |= {j: why for j in varying if (why := _doubt_of_cells(table, j, varying))}
+    if not doubts:
+        refuse_gaps(table, columns)
+        doubts = find_dependents(table, varying) or _find_measured(table, varying, outcomes)
+    ask_about(table, doubts, columns)
+
+
+def ask_about(table: Table, doubts: dict[int, str], columns: Sequence[int]) -> None:
+    """Name each column in doubt, and the option that settles it either way."""
+    if doubts:
+        causes = " or ".join(f"{table.name(j)!r} ({doubts[j]})" for j in sorted(doubts))
+        ignore = " ".join(f"--ignore {shlex.quote(table.name(j))}" for j in sorted(doubts))
+        listed = shlex.quote(format_csv([table.name(j) for j in columns], []).strip())
+        raise table.error(
+            f"cannot tell whether you choose {causes}. If not, add {ignore}; "
+            f"if you do, add --parameters {listed}"
+        )
+
+
+def refuse_gaps(table: Table, columns: Sequence[int]) -> None:
+    for column in columns:
+        if "" in (cells := table.column(column)):
+            value = "0" if table.is_numeric(column) else "none"
+            option = f"--ignore {shlex.quote(table.name(column))}"
+            cause = f"this cell is empty; type its value, even if {value}, or add {option}"
+            raise table.error(cause, cells.index(""), column)
+
+
+def _bookkeeping(table: Table, column: int) -> str | None:
+    name, filled = table.name(column), list(filter(None, table.column(column)))
+    is_unique = len(set(filled)) >= 0.8 * len(filled)
+    if not filled and (len(table) or not name):
+        return "it is empty"
     if not name:
+        is_beyond = not any((table.header or [])[column:])
+        if not is_beyond and (column or not is_unique) and not _is_sorted(table, column):
+            raise table.error("this column has no name; give it one", column=column)
         return "it has no name"
-    if name.startswith(PREDICTED):
+    if fold(name).startswith(names.PREDICTED):
         return "it is an earlier prediction"
-    if _is_label(table, column):
-        return "its name is that of a label"
-    if 2 * len(filled) <= len(cells):
-        return "it is mostly empty"
-    if outcome is not None and _waits_for(table, column, outcome):
-        return "it is empty wherever the outcome is, like another result"
-    if all(map(_DATE.fullmatch, filled)):
+    if names.is_remark(name):
+        return "it describes the runs"
+    has_decimals = any(re.fullmatch(r"\d*[.,]\d*[1-9]", cell) for cell in filled)
+    if names.is_numbering(name) and not has_decimals and (is_unique or _is_sorted(table, column)):
+        return "it numbers the runs"
+    if filled and all(map(_DATE.fullmatch, filled)) and not names.has_unit(name):
         return "it holds dates"
-    if table.is_numeric(column):
-        return None
-    names = distinct(filled)
-    repeats = 2 * len(names) <= len(filled) or len(names) < min(len(filled), 7) or len(cells) == 1
-    if not repeats or max(len(name.split()) for name in names) > 4:
-        return "it looks like free text"
     return None
 
 
-def _is_label(table: Table, column: int) -> bool:
-    words = re.findall(r"[^\W_]+|#", fold((table.header or [])[column]))
-    return bool(_LABEL.fullmatch(" ".join(words)))
+def _is_sorted(table: Table, column: int) -> bool:
+    """Whether whole numbers go up in ones, as those of replicated runs do."""
+    numbers = [int(cell) for cell in table.column(column) if cell.isdecimal() and len(cell) < 9]
+    return len(numbers) > 1 and set(np.diff(numbers)) <= {0, 1}
 
 
-def _waits_for(table: Table, column: int, outcome: int) -> bool:
-    """One gap to the left of the outcome is more likely a slip, and is reported as one."""
-    unfinished = [row for row in range(len(table)) if table.number(row, outcome) is None]
-    is_empty = not any(table.cell(row, column) for row in unfinished)
-    return is_empty and len(unfinished) >= (1 if column > outcome else 2)
+def _doubt_of_name(
+    table: Table, column: int, varying: Sequence[int], outcomes: Sequence[int]
+) -> str | None:
+    name = table.name(column)
+    if names.is_result(name, [table.name(j) for j in outcomes]):
+        return "it is named like a result"
+    if all(_AMOUNT.fullmatch(cell) or cell in ("rt", "RT") for cell in table.column(column)):
+        return "its units would make it a list of choices; to vary it, move them to the header"
+    if names.is_setting(name):
+        return None
+    if names.is_grouping(name) or names.is_numbering(name):
+        return "it is named like bookkeeping"
+    if outcomes and varying[0] < min(outcomes) < column:
+        return "it comes after the outcome"
+    return None
 
 
-def _counts_rows(table: Table, column: int) -> bool:
-    """Distinct whole numbers with few gaps, in any order, since the sheet may have been sorted."""
-    if not table.is_numeric(column):
-        return False
-    values = np.array([table.number(row, column) for row in range(len(table))], dtype=float)
-    values = values[np.isfinite(values)]
-    if len(values) < 3 or (values % 1).any():
-        return False
-    levels = np.unique(values)
-    in_order = (np.diff(values) >= 0).all() and len(levels) >= 0.8 * len(values)
-    return (len(levels) == len(values) or in_order) and np.ptp(levels) < 1.3 * len(levels)
+def _doubt_of_cells(table: Table, column: int, varying: Sequence[int]) -> str | None:
+    name, cells = table.name(column), list(filter(None, table.column(column)))
+    if names.is_setting(name) or names.has_unit(name):
+        return None
+    if all(cell.isdecimal() and len(cell) < 19 for cell in cells):
+        numbers = np.array(cells, dtype=np.int64)
+        steps, is_unique = np.diff(numbers), len(set(cells)) == len(cells) > 2
+        is_dense = is_unique and len(cells) > 4 and np.ptp(numbers) < 1.3 * len(cells)
+        is_rising = is_unique and steps.min() > 0 and np.median(steps) < 2
+        if (is_dense or is_rising) and (column == varying[0] or len(cells) > 7):
+            return "it counts like a run number"
+        if 2000 < numbers.min() > 0.97 * numbers.max():
+            return "it looks like a date or a serial number"
+    if table.is_numeric(column):
+        return None
+    if all(map(_LIKE_A_DATE.fullmatch, cells)):
+        return "it looks like a date or a time of day"
+    if max(len(cell.split()) for cell in cells) > 4:
+        return "it looks like free text"
+    recipes = {tuple(row[j] for j in varying) for row in table.cells}
+    if len(set(cells)) == len(recipes) > (2 if column == varying[0] else 4):
+        return "it is different for every recipe, like a label"
+    return None
+
+
+def _find_measured(table: Table, varying: Sequence[int], outcomes: Sequence[int]) -> dict[int, str]:
+    """A result with an unknown name stands next to the outcome, and its values do not recur."""
+    numeric = [column for column in varying if table.is_numeric(column)]
+    if not outcomes or len(varying) < 3 or not numeric or len(table) < 8:
+        return {}
+    column = min(numeric, key=lambda j: abs(j - outcomes[0]))
+    variety = {j: len(set(table.column(j))) / len(table) for j in numeric}
+    if variety.pop(column) < 0.85 or names.is_setting(table.name(column)):
+        return {}
+    if len(variety) > 1 and max(variety.values()) <= 0.6:
+        return {column: "unlike the other columns, it never repeats, like a measurement"}
+    outcome = np.array([table.number(row, outcomes[0]) for row in range(len(table))], dtype=float)
+    pairs = np.stack([read_numbers(table, column), outcome])[:, np.isfinite(outcome)]
+    if len(set(pairs[1])) > 6 and abs(np.corrcoef(pairs)[0, 1]) > 0.95:
+        return {column: "it moves with the outcome, like another result"}
+    return {}

@@ -1,11 +1,14 @@
 """A space written in TOML."""
 
+import json
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from torchopt.bayes.constraints import Linear, Mixture
-from torchopt.bayes.parameters import Categorical, Integer, Real
-from torchopt.bayes.space import Space
+from torchopt.bayes.constraints import Mixture
+from torchopt.bayes.space import Categorical, Integer, Linear, Real, Space
 from torchopt.formats.settings import build, read_settings
+from torchopt.formats.text import read_text, write_text
 from torchopt.runtime.errors import InputError, choose
 from torchopt.runtime.files import FilePath
 
@@ -14,6 +17,26 @@ _KINDS = {"real": Real, "integer": Integer, "categorical": Categorical}
 
 def read_space(path: FilePath) -> Space:
     return read_settings(path, lambda fields: build(_space, "key", fields))
+
+
+def write_space(path: FilePath, space: Space) -> None:
+    """Write an inferred space, for the user to edit; so a file that differs is never replaced."""
+    lines = ["[parameters]"]
+    for name, parameter in space.parameters.items():
+        fields = {"type": type(parameter).__name__.lower(), **asdict(parameter)}
+        pairs = [f"{key} = {_toml(value)}" for key, value in fields.items() if value is not None]
+        lines.append(f"{_toml(name)} = {{ {', '.join(pairs)} }}")
+    for mixture in space.constraints:
+        shares = _toml(list(mixture.coefficients))
+        lines += ["", "[[constraints]]", f"mixture = {shares}", f"total = {mixture.high}"]
+    text = "\n".join(lines) + "\n"
+    if Path(path).exists() and Path(path).stat().st_size and read_text(path) != text:
+        raise InputError("this file holds another space; use it with --space, or delete it", path)
+    write_text(path, text)
+
+
+def _toml(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _space(parameters: Any, constraints: Any = (), version: Any = 1) -> Space:

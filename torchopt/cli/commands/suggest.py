@@ -6,28 +6,42 @@ from typing import Annotated
 from typer import Argument, Option
 
 from torchopt.runtime.errors import InputError
+from torchopt.runtime.progress import notice
 
-Column = Annotated[str | None, Option(metavar="COLUMN", help="The column with the outcome.")]
+Several = list[str] | None
 
 
 def suggest(
     file: Annotated[
         Path,
-        Argument(help='A CSV table of runs. An empty outcome is pending; "failed" is a failure.'),
+        Argument(help='Runs, as CSV or .xlsx. An empty outcome is pending; "failed" is a failure.'),
     ],
-    maximize: Column = None,
-    minimize: Column = None,
-    space: Annotated[
-        Path | None, Option(help="A TOML file of the parameters; by default they are inferred.")
-    ] = None,
-    candidates: Annotated[Path | None, Option(help="Choose among this CSV file's rows.")] = None,
+    maximize: Annotated[Several, Option(metavar="COLUMN", help="An outcome to raise.")] = None,
+    minimize: Annotated[Several, Option(metavar="COLUMN", help="An outcome to lower.")] = None,
     count: Annotated[int, Option("-n", "--count", min=1, help="How many rows to suggest.")] = 1,
     remaining: Annotated[
         int | None,
         Option(min=1, help="Runs left to start, these included. The last one is greedy."),
     ] = None,
+    parameters: Annotated[
+        Several, Option(metavar="A,B,C", help="The columns that you choose; no others are read.")
+    ] = None,
     ignore: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Not a parameter. May be repeated.")
+        Several, Option(metavar="COLUMN", help="Not a parameter. May be repeated.")
+    ] = None,
+    space: Annotated[
+        Path | None, Option(help="A TOML file of the parameters; by default they are inferred.")
+    ] = None,
+    write_space: Annotated[
+        Path | None, Option(help="Save the inferred space, to edit and pass to --space.")
+    ] = None,
+    candidates: Annotated[Path | None, Option(help="Choose among this table's rows.")] = None,
+    noise: Annotated[
+        str | None, Option(metavar="SD", help="A result's standard deviation, or a column of them.")
+    ] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="Which sheet of a workbook.")] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Such as cp1252, for text that is not UTF-8.")
     ] = None,
     plot: Annotated[
         Path | None, Option(help="Draw the effects and the cross-validation in this file.")
@@ -36,22 +50,43 @@ def suggest(
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Print the next rows to run, with their predicted outcome. The file is only read."""
-    outcome = maximize if minimize is None else minimize
-    if outcome is None or (maximize is not None and minimize is not None):
+    outcomes = [*(maximize or ()), *(minimize or ())]
+    if len(outcomes) != 1:
         raise InputError("name the outcome with either --maximize COLUMN or --minimize COLUMN")
     if remaining is not None and count > remaining:
         raise InputError(f"-n {count} asks for more runs than --remaining {remaining}")
+    if space is not None and (parameters or write_space):
+        raise InputError("--parameters and --write-space are for an inferred space, not a --space")
 
-    from torchopt.bayes.sheets.suggestion import Sheet
+    from torchopt.bayes.sheets import space_file, suggestion
+    from torchopt.bayes.sheets.reading import Sheet
     from torchopt.cli.outputs import check_outputs
+    from torchopt.formats.tables.numerals import loose_number
 
-    check_outputs({"--plot": plot}, inputs=[file, space, candidates])
-    sheet = Sheet.read(file, outcome, space, candidates, ignore or ())
-    direction = "maximize" if minimize is None else "minimize"
-    optimizer = sheet.optimizer(remaining, direction=direction, seed=seed, device=device)
-    print(sheet.suggest(optimizer, count), end="")
+    check_outputs({"--plot": plot, "--write-space": write_space}, [file, space, candidates])
+    deviation = None if noise is None else loose_number(noise)
+    column = noise if deviation is None else None
+    runs = Sheet.read(
+        file,
+        outcomes,
+        parameters=parameters or (),
+        ignore=[*(ignore or ()), *filter(None, [column])],
+        space=space,
+        candidates=candidates,
+        sheet=sheet,
+        encoding=encoding,
+    )
+    direction = "maximize" if maximize else "minimize"
+    optimizer = suggestion.optimizer_of(
+        runs, remaining, column, direction=direction, noise=deviation, seed=seed, device=device
+    )
+    if write_space is not None:
+        space_file.write_space(write_space, runs.space)
+    for remark in runs.remarks:
+        notice(remark)
+    print(suggestion.format_rows(runs, optimizer, optimizer.ask(count)), end="")
     if plot is not None:
         from torchopt.plots.bayes import plot_model
         from torchopt.plots.saving import save_figure
 
-        save_figure(plot_model(optimizer, sheet.outcome), plot)
+        save_figure(plot_model(optimizer, runs.runs.name(runs.outcomes[0])), plot)

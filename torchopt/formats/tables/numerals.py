@@ -17,7 +17,12 @@ class AmbiguousNumberError(ValueError):
 
 
 def is_number(cell: str) -> bool:
-    return _parse(cell, {".": ".", ",": "."}) is not None
+    return loose_number(cell) is not None
+
+
+def loose_number(cell: str) -> float | None:
+    """The number in a cell that is read alone, so that either mark is taken for a decimal one."""
+    return _parse(cell, {".": ".", ",": "."})
 
 
 class Numerals:
@@ -86,11 +91,11 @@ class Numerals:
 def _parse(cell: str, marks: dict[str, str]) -> float | None:
     cell = cell.replace("−", "-").replace("∞", "inf")
     if cell.endswith("%"):
-        above, below = cell[:-1], "100"
-    elif "/" in cell:
-        above, _, below = cell.partition("/")
-    else:
+        percent = _decimal(cell[:-1].strip(), marks)
+        return None if percent is None else float(f"{percent / 100:.15g}")  # 0.7% is 0.007
+    if "/" not in cell:
         return _decimal(cell, marks)
+    above, _, below = cell.partition("/")
     numerator, denominator = _decimal(above.strip(), marks), _decimal(below.strip(), marks)
     return numerator / denominator if numerator is not None and denominator else None
 

@@ -1,0 +1,52 @@
+"""A column's cells as amounts or as the names of choices."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from torchopt.formats.tables import Table
+from torchopt.formats.text import excerpt, fold
+
+_FORMULA = re.compile(r"([A-Z][a-z]?|[^A-Za-z])++|.*c1.*")  # or SMILES with an aromatic ring
+
+
+def read_numbers(table: Table, column: int) -> np.ndarray:
+    is_percent(table, column)
+    return table.numbers([column])[:, 0]
+
+
+def is_percent(table: Table, column: int) -> bool:
+    """Whether the numbers have percent signs. Only 0 may differ: 78% beside 44 is a slip."""
+    cells = table.column(column)
+    if not any(cell.endswith("%") for cell in cells):
+        return False
+    rows = [row for row in range(len(table)) if table.number(row, column)]
+    signed = [row for row in rows if cells[row].endswith("%")]
+    if signed and (plain := [row for row in rows if not cells[row].endswith("%")]):
+        odd, usual = (kind[0] for kind in sorted([signed, plain], key=len))
+        cause = f"{excerpt(cells[odd])} is unlike {excerpt(cells[usual])} on line "
+        raise table.error(f"{cause}{table.lines[usual]}; write % in all cells or none", odd, column)
+    return bool(signed)
+
+
+def read_choices(tables: Iterable[Table], name: str) -> list[str]:
+    """The first spelling of each choice in the column `name`."""
+    spellings: dict[str, str] = {}
+    for table in tables:
+        for row, cell in enumerate(table.column(column := table.find(name))):
+            if not is_same_choice(first := spellings.setdefault(fold(cell), cell), cell):
+                raise table.error(
+                    f"{excerpt(cell)} and {excerpt(first)} may be one substance or two; "
+                    "spell them alike, or list both in a --space file",
+                    row,
+                    column,
+                )
+    return list(filter(None, spellings.values()))
+
+
+def is_same_choice(one: str, other: str) -> bool:
+    """Water is water, but letter case matters in a formula: Co is not CO."""
+    if one.split() == other.split():
+        return True
+    return fold(one) == fold(other) and not (_FORMULA.fullmatch(one) and _FORMULA.fullmatch(other))
