@@ -86,6 +86,9 @@ class Energy(FunctionProblem):
     def contents(self) -> tuple[Any, ...]:
         return _describe(self._examples), self.fingerprint(self._draw_examples)
 
+    def code(self) -> dict[str, Any]:
+        return super().code() | {"propose": self.propose, "initial": self.initial}
+
     @cached_property
     def _examples(self) -> Tensor:
         return self._draw_examples()

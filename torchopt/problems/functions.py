@@ -60,6 +60,9 @@ class FunctionProblem(Problem):
         )
         return dict(zip(self.constraints, amounts.T, strict=True))
 
+    def code(self) -> dict[str, Any]:
+        return {self._role: self.function, "constraints": self.constraints, "args": self.args}
+
     def as_states(self, solutions: Tensor) -> Tensor:
         """Checked solutions as the function takes them."""
         return solutions

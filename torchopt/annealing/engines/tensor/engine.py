@@ -13,6 +13,7 @@ from torchopt.annealing.engines.tensor.model import Memory, TensorModel, working
 from torchopt.annealing.engines.tensor.stepper import Stepper
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Problem
+from torchopt.annealing.resumable import State
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.progress import notice
 from torchopt.runtime.ranks import Ranks
@@ -27,7 +28,6 @@ class TensorEngine(Engine):
     """Its runs repeat for one seed, device, number of chains and number of ranks."""
 
     name = "tensor"
-    saved = ("adapting", "memory", "invalid")
     model: TensorModel
     longest_round = 16
 
@@ -64,11 +64,16 @@ class TensorEngine(Engine):
                     make_step()
                     if self.adapting and number % REVIEW_STEPS == 0:
                         review(self.memory, chains.states, chains.energies, generator)
-                if first // SETTLE_STEPS < stop // SETTLE_STEPS:
-                    population.energies.copy_(self.model.energies(population.states))
-                population.keep_best(stop, target)
+                self.end_round(population, chains, range(first, stop), target)
         self.invalid += int(chains.invalid.sum())
         return chains.accepted.clone()
+
+    def end_round(
+        self, population: Population, chains: Chains, steps: range, target: float
+    ) -> None:
+        if steps.start // SETTLE_STEPS < steps.stop // SETTLE_STEPS:
+            population.energies.copy_(self.model.energies(population.states))
+        population.keep_best(steps.stop, target)
 
     def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
         with working_on(self.device):
@@ -95,6 +100,13 @@ class TensorEngine(Engine):
             "cuda_graphs": self._stepper.replays,
             "compiled": self._stepper.is_compiled,
         }
+
+    def state(self) -> State:
+        return {"adapting": self.adapting, "memory": self.memory, "invalid": self.invalid}
+
+    def restore(self, state: State) -> None:
+        self.adapting, self.invalid = state["adapting"], state["invalid"]
+        self.memory = {name: part.to(self.device) for name, part in state["memory"].items()}
 
     def _chains_of(self, population: Population) -> Chains:
         """The same buffers at each launch, so that a graph stays valid, with their counts at 0."""
@@ -128,4 +140,4 @@ def open_tensor_engine(
         model = problem.tensor_model(CPU, exact)
         cause = str(error).partition("\n")[0]
         notice(f"running on the CPU: the problem's functions failed on {device} ({cause})")
-    return TensorEngine(model, budget, exact=exact, compile=compile)
+    return (model.engine_type or TensorEngine)(model, budget, exact=exact, compile=compile)

@@ -74,6 +74,7 @@ class TensorModel(Model):
         foreign: The users' functions that a step calls. Their Python state is watched.
     """
 
+    engine_type: Any = None  # a subclass of `TensorEngine`, if the model needs its own
     polish_seconds = 0.0  # that `polish` would like
     has_moves_of_all_sizes = False  # so their changes of energy say nothing of temperatures
 
