@@ -3,6 +3,7 @@
 python job.py FOLDER NAME...: make each named run with a checkpoint, and write its outcome.
 """
 
+import itertools
 import json
 import os
 import signal
@@ -83,6 +84,16 @@ def main(folder, *names):
 def main_with(environment, *arguments):
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+    if "FATAL_SAVE" in os.environ:
+        saves, write = itertools.count(1), Path.write_bytes
+
+        def write_half_and_die(path, data):
+            if next(saves) == int(os.environ["FATAL_SAVE"]):
+                write(path, data[: len(data) // 2])
+                os.kill(os.getpid(), signal.SIGKILL)
+            return write(path, data)
+
+        Path.write_bytes = write_half_and_die
     main(*arguments)
 
 

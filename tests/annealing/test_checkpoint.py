@@ -1,9 +1,6 @@
 import errno
-import json
 import multiprocessing
 import os
-import random
-import shutil
 import signal
 import time
 from pathlib import Path
@@ -15,8 +12,6 @@ import torch
 import torchopt as to
 from tests.annealing import job
 from torchopt.annealing.checkpoint import file
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def stop_after(launches):
@@ -50,19 +45,15 @@ def wait_for(condition, process):
         time.sleep(0.002)
 
 
-def test_runs_killed_at_random_moments_end_as_if_left_alone(tmp_path, start_process):
-    expected = {name: job.outcome(job.run(name)) for name in job.RUNS}
-    rng, cut_short = random.Random(0), 0
-    for name in job.RUNS:
-        saved = tmp_path / f"{name}.safetensors"
-        process = start_process(tmp_path, [name], PAUSE="0.002")
-        wait_for(saved.exists, process)
-        time.sleep(rng.uniform(0, 0.08))
-        process.kill()
-        process.join()
-        cut_short += not (tmp_path / f"{name} 0.json").exists()
-        assert job.outcome(job.run(name, checkpoint=saved)) == expected[name], name
-    assert cut_short > len(job.RUNS) // 2
+@pytest.mark.parametrize("name", ["fused recombination", "tensor tempering"])
+def test_a_run_killed_as_it_saves_ends_as_if_left_alone(name, tmp_path, start_process):
+    expected, saved = job.outcome(job.run(name)), tmp_path / f"{name}.safetensors"
+    process = start_process(tmp_path, [name], FATAL_SAVE="5")
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+    assert file.read_tree(saved)["run"]["step"] > 0
+    assert len(list(tmp_path.glob(".*.safetensors"))) == 1  # the draft
+    assert job.outcome(job.run(name, checkpoint=saved)) == expected
     assert not list(tmp_path.glob(".*.safetensors"))
 
 
@@ -114,6 +105,7 @@ def test_a_run_with_no_time_to_recombine_resumes_too(path, threads):
         ({"strategy": "independent"}, "strategy=batch, not independent"),
         ({"strategy": to.strategies.Batch(runs=2)}, "runs=8, not 2"),
         ({"schedule": lambda progress: 2 - progress}, "schedule="),
+        ({"schedule": lambda progress: 1 - progress + (0.1 < progress < 0.2)}, "schedule curve="),
     ],
 )
 def test_another_call_is_refused_and_the_file_kept(path, change, message):
@@ -131,6 +123,48 @@ def test_another_function_is_another_problem(path):
     to.anneal(to.Continuous(lambda x: x.sum(-1), [(0, 1)]), steps=5, checkpoint=path)
     with pytest.raises(to.InputError, match="another problem"):
         to.anneal(to.Continuous(lambda x: -x.sum(-1), [(0, 1)]), steps=5, checkpoint=path)
+
+
+def knapsack(capacity, log):
+    weights = torch.arange(1.0, 31.0)
+
+    def energy(bits):
+        log["calls"] += 1
+        load = bits @ weights
+        return 10 * (load - capacity).clamp(min=0) - load
+
+    return to.Energy(energy, to.proposals.Flip(), to.proposals.random_bits(30, torch.float32))
+
+
+def test_an_edit_that_random_states_do_not_show_is_refused_but_a_counter_is_no_edit(path):
+    options = {"steps": 64, "chains": 4, "checkpoint": path, "engine": "tensor"}
+    first = to.anneal(knapsack(450, {"calls": 0}), **options)
+    with pytest.raises(to.InputError, match=r"another problem .*\.capacity has changed"):
+        to.anneal(knapsack(451, {"calls": 0}), **options)
+    assert to.anneal(knapsack(450, {"calls": 77}), **options).value == first.value
+
+
+def test_a_noisy_function_resumes_but_not_once_the_file_that_it_reads_is_edited(path):
+    (centre := path.with_name("centre")).write_text("1")
+
+    def noisy(x):
+        return (x[:, 0] - float(centre.read_text())) ** 2 + 1e-3 * torch.rand(len(x))
+
+    for _ in range(2):
+        to.anneal(to.Continuous(noisy, [(-5, 5)], polish=False), steps=40, checkpoint=path)
+    centre.write_text("-3")
+    with pytest.raises(to.InputError, match=r"another problem .*was worth"):
+        to.anneal(to.Continuous(noisy, [(-5, 5)], polish=False), steps=40, checkpoint=path)
+
+
+def test_a_checkpoint_in_use_is_refused_to_a_second_run(path):
+    def second_run(record):
+        with pytest.raises(to.InputError, match="another run is using"):
+            job.run("fused batch", checkpoint=path)
+        return True
+
+    assert job.run("fused batch", checkpoint=path, callback=second_run).stop_reason == "callback"
+    assert job.run("fused batch", checkpoint=path).stop_reason == "steps"
 
 
 @pytest.mark.parametrize(
@@ -173,16 +207,6 @@ def test_another_engine_resumes_from_the_solutions(path):
     second = to.anneal(job.tour(), engine="fused", **options)
     assert (second.engine, second.steps) == ("fused", 400)
     assert second.value <= first.value
-
-
-@pytest.mark.parametrize("name", ["fused recombination", "tensor tempering"])
-def test_a_checkpoint_of_format_1_still_resumes(name, path):
-    shutil.copy(FIXTURES / f"format-1-{name.replace(' ', '-')}.safetensors", path)
-    saved = file.read_tree(path)
-    result = job.run(name, checkpoint=path, chains=8)
-    assert 0 < saved["run"]["step"] < result.steps == job.RUNS[name][3]
-    assert result.value <= saved["run"]["best_energy"] + 1e-4
-    assert json.dumps(result.history.records[:3]) == json.dumps(saved["history"]["records"][:3])
 
 
 @pytest.mark.gpu

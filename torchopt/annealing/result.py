@@ -114,8 +114,8 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
         row = _least_violating(problem, decode())
     candidates = [run.model.decode(states[row : row + 1])[0].cpu().clone()]
     if initial is not None and run.initial is not None:  # a model need not hold it exactly
-        least, start = run.model.energies(run.initial).min(0)
-        start = _least_violating(problem, initial) if least == math.inf else start
+        starts = run.model.energies(run.initial)
+        start = _least_violating(problem, initial) if starts.isinf().all() else starts.argmin()
         candidates.append(initial[int(start)].cpu().clone())
     solution, value, violations = _best_of(problem, candidates)
     if violations and run.ranks.leads:

@@ -38,7 +38,7 @@ class Identity:
         observables = options.pop("observables", None)
         self._code = problem.code() | {"class": type(problem), "observables": observables}
         self._parts = digest_parts(self._code)  # before anything calls it
-        self._options = {
+        self._options: State = {
             "problem": f"{type(problem).__name__} {_checksum(*problem.contents())}",
             "seconds": None if budget.open_ended else budget.seconds,
             "steps": budget.steps,
@@ -63,9 +63,8 @@ class Identity:
 
     def difference(self, saved: State) -> str | None:
         """The first way in which the `saved` run is another."""
-        if saved["code"]["python"] == PYTHON and saved["call"]["problem"].startswith(
-            self._options["problem"].split()[0]
-        ):
+        same_kind = saved["call"]["problem"].split()[0] == self._options["problem"].split()[0]
+        if same_kind and saved["code"]["python"] == PYTHON:
             parts = saved["code"]["parts"]
             if edited := [name for name in parts if self._parts.get(name) != parts[name]]:
                 return f"belongs to another problem ({min(edited, key=len)} has changed)"
