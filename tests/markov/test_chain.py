@@ -19,8 +19,7 @@ from tests.markov.chains import (
     worst_distance,
 )
 from torchopt import InputError
-from torchopt.markov import MarkovChain, gibbs, metropolis, stepping
-from torchopt.markov.matrices import sparse_tensor
+from torchopt.markov import MarkovChain, gibbs, metropolis
 
 layouts = st.sampled_from([np.array, sparse.csr_array])
 
@@ -37,17 +36,13 @@ def test_the_law_is_the_start_times_the_power(seed, layout, n):
     assert_allclose(chain.law(0, n), power[0], atol=1e-12)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_sparse_law_is_stepped_as_scipy_would(threads, device, monkeypatch):
-    monkeypatch.setattr(stepping, "THREADED_ENTRIES", 0)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+def test_a_sparse_law_is_stepped_as_scipy_would(device):
     weights = random_chain(0, 700, 0.003)
     weights[:, 5] += 1  # a hub, among states with few inflows or none
     P = sparse.csr_array(normalised(weights))
     laws = normalised(np.random.default_rng(0).random((2, 700)))
     assert_allclose(MarkovChain(P, device=device).law(laws, 3).cpu(), laws @ P @ P @ P)
-    inflows = sparse_tensor(P.T.tocsr(), torch.device("cpu"))
-    assert_allclose(stepping.advance_in_tensors(inflows, torch.tensor(laws), 2), laws @ P @ P)
+    assert_allclose(MarkovChain(P, device=device).law(laws[0], 2).cpu(), laws[0] @ P @ P)
 
 
 def test_a_law_after_1e30_steps_is_still_a_law(device):

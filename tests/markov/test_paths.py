@@ -6,7 +6,8 @@ import torch
 from scipy import sparse
 
 from tests.markov.chains import random_chain, sampling_tolerance
-from torchopt.markov import MarkovChain, paths, total_variation
+from torchopt.markov import MarkovChain, total_variation
+from torchopt.markov.analysis import paths
 
 P, START = random_chain(3, 3, 0.7), [0.2, 0.0, 0.8]
 

@@ -12,8 +12,9 @@ from tests.markov.chains import (
     seeds,
 )
 from torchopt import InputError
-from torchopt.markov import MarkovChain, gibbs, metropolis, stationary
-from torchopt.markov.elimination import eliminate_in_band
+from torchopt.markov import MarkovChain, gibbs, metropolis
+from torchopt.markov.analysis import stationary
+from torchopt.markov.linalg.elimination import eliminate_in_band
 
 
 @given(seeds)

@@ -1,13 +1,18 @@
 """Exact analysis of finite Markov chains, and sampling from the Gibbs measure."""
 
-from torchopt.markov.acceptance import inherited_doeblin, metropolis
+from torchopt.annealing.sampling.diagnostics import effective_sample_size, r_hat
+from torchopt.annealing.sampling.sampler import (
+    MixingWarning,
+    Samples,
+    sample,
+    sample_with_diagnostics,
+)
+from torchopt.markov.analysis.doeblin import Doeblin
 from torchopt.markov.chain import MarkovChain
 from torchopt.markov.cooling import AnnealingLaw, annealing_law
-from torchopt.markov.diagnostics import effective_sample_size, r_hat
-from torchopt.markov.doeblin import Doeblin
+from torchopt.markov.gibbs import gibbs, inherited_doeblin, metropolis
 from torchopt.markov.landscape import Landscape
-from torchopt.markov.laws import gibbs, total_variation
-from torchopt.markov.sampling import MixingWarning, Samples, sample, sample_with_diagnostics
+from torchopt.markov.linalg.laws import total_variation
 
 __all__ = [
     "AnnealingLaw",

@@ -12,17 +12,18 @@ from torch import Tensor
 
 from torchopt.formats.tables import read_table
 from torchopt.formats.tables.matrices import find_square, not_square
-from torchopt.markov import balance, matrices, mixing, powers
-from torchopt.markov.doeblin import Doeblin, best_minorant, smallest_length
-from torchopt.markov.elimination import eliminate_in_blocks
-from torchopt.markov.laws import as_law, common_batch
-from torchopt.markov.matrices import as_doubles
-from torchopt.markov.paths import draw_states, log_transitions, walk
-from torchopt.markov.powers import step_count
-from torchopt.markov.spectrum import spectral_gap
-from torchopt.markov.stationary import stationary_laws
-from torchopt.markov.structure import CommunicatingClass, Structure
+from torchopt.markov.analysis import balance, mixing
+from torchopt.markov.analysis.doeblin import Doeblin, best_minorant, smallest_length
+from torchopt.markov.analysis.paths import draw_states, log_transitions, walk
+from torchopt.markov.analysis.spectrum import spectral_gap
+from torchopt.markov.analysis.stationary import stationary_laws
+from torchopt.markov.analysis.structure import CommunicatingClass, Structure
+from torchopt.markov.linalg import matrices, powers
+from torchopt.markov.linalg.elimination import eliminate_in_blocks
+from torchopt.markov.linalg.laws import as_law, common_batch
+from torchopt.markov.linalg.powers import step_count
 from torchopt.markov.summary import Summary
+from torchopt.runtime.arrays import as_doubles
 from torchopt.runtime.devices import Device, require_memory
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.files import FilePath

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.schedules import as_schedule
-from torchopt.markov.acceptance import Proposals
-from torchopt.markov.laws import as_law, as_temperatures
+from torchopt.markov.gibbs import Proposals, as_temperatures
+from torchopt.markov.linalg.laws import as_law
 from torchopt.runtime.errors import InputError, whole_number
 
 RATES_AT_ONCE = 1 << 18

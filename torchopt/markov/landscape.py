@@ -15,11 +15,11 @@ from torchopt.annealing.schedules import as_schedule
 from torchopt.kernels.lanes import Array
 from torchopt.kernels.launch import launch
 from torchopt.kernels.rules import rule
-from torchopt.markov.acceptance import metropolis
 from torchopt.markov.chain import MarkovChain
 from torchopt.markov.cooling import AnnealingLaw, annealing_law, is_listed
-from torchopt.markov.laws import gibbs
-from torchopt.markov.matrices import as_doubles, dense
+from torchopt.markov.gibbs import gibbs, metropolis
+from torchopt.markov.linalg.matrices import dense
+from torchopt.runtime.arrays import as_doubles
 from torchopt.runtime.devices import CPU, require_memory
 from torchopt.runtime.errors import InputError
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from torchopt.markov.doeblin import Doeblin
-from torchopt.markov.structure import CommunicatingClass
+from torchopt.markov.analysis.doeblin import Doeblin
+from torchopt.markov.analysis.structure import CommunicatingClass
 
 if TYPE_CHECKING:
     from torchopt.markov.chain import MarkovChain

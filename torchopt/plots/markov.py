@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from torchopt.markov.analysis.mixing import FINEST
 from torchopt.markov.chain import MarkovChain
-from torchopt.markov.mixing import FINEST
-from torchopt.markov.powers import step_count
+from torchopt.markov.linalg.powers import step_count
 from torchopt.markov.summary import LISTED, Summary
 
 POINTS = 60  # each costs a matrix product

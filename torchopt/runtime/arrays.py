@@ -61,6 +61,14 @@ def as_numbers(name: str, given: Any, absent: float | None = None) -> NDArray[An
     return array.astype(np.int64, order="C")
 
 
+def as_doubles(name: str, given: Any, device: torch.device | None = None) -> torch.Tensor:
+    """A float64 tensor on `device`, or else on its own GPU or the CPU. It may not be a copy."""
+    is_plain = isinstance(given, torch.Tensor) and not hasattr(given, "get_mask")
+    if not is_plain or is_sparse(given) or given.is_complex() or given.is_mps:
+        given = torch.from_numpy(as_numbers(name, given))
+    return given.detach().to(device, torch.float64)
+
+
 def is_sparse(given: Any) -> bool:
     if isinstance(given, torch.Tensor):
         return given.layout != torch.strided

@@ -6,8 +6,8 @@ from scipy import sparse
 from scipy.sparse import linalg
 from torch import Tensor
 
-from torchopt.markov.matrices import Matrix, dense
-from torchopt.markov.powers import LARGEST_EXPONENT, matrix_power
+from torchopt.markov.linalg.matrices import Matrix, dense
+from torchopt.markov.linalg.powers import LARGEST_EXPONENT, matrix_power
 
 RESOLVED = 1e-7  # a gap above this keeps nine digits when subtracted from 1
 SQUARINGS = 20  # these lift an unresolved gap to 0.1 at most

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.markov.matrices import as_doubles
-from torchopt.markov.powers import first_power, matrix_power
+from torchopt.markov.linalg.powers import first_power, matrix_power
+from torchopt.runtime.arrays import as_doubles
 from torchopt.runtime.errors import InputError
 
 

@@ -6,12 +6,12 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from torch import Tensor
 
-from torchopt.markov.balance import balancing_weights
-from torchopt.markov.elimination import bandwidth, eliminate_in_band, eliminate_in_blocks
-from torchopt.markov.laws import total_variation
-from torchopt.markov.matrices import dense
-from torchopt.markov.stepping import sparse_stepper
-from torchopt.markov.structure import Structure
+from torchopt.markov.analysis.balance import balancing_weights
+from torchopt.markov.analysis.structure import Structure
+from torchopt.markov.linalg.elimination import bandwidth, eliminate_in_band, eliminate_in_blocks
+from torchopt.markov.linalg.laws import total_variation
+from torchopt.markov.linalg.matrices import dense, sparse_tensor
+from torchopt.markov.linalg.powers import sparse_steps
 from torchopt.runtime.devices import CPU, free_memory, require_memory
 from torchopt.runtime.errors import InputError
 
@@ -74,11 +74,11 @@ def _by_iteration(graph: sparse.csr_array, device: torch.device) -> np.ndarray:
     A law that merely stops changing proves nothing: it may be stuck in a well.
     """
     n = graph.shape[0]
-    advance = sparse_stepper((graph + sparse.eye_array(n, format="csr")) / 2, device)
+    inflows = sparse_tensor((graph + sparse.eye_array(n)).T.tocsr() / 2, device)
     laws = torch.zeros(2, n, dtype=torch.float64, device=device)
     laws[0], laws[1, 0] = 1 / n, 1
     for _ in range(0, ITERATIONS, STRIDE):
-        laws = advance(laws, STRIDE)
+        laws = sparse_steps(inflows, laws, STRIDE)
         if total_variation(*laws) < AGREEMENT:
             return laws[0].cpu().numpy()
     raise InputError(

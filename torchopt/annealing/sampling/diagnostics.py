@@ -12,7 +12,7 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from torchopt.markov.matrices import as_doubles
+from torchopt.runtime.arrays import as_doubles
 from torchopt.runtime.errors import InputError
 
 FEWEST_DRAWS = 4  # each half of a chain needs a variance

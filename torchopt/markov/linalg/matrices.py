@@ -4,6 +4,7 @@ Throughout the package a dense matrix is `[..., n, n]`, a law is a row `[..., n]
 float64. The leading dimensions are the batch.
 """
 
+import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.runtime.arrays import as_numbers
+from torchopt.runtime.arrays import as_doubles, as_sparse, is_sparse
 from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
 from torchopt.runtime.errors import InputError
 
@@ -29,28 +30,17 @@ class RowError(InputError):
         super().__init__(f"{place} of matrix {batch} {fault}" if batch else f"{place} {fault}")
 
 
-def as_doubles(name: str, values: Any, device: torch.device | None = None) -> Tensor:
-    """`values` in float64, on `device` or else where they already are."""
-    if not isinstance(values, Tensor) or values.is_complex():
-        values = torch.from_numpy(as_numbers(name, values))
-    return values.detach().to(device, torch.float64)
-
-
 def home_device(values: Any, device: Device | None = None) -> torch.device:
     """The device asked for, or else the one that `values` is on."""
     if device is not None:
         return resolve_device(device)
-    return values.device if isinstance(values, Tensor) else CPU
+    return values.device if isinstance(values, Tensor) and values.is_cuda else CPU
 
 
 def transition_matrix(matrix: Any, device: torch.device) -> Matrix:
     """A checked copy of `matrix` whose rows sum to 1."""
-    if isinstance(matrix, Tensor) and matrix.layout != torch.strided:
-        entries = matrix.detach().cpu().to_sparse_coo().coalesce()
-        values, where = entries.values().numpy(), tuple(entries.indices().numpy())
-        matrix = sparse.coo_array((values, where), shape=entries.shape)
-    if sparse.issparse(matrix):
-        return _checked_sparse(matrix)
+    if is_sparse(matrix):
+        return _checked_sparse(as_sparse("a transition matrix", matrix))
     if hasattr(matrix, "shape"):
         _require_square(matrix.shape)
         require_dense(matrix.shape, 1, device, "holding")
@@ -71,10 +61,9 @@ def _checked_dense(matrix: Tensor) -> Tensor:
 
 def _checked_sparse(given: Any) -> sparse.csr_array:
     _require_square(given.shape)
-    if given.ndim != 2 or given.dtype.kind == "c":
-        raise InputError("a sparse transition matrix must be real and have no batch dimension")
-    matrix = sparse.csr_array(given, dtype=float, copy=True)
-    matrix.sum_duplicates()
+    if given.ndim != 2:
+        raise InputError("a sparse transition matrix can have no batch dimension")
+    matrix = sparse.csr_array(given, dtype=float)
     matrix.eliminate_zeros()
     if not matrix.data.min(initial=0) >= 0:
         at = np.argmin(matrix.data >= 0)
@@ -121,12 +110,9 @@ def dense(matrix: Matrix, device: torch.device, copies: int, job: str) -> Tensor
 
 
 def sparse_tensor(matrix: sparse.csr_array, device: torch.device) -> Tensor:
-    where = torch.from_numpy(np.stack([sources(matrix), matrix.indices]).astype(np.int64))
-    values = torch.from_numpy(matrix.data)
-    entries = torch.sparse_coo_tensor(
-        where, values, matrix.shape, device=device, check_invariants=False
-    )
-    return entries.coalesce()
+    parts = (torch.from_numpy(part) for part in (matrix.indptr, matrix.indices, matrix.data))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that CSR is in beta
+        return torch.sparse_csr_tensor(*parts, matrix.shape, device=device, check_invariants=False)
 
 
 def as_graph(matrix: Matrix) -> sparse.csr_array:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchopt.markov.laws import total_variation
-from torchopt.markov.powers import compose, first_power
+from torchopt.markov.linalg.laws import total_variation
+from torchopt.markov.linalg.powers import compose, first_power
 
 FINEST = 1e-12  # rounding hides whether a smaller distance has been reached
 MOST_POINTS = 1_000_000

@@ -1,4 +1,4 @@
-"""Laws on a finite set: total variation and the Gibbs measure."""
+"""Laws on a finite set, and the distance between two."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.markov.matrices import SUM_TOLERANCE, as_doubles
+from torchopt.markov.linalg.matrices import SUM_TOLERANCE
+from torchopt.runtime.arrays import as_doubles
 from torchopt.runtime.errors import InputError, whole_number
 
 
@@ -21,43 +22,6 @@ def total_variation(mu: Any, nu: Any) -> Tensor:
         )
     common_batch(first.shape[:-1], second.shape[:-1])
     return (first - second).abs_().sum(-1) / 2
-
-
-def gibbs(H: Any, T: Any) -> Tensor:
-    """The law proportional to exp(−H / T); `H` is `[..., n]` and `T` broadcasts with its batch.
-
-    T = 0 gives the limit, the uniform law on the minimisers. An infinite energy has no mass.
-    """
-    energies = as_energies(H)
-    temperatures = as_temperatures(T, energies.device)
-    common_batch(energies.shape[:-1], temperatures.shape)
-    weights = boltzmann(energies - energies.amin(-1, keepdim=True), temperatures[..., None])
-    return weights / weights.sum(-1, keepdim=True)
-
-
-def boltzmann(rise: Tensor, temperature: Tensor) -> Tensor:
-    """exp(−rise / T), with its limits where that reads 0 / 0 or ∞ / ∞."""
-    exponent = torch.where((rise == 0) | rise.isinf(), rise, rise / temperature)
-    return exponent.neg_().exp_()
-
-
-def as_energies(H: Any, device: torch.device | None = None) -> Tensor:
-    energies = as_doubles("H", H, device)
-    if energies.ndim == 0 or energies.numel() == 0:
-        raise InputError("H must list one energy for each state")
-    if (bad := ~(energies > -torch.inf)).any():
-        entry = bad.nonzero()[0].tolist()
-        raise InputError(f"H{entry} is {float(energies[tuple(entry)])}; expected a number or +inf")
-    if energies.amin(-1).isinf().any():
-        raise InputError("H is infinite at every state")
-    return energies
-
-
-def as_temperatures(T: Any, device: torch.device) -> Tensor:
-    temperatures = as_doubles("the temperature", T, device)
-    if (bad := ~(temperatures >= 0)).any():
-        raise InputError(f"a temperature must be 0 or more, not {float(temperatures[bad][0]):g}")
-    return temperatures.abs()  # −0.0 would turn every sign
 
 
 def as_law(law: Any, states: int, device: torch.device, name: str = "initial") -> Tensor:

@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from torchopt.kernels.rules import kernel, rule
-from torchopt.markov.matrices import sources
+from torchopt.markov.linalg.matrices import sources
 
 BLOCK = 96
 SAFE_FLOW = 1e-290  # underflow drops terms below 1e-308, which flows above this cannot feel

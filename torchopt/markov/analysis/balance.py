@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from torchopt.markov.matrices import reversed_entries, sources, subgraph
+from torchopt.markov.linalg.matrices import reversed_entries, sources, subgraph
 
 SMALLEST = 1e-300  # a probability below this may have lost digits, or been rounded to 0
 

@@ -15,8 +15,8 @@ from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.run import Run
+from torchopt.annealing.sampling.diagnostics import FEWEST_DRAWS, effective_sample_size, r_hat
 from torchopt.annealing.schedules import Constant
-from torchopt.markov.diagnostics import FEWEST_DRAWS, effective_sample_size, r_hat
 from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import progress_bar

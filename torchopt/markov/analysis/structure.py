@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from torchopt.markov.matrices import sources, subgraph
+from torchopt.markov.linalg.matrices import sources, subgraph
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.markov.matrices import Matrix, dense, require_dense
-from torchopt.markov.stepping import sparse_stepper
+from torchopt.markov.linalg.matrices import Matrix, dense, require_dense, sparse_tensor
 from torchopt.runtime.devices import free_memory
 from torchopt.runtime.errors import whole_number
 
@@ -55,11 +54,20 @@ def law_after(matrix: Matrix, law: Tensor, steps: int) -> Tensor:
             square = compose(square, square) if steps else square
         return rows[..., 0, :]
     if not isinstance(matrix, Tensor):
-        return sparse_stepper(matrix, device)(law.reshape(-1, n), steps).reshape(law.shape)
+        inflows = sparse_tensor(matrix.T.tocsr(), device)
+        return sparse_steps(inflows, law.reshape(-1, n), steps).reshape(law.shape)
     rows = law[..., None, :]
     for _ in range(steps):
         rows = rows @ matrix
     return rows[..., 0, :]
+
+
+def sparse_steps(inflows: Tensor, laws: Tensor, steps: int) -> Tensor:
+    """Laws `[k, n]` after `steps` through the matrix whose transpose is `inflows`."""
+    columns = laws.T.contiguous().squeeze(1)  # one law as a vector, whose product is faster
+    for _ in range(steps):
+        columns = inflows @ columns
+    return columns.view(laws.shape[::-1]).T
 
 
 def first_power(matrices: Tensor, reached: Test, product: Product = compose) -> Tensor:

@@ -1,0 +1,1 @@
+"""Draws and averages under the Gibbs measure, and how far to trust them."""

@@ -1,0 +1,1 @@
+"""Transition matrices and laws: their checks, powers and eliminations."""
