@@ -3,6 +3,7 @@ from fractions import Fraction
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -19,7 +20,7 @@ from tests.markov.chains import (
     worst_distance,
 )
 from torchopt import InputError
-from torchopt.markov import MarkovChain, gibbs, metropolis
+from torchopt.markov import MarkovChain, gibbs, metropolis, total_variation
 
 layouts = st.sampled_from([np.array, sparse.csr_array])
 
@@ -277,3 +278,27 @@ def test_a_dense_job_that_cannot_fit_is_refused_with_its_size():
             job()
     with pytest.raises(InputError, match=r"needs 8,000\.0 GB"):
         MarkovChain(np.broadcast_to(1e-6, (10**6, 10**6)))
+
+
+@pytest.mark.parametrize("layout", [list, sparse.csr_array, torch.tensor])
+@pytest.mark.parametrize("third", [0.33333, 0.333, 0.33])
+def test_rows_within_the_rounding_of_their_digits_are_rescaled(layout, third):
+    chain = MarkovChain(layout([[third] * 3, [third] * 3, [third, third, third]]))
+    assert_allclose(chain.law([third] * 3, 1), [1 / 3] * 3, rtol=1e-12)
+
+
+@pytest.mark.parametrize("row", [[0.5, 0.4, 0], [0.5, 0.49, 0], [0.3331, 0.333, 0.333], [0.3] * 3])
+def test_rows_that_rounding_does_not_explain_are_refused(row):
+    with pytest.raises(InputError, match="row 1 sums to"):
+        MarkovChain([[0.333] * 3, row, [0, 0, 1]])
+
+
+def test_pandas_arguments_go_by_their_labels():
+    P = pd.DataFrame({"sun": {"rain": 0.5, "sun": 0.9}, "rain": {"rain": 0.5, "sun": 0.1}})
+    chain, start = MarkovChain(P), pd.Series({"sun": 1.0, "rain": 0.0})
+    assert chain.names == ["rain", "sun"]
+    assert_allclose(chain.stationary(), [1 / 6, 5 / 6])
+    assert_allclose(MarkovChain(P, names=["sun", "rain"]).stationary(), [5 / 6, 1 / 6])
+    assert chain.law(start, 1).tolist() == chain.law("sun", 1).tolist() == [0.1, 0.9]
+    assert total_variation(start, start.sort_index()) == 0
+    assert metropolis(P, start, 0).tolist() == [[1, 0], [0.1, 0.9]]

@@ -23,7 +23,7 @@ from torchopt.markov.linalg.elimination import eliminate_in_blocks
 from torchopt.markov.linalg.laws import as_law, common_batch
 from torchopt.markov.linalg.powers import step_count
 from torchopt.markov.summary import Summary
-from torchopt.runtime.arrays import as_doubles
+from torchopt.runtime.arrays import as_doubles, as_square, square_labels
 from torchopt.runtime.devices import Device, require_memory
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.files import FilePath
@@ -41,13 +41,16 @@ class MarkovChain:
     """
 
     def __init__(
-        self, P: Any, *, names: Sequence[object] | None = None, device: Device | None = None
+        self, P: Any, *, names: Sequence[Any] | None = None, device: Device | None = None
     ) -> None:
+        labels = square_labels(P)
+        if names is not None and labels and set(map(str, names)) == set(map(str, labels)):
+            P = as_square("P", P, labels=names)[0]
         self.device = matrices.home_device(P, device)
         self.matrix = matrices.transition_matrix(P, self.device)
         self.states: int = self.matrix.shape[-1]
         self.batch_shape = torch.Size(self.matrix.shape[:-2])
-        self.names = range(self.states) if names is None else list(names)
+        self.names = (labels or range(self.states)) if names is None else list(names)
         if len(self.names) != self.states:
             raise InputError(f"expected {self.states} names, one a state, not {len(self.names)}")
 
@@ -256,7 +259,7 @@ class MarkovChain:
         return self._by_chain(~unbalanced.reshape(-1, self.states).any(1))
 
     def _law(self, law: Any, name: str = "initial") -> Tensor:
-        checked = as_law(law, self.states, self.device, name)
+        checked = as_law(law, self.names, self.device, name)
         return checked.expand(*common_batch(checked.shape[:-1], self.batch_shape), -1)
 
     def _dense(self, copies: int, job: str) -> Tensor:

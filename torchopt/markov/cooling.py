@@ -37,7 +37,7 @@ def annealing_law(
     energies, device = proposals.energies, proposals.device
     temperatures = _temperatures(schedule, steps, device)
     law = torch.full_like(energies, 1 / len(energies))
-    law = law if initial is None else as_law(initial, len(energies), device)
+    law = law if initial is None else as_law(initial, proposals.names, device)
     if law.ndim > 1:
         raise InputError(f"initial must be one law, but its shape is {list(law.shape)}")
     lowest = energies.min()

@@ -10,7 +10,7 @@ from torchopt.markov.analysis.doeblin import Doeblin
 from torchopt.markov.chain import MarkovChain
 from torchopt.markov.linalg import matrices
 from torchopt.markov.linalg.laws import common_batch
-from torchopt.runtime.arrays import as_doubles
+from torchopt.runtime.arrays import aligned, as_doubles, square_labels
 from torchopt.runtime.errors import InputError
 
 
@@ -57,7 +57,8 @@ class Proposals:
     def __init__(self, selection: Any, H: Any) -> None:
         self.device = matrices.home_device(selection if isinstance(selection, Tensor) else H)
         self.selection = matrices.transition_matrix(selection, self.device)
-        self.energies = as_energies(H, self.device)
+        self.names = square_labels(selection) or range(self.selection.shape[-1])
+        self.energies = as_energies(aligned("H", H, self.names), self.device)
         if self.selection.ndim != 2 or self.energies.shape != self.selection.shape[:1]:
             raise InputError(
                 "expected one n x n selection matrix and n energies, but their shapes are "

@@ -113,6 +113,7 @@ def aligned(name: str, given: Any, labels: Sequence[Hashable] | None, axis: int 
     """
     if not _is_pandas(given) or axis >= len(getattr(given, "axes", ())):
         return given
+    axis %= given.ndim
     # By their text, since a file's header gives "1" where its first column gives 1.
     own = [str(label) for label in given.axes[axis]]
     counting = [str(k) for k in range(len(own))]
@@ -133,6 +134,12 @@ def aligned(name: str, given: Any, labels: Sequence[Hashable] | None, axis: int 
     return given.take([places[label] for label in wanted], axis=axis)
 
 
+def square_labels(given: Any) -> Labels:
+    """A square DataFrame's labels: those of its rows, or else of its columns."""
+    labels = labels_of(given) or labels_of(given, 1)
+    return None if labels and set(map(str, labels)) == set(map(str, range(len(labels)))) else labels
+
+
 def as_square(
     name: str, given: Any, absent: float | None = None, labels: Sequence[Hashable] | None = None
 ) -> tuple[NDArray[Any], Labels]:
@@ -141,10 +148,7 @@ def as_square(
     A DataFrame's columns are put in the order of its rows, or both in the order of `labels`.
     Labels that are 0 to n - 1 in any order are sorted. The caller checks the shape.
     """
-    if labels is None:
-        labels = labels_of(given) or labels_of(given, 1)
-        if labels and set(map(str, labels)) == set(map(str, range(len(labels)))):
-            labels = None
+    labels = square_labels(given) if labels is None else labels
     given = aligned(name, aligned(name, given, labels), labels, axis=1)
     return as_numbers(name, given, absent), None if labels is None else list(labels)
 

@@ -12,12 +12,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.runtime.arrays import as_doubles, as_sparse, is_sparse
+from torchopt.runtime.arrays import as_doubles, as_sparse, as_square, is_sparse
 from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
 from torchopt.runtime.errors import InputError
 
 Matrix: TypeAlias = Tensor | sparse.csr_array
 SUM_TOLERANCE = 5e-6  # admits float32 and six printed decimals
+MOST_ROUNDING = 0.035  # of a sum, however many rounded entries it has
 
 
 class RowError(InputError):
@@ -38,13 +39,29 @@ def home_device(values: Any, device: Device | None = None) -> torch.device:
 
 
 def transition_matrix(matrix: Any, device: torch.device) -> Matrix:
-    """A checked copy of `matrix` whose rows sum to 1."""
+    """A checked copy of `matrix` whose rows sum to 1. A DataFrame's columns follow its rows."""
+    name = "a transition matrix"
     if is_sparse(matrix):
-        return _checked_sparse(as_sparse("a transition matrix", matrix))
+        return _checked_sparse(as_sparse(name, matrix))
     if hasattr(matrix, "shape"):
         _require_square(matrix.shape)
         require_dense(matrix.shape, 1, device, "holding")
-    return _checked_dense(as_doubles("a transition matrix", matrix, device))
+    if not isinstance(matrix, Tensor):
+        matrix = torch.from_numpy(as_square(name, matrix, absent=0)[0])
+    return _checked_dense(as_doubles(name, matrix, device))
+
+
+def is_rounded(rows: Any) -> np.ndarray:
+    """Whether each of `[k, n]` rows could be a law, written to two decimals or more."""
+    table = sparse.csr_array(rows)
+    origins, error = sources(table), abs(table.sum(axis=1) - 1)
+    slack = np.zeros(len(error))
+    for decimals in range(6, 0, -1):
+        scaled = table.data * 10.0**decimals
+        longer = abs(scaled - scaled.round()) > 1e-7 * scaled  # float32 holds 0.33 that well
+        fits = np.bincount(origins, longer, len(error)) == 0
+        slack[fits] = np.diff(table.indptr)[fits] * 0.499 * 10.0**-decimals * (decimals > 1)
+    return error < slack.clip(max=MOST_ROUNDING)
 
 
 def _checked_dense(matrix: Tensor) -> Tensor:
@@ -53,9 +70,10 @@ def _checked_dense(matrix: Tensor) -> Tensor:
         entry = (~(matrix >= 0)).nonzero()[0].tolist()
         raise _bad_entry(entry, float(matrix[tuple(entry)]))
     totals = matrix.sum(-1)
-    if (wrong := (totals - 1).abs() > SUM_TOLERANCE).any():
-        row = wrong.nonzero()[0].tolist()
-        raise _bad_row(row, float(totals[tuple(row)]), matrix[tuple(row[:-1])].sum(0))
+    if (off := (totals - 1).abs() > SUM_TOLERANCE).any():
+        transposed = (matrix.sum(-2) - 1).abs().amax(-1, keepdim=True) <= SUM_TOLERANCE
+        hints = transposed.expand_as(off)[off].cpu().numpy()
+        _refuse_rows(off.nonzero().cpu().numpy(), matrix[off].cpu().numpy(), hints)
     return (matrix / totals[..., None]).contiguous()
 
 
@@ -69,9 +87,9 @@ def _checked_sparse(given: Any) -> sparse.csr_array:
         at = np.argmin(matrix.data >= 0)
         raise _bad_entry([sources(matrix)[at], matrix.indices[at]], matrix.data[at])
     totals = matrix.sum(axis=1)
-    if (wrong := abs(totals - 1) > SUM_TOLERANCE).any():
-        row = int(wrong.argmax())
-        raise _bad_row([row], totals[row], matrix.sum(axis=0))
+    if (off := abs(totals - 1) > SUM_TOLERANCE).any():
+        transposed = abs(matrix.sum(axis=0) - 1).max() <= SUM_TOLERANCE
+        _refuse_rows(np.argwhere(off), matrix[off], np.full(off.sum(), transposed))
     matrix.data /= np.repeat(totals, np.diff(matrix.indptr))
     return matrix
 
@@ -87,10 +105,11 @@ def _bad_entry(entry: list[int], value: float) -> RowError:
     return RowError(entry[:-1], f"holds {value:g}, which is not a probability", int(entry[-1]))
 
 
-def _bad_row(index: list[int], total: float, column_totals: Any) -> RowError:
-    transposed = abs(column_totals - 1).max() <= SUM_TOLERANCE
-    hint = "; the columns do sum to 1, so transpose the matrix" if transposed else ""
-    return RowError(index, f"sums to {total:.10g}, not 1{hint}")
+def _refuse_rows(places: np.ndarray, rows: Any, transposed: np.ndarray) -> None:
+    """These do not sum to 1. Name the first that rounding does not explain."""
+    for k in np.flatnonzero(transposed | ~is_rounded(rows))[:1]:
+        hint = "; the columns do sum to 1, so transpose the matrix" if transposed[k] else ""
+        raise RowError(places[k].tolist(), f"sums to {rows[[k]].sum():.10g}, not 1{hint}")
 
 
 def require_dense(shape: tuple[int, ...], copies: int, device: torch.device, job: str) -> None:
