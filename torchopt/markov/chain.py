@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from torchopt.formats.tables import read_table
 from torchopt.formats.tables.matrices import find_square, not_square
-from torchopt.markov.analysis import balance, mixing
+from torchopt.markov.analysis import balance, hitting, mixing
 from torchopt.markov.analysis.doeblin import Doeblin, best_minorant, smallest_length
 from torchopt.markov.analysis.paths import draw_states, log_transitions, walk
 from torchopt.markov.analysis.spectrum import spectral_gap
@@ -20,10 +21,10 @@ from torchopt.markov.analysis.stationary import stationary_laws
 from torchopt.markov.analysis.structure import CommunicatingClass, Structure
 from torchopt.markov.linalg import matrices, powers
 from torchopt.markov.linalg.elimination import eliminate_in_blocks
-from torchopt.markov.linalg.laws import as_law, common_batch
+from torchopt.markov.linalg.laws import as_law, common_batch, state_number
 from torchopt.markov.linalg.powers import step_count
 from torchopt.markov.summary import Summary
-from torchopt.runtime.arrays import as_doubles, as_square, square_labels
+from torchopt.runtime.arrays import aligned, as_doubles, as_square, square_labels
 from torchopt.runtime.devices import Device, require_memory
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.files import FilePath
@@ -169,6 +170,30 @@ class MarkovChain:
                 ergodic, laws.reshape(-1, self.states), epsilon
             )
         return steps if self.batch_shape else int(steps) if steps.isfinite() else math.inf
+
+    def hitting_times(self, targets: Any) -> Tensor:
+        """The mean steps from each state to the first of `targets`; inf if it may never get there.
+
+        `targets` is a state, several, or a boolean for each state.
+        """
+        if self.batch_shape:
+            times = [self[index].hitting_times(targets) for index in np.ndindex(self.batch_shape)]
+            return torch.stack(times).view(*self.batch_shape, -1)
+        if getattr(targets, "dtype", None) == np.dtype(bool):
+            targets = aligned("targets", targets, self.names)
+        listed = targets.tolist() if hasattr(targets, "tolist") else targets
+        listed = [listed] if isinstance(listed, str | Real) else list(listed)
+        if len(listed) == self.states and all(isinstance(x, bool | np.bool_) for x in listed):
+            listed = np.flatnonzero(listed).tolist()
+        marked = np.zeros(self.states, bool)
+        marked[[state_number("a target", state, self.names) for state in listed]] = True
+        return hitting.hitting_times(self._graph, marked, self.device)
+
+    def absorption_probabilities(self) -> Tensor:
+        """`[n, k]`: from each state, the chance of ending in each of the k closed classes."""
+        if self.batch_shape:
+            raise InputError("the chains of a batch have classes of their own: use chain[i]")
+        return hitting.absorption_probabilities(self._structure, self.device)
 
     def path_probability(self, path: Any, initial: Any = None, *, log: bool = False) -> Tensor:
         """The probability of the states `path`, given its first, or else from the law `initial`.

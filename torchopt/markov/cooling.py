@@ -40,8 +40,7 @@ def annealing_law(
     law = law if initial is None else as_law(initial, proposals.names, device)
     if law.ndim > 1:
         raise InputError(f"initial must be one law, but its shape is {list(law.shape)}")
-    lowest = energies.min()
-    minimisers = energies <= lowest + SAME_ENERGY * lowest.abs()
+    minimisers = are_lowest(energies)
 
     def figures(laws: Tensor) -> Tensor:
         mean_energy = (laws * energies).nansum(1)  # no mass on an infinite energy adds nothing
@@ -56,6 +55,10 @@ def annealing_law(
             law = following.mul_(law).scatter_add_(0, proposals.targets, flows)
         curves.append(figures(laws))
     return AnnealingLaw(law.clone(), temperatures, *torch.cat(curves, 1))
+
+
+def are_lowest(energies: Tensor) -> Tensor:
+    return energies <= energies.min() + SAME_ENERGY * energies.min().abs()
 
 
 def is_listed(schedule: Any) -> bool:

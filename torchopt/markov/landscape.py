@@ -16,7 +16,7 @@ from torchopt.kernels.lanes import Array
 from torchopt.kernels.launch import launch
 from torchopt.kernels.rules import rule
 from torchopt.markov.chain import MarkovChain
-from torchopt.markov.cooling import AnnealingLaw, annealing_law, is_listed
+from torchopt.markov.cooling import AnnealingLaw, annealing_law, are_lowest, is_listed
 from torchopt.markov.gibbs import gibbs, metropolis
 from torchopt.markov.linalg.matrices import dense
 from torchopt.runtime.arrays import as_doubles
@@ -46,6 +46,7 @@ class Landscape:
         self._model: Any = build(CPU, True)
         self.solutions = listed.to(CPU)
         self.energies: Tensor = self._model.energies(self._model.encode(self.solutions))
+        self.minimisers = are_lowest(self.energies).nonzero()[:, 0]
         self._keys, self._places = np.unique(self._as_keys(self.solutions), return_index=True)
         if len(self._keys) < len(self):
             raise InputError("solutions lists the same state twice")

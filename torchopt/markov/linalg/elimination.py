@@ -43,6 +43,23 @@ def eliminate_in_blocks(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return law.reshape(matrix.shape[:-1]), trusted.reshape(matrix.shape[:-2])
 
 
+def solve_in_blocks(moves: Tensor, exits: Tensor, rewards: Tensor) -> Tensor:
+    """(I − moves)⁻¹ rewards, where `exits` is what each row of `moves` lacks of summing to 1."""
+    n = len(moves)
+    work = torch.cat([moves, exits[:, None], rewards], 1)
+    blocks = [(start, min(start + BLOCK, n)) for start in range(0, n, BLOCK)]
+    for start, stop in blocks:
+        onward = work[start:stop, stop:]
+        leaving = onward[:, : n + 1 - stop].sum(1)
+        visits, _ = _expected_visits(work[None, start:stop, start:stop], leaving[None])
+        onward.copy_(visits[0] @ onward)
+        work[stop:, stop:].addmm_(work[stop:, start:stop], onward)
+    sums = work[:, n + 1 :].clone()
+    for start, stop in reversed(blocks):
+        sums[start:stop] += work[start:stop, stop:n] @ sums[stop:]
+    return sums
+
+
 def _expected_visits(block: Tensor, exits: Tensor) -> tuple[Tensor, Tensor]:
     """(I − block)⁻¹ and its pivots. The factors' signs make the triangular solves pure sums."""
     size = block.shape[-1]

@@ -57,7 +57,7 @@ def is_rounded(rows: Any) -> np.ndarray:
     origins, error = sources(table), abs(table.sum(axis=1) - 1)
     slack = np.zeros(len(error))
     for decimals in range(6, 0, -1):
-        scaled = table.data * 10.0**decimals
+        scaled = table.data.clip(max=2) * 10.0**decimals
         longer = abs(scaled - scaled.round()) > 1e-7 * scaled  # float32 holds 0.33 that well
         fits = np.bincount(origins, longer, len(error)) == 0
         slack[fits] = np.diff(table.indptr)[fits] * 0.499 * 10.0**-decimals * (decimals > 1)
