@@ -8,16 +8,28 @@ from torch import Tensor
 
 class Offspring(NamedTuple):
     improvements: int  # matings that lowered an energy
-    matings_left: float  # for each chain, by a rough guess from how much the parents differ
+    matings_left: float  # for each chain, by a rough guess from how much they differ; 0 if none
+
+
+class PopulationPlan(NamedTuple):
+    chains: int
+    parents: int  # the best so many breed
+    anneal_steps: int
 
 
 class Crossover(ABC):
     temperatures: tuple[float, float]  # hot and cold, for the anneal
     anneal_steps: int  # enough to make starts both decent and unlike each other
+    anneal_share = 0.5  # of the time left, at most
+    most_chains = 2048  # or one for each worker
     matings: int  # for each chain in a generation: so few that the partners barely go stale
     seconds_per_chain: float  # roughly, for one worker to anneal it and breed it to convergence
     mating_steps: float  # roughly, the Metropolis steps that take as long as one mating
     bytes_per_chain: int
+
+    def plan(self, size: int, workers: int) -> PopulationPlan:
+        """How to spend `size * seconds_per_chain` of work."""
+        return PopulationPlan(size, size, self.anneal_steps)
 
     def seed_solutions(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
         """Solutions with something that short anneals of the usual starts would not find."""

@@ -12,14 +12,7 @@ from torchopt.annealing.crossover import Crossover
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
-from torchopt.annealing.strategies.restarts import (
-    FEWEST,
-    FIRST,
-    GROWTH,
-    MOST,
-    Restart,
-    population_size,
-)
+from torchopt.annealing.strategies.restarts import FEWEST, FIRST, GROWTH, Restart, population_size
 from torchopt.annealing.strategies.stalls import Stalls
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
@@ -38,13 +31,13 @@ class Recombination(Strategy):
     def start(self, run: Run, chains: int | None) -> None:
         if run.model.crossover is None:
             raise InputError(
-                "recombination needs a crossover, which only TSP has, with its default moves on "
-                "the fused engine"
+                "recombination needs a crossover, which TSP and sparse binary problems have, with "
+                "their default moves on the fused engine"
             )
         self.crossover: Crossover = run.model.crossover
         self.workers = run.capacity.workers()
         fit = run.capacity.most_chains(self.crossover.bytes_per_chain)
-        self.most = max(min(fit, max(MOST, self.workers)), FEWEST)
+        self.most = max(min(fit, max(self.crossover.most_chains, self.workers)), FEWEST)
         self.given, self.stalls = chains, Stalls()
         self.elite: Tensor | None = None
         self._restart(run, FIRST, self.crossover.seconds_per_chain)
@@ -79,22 +72,25 @@ class Recombination(Strategy):
     def _restart(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
         began, left, steps, ranks = run.elapsed, run.seconds_left, run.steps_left, run.ranks.size
         turns, fewest = left / seconds_per_chain, max(FEWEST, 2 * ranks)
-        size = min(population_size(wanted, turns, self.workers, steps is not None), self.most)
+        size = population_size(wanted, turns, self.workers, steps is not None)
+        anneals_only = size < fewest and not self.given and not run.chains
+        size = self.given or max(size, fewest)
+        plan = self.crossover.plan(size, self.workers)
+        chains = self.given or max(min(plan.chains, self.most) // ranks, 1) * ranks
+        size = max(size * min(chains, plan.chains) // plan.chains, 1)
         hot, cold = self.crossover.temperatures
-        if anneals_only := size < fewest and not self.given and not run.chains:
-            size = run.default_chains()
-            hot = max(hot * min(turns, 1.0) / 3, cold)  # what is melted must have time to cool
-        else:
-            size = self.given or max(size, fewest) // ranks * ranks
-        size = max(size, 0 if run.initial is None else len(run.initial))
-        run.populate(size, copy_initial=False, temperatures=(hot, cold))
+        if anneals_only:  # what is melted must have the time to cool again
+            chains, hot = run.default_chains(), max(hot * min(turns, 1.0) / 3, cold)
+        chains = max(chains, 0 if run.initial is None else len(run.initial))
+        run.populate(chains, copy_initial=False, temperatures=(hot, cold))
         self._add_seed_solutions(run, None if left == math.inf else left / 4)
         if anneals_only:
             self.cooling = Cooling.begin(run, steps)
         else:
-            steps = self.crossover.anneal_steps if steps is None else steps
-            self.cooling = Cooling.begin(run, steps, began + left / 2)
-        self.restart = Restart(began, run.chains // ranks)
+            end = began + self.crossover.anneal_share * left
+            self.cooling = Cooling.begin(run, plan.anneal_steps if steps is None else steps, end)
+        parents = chains if plan.parents == plan.chains else min(chains, max(plan.parents, fewest))
+        self.restart = Restart(began, size, parents // ranks)
 
     def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
         """In half of the rows that the user's initial states leave."""
@@ -118,9 +114,12 @@ class Recombination(Strategy):
         matings, left = self.crossover.matings, run.seconds_left
         if restart.matings == 0:
             run.settle()
+            if restart.parents < run.chains // ranks.size:
+                self._keep_parents(run)
             restart.mating_seconds = self.crossover.mating_steps / (run.pacer.pace or 1e3)
         if left < math.inf:
-            self._drop_stragglers(run, left)
+            if restart.shrink_to_fit(left, matings, max(FEWEST, self.workers) // ranks.size):
+                self._keep_parents(run)
             within = left if run.budget.steps else min(left, 3 * pacing.LAUNCH_SECONDS)
             matings = max(1, min(matings, int(within / restart.mating_seconds)))
         # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
@@ -137,12 +136,11 @@ class Recombination(Strategy):
         restart.note(matings, max(seconds), share, born.matings_left)
         run.record()
 
-    def _drop_stragglers(self, run: Run, left: float) -> None:
-        population, fewest = run.population, max(FEWEST, self.workers) // run.ranks.size
-        if self.restart.shrink_to_fit(left, self.crossover.matings, fewest):
-            order = population.energies.argsort(stable=True)
-            population.assign(population.states[order], population.energies[order])
-            population.energies[self.restart.parents :] = math.inf
+    def _keep_parents(self, run: Run) -> None:
+        population = run.population
+        order = population.energies.argsort(stable=True)
+        population.assign(population.states[order], population.energies[order])
+        population.energies[self.restart.parents :] = math.inf
 
     def _admit_elite(self, run: Run, elite: Tensor) -> None:
         """The best of earlier restarts joins only now: sooner, its copies would take over."""
@@ -158,5 +156,5 @@ class Recombination(Strategy):
         self.stalls.judge(run)
         if not self.stop_reason(run):
             self.elite = run.best_solution()
-            turns = max(restart.work / restart.matings * run.ranks.size / self.workers, 1)
-            self._restart(run, GROWTH * run.chains, (run.elapsed - restart.began) / turns)
+            turns = max(restart.size * restart.work / restart.matings / self.workers, 1)
+            self._restart(run, GROWTH * restart.size, (run.elapsed - restart.began) / turns)

@@ -4,9 +4,10 @@ Each restart anneals a population and breeds it until it converges. A larger one
 solution and takes longer, so they grow while there is time, and the last ends with the budget.
 """
 
+import math
 from dataclasses import dataclass
 
-FEWEST, FIRST, MOST = 4, 24, 2048  # chains
+FEWEST, FIRST = 4, 24  # chains
 CHAINS_FOR_STEPS = 128
 GROWTH = 3
 QUIET_SHARE, QUIET_MATINGS = 0.01, 12  # converged: so few matings help, for so long
@@ -24,21 +25,24 @@ def population_size(wanted: int, turns: float, workers: int, in_steps: bool) -> 
 
 @dataclass
 class Restart:
-    began: float = 0.0
-    parents: int = 0  # on each rank: the first rows. The worst drop out if time runs short
+    began: float
+    size: int  # the work planned, in units of `Crossover.seconds_per_chain`
+    parents: int  # on each rank: the first rows. The worst drop out if time runs short
+    kept: float = 1.0  # the share of the first parents that is left
     matings: int = 0  # a chain, so far
     expected: float = 0.0  # matings a chain, to converge
-    quiet: int = 0  # matings a chain since the last fruitful generation
+    quiet: float = 0  # matings a chain since the last fruitful generation
     mating_seconds: float = 0.0  # for all parents, once
-    work: float = 0.0  # matings so far, over the rank's chains
+    work: float = 0.0  # the sum of `kept` over the matings
 
     def note(self, matings: int, seconds: float, helpful_share: float, matings_left: float) -> None:
         """Take in a generation."""
         self.mating_seconds = max(seconds, 1e-6) / matings
         self.expected = max(self.expected or matings_left, self.matings + matings_left / 3)
         self.matings += matings
-        self.work += matings * self.parents
+        self.work += matings * self.kept
         self.quiet = 0 if helpful_share > QUIET_SHARE else self.quiet + matings
+        self.quiet = self.quiet if matings_left else math.inf
 
     def has_converged(self, generation: int) -> bool:
         return self.quiet >= max(QUIET_MATINGS, generation)
@@ -53,5 +57,6 @@ class Restart:
         if parents >= self.parents:
             return False
         self.mating_seconds *= parents / self.parents
+        self.kept *= parents / self.parents
         self.parents = parents
         return True
