@@ -100,13 +100,7 @@ def _distances(square: Square) -> np.ndarray:
 
 
 def _points(table: Table, columns: Sequence[str | int] | None) -> Cities:
-    if columns:
-        metric, axes = _chosen_axes(table, columns)
-    elif axes := _named_axes(table, "latitude", "longitude"):
-        metric = "haversine"
-    else:
-        metric, axes = "euclidean", _named_axes(table, "x", "y")
-        axes = axes + _columns(table, "z")[:1] if axes else _numbered_axes(table)
+    metric, axes = _chosen_axes(table, columns) if columns else _named(table)
     labels = _label_columns(table, axes)
     others = sorted(set(range(table.width)) - {*axes, *labels})
     if not axes:
@@ -152,6 +146,18 @@ def _chosen_axes(table: Table, columns: Sequence[str | int]) -> tuple[str, list[
 def _is(table: Table, column: int, role: str) -> bool:
     words = words_of(table.name(column))
     return any(re.fullmatch(_WORDS[role], word) for word in words)
+
+
+def named_axes(header: Sequence[str]) -> tuple[str, list[int]]:
+    """The metric and the coordinates that names alone imply; none if they say nothing."""
+    return _named(Table("the points", list(header), [], [], len(header), ","), is_strict=False)
+
+
+def _named(table: Table, is_strict: bool = True) -> tuple[str, list[int]]:
+    for metric, roles in ("haversine", ("latitude", "longitude")), ("euclidean", ("x", "y")):
+        if (is_strict or _has(table, *roles)) and (axes := _named_axes(table, *roles)):
+            return metric, axes + _columns(table, "z")[: metric == "euclidean"]
+    return "euclidean", _numbered_axes(table) if is_strict else []
 
 
 def _has(table: Table, *roles: str) -> bool:
