@@ -56,7 +56,4 @@ def test_a_gpu_makes_the_same_chain(size, scale):
 
 @pytest.mark.ptx
 def test_the_kernels_compile_for_a_gpu():
-    assert compiled_to_ptx(random_problem(9).fused_model(CPU, False)) == {
-        "_add_costs",
-        "metropolis",
-    }
+    assert compiled_to_ptx(random_problem(9).fused_model(CPU, False)) == {"metropolis"}

@@ -10,7 +10,7 @@ from torchopt.runtime.errors import InputError
 DENSE_FROM = 0.2  # this share of non-zeros
 
 
-class Form:
+class QuadraticForm:
     """The energy `offset + linear·x + ½ xᵀ couplings x` of bits x, in float64.
 
     `couplings` is symmetric, with a zero diagonal.
@@ -20,16 +20,16 @@ class Form:
         self.couplings, self.linear, self.offset = couplings, linear, offset
         self.is_dense = isinstance(couplings, np.ndarray)
         blocks = map(couplings.__getitem__, row_blocks(couplings)) if self.is_dense else [couplings]
-        self.reach = np.concatenate([abs(rows).sum(1) for rows in blocks])
+        self.row_norms = np.concatenate([abs(rows).sum(1) for rows in blocks])
         if not self.field_bounds().sum() < 1e300:
             raise InputError("the weights are too large: their sum passes 1e300")
 
     def field_bounds(self) -> NDArray[np.float64]:
         """The most that flipping each bit can change the energy."""
-        return np.abs(self.linear) + self.reach
+        return np.abs(self.linear) + self.row_norms
 
 
-def both_ways(matrix: Matrix, factor: float) -> Matrix:
+def symmetrised(matrix: Matrix, factor: float) -> Matrix:
     """`factor (matrix + matrixᵀ)` without its diagonal, dense or sparse as suits its entries."""
     if isinstance(matrix, np.ndarray) and np.count_nonzero(matrix) > DENSE_FROM * matrix.size:
         total = np.empty(matrix.shape)

@@ -1,4 +1,4 @@
-"""The shape of the couplings' graph: its runs of uncoupled variables, and its rings."""
+"""The shape of the couplings' graph: its runs of uncoupled variables, and its plain cycles."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int
     return order, np.bincount(colours).cumsum()[colours[order]]
 
 
-def has_ring(couplings: Matrix) -> bool:
+def has_cycle(couplings: Matrix) -> bool:
     """Whether some connected part is a plain cycle."""
     links = np.flatnonzero(np.diff(couplings.indptr) == 2)
     chains = couplings[links][:, links]

@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from torchopt.formats.graphs import Entries, read_biqmac, read_gset
-from torchopt.problems.binary.form import Form, both_ways
+from torchopt.problems.binary.form import QuadraticForm, symmetrised
 from torchopt.problems.binary.problem import BinaryProblem
 from torchopt.problems.binary.terms import Matrix, as_couplings_and_biases, as_matrix, entry_name
 from torchopt.problems.sums import exact_sum
@@ -47,8 +47,10 @@ class QUBO(BinaryProblem):
         maximize = file.maximize if maximize is None else maximize
         return cls(_as_sparse(file), maximize=maximize, name=file.name)
 
-    def form(self) -> Form:
-        return Form(both_ways(self.matrix, self.sign), self.sign * self.matrix.diagonal())
+    def form(self) -> QuadraticForm:
+        return QuadraticForm(
+            symmetrised(self.matrix, self.sign), self.sign * self.matrix.diagonal()
+        )
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
         return exact_sum(w * (x & y) for x, y, w in self._terms(bits))
@@ -68,10 +70,10 @@ class Ising(BinaryProblem):
         matrix, self.h, labels = as_couplings_and_biases(J, {} if h is None else h)
         super().__init__(matrix, labels, name)
 
-    def form(self) -> Form:
-        couplings = both_ways(self.matrix, 4.0)  # s = 2x - 1
+    def form(self) -> QuadraticForm:
+        couplings = symmetrised(self.matrix, 4.0)  # s = 2x - 1
         all_down = self._value(np.zeros(self.size, bool))
-        return Form(couplings, 2.0 * self.h - couplings.sum(1) / 2, float(all_down))
+        return QuadraticForm(couplings, 2.0 * self.h - couplings.sum(1) / 2, float(all_down))
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
         spins = np.where(bits, 1, -1).astype(np.int8)
@@ -102,9 +104,9 @@ class MaxCut(BinaryProblem):
         file = read_gset(path)
         return cls(_as_sparse(file), name=file.name)
 
-    def form(self) -> Form:
-        couplings = both_ways(self.matrix, 2.0)  # an edge is cut by xᵢ + xⱼ - 2xᵢxⱼ
-        return Form(couplings, -couplings.sum(1) / 2)
+    def form(self) -> QuadraticForm:
+        couplings = symmetrised(self.matrix, 2.0)  # an edge is cut by xᵢ + xⱼ - 2xᵢxⱼ
+        return QuadraticForm(couplings, -couplings.sum(1) / 2)
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
         return exact_sum(w * (x != y) for x, y, w in self._terms(bits))

@@ -17,10 +17,10 @@ from torchopt.annealing import costs
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import Linear, Schedule
-from torchopt.problems.binary.form import Form
-from torchopt.problems.binary.layout import Layout
+from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.model import FlipModel
-from torchopt.problems.binary.temperatures import Temperatures, measure_temperatures
+from torchopt.problems.binary.tables import FlipTables
+from torchopt.problems.binary.temperatures import TemperatureRange, measure_temperatures
 from torchopt.problems.binary.terms import Matrix, entries_of, row_blocks
 from torchopt.runtime.arrays import Labels, aligned, as_numbers, refuse_entries
 from torchopt.runtime.errors import InputError
@@ -42,7 +42,7 @@ class BinaryProblem(Problem):
         self.evaluation_seconds = costs.EXACT_TERM * matrix.size
 
     @abstractmethod
-    def form(self) -> Form:
+    def form(self) -> QuadraticForm:
         """The energy as a function of bits, where a set bit is a 1 in the solution."""
 
     @abstractmethod
@@ -89,13 +89,15 @@ class BinaryProblem(Problem):
         return *entries_of(self.matrix), self.size, self.maximize
 
     @cached_property
-    def prepared(self) -> tuple[Layout, Temperatures]:
-        form = self.form()
-        layout = Layout(form)
-        return layout, measure_temperatures(form, layout)
+    def tables(self) -> FlipTables:
+        return FlipTables(self.form())
+
+    @cached_property
+    def temperatures(self) -> TemperatureRange:
+        return measure_temperatures(self.tables)
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        return FlipModel(*self.prepared, self.low, device, exact)
+        return FlipModel(self, device, exact)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         from torchopt.problems.binary.tensor import tensor_model
@@ -103,7 +105,7 @@ class BinaryProblem(Problem):
         return tensor_model(self.form(), self.low, device)
 
     def default_schedule(self) -> Schedule | None:
-        return Linear() if self.prepared[1].is_glass else None
+        return Linear() if self.temperatures.is_glass else None
 
     def fused_sweep(self) -> int:
         return self.size

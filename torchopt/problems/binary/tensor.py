@@ -5,13 +5,13 @@ from scipy import sparse
 from torch import Tensor
 
 from torchopt.annealing.engines.tensor import TensorModel
-from torchopt.problems.binary.form import Form
+from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.model import random_bits
 from torchopt.problems.binary.terms import entries_of
 from torchopt.problems.proposals import Flip
 
 
-def tensor_model(form: Form, low: int, device: torch.device) -> TensorModel:
+def tensor_model(form: QuadraticForm, low: int, device: torch.device) -> TensorModel:
     size, linear = len(form.linear), torch.from_numpy(form.linear).to(device)
     entries = entries_of(form.couplings if form.is_dense else sparse.triu(form.couplings))
     rows, columns, weights = (torch.from_numpy(part).to(device) for part in entries)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from itertools import permutations
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,7 @@ from torchopt.annealing import costs
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
 from torchopt.formats.qaplib import read_qaplib
-from torchopt.problems.qap.model import SwapModel
-from torchopt.problems.qap.tables import swap_tables
+from torchopt.problems.qap.model import SwapModel, batched_cost, random_assignments
 from torchopt.problems.sums import exact_sum
 from torchopt.runtime.arrays import (
     Labels,
@@ -103,12 +103,15 @@ class QAP(Problem):
         return self.flows, self.distances
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        return SwapModel(swap_tables(self.flows, self.distances, exact), device, exact)
+        return SwapModel(self.flows, self.distances, device, exact)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
-        from torchopt.problems.qap.tensor import tensor_model
+        from torchopt.annealing.engines.tensor import TensorModel
+        from torchopt.problems.proposals import Swap
 
-        return tensor_model(self.flows, self.distances, device)
+        cost = batched_cost(self.flows, self.distances, device)
+        starts = partial(random_assignments, size=self.size)
+        return TensorModel(cost, Swap(), starts, device=device, sweep=self.size**2)
 
     def fused_sweep(self) -> int:
         return self.size**2 // 2

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchopt.problems.binary.form import Form
-from torchopt.problems.binary.graph import has_ring, uncoupled_runs
+from torchopt.problems.binary.form import QuadraticForm
+from torchopt.problems.binary.graph import has_cycle, uncoupled_runs
 from torchopt.problems.binary.moves import GROUP, Flips
 from torchopt.problems.binary.terms import row_blocks
 
@@ -20,18 +20,18 @@ Floats = NDArray[np.float64]
 ROW_BYTES = 72  # a CPU adds up about this much of a dense row in the time of one scattered entry
 
 
-class Layout:
+class FlipTables:
     """Site `size`, past the variables, costs infinity to flip: it is the null move."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: QuadraticForm) -> None:
         self.size = size = len(form.linear)
-        self.offset = form.offset
+        self.form = form
         order, run_ends = uncoupled_runs(form.couplings)
         places = np.empty(size, np.int32)
         places[order] = np.arange(size)
         self.order, self.places = torch.from_numpy(order), torch.from_numpy(places)
         self.run_length = size / int(np.count_nonzero(run_ends == np.arange(1, size + 1)))
-        self.has_ring = not form.is_dense and has_ring(form.couplings)
+        self.has_cycle = not form.is_dense and has_cycle(form.couplings)
 
         if form.is_dense:
             starts, columns, weights = size * np.arange(size + 1), order[:1], form.couplings
