@@ -1,42 +1,104 @@
-import subprocess
 import sys
+from types import ModuleType
 
+import numba
+import numpy as np
 import pytest
+import torch
 
-from torchopt.kernels.rules import kernel
+from torchopt.kernels import cache
+from torchopt.kernels.launch import launch
+from torchopt.kernels.rules import as_rule, kernel
 from torchopt.kernels.threads import in_threads
+from torchopt.runtime.progress import notice_once
 
-PROGRAM = """
-import sys
-from rules import step
-from torchopt.kernels.rules import kernel
+GENERATED = """
+from typing import NamedTuple
+import settings
+from settings import WEIGHT
+from torchopt.kernels.rules import method, rule
 
-def run(x):
-    return step(x)
+class Job(NamedTuple):
+    shift: int
 
-run.__module__ = "torchopt.example"  # only the package's own kernels are announced
-sys.modules[run.__module__] = sys.modules[__name__]
-print(kernel(run)(1))
+    def value(self):
+        return helper(self.shift)
+
+@method
+def value(job):
+    return job.value()
+
+@rule
+def helper(x):
+    return WEIGHT * x + settings.OFFSET + {}
+
+@rule
+def task(job, row, index, worker):
+    row[0] = value(job)
 """
-RULES = "from torchopt.kernels.rules import rule\n@rule\ndef step(x):\n    return x + {}\n"
 
 
-def test_a_kernel_is_compiled_once_and_again_when_a_rule_in_another_file_changes(tmp_path):
-    def run(increment):
-        (tmp_path / "rules.py").write_text(RULES.format(increment))
-        command = [sys.executable, "-B", tmp_path / "program.py"]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
-        return int(done.stdout), "compiling" in done.stderr
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Its functions and classes are new at each call, as in a new process."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "settings", settings := ModuleType("settings"))
 
-    (tmp_path / "program.py").write_text(PROGRAM)
-    assert [run(1), run(1), run(5)] == [(2, True), (2, False), (6, True)]
+    def run(weight=1, offset=0, literal=0):
+        notice_once.cache_clear()
+        settings.WEIGHT, settings.OFFSET, rows = weight, offset, torch.zeros(1, 1).long()
+        exec(GENERATED.format(literal), scope := {})
+        launch(scope["task"], scope["Job"](10), rows)
+        return int(rows), "compiling" in capsys.readouterr().err
+
+    return run
+
+
+def test_generated_code_is_compiled_once_and_again_after_any_edit(run):
+    assert [run(), run()] == [(10, True), (10, False)]
+    assert [run(weight=-4), run(offset=1), run(literal=2)] == [(-40, True), (11, True), (12, True)]
+    assert run(weight=-4) == (-40, False)
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:99] + b"?" + data[100:]])
+def test_a_damaged_file_is_replaced(run, damage):
+    run()
+    [file] = cache.folder().glob("*.nbc")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [run(), run()] == [(10, True), (10, False)]
+
+
+def test_a_kernel_runs_where_nothing_can_be_written(run, tmp_path, capsys):
+    (tmp_path / "torchopt").touch()
+    notice_once.cache_clear()
+    assert kernel(lambda x: x + 1)(1) == 2
+    assert "NUMBA_CACHE_DIR" in capsys.readouterr().err
+
+
+def test_the_oldest_kernels_make_room(run, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_KERNELS", 1)
+    assert [run(), run(2), run(2)] == [(10, True), (20, True), (20, False)]
+    assert len(list(cache.folder().glob("*.nbc"))) == 1
+
+
+def test_a_users_function_is_frozen_with_its_helpers_and_constants():
+    scope = {"np": np, "numba": numba, "WEIGHT": 2}
+    helpers = "@numba.njit\ndef g(x): return h(x)\ndef h(x): return np.full(3, WEIGHT * x).sum()"
+    exec(f"{helpers}\ndef f(x): return g(x)", scope)
+    first, again = as_rule(scope["f"], allocates=True), as_rule(scope["f"], allocates=True)
+    scope["WEIGHT"] = 5
+    second = as_rule(scope["f"], allocates=True)
+    assert first is again
+    assert kernel(lambda x: (first(x), second(x)), _nrt=False)(1) == (6, 15)
+
+
+def test_other_peoples_numba_code_is_untouched(capsys):
+    notice_once.cache_clear()
+    exec("def f(x): return x", scope := {})
+    assert numba.njit(scope["f"])(1) == 1
+    assert not capsys.readouterr().err
 
 
 def test_an_error_in_any_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         in_threads(lambda thread, threads: 1 / (thread - 2), 3)
-
-
-def test_a_kernel_runs_where_no_folder_can_be_written_to(monkeypatch):
-    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
-    assert kernel(lambda x: x + 1)(1) == 2

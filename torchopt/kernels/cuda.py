@@ -1,76 +1,165 @@
-"""The CUDA driver: a warp takes a row."""
+"""The CUDA driver: a warp, or a single thread, takes a row."""
 
-from collections.abc import Callable
-from functools import cache
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.kernels import lanes
-from torchopt.kernels.cuda_compiler import WARP, compiler, cuda_kernel, launch_warps
+from torchopt.kernels import cpu, cuda_compiler, lanes, verdicts
+from torchopt.kernels.cache import code_digest
+from torchopt.kernels.clock import compile_clock
+from torchopt.kernels.cuda_compiler import WARP
+from torchopt.kernels.errors import KernelError
+from torchopt.kernels.jobs import Task, classes_of, map_tensors, tensors_of, types_of
 
 # A block's shared memory is sized at compile time, so rows are rounded up to one of these.
 SHARED_BYTES = (4096, 6144, 12288, 24576, 49152)
+CHECKED_ROWS = 3
+
+kernels: dict[tuple[Any, ...], "Kernel"] = {}  # all that this process has met
+_first_use = threading.RLock()
 
 
-def warp_count(device: torch.device) -> int:
-    """As many one-warp blocks as the device holds at once."""
+def most_warps(device: torch.device) -> int:
+    """A block is one warp, and no multiprocessor holds more than 32 blocks."""
     return 32 * torch.cuda.get_device_properties(device).multi_processor_count
 
 
-def launch(
-    task: Callable[..., None],
-    classes: tuple[type, ...],
-    job: Any,
-    rows: Tensor,
-    workers: int,
-    hot_rows: bool,
-) -> None:
-    shared, dtype_name = shared_length(rows) if hot_rows else 0, str(rows.dtype).split(".")[1]
-    launch_warps(build_kernel(task, classes, shared, dtype_name), workers, rows.device, job, rows)
+def checked_kernel(
+    task: Task, job: Any, rows: Tensor, hot_rows: bool, serial: bool, fastmath: bool
+) -> "Kernel":
+    """The kernel for these arguments' types and card, once it is known to agree with the CPU."""
+    fitting = (size for size in SHARED_BYTES if size >= rows.shape[-1] * rows.itemsize)
+    shared = next(fitting, 0) // rows.itemsize if hot_rows and not serial else 0
+    key = task, types_of((job, rows)), rows.device, shared, serial, fastmath
+    if key not in kernels:
+        with _first_use, compile_clock.running():
+            kernels[key] = Kernel(task, job, rows, shared, serial, fastmath)
+    if (kernel := kernels[key]).fault:
+        raise kernel.error(kernel.fault) from kernel.cause
+    return kernel
 
 
-def shared_length(rows: Tensor) -> int:
-    """The size class that holds a row, in elements; 0 if it must stay in global memory."""
-    return next((size for size in SHARED_BYTES if size >= rows[0].nbytes), 0) // rows.itemsize
+class Kernel:
+    """A task compiled for one card and one set of argument types."""
+
+    def __init__(
+        self, task: Task, job: Any, rows: Tensor, shared: int, serial: bool, fastmath: bool
+    ) -> None:
+        if obstacle := cuda_compiler.obstacle(rows.device):
+            raise KernelError(obstacle)
+        if strays := [name for name, part in tensors_of(job) if part.device != rows.device]:
+            raise TypeError(f"{task.__name__} runs on {rows.device}, but not its {strays[0]}")
+        self.task, self.device, self.rows_per_warp = task, rows.device, WARP if serial else 1
+        self.card = torch.cuda.get_device_name(self.device)
+        self.fault: str | None = None
+        self.cause: Exception | None = None
+        with self._on_the_card():
+            unchecked = self._compile(job, rows, shared, serial)
+        if unchecked:
+            self.fault = self.fault or self._compare(job, rows, fastmath)
+            verdicts.remember(unchecked, verdicts.Verdict(task.__name__, self.card, self.fault))
+
+    def launch(self, job: Any, rows: Tensor, count: int, workers: int) -> None:
+        """Run the first `count` rows, and wait."""
+        workers = min(workers, self.capacity)
+        with self._on_the_card():
+            self.compiled.launch(-(-workers // self.rows_per_warp), job, rows, count, workers)
+
+    @cached_property
+    def capacity(self) -> int:
+        """The rows that the card holds at once, given the kernel's registers and shared memory."""
+        with self._on_the_card():
+            return self.compiled.resident_warps() * self.rows_per_warp
+
+    def error(self, fault: str) -> KernelError:
+        name = self.task.__name__.strip("_")
+        return KernelError(f"on {self.card}, the {name} kernel {fault}; see `torchopt doctor`")
+
+    def _compile(self, job: Any, rows: Tensor, shared: int, serial: bool) -> str | None:
+        """Compile, unless it is known to fail. Return the name for a verdict, if there is none."""
+        classes = tuple(dict.fromkeys(classes_of(job)))
+        sources = [self.task, _loop, _lane_versions]
+        details = types_of((job, rows)), shared, serial, cuda_compiler.OPTIONS
+        key = code_digest(sources, classes, *details, cuda_compiler.target(self.device))
+        name = f"{self.task.__name__}_{key}"
+        on_card = f"{name}_{code_digest([], (), self.card, cuda_compiler.driver_version())}"
+        verdict = verdicts.recall(on_card)
+        if verdict and verdict.fault:
+            self.fault = verdict.fault
+            return None
+        loop = _loop(cuda_compiler.compiler(), shared, serial, str(rows.dtype).split(".")[1])
+        versions = _lane_versions(cuda_compiler.compiler(), serial) | {_task: self.task}
+        try:
+            self.compiled = cuda_compiler.Compiled(name, loop, classes, versions, job, rows, 0, 0)
+        except Exception as error:  # the compiler has no one class for its errors
+            self.fault, self.cause = f"does not compile ({_first_line(error)})", error
+        return None if verdict else on_card
+
+    def _compare(self, job: Any, rows: Tensor, fastmath: bool) -> str | None:
+        count = min(len(rows), CHECKED_ROWS)
+        found = map_tensors(Tensor.clone, (job, rows))
+        expected = map_tensors(Tensor.cpu, (job, rows))
+        self.launch(found[0], found[1], count, 1)  # scratch space may have room for only one worker
+        cpu.launch(self.task, expected[0], expected[1], count, 1, fastmath)
+        wrong = verdicts.disagreement((job, rows), found, expected, fastmath)
+        return wrong and f"disagrees with the CPU in its {wrong}"
+
+    @contextmanager
+    def _on_the_card(self) -> Iterator[None]:
+        """A refusal is not remembered, since the card may only be busy."""
+        try:
+            with torch.cuda.device(self.device):
+                # Kernels run on the default stream, which PyTorch's need not be.
+                torch.cuda.synchronize()
+                yield
+                torch.cuda.synchronize()
+        except Exception as error:  # the driver, its bindings and the launcher have their own
+            raise self.error(f"cannot be launched ({_first_line(error)})") from error
 
 
-@cache
-def build_kernel(
-    task: Callable[..., None], classes: tuple[type, ...], shared: int, dtype_name: str
-) -> Any:
-    cuda = compiler()
-    dtype = getattr(np, dtype_name)
+def _loop(cuda: Any, shared: int, serial: bool, dtype_name: str) -> Callable[..., None]:
+    dtype, i64 = getattr(np, dtype_name), lanes.i64
 
-    def in_place(job: Any, rows: Any) -> None:
-        for index in range(cuda.blockIdx.x, rows.shape[0], cuda.gridDim.x):
-            _task(job, rows[index], index, lanes.i64(cuda.blockIdx.x))
+    def by_threads(job: Any, rows: Any, count: int, workers: int) -> None:
+        worker = i64(cuda.blockIdx.x) * WARP + i64(cuda.threadIdx.x)
+        for index in range(worker, count if worker < workers else 0, workers):
+            _task(job, rows[index], index, worker)
+
+    def by_warps(job: Any, rows: Any, count: int, workers: int) -> None:
+        for index in range(cuda.blockIdx.x, count, workers):
+            _task(job, rows[index], index, i64(cuda.blockIdx.x))
             cuda.syncwarp()
 
-    def staged(job: Any, rows: Any) -> None:
+    def in_shared_memory(job: Any, rows: Any, count: int, workers: int) -> None:
         row = cuda.shared.array(shared, dtype)
-        for index in range(cuda.blockIdx.x, rows.shape[0], cuda.gridDim.x):
+        for index in range(cuda.blockIdx.x, count, workers):
             for k in range(cuda.threadIdx.x, rows.shape[1], WARP):
                 row[k] = rows[index, k]
             cuda.syncwarp()
-            _task(job, row, index, lanes.i64(cuda.blockIdx.x))
+            _task(job, row, index, i64(cuda.blockIdx.x))
             cuda.syncwarp()
             for k in range(cuda.threadIdx.x, rows.shape[1], WARP):
                 rows[index, k] = row[k]
 
-    # No fastmath: its approximate square root would change rounded distances.
-    return cuda_kernel(staged if shared else in_place, classes, warp_lanes(cuda) | {_task: task})
+    return by_threads if serial else in_shared_memory if shared else by_warps
 
 
 def _task(job: Any, row: Any, index: int, worker: int) -> None:
-    """Stands in the kernels for the task that they are built with."""
+    """Stands in the loops for the task that they are built with."""
 
 
-def warp_lanes(cuda: Any) -> dict[Callable[..., Any], Callable[..., Any]]:
-    """The warp's version of each function of `lanes`."""
-    i64 = lanes.i64
+def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
+    """The GPU's version of each function of `lanes`."""
+    i64, product = lanes.i64, cuda_compiler.rounded_product()
+
+    def times(a: float, b: float) -> float:
+        return product(a, b)
 
     def lane() -> int:
         return i64(cuda.threadIdx.x)
@@ -84,13 +173,10 @@ def warp_lanes(cuda: Any) -> dict[Callable[..., Any], Callable[..., Any]]:
     def first_lane(flag: bool) -> int:
         return i64(cuda.ffs(cuda.ballot_sync(0xFFFFFFFF, flag))) - 1
 
-    def times(a: float, b: float) -> float:
-        return cuda.libdevice.dmul_rn(a, b)
+    warp = {lanes.lane: lane, lanes.lanes: count, lanes.sync: sync, lanes.first_lane: first_lane}
+    return {lanes.times: times} if serial else {lanes.times: times, **warp}
 
-    return {
-        lanes.times: times,
-        lanes.lane: lane,
-        lanes.lanes: count,
-        lanes.sync: sync,
-        lanes.first_lane: first_lane,
-    }
+
+def _first_line(error: Exception) -> str:
+    lines = (line.strip() for line in str(error).splitlines())
+    return next((line for line in lines if line and "pipeline" not in line), type(error).__name__)

@@ -1,33 +1,33 @@
 """Numba kernels on CUDA. This is the only module that imports numba-cuda-mlir."""
 
-import threading
+import warnings
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
+from importlib.metadata import version
 from importlib.util import find_spec
-from types import FunctionType
 from typing import Any
 
 import torch
 
-from torchopt.kernels import rules
-from torchopt.kernels.clock import compile_clock
-from torchopt.runtime.progress import notice
+from torchopt.kernels.cache import DiskCache
+from torchopt.kernels.functions import METHODS, callees, rebound
 
 WARP = 32
+# No fastmath: its approximate square root would change rounded distances.
+OPTIONS: dict[str, Any] = {}
 
 Function = Callable[..., Any]
-
-_launched: set[object] = set()
-_first_launch = threading.Lock()
 
 
 @cache
 def obstacle(device: torch.device) -> str | None:
-    """Why kernels cannot run on this GPU, if they cannot."""
-    if find_spec("numba_cuda_mlir") is None:
-        return 'the GPU kernels need the cuda extra; in the checkout, run: pip install ".[cuda]"'
+    """Why no kernel can run on this GPU, if none can."""
     if torch.version.hip or torch.cuda.get_device_capability(device) < (7, 5):
         return "the GPU kernels need an NVIDIA device of compute capability 7.5 or later"
+    extra = "cuda12" if (torch.version.cuda or "").startswith("12.") else "cuda"
+    remedy = f'in the checkout, run: pip install ".[{extra}]"'
+    if find_spec("numba_cuda_mlir") is None:
+        return f"the GPU kernels need the {extra} extra; {remedy}"
     return None
 
 
@@ -38,65 +38,103 @@ def compiler() -> Any:
     return cuda
 
 
-def cuda_kernel(
-    function: Function,
-    classes: tuple[type, ...] = (),
-    versions: Mapping[Function, Function] | None = None,
-    **options: Any,
-) -> Any:
-    """Compile `function` on first launch, with the rules that it calls, and keep it on disk.
+def target(device: torch.device) -> tuple[Any, ...]:
+    """All that decides the machine code, apart from the source."""
+    from numba_cuda_mlir.tools import get_cuda_runtime_version
 
-    It must reach them by global names. `classes` are those whose methods it calls, outermost
-    first; `versions` replace some rules on the GPU.
+    capability = torch.cuda.get_device_capability(device)
+    return version("numba-cuda-mlir"), get_cuda_runtime_version(), capability
+
+
+def driver_version() -> int:
+    from cuda.bindings.driver import cuDriverGetVersion
+
+    return cuDriverGetVersion()[1]
+
+
+@cache
+def rounded_product() -> Function:
+    """A product that the compiler will not fuse with a sum, in the type of its operands."""
+    from numba_cuda_mlir import extending, types
+
+    single, double = compiler().libdevice.fmul_rn, compiler().libdevice.dmul_rn
+
+    def product(a: float, b: float) -> float:
+        raise NotImplementedError
+
+    @extending.overload(product, strict=False, typing_registry=extending.typing_registry)
+    def _(a: Any, b: Any) -> Any:
+        multiply = single if a == b == types.float32 else double
+        return lambda a, b: multiply(a, b)
+
+    product.__module__ = "numba_cuda_mlir"  # so that it is called, and not copied
+    return product
+
+
+class Compiled:
+    """`function` and the rules that it calls, for the current card and these arguments' types.
+
+    `name` holds a digest of it all. `classes` are those whose methods it calls, outermost first,
+    and `versions` replace some rules on the GPU.
     """
+
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        classes: tuple[type, ...],
+        versions: Mapping[Function, Function],
+        *arguments: Any,
+    ) -> None:
+        from numba_cuda_mlir.caching import MLIRCacheImpl
+        from numba_cuda_mlir.numba_cuda.typing.typeof import typeof
+
+        kernel = _with_device_functions(function, classes, versions)
+        kernel.__qualname__ = name
+        # A dispatcher keeps the chip of its first compilation, so each card has its own.
+        self._dispatcher = compiler().jit(kernel, **OPTIONS)
+        packing = object.__new__(MLIRCacheImpl)  # its constructor would look for a source file
+        self._dispatcher._cache = DiskCache(lambda _: name, packing.reduce, packing.rebuild)
+        self.result = self._dispatcher.compile(tuple(map(typeof, arguments)))
+
+    def resident_warps(self) -> int:
+        return self.result.max_cooperative_grid_blocks(WARP)
+
+    def launch(self, warps: int, *arguments: Any) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Grid size")
+            configured = self._dispatcher[warps, WARP]
+        configured(*arguments)
+
+
+def _with_device_functions(
+    function: Function, classes: tuple[type, ...], versions: Mapping[Function, Function]
+) -> Function:
     # This compiler builds a registered plain function again at every call site, and its callees
     # in turn, which takes minutes. It builds a device function once, so rules are copied as such.
-    replaced, sources = versions or {}, [function]
+    copies: dict[tuple[Function, tuple[type, ...]], Any] = {}
 
-    @cache
     def device_function(callee: Function, owners: tuple[type, ...]) -> Any:
-        if callee in rules.METHODS:  # that of the outermost class; inside it, of the next
+        if callee in METHODS:  # that of the outermost class; inside it, of the next
             owner = next(owner for owner in owners if hasattr(owner, callee.__name__))
             callee, owners = getattr(owner, callee.__name__), owners[owners.index(owner) + 1 :]
-        callee = replaced.get(callee, callee)
-        return copied(callee, owners if rules.METHODS & {*rules.callees(callee)} else ())
+        callee = versions.get(callee, callee)
+        owners = owners if METHODS.intersection(callees([callee])) else ()
+        if (callee, owners) not in copies:
+            copy = rebound(callee, partial(device_function, owners=owners))
+            copy.__qualname__ += f"_{len(copies)}"  # the compiler tells functions apart by name
+            copies[callee, owners] = compiler().jit(copy, device=True, inline="never")
+        return copies[callee, owners]
 
-    @cache
-    def copied(callee: Function, owners: tuple[type, ...]) -> Any:
-        sources.append(callee)
-        return compiler().jit(rebound(callee, owners), device=True, inline="never")
+    return rebound(function, partial(device_function, owners=classes))
 
-    def rebound(caller: Any, owners: tuple[type, ...]) -> FunctionType:
-        space = dict(caller.__globals__)
-        for name in rules.global_names(caller.__code__):
-            if isinstance(space.get(name), FunctionType):
-                space[name] = device_function(space[name], owners)
-        copy = FunctionType(caller.__code__, space, None, caller.__defaults__, caller.__closure__)
-        copy.__qualname__ = f"{caller.__qualname__}_{len(owners)}"
-        return copy
 
-    kernel = rebound(function, classes)
-    return rules.cached(compiler().jit, rules.named_after(kernel, sources), **options)
+def cuda_kernel(function: Function, versions: Mapping[Function, Function]) -> Any:
+    return compiler().jit(_with_device_functions(function, (), versions))
 
 
 def launch_warps(kernel: Any, warps: int, device: torch.device, *arguments: Any) -> None:
-    """Run `kernel` in blocks of one warp, and wait for it."""
-
-    def start() -> None:
-        with torch.cuda.device(device):
-            # The kernel runs on the default stream, which PyTorch's need not be.
-            torch.cuda.synchronize()
-            kernel[warps, WARP](*arguments)
-            torch.cuda.synchronize()
-
-    if kernel in _launched:
-        return start()
-    with _first_launch, compile_clock.running():
-        slow = threading.Timer(1.5, notice, ["compiling CUDA kernels; they are kept on disk"])
-        slow.start()
-        try:
-            start()
-        finally:
-            slow.cancel()
-        _launched.add(kernel)
-    return None
+    with torch.cuda.device(device):
+        torch.cuda.synchronize()
+        kernel[warps, WARP](*arguments)
+        torch.cuda.synchronize()

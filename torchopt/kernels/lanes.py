@@ -17,6 +17,10 @@ i32: Any = np.int32
 i64: Any = np.int64
 u32: Any = np.uint32
 u64: Any = np.uint64
+# It also takes a literal, and a float32 times an integer, for float64, which most GPUs do slowly.
+f32: Any = np.float32
+f64: Any = np.float64
+INF32 = f32(np.inf)
 
 
 @rule

@@ -2,46 +2,70 @@
 
 A task is a rule, `task(job, row, index, worker)`. `job` is a NamedTuple of tensors, numbers and
 more NamedTuples. No two workers share a `worker` number at once, so it can index scratch space.
+
+The first time that a task meets a card, it is compared with the CPU on a few rows. So it must do
+the same to the same arguments however many lanes it has, except in the fields that the job's class
+lists as `SCRATCH`.
 """
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchopt.kernels import cpu, cuda
+from torchopt.kernels.jobs import Task
+from torchopt.kernels.jobs import map_tensors as map_tensors
 
-Task = Callable[[Any, Any, int, int], None]
 
+def launch(
+    task: Task,
+    job: Any,
+    rows: Tensor,
+    *,
+    hot_rows: bool = False,
+    serial: bool = False,
+    fastmath: bool = False,
+    workers: int = 0,
+) -> None:
+    """Return when all rows are done. A card that cannot be relied on raises `KernelError`.
 
-def launch(task: Task, job: Any, rows: Tensor, *, hot_rows: bool = False, workers: int = 0) -> None:
-    """`hot_rows` asks for each row to be held in fast memory while its task runs."""
-    classes = tuple(dict.fromkeys(_classes(job)))
-    workers = min(workers or worker_count(rows.device), len(rows))
+    Args:
+        hot_rows: Hold each row in a GPU's shared memory while its task runs, if it fits.
+        serial: Give a row to each thread of a GPU, and not to each warp: `lanes()` is 1.
+        fastmath: Let the compilers reorder and fuse, so that the devices agree only roughly.
+        workers: The most that may run at once; by default, `worker_count`.
+    """
+    workers = min(workers or worker_count(rows.device, serial), len(rows))
     if workers and rows.is_cuda:
-        cuda.launch(task, classes, job, rows, workers, hot_rows)
+        kernel = cuda.checked_kernel(task, job, rows, hot_rows, serial, fastmath)
+        kernel.launch(job, rows, len(rows), workers)
     elif workers:
-        cpu.launch(task, classes, map_tensors(Tensor.numpy, job), rows.numpy(), workers)
+        cpu.launch(task, job, rows, len(rows), workers, fastmath)
 
 
-def worker_count(device: torch.device) -> int:
-    """How many tasks the device runs at once."""
-    return cuda.warp_count(device) if device.type == "cuda" else torch.get_num_threads()
+def capacity(
+    task: Task,
+    job: Any,
+    rows: Tensor,
+    *,
+    hot_rows: bool = False,
+    serial: bool = False,
+    fastmath: bool = False,
+) -> int:
+    """How many rows such a launch runs at once. On a GPU, that depends on the compiled kernel."""
+    if not rows.is_cuda:
+        return worker_count(rows.device)
+    kernel = cuda.checked_kernel(task, job, rows, hot_rows, serial, fastmath)
+    return min(kernel.capacity, worker_count(rows.device, serial))
+
+
+def worker_count(device: torch.device, serial: bool = False) -> int:
+    """The most rows that any task runs at once."""
+    if device.type != "cuda":
+        return torch.get_num_threads()
+    return cuda.most_warps(device) * (cuda.WARP if serial else 1)
 
 
 def lane_count(device: torch.device) -> int:
     return cuda.WARP if device.type == "cuda" else 1
-
-
-def map_tensors(change: Callable[[Tensor], Any], job: Any) -> Any:
-    if isinstance(job, tuple):
-        return type(job)(*(map_tensors(change, part) for part in job))
-    return change(job) if isinstance(job, Tensor) else job
-
-
-def _classes(job: Any) -> Iterator[type]:
-    if isinstance(job, tuple):
-        yield type(job)
-        for part in job:
-            yield from _classes(part)

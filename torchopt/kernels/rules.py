@@ -1,33 +1,32 @@
-"""Numba functions: how they are declared, compiled and cached on disk."""
+"""Numba functions: how they are declared, and compiled for the CPU."""
 
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import cache
-from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 from numba import njit
-from numba.core import event
+from numba.core.compiler import CompileResult
 from numba.extending import overload, register_jitable
 
-from torchopt.runtime.progress import notice_once
+from torchopt.kernels.cache import DiskCache, code_digest, tuple_classes
+from torchopt.kernels.functions import METHODS, as_function, rebound
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without reference counts (`_nrt`) a rule cannot allocate, and passing arrays to it is free.
 _RULE_OPTIONS = {"error_model": "numpy", "_nrt": False}
-METHODS: set[Callable[..., Any]] = set()
+_declared: set[Callable[..., Any]] = set()
+_copies: dict[str, Any] = {}  # by digest
 
 
 def rule(function: F) -> F:
     """Declare a small scalar function: still plain Python, and inlined into any kernel."""
-    return register_jitable(forceinline=True, **_RULE_OPTIONS)(function)
+    return _declare(function, forceinline=True)
 
 
 def routine(function: F) -> F:
     """Like `rule`, for a function too long to be worth inlining."""
-    return register_jitable(**_RULE_OPTIONS)(function)
+    return _declare(function)
 
 
 def method(function: F) -> F:
@@ -45,70 +44,54 @@ def method(function: F) -> F:
     return function
 
 
-def kernel(function: F, classes: tuple[type, ...] = (), **options: Any) -> F:
-    """Compile `function` for the CPU on first call, without the GIL, and keep it on disk.
+def as_rule(function: F, *, allocates: bool = False) -> F:
+    """A user's function, plain or jitted, as a rule, with its helpers and globals as they are now.
 
-    `classes` are those whose methods it calls.
+    The same code and constants give the same rule. One that `allocates` runs on the CPU alone.
     """
-    function = named_after(function, callees(function, classes))
-    return cached(njit, function, nogil=True, error_model="numpy", **options)
+    pending = set()
+
+    @cache
+    def copied(callee: Any) -> Any:
+        if callee in _declared or callee in METHODS:
+            return callee
+        if callee in pending:
+            raise RecursionError(f"{callee.__name__} calls itself, so it cannot be compiled")
+        pending.add(callee)
+        return _declare(rebound(callee, copied), forceinline=True, _nrt=allocates)
+
+    if not (plain := as_function(function)):
+        return function
+    if (key := code_digest([plain], (), allocates)) not in _copies:
+        _copies[key] = copied(plain)
+    return _copies[key]
 
 
-def cached(jit: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
-    """`jit(function)`, kept on disk unless no folder can be written to."""
-    try:
-        return jit(function, cache=True, **options)
-    except RuntimeError:
-        notice_once("no folder can keep compiled kernels; set NUMBA_CACHE_DIR to save time")
-        return jit(function, **options)
+def kernel(function: F, **options: Any) -> F:
+    """Compile `function` for the CPU on first call, without the GIL, and keep it on disk."""
+    compiled: Any = njit(function, nogil=True, error_model="numpy", **options)
+
+    @cache
+    def name(types: tuple[Any, ...]) -> str:
+        machine = compiled.targetctx.codegen().magic_tuple()
+        key = code_digest([function], tuple_classes(types), str(types), options, machine)
+        # Loaded code is linked by name, so unlike kernels must not share one.
+        function.__qualname__ = f"{function.__name__.strip('<>')}_{key}"
+        return function.__qualname__
+
+    compiled._cache = DiskCache(name, _reduce, _rebuild)
+    return compiled
 
 
-def named_after(function: F, sources: Iterable[Any]) -> F:
-    """Name `function` after the source of all the functions that it calls.
-
-    The compilers' disk caches watch only a kernel's own file, but they file it under its name.
-    """
-    digest = hashlib.sha256()
-    for callee in sources:
-        digest.update(callee.__qualname__.encode() + _source(callee.__code__.co_filename))
-    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
-    return function
+def _declare(function: F, **options: Any) -> F:
+    _declared.add(function)
+    return register_jitable(**_RULE_OPTIONS | options)(function)
 
 
-def callees(function: Any, classes: tuple[type, ...] = ()) -> list[FunctionType]:
-    """`function` and every Python function that it reaches, methods of `classes` included."""
-    found = [function]
-    for caller in found:
-        reached = [caller.__globals__.get(name) for name in global_names(caller.__code__)]
-        reached += [cell.cell_contents for cell in caller.__closure__ or ()]
-        if caller in METHODS:
-            reached += [getattr(owner, caller.__name__, None) for owner in classes]
-        for value in reached:
-            callee = getattr(value, "py_func", value)
-            if isinstance(callee, FunctionType) and callee not in found:
-                found.append(callee)
-    return found
+def _reduce(compiled: Any) -> Any:
+    holds_addresses = compiled.library.has_dynamic_globals  # of this process's large arrays
+    return None if holds_addresses else compiled._reduce()
 
 
-def global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from global_names(constant)
-
-
-@cache
-def _source(path: str) -> bytes:
-    return Path(path).read_bytes() if Path(path).is_file() else b""
-
-
-class _Announcer(event.Listener):
-    def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("torchopt."):
-            notice_once("compiling kernels, which takes a while the first time")
-
-    def on_end(self, _: object) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+def _rebuild(context: Any, reduced: Any) -> Any:
+    return CompileResult._rebuild(context, *reduced)

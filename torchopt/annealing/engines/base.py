@@ -9,6 +9,8 @@ from torch import Tensor
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Model
+from torchopt.annealing.resumable import Resumable
+from torchopt.kernels.launch import worker_count
 from torchopt.runtime.ranks import Ranks
 
 
@@ -20,14 +22,10 @@ class Plan(NamedTuple):
     temperatures: Tensor  # float64, from 0 to inf, on any device: [rounds, 1] or [rounds, chains]
 
 
-class Engine(ABC):
-    """Advances a population. How rounds are grouped into launches must not change the outcome.
-
-    A checkpoint saves the attributes named in `saved`: tensors, or anything that JSON holds.
-    """
+class Engine(Resumable, ABC):
+    """Advances a population. How rounds are grouped into launches must not change the outcome."""
 
     name: ClassVar[str]
-    saved: ClassVar[tuple[str, ...]] = ()
     model: Model
     device: torch.device
     longest_round: int  # steps; the best is kept, and the temperature changes, between rounds
@@ -51,6 +49,11 @@ class Engine(ABC):
     def default_chains(self, budget: Budget) -> int:
         """How many chains use this rank's device well."""
 
+    @property
+    def workers(self) -> int:
+        """How many chains the device advances at once."""
+        return worker_count(self.device)
+
     def bytes_per_chain(self, state: Tensor) -> int:
         """The current and best states, a copy for exchanges, and the decoded solution."""
         return 3 * state.nbytes + 24 * state.numel() + 64
@@ -59,7 +62,7 @@ class Engine(ABC):
         """So few steps that a launch is surely short, before any has been timed."""
         return 1
 
-    def finish(self, population: Population, seconds: float | None) -> None:  # noqa: B027
+    def finish(self, population: Population, seconds: float | None) -> None:
         """Improve the best states once the search is over, within `seconds`."""
 
     def details(self, ranks: Ranks) -> dict[str, Any]:

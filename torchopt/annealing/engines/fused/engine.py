@@ -1,11 +1,17 @@
 """The fused engine: it turns a plan into one launch of the Metropolis task."""
 
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
+from torchopt.annealing import costs
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Engine, Plan
 from torchopt.annealing.engines.fused.metropolis import (
+    MOST_ROUND_STEPS,
     Rounds,
     RoundsInOrder,
     RoundsInRuns,
@@ -13,12 +19,11 @@ from torchopt.annealing.engines.fused.metropolis import (
 )
 from torchopt.annealing.engines.fused.model import MOST_CHOICES, FusedModel
 from torchopt.annealing.population import Population
-from torchopt.kernels.launch import launch, worker_count
+from torchopt.kernels.launch import capacity, launch
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
-WARP_STEPS_A_SECOND = 6e6  # one chain on an H100: an eighth of a CPU core's pace
-COLDEST = 1e300  # stands for 1 / 0, and keeps a move that changes nothing from giving NaN
+LARGEST_BETA = 1e300  # stands for 1 / 0, and keeps a move that changes nothing from giving NaN
 
 
 class FusedEngine(Engine):
@@ -34,11 +39,53 @@ class FusedEngine(Engine):
     def advance(
         self, population: Population, plan: Plan, seed: int, step: int, target: float
     ) -> Tensor:
+        accepted = torch.zeros_like(population.best_steps)
+        for first, part in _in_short_rounds(plan):
+            job = self._job(population, part, seed, step + first, target, accepted)
+            launch(metropolis, job, population.states, hot_rows=True)
+        return accepted
+
+    @property
+    def workers(self) -> int:
+        return self._resident_chains if self.device.type == "cuda" else super().workers
+
+    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
+        return self.model.hot, self.model.cold
+
+    def default_chains(self, budget: Budget) -> int:
         model = self.model
-        accepted = torch.empty_like(population.best_steps)
-        coldness = plan.temperatures.reciprocal().clamp_(max=COLDEST)
+        if self.device.type == "cuda" or budget.steps is not None or budget.open_ended:
+            return self.workers
+        sweeps = (budget.seconds or 0.0) / model.proposal_seconds / model.sweep
+        return self.workers * min(max(int(sweeps / model.ample_sweeps), 1), 512)
+
+    def cautious_steps(self, chains: int) -> int:
+        turns = -(-chains // self.workers)
+        return max(1, int(costs.FIRST_LAUNCH / self.model.proposal_seconds / turns))
+
+    @cached_property
+    def _resident_chains(self) -> int:
+        """The job is what a new card is checked on, so it goes from hot to cold."""
+        model = self.model
+        states = model.starts(range(2), 0)
+        population = Population.of(states, model.energies(states))
+        plan = Plan(1000, 500, population.energies.new_tensor([[model.hot], [model.cold]]))
+        job = self._job(population, plan, 0, 0, -math.inf, population.best_steps.clone())
+        return capacity(metropolis, job, states, hot_rows=True)
+
+    def _job(
+        self,
+        population: Population,
+        plan: Plan,
+        seed: int,
+        step: int,
+        target: float,
+        accepted: Tensor,
+    ) -> Rounds:
+        model = self.model
+        betas = plan.temperatures.reciprocal().clamp_(max=LARGEST_BETA)
         kind = RoundsInRuns if model.in_runs else RoundsInOrder if model.in_order else Rounds
-        job = kind(
+        return kind(
             moves=model.moves,
             sites=model.sites,
             variants=model.variants,
@@ -47,7 +94,7 @@ class FusedEngine(Engine):
             first_step=step,
             last_step=step + plan.steps,
             round_steps=plan.round_steps,
-            coldness=coldness.to(self.device).contiguous(),
+            betas=betas.to(self.device).contiguous(),
             target=target,
             energies=population.energies,
             accepted=accepted,
@@ -55,32 +102,14 @@ class FusedEngine(Engine):
             best_energies=population.best_energies,
             best_steps=population.best_steps,
         )
-        launch(metropolis, job, population.states, hot_rows=True)
-        return accepted
-
-    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
-        return self.model.hot, self.model.cold
-
-    def default_chains(self, budget: Budget) -> int:
-        workers, model = worker_count(self.device), self.model
-        if self.device.type == "cuda" or budget.steps is not None or budget.open_ended:
-            return workers
-        sweeps = (budget.seconds or 0.0) / model.proposal_seconds / model.sweep
-        return workers * min(max(int(sweeps / model.ample_sweeps), 1), 512)
-
-    def cautious_steps(self, chains: int) -> int:
-        turns = -(-chains // worker_count(self.device))
-        return max(1, int(1e-4 / self.model.proposal_seconds / turns))
 
 
-def gpu_is_faster(sweep: int, budget: Budget, chains: int | None) -> bool:
-    """A GPU runs thousands of chains, each more slowly, and takes about a second to start."""
-    threads = torch.get_num_threads()
-    if chains is not None and chains < 16 * threads:
-        return False
-    if budget.steps is not None:
-        return budget.steps * (chains or threads) / threads > 5e7
-    if budget.open_ended and sweep < 500:
-        return False
-    seconds = budget.seconds or 0.0
-    return seconds >= 1 and (chains is not None or seconds * WARP_STEPS_A_SECOND > 1000 * sweep)
+def _in_short_rounds(plan: Plan) -> Iterator[tuple[int, Plan]]:
+    """Each part, after the number of its first step."""
+    if plan.round_steps <= MOST_ROUND_STEPS:
+        yield 0, plan
+        return
+    for level, first in enumerate(range(0, plan.steps, plan.round_steps)):
+        steps = min(plan.round_steps, plan.steps - first)
+        temperatures = plan.temperatures[level].repeat(-(-steps // MOST_ROUND_STEPS), 1)
+        yield first, Plan(steps, MOST_ROUND_STEPS, temperatures)

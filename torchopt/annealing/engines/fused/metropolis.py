@@ -2,19 +2,39 @@
 
 Several proposals are tried at once: by the lanes of a warp, or by a CPU's vector units. Draws are
 keyed by step, and a refusal leaves the state alone, so this is the serial chain, step for step.
+
+Within a round, float64 is used only if the model's differences have that type.
 """
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 
 from torchopt.annealing.engines.fused.model import apply, propose
-from torchopt.kernels.draws import accepts, accepts_without_branches, draw
-from torchopt.kernels.lanes import Array, first_lane, i64, lane, lanes, sync, u64
+from torchopt.kernels.draws import accepts, accepts_without_branches, draw, skipped
+from torchopt.kernels.lanes import (
+    Array,
+    f32,
+    f64,
+    first_lane,
+    i32,
+    i64,
+    lane,
+    lanes,
+    sync,
+    u32,
+    u64,
+)
 from torchopt.kernels.rules import method, rule
 
-Chain = tuple[int, int, float, int]  # its step, its site, its energy and its accepted moves
+MOST_ROUND_STEPS = 2**30  # a round counts in 32 bits, which saves a GPU's registers
+LARGEST_FLOAT32 = 3e38
+NOTHING: Any = np.int8(0)  # a sum that starts from it takes the type of its terms
+
+Beta = tuple[float, float]  # 1 / temperature, in float64 and in float32
+Outcome = tuple[float, int]  # of a round: the change of energy, and the moves accepted
 
 
 class Rounds(NamedTuple):
@@ -26,7 +46,7 @@ class Rounds(NamedTuple):
     first_step: int
     last_step: int
     round_steps: int
-    coldness: Array  # 1 / temperature: [rounds, 1] or [rounds, chains]
+    betas: Array  # [rounds, 1] or [rounds, chains]
     target: float
     energies: Array
     accepted: Array
@@ -34,15 +54,15 @@ class Rounds(NamedTuple):
     best_energies: Array
     best_steps: Array
 
-    def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
-        return _singly(self, state, key, coldness, stop, now, False)
+    def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
+        return _singly(self, state, key, site, steps, beta, False)
 
 
 class RoundsInOrder(Rounds):
     """Sweeps the sites in turn. As a type, not a flag, a site need not wait for its draw."""
 
-    def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
-        return _singly(self, state, key, coldness, stop, now, True)
+    def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
+        return _singly(self, state, key, site, steps, beta, True)
 
 
 class RoundsInRuns(Rounds):
@@ -51,15 +71,15 @@ class RoundsInRuns(Rounds):
     `moves.run_ends[site]` is the first site past the run.
     """
 
-    def advance(self, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
+    def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
         """Decide a stretch of a run at once, and then apply all that was accepted."""
-        step, site, energy, accepted = now
+        step, accepted, change, error = i32(0), i32(0), NOTHING, NOTHING
         widest = lanes() if lanes() > 1 else 64
-        while step < stop:
-            width = min(min(widest, stop - step), self.moves.run_ends[u64(site)] - site)
+        while step < steps:
+            width = i32(min(min(widest, steps - step), self.moves.run_ends[u32(site)] - site))
             votes = u64(0)  # this lane's
             for k in range(lane(), width, lanes()):
-                rise = propose(self.moves, state, site + k, 0)[0] * coldness
+                rise = _rise(propose(self.moves, state, site + k, 0)[0], beta)
                 votes |= u64(accepts_without_branches(rise, draw(key, step + k))) << u64(k)
             voter = first_lane(votes != 0)
             while voter >= 0:
@@ -70,68 +90,87 @@ class RoundsInRuns(Rounds):
                 sync()
                 apply(self.moves, state, move)
                 sync()
-                energy += delta
-                accepted += 1
+                change, error = _added(change, error, delta)
+                accepted = i32(accepted + 1)
                 voter = first_lane(votes != 0)
-            step, site = step + width, _ahead(self, site, width)
-        return step, site, energy, accepted
+            step, site = i32(step + width), _ahead(self, site, width)
+        return f64(change) + f64(error), accepted
 
 
 @rule
 def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
-    key = draw(job.seed, job.first_chain + chain)
-    step, site = job.first_step, job.first_step % job.sites
-    energy, best, accepted = job.energies[chain], job.best_energies[chain], i64(0)
-    column = min(chain, job.coldness.shape[1] - 1)
-    for level in range(job.coldness.shape[0]):
-        coldness, stop = job.coldness[level, column], min(step + job.round_steps, job.last_step)
-        now = step, site, energy, accepted
-        step, site, energy, accepted = advance(job, state, key, coldness, stop, now)
-        if job.target < best and energy < best:
-            best = energy
+    """Task. What lasts from round to round stays in memory, where it takes no registers."""
+    for level in range(job.betas.shape[0]):
+        step = job.first_step + level * job.round_steps
+        steps = i32(min(job.round_steps, job.last_step - step))
+        key = skipped(draw(job.seed, job.first_chain + chain), step)
+        beta = job.betas[level, min(chain, job.betas.shape[1] - 1)]
+        betas = beta, f32(min(beta, LARGEST_FLOAT32))
+        change, accepted = advance(job, state, key, i32(u64(step) % u64(job.sites)), steps, betas)
+        energy, best = job.energies[chain] + change, job.best_energies[chain]
+        is_best = job.target < best and energy < best
+        sync()
+        if lane() == 0:
+            job.energies[chain] = energy
+            job.accepted[chain] += accepted
+            if is_best:
+                job.best_energies[chain], job.best_steps[chain] = energy, step + steps
+        if is_best:
             for k in range(lane(), job.best_states.shape[1], lanes()):
                 job.best_states[chain, u64(k)] = state[u64(k)]
-            job.best_steps[chain] = step
-    sync()
-    job.energies[chain], job.best_energies[chain], job.accepted[chain] = energy, best, accepted
+        sync()
 
 
 @method
-def advance(job: Rounds, state: Array, key: int, coldness: float, stop: int, now: Chain) -> Chain:
-    return job.advance(state, key, coldness, stop, now)
+def advance(job: Rounds, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
+    return job.advance(state, key, site, steps, beta)
 
 
 @rule
 def _singly(
-    job: Rounds, state: Array, key: int, coldness: float, stop: int, now: Chain, in_order: bool
-) -> Chain:
+    job: Rounds, state: Array, key: int, site: int, steps: int, beta: Beta, in_order: bool
+) -> Outcome:
     """Each lane tries one of the next proposals, and the first that is accepted is applied."""
-    step, site, energy, accepted = now
-    while step < stop:
-        bits = draw(key, step + lane())
+    step, accepted, change, error = i32(0), i32(0), NOTHING, NOTHING
+    while step < steps:
+        bits = draw(key, u32(step + lane()))
         delta, move = _proposal(job, state, _ahead(job, site, lane()), bits, in_order)
-        winner = first_lane(accepts(delta * coldness, bits) and step + lane() < stop)
-        tried = min(lanes(), stop - step) if lanes() > 1 else 1
+        winner = first_lane(accepts(_rise(delta, beta), bits) and i32(step + lane()) < steps)
+        tried = lanes()
         if winner >= 0:
             tried = winner + 1
             if lanes() > 1:
-                bits = draw(key, step + winner)
+                bits = draw(key, u32(step + winner))
                 delta, move = _proposal(job, state, _ahead(job, site, winner), bits, in_order)
                 sync()
             apply(job.moves, state, move)
             sync()
-            energy += delta
-            accepted += 1
-        step, site = step + tried, _ahead(job, site, tried)
-    return step, site, energy, accepted
+            change, error = _added(change, error, delta)
+            accepted = i32(accepted + 1)
+        step, site = i32(step + tried), _ahead(job, site, tried)
+    return f64(change) + f64(error), accepted
+
+
+@rule
+def _rise(delta: float, beta: Beta) -> float:
+    """`delta / temperature`. Only float64 differences can be too large or small for float32."""
+    return f32(delta * beta[0]) if isinstance(delta, f64) else f32(delta) * beta[1]
+
+
+@rule
+def _added(total: float, error: float, term: float) -> tuple[float, float]:
+    """Knuth's two-sum: `error` gathers what rounding drops, so whole float32s add up exactly."""
+    new = total + term
+    taken = new - total
+    return new, error + ((total - (new - taken)) + (term - taken))
 
 
 @rule
 def _ahead(job: Rounds, site: int, count: int) -> int:
-    site += count
-    while count and site >= job.sites:
-        site -= job.sites
-    return site
+    later = i32(site + count)
+    while count and later >= i32(job.sites):
+        later = i32(later - job.sites)
+    return later
 
 
 @rule

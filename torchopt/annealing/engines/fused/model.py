@@ -7,10 +7,18 @@ Its move rules are the two methods of a NamedTuple of tensors and numbers:
 
 `state` is one chain's row. There are `sites * variants` moves. One that changes nothing, or is
 not allowed, has a `delta` of infinity.
+
+`delta` may be a float64, a float32 or an integer. Most GPUs are many times slower in float64, so
+use the narrowest type that holds it exactly: a float32 holds whole numbers up to 2**24.
 """
 
 from typing import Any
 
+import torch
+
+from torchopt.annealing import costs
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.engines.base import Engine
 from torchopt.annealing.problem import Model
 from torchopt.kernels.lanes import Array
 from torchopt.kernels.rules import method
@@ -27,7 +35,11 @@ class FusedModel(Model):
     hot: float
     cold: float
     ample_sweeps: float  # past these, more chains are worth more than longer ones
-    proposal_seconds: float = 2e-8  # roughly, on one core: it only sizes the first launch and run
+    proposal_seconds: float = costs.PROPOSAL  # it only sizes the first launch and run
+
+    def engine(self, device: torch.device, budget: Budget, chains: int | None) -> Engine | None:
+        """An engine of the model's own, where it has one that is better for such a run."""
+        return None
 
 
 @method

@@ -52,7 +52,8 @@ def capture(work: Work, rehearse: Work, generator: torch.Generator) -> Work:
 
 def _record(work: Work, generator: torch.Generator) -> "torch.cuda.CUDAGraph":
     graph = torch.cuda.CUDAGraph()
-    graph.register_generator_state(generator)
+    if torch.__version__ < "2.14":  # later versions find the generator themselves
+        graph.register_generator_state(generator)
     graph.capture_begin(capture_error_mode="thread_local")
     try:
         work()

@@ -1,0 +1,57 @@
+"""Whether a kernel gives the CPU's results on a card: found once, and remembered on disk."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from torchopt.kernels import cache
+from torchopt.kernels.jobs import tensors_of
+
+
+class Verdict(NamedTuple):
+    task: str
+    card: str
+    fault: str | None  # what went wrong, to follow the kernel's name
+
+
+def recall(name: str) -> Verdict | None:
+    return _read(cache.folder() / "verdicts" / f"{name}.json")
+
+
+def remember(name: str, verdict: Verdict) -> None:
+    cache.store(f"verdicts/{name}.json", json.dumps(verdict._asdict()).encode())
+
+
+def remembered() -> Iterator[tuple[Path, Verdict]]:
+    for path in sorted(cache.folder().glob("verdicts/*.json")):
+        if verdict := _read(path):
+            yield path, verdict
+
+
+def disagreement(given: Any, found: Any, expected: Any, roughly: bool) -> str | None:
+    """The name of the first tensor in which two results of the job `given` differ.
+
+    Floats may differ by rounding, as the devices' `exp` and `sin` do. With `roughly`, so may a
+    tenth of the entries that were written, such as an argmax among near ties.
+    """
+    parts = (tensors_of(job, scratch=False) for job in (given, found, expected))
+    for (name, before), (_, ours), (_, right) in zip(*parts, strict=True):
+        ours = ours.cpu()
+        if ours.is_floating_point():
+            tolerance = 1e-3 if roughly else torch.finfo(ours.dtype).eps ** 0.5
+            wrong = ~ours.isclose(right, tolerance, tolerance**2, equal_nan=True)
+        else:
+            wrong = ours != right
+        if wrong.any() and not (roughly and 10 * wrong.sum() <= (right != before.cpu()).sum()):
+            return name
+    return None
+
+
+def _read(path: Path) -> Verdict | None:
+    with suppress(OSError, ValueError, TypeError):
+        return Verdict(**json.loads(path.read_bytes()))
+    return None
