@@ -31,6 +31,25 @@ def threads():
     torch.set_num_threads(earlier)
 
 
+def pytest_addoption(parser):
+    help = "run the tests marked gpu: on a card if there is one, and otherwise on a simulated one"
+    parser.addoption("--gpu", action="store_true", help=help)
+
+
+def pytest_configure(config):
+    config.is_simulated = config.option.gpu and not torch.cuda.is_available()
+    if config.option.gpu:
+        config.option.markexpr = "gpu"
+    if config.is_simulated:
+        from tests import simulator
+
+        simulator.install()
+
+
 def pytest_runtest_setup(item):
+    if item.config.is_simulated and (marker := item.get_closest_marker("real_gpu")):
+        pytest.skip(f"not on the simulator: {marker.args[0]}")
+    if not item.config.is_simulated and item.get_closest_marker("simulated_gpu"):
+        pytest.skip("only on the simulator")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

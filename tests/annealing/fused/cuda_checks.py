@@ -7,10 +7,10 @@ from types import FunctionType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 
-from tests.cuda import ptx_of
-from torchopt.kernels import cpu, cuda, lanes, rules
+from torchopt.kernels import cpu, cuda, functions, jobs, lanes
 
 
 @contextmanager
@@ -18,17 +18,17 @@ def recorded_launches():
     """Yield a dict that gains `task name: (task, classes, job, rows)` for each CPU launch."""
     launches, real = {}, cpu.launch
 
-    def record(task, classes, job, rows, workers):
-        launches[task.__name__] = task, classes, job, rows
-        real(task, classes, job, rows, workers)
+    def record(task, job, rows, *how):
+        arrays = jobs.map_tensors(torch.Tensor.numpy, (job, rows))
+        launches[task.__name__] = task, tuple(jobs.classes_of(job)), *arrays
+        real(task, job, rows, *how)
 
     with mock.patch.object(cpu, "launch", record):
         yield launches
 
 
 def compile_to_ptx(task, classes, job, rows, hot_rows=False):
-    shared = cuda.shared_length(torch.from_numpy(rows)) if hot_rows else 0
-    return ptx_of(lambda: cuda.build_kernel(task, classes, shared, rows.dtype.name), job, rows)
+    pytest.skip("the gpu tests compile every kernel")
 
 
 @contextmanager
@@ -50,11 +50,17 @@ def emulated_warps(*tasks, width=32):
         libdevice=SimpleNamespace(dmul_rn=lambda a, b: a * b),
         ffs=lambda bits: (bits & -bits).bit_length(),
     )
-    versions, real = cuda.warp_lanes(device) | {lanes.lanes: lambda: width}, cpu.launch
+    with mock.patch("torchopt.kernels.cuda_compiler.rounded_product", return_value=np.multiply):
+        versions = cuda._lane_versions(device, False) | {lanes.lanes: lambda: width}
+    real = cpu.launch
 
-    def launch(task, classes, job, rows, workers):
+    def launch(task, job, rows, *how):
         if task not in tasks:
-            return real(task, classes, job, rows, workers)
+            return real(task, job, rows, *how)
+        classes, (job, rows) = (
+            tuple(jobs.classes_of(job)),
+            jobs.map_tensors(torch.Tensor.numpy, (job, rows)),
+        )
 
         def run_lane(lane):
             here.x = lane
@@ -70,7 +76,7 @@ def emulated_warps(*tasks, width=32):
                 raise
 
         with ExitStack() as patches, ThreadPoolExecutor(width) as pool:
-            for callee in rules.callees(task, classes):
+            for callee in functions.callees([task], classes):
                 for name, value in list(callee.__globals__.items()):
                     if isinstance(value, FunctionType) and value in versions:
                         patches.enter_context(

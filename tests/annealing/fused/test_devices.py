@@ -6,7 +6,6 @@ import torch
 import torchopt as to
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines import selection
-from torchopt.annealing.engines.fused.engine import gpu_is_faster
 from torchopt.kernels import cuda_compiler
 
 GPU = torch.device("cuda", 0)
@@ -19,6 +18,7 @@ def budget(seconds=None, steps=None):
 @pytest.fixture
 def without_the_extra(monkeypatch):
     selection.notice_once.cache_clear()
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(cuda_compiler, "find_spec", lambda name: None)
     monkeypatch.setattr(cuda_compiler, "obstacle", cuda_compiler.obstacle.__wrapped__)
 
@@ -52,13 +52,3 @@ def test_a_named_gpu_takes_the_tensor_engine_not_the_cpu(without_the_extra, monk
 def test_cuda_never_falls_back_to_the_cpu():
     with pytest.raises(to.InputError, match="0 CUDA devices"):
         to.anneal(to.TSP.random(20, 0), device="cuda")
-
-
-def test_the_gpu_is_taken_only_for_work_that_fills_it(threads):
-    threads(8)
-    assert gpu_is_faster(4000, budget(seconds=5), None)
-    assert gpu_is_faster(4000, budget(steps=10**6), 4096)
-    assert not gpu_is_faster(4000, budget(seconds=0.1), None)
-    assert not gpu_is_faster(4000, budget(seconds=5), 4)
-    assert not gpu_is_faster(400_000, budget(seconds=5), None)
-    assert not gpu_is_faster(200, budget(), None)

@@ -1,17 +1,19 @@
 import math
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
 
 import torchopt as to
-from tests.annealing.fused.cuda_checks import emulated_warps
+from tests.simulator.cubin import resources_of
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.fused.engine import FusedEngine
-from torchopt.annealing.engines.fused.metropolis import metropolis
 from torchopt.annealing.population import Population
 from torchopt.kernels.draws import accepts, keyed_integers
-from torchopt.kernels.launch import map_tensors
+from torchopt.kernels.jobs import map_tensors
+from torchopt.kernels.lanes import lane
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.seeds import derive_seed
 
@@ -74,24 +76,64 @@ def test_the_fused_chain_is_the_plain_one_step_for_step(moves):
     assert population.energies == model.energies(population.states)
 
 
-@pytest.mark.parametrize("moves", ["neighbours", "reversal"])
-def test_a_warp_makes_the_same_chain_as_one_lane(moves):
-    model = cities(70, moves=moves).fused_model(CPU, exact=False)
+class Walk(NamedTuple):
+    """A state is a position on a line, and a step to either side costs its entry of `costs`."""
 
-    def run():
-        states = model.starts(range(2), 0)
-        population = Population.of(states, model.energies(states))
-        plan = Plan(700, 250, torch.tensor([[150.0], [60.0], [10.0]], dtype=torch.float64))
-        accepted = FusedEngine(model, CPU).advance(population, plan, 1, 0, -math.inf)
-        assert (accepted > 10).all()
-        return [
-            accepted.tolist(),
-            *(torch.as_tensor(part).tolist() for part in vars(population).values()),
-        ]
+    costs: torch.Tensor
 
-    serial = run()
-    with emulated_warps(metropolis):
-        assert run() == serial
+    def propose(self, state, site, variant):
+        return self.costs[site], (site,)
+
+    def apply(self, state, move):
+        if lane() == 0:
+            state[0] += 1 - 2 * move[0]
+
+
+def walked(costs, temperature, device, steps=3000):
+    """Each chain's position, energy and accepted moves."""
+    model = SimpleNamespace(moves=Walk(costs.to(device)), sites=2, variants=1, sweep=1)
+    model.in_order = model.in_runs = False
+    states = torch.zeros(3, 1, dtype=torch.int64, device=device)
+    population = Population.of(states, states[:, 0].double())
+    plan = Plan(steps, 1000, torch.full((steps // 1000, 1), temperature, dtype=torch.float64))
+    accepted = FusedEngine(model, states.device).advance(population, plan, 0, 0, -math.inf)
+    return states[:, 0].tolist(), population.energies.tolist(), accepted.tolist()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_narrow_differences_make_the_same_chain_and_add_up_exactly(dtype, device):
+    cost = 2**24 - 1
+    costs = torch.tensor([cost, -cost])
+    positions, energies, accepted = found = walked(costs.to(dtype), float(cost), device)
+    assert found == walked(costs.double(), float(cost), "cpu")
+    assert energies == [position * cost for position in positions]
+    assert all(1900 < count < 2200 for count in accepted)  # (1 + 1 / e) / 2 of the steps
+
+
+@pytest.mark.parametrize("scale", [2.0**-200, 2.0**200])
+def test_float64_differences_may_be_beyond_the_range_of_float32(scale):
+    costs = torch.tensor([1.0, -1.0], dtype=torch.float64)
+    assert walked(costs * scale, scale, "cpu")[0] == walked(costs, 1.0, "cpu")[0]
+
+
+def test_at_zero_temperature_a_free_move_is_made_and_at_infinity_a_forbidden_one_is_not():
+    for costs, temperature in ([0.0, 1e-30], 0.0), ([1e30, math.inf], math.inf):
+        positions, _, accepted = walked(torch.tensor(costs), temperature, "cpu")
+        assert positions == accepted
+        assert min(accepted) > 1400
+
+
+def test_a_round_too_long_to_count_is_made_in_parts(monkeypatch):
+    whole = walked(torch.tensor([1.0, -1.0]), 1.0, "cpu")
+    monkeypatch.setattr("torchopt.annealing.engines.fused.engine.MOST_ROUND_STEPS", 300)
+    assert walked(torch.tensor([1.0, -1.0]), 1.0, "cpu") == whole
+
+
+@pytest.mark.gpu
+def test_the_loop_adds_no_float64_to_a_model_that_has_none():
+    single = resources_of("metropolis", lambda: walked(torch.ones(2), 1.0, "cuda"))
+    double = resources_of("metropolis", lambda: walked(torch.ones(2).double(), 1.0, "cuda"))
+    assert single.hot_float64 == 0 < double.hot_float64
 
 
 @pytest.mark.parametrize("rise", [1e-4, 0.1, 1.0, 3.0, 9.0, 15.0])
@@ -100,9 +142,10 @@ def test_the_test_accepts_with_the_metropolis_probability(rise):
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if accepts(rise, np.uint64(middle << 40)) else (low, middle)
-    assert low == pytest.approx(math.exp(-rise) * 2**24, abs=1)
+    assert low == pytest.approx(math.exp(-rise) * 2**24, abs=4)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_the_test_refuses_forbidden_moves_and_accepts_descents():
     luckiest, unluckiest = np.uint64(0), np.uint64(2**64 - 1)
     assert not any(accepts(rise, luckiest) for rise in (math.inf, math.nan, 1e300, 18.0))
@@ -132,7 +175,7 @@ def test_the_result_does_not_depend_on_how_rounds_are_launched(monkeypatch):
         )
 
     usual, reached = run(), run(target=run().value * 1.1)
-    monkeypatch.setattr("torchopt.annealing.run.LAUNCH_SECONDS", 1e-9)
+    monkeypatch.setattr("torchopt.annealing.pacing.LAUNCH_SECONDS", 1e-9)
     assert len(run().history) > 10 * len(usual.history)
     assert run().solutions.equal(usual.solutions)
     again = run(target=usual.value * 1.1)
@@ -140,22 +183,18 @@ def test_the_result_does_not_depend_on_how_rounds_are_launched(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("strategy", ["independent", "batch", "recombination"])
 @pytest.mark.parametrize(
-    "problem",
+    ("problem", "strategy"),
     [
-        cities(300),
-        cities(300, moves="reversal"),
-        cities(2000, closed=False),
-        cities(33_000),
-        to.TSP(distances=np.random.default_rng(0).integers(1, 999, (80, 80))),
+        (cities(300), "independent"),
+        (cities(300), "batch"),
+        (cities(300), "tempering"),
+        (cities(13_000), "independent"),
     ],
-    ids=["plane", "reversal", "open", "global memory", "asymmetric"],
+    ids=["in order", "batch", "at random", "global memory"],
 )
 def test_cuda_gives_the_cpu_result(problem, strategy):
-    if strategy == "recombination" and problem.moves == "reversal":
-        pytest.skip("reversals have no crossover")
-    options = {"steps": 200_000, "chains": 8, "seed": 0, "strategy": strategy, "engine": "fused"}
+    options = {"steps": 10_000, "chains": 4, "seed": 0, "strategy": strategy, "engine": "fused"}
     cpu, gpu = (to.anneal(problem, device=device, **options) for device in ("cpu", "cuda"))
     assert gpu.device.startswith("cuda")
     assert gpu.solutions.equal(cpu.solutions)

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 import torchopt as to
-from tests.annealing.tensor import replay
 from tests.annealing.tensor.examples import advance, couplings, open_chains, rastrigin, spin_glass
 from torchopt.annealing.engines.tensor import stepper
 
@@ -20,9 +19,12 @@ SETTINGS = types.ModuleType("settings")
 SETTINGS.calls = 0
 
 
-@pytest.fixture(autouse=True)
-def graphs_on_the_cpu(monkeypatch):
-    monkeypatch.setitem(stepper.CAPTURES, "cpu", replay.capture)
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def device():
+    return "cuda"
 
 
 def run(problem, device, between=lambda population: None):
@@ -189,7 +191,6 @@ def test_a_change_between_launches_is_followed(change, device, monkeypatch):
     torch.testing.assert_close(states, changed_run()[0])
 
 
-@pytest.mark.gpu
 def test_a_failed_capture_leaves_the_gpu_usable(capsys):
     def energy(x):
         torch.cuda.synchronize()  # no operation shows this
