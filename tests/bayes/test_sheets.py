@@ -177,6 +177,7 @@ def test_rows_that_are_not_runs(read, more):
         ("4,30,1,THF,PENDING,", "pending"),
         (",30,1,THF,,,54.6,35.9,73.2", "pending"),
         ("4,30,1,thf,7,,54.6,35.9,73.2", "done"),
+        ("4,30,１．５,ｔｈｆ.,7,", "done"),
         ("4,30,1,THF,Failed,", "failed"),
     ],
 )
@@ -207,6 +208,7 @@ def test_a_status_column_overrules_a_number(read):
         ("time", "", "column 3.*no name"),
         ("wet", "failed: leak", "line 3.*marked 'failed: leak'"),
         ("wet", "wet,cloudy", "line 3.*7 cells"),
+        ("Notes\n", "Notes\n,°C,h,,%,\n", "line 2.*units"),
         ("3,50", "Max,80", "line 4.*summary"),
     ],
 )

@@ -73,8 +73,8 @@ def excerpt(text: str) -> str:
 
 
 def fold(name: str) -> str:
-    """A name as it is compared: without letter case, and with single spaces."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """A name as it is compared: without letter case or width, and with single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def words_of(name: str) -> list[str]:

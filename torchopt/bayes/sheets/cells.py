@@ -35,7 +35,7 @@ def read_choices(tables: Iterable[Table], name: str) -> list[str]:
     spellings: dict[str, str] = {}
     for table in tables:
         for row, cell in enumerate(table.column(column := table.find(name))):
-            if not is_same_choice(first := spellings.setdefault(fold(cell), cell), cell):
+            if not is_same_choice(first := spellings.setdefault(_key(cell), cell), cell):
                 raise table.error(
                     f"{excerpt(cell)} and {excerpt(first)} may be one substance or two; "
                     "spell them alike, or list both in a --space file",
@@ -47,6 +47,9 @@ def read_choices(tables: Iterable[Table], name: str) -> list[str]:
 
 def is_same_choice(one: str, other: str) -> bool:
     """Water is water, but letter case matters in a formula: Co is not CO."""
-    if one.split() == other.split():
-        return True
-    return fold(one) == fold(other) and not (_FORMULA.fullmatch(one) and _FORMULA.fullmatch(other))
+    are_formulas = _FORMULA.fullmatch(one) and _FORMULA.fullmatch(other)
+    return one.split() == other.split() or (_key(one) == _key(other) and not are_formulas)
+
+
+def _key(choice: str) -> str:
+    return fold(choice).removesuffix(".")

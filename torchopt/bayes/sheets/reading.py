@@ -156,6 +156,9 @@ class Sheet:
             if column in {*self.outcomes, *self.ignored}:
                 role = "an outcome" if column in self.outcomes else "ignored"
                 raise runs.error(f"this is {role}, so it cannot be a parameter too", column=column)
+        numeric = [j for j in columns if runs.is_numeric(j)]
+        if len(numeric) > 1 and all(runs.number(0, j) is None for j in [*numeric, *self.outcomes]):
+            raise runs.error("this row has no numbers; if it gives units, delete it", 0)
         others = [j for j in range(runs.width) if j not in {*columns, *self.outcomes}]
         notes = [j for j in others if j not in self.ignored and fold(runs.name(j)) != "status"]
         for row, cells in enumerate(runs.cells):

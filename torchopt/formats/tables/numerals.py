@@ -89,7 +89,7 @@ class Numerals:
 
 
 def _parse(cell: str, marks: dict[str, str]) -> float | None:
-    cell = cell.replace("−", "-").replace("∞", "inf")
+    cell = cell.replace("−", "-").replace("∞", "inf").replace("．", ".")
     if cell.endswith("%"):
         percent = _decimal(cell[:-1].strip(), marks)
         return None if percent is None else float(f"{percent / 100:.15g}")  # 0.7% is 0.007
