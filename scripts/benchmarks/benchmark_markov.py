@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.special import logsumexp
 
 import torchopt as to
 
@@ -139,7 +140,45 @@ def analysis(options):
         print(f"Refused in {time.perf_counter() - start:.4f} s: {error}")
 
 
-PARTS = {part.__name__: part for part in (stationary, law, simulate, analysis)}
+def ising_lattice(side):
+    sites = np.arange(side * side).reshape(side, side)
+    pairs = [zip(sites.flat, np.roll(sites, 1, axis).flat, strict=True) for axis in (0, 1)]
+    return to.Ising({(int(u), int(v)): -1 for edges in pairs for u, v in edges})
+
+
+def ising_log_z(side, beta):
+    """On a torus, by Kaufman's formula (1949)."""
+    k = np.arange(2 * side)
+    gamma = np.arccosh(np.cosh(2 * beta) / np.tanh(2 * beta) - np.cos(np.pi * k / side))
+    gamma[0] = 2 * beta + np.log(np.tanh(beta))
+    terms = np.array([2 * f(side * gamma[i::2] / 2) for i in (0, 1) for f in (np.cosh, np.sinh)])
+    products = logsumexp(np.log(abs(terms)).sum(1), b=np.sign(terms).prod(1))
+    return side**2 / 2 * np.log(2 * np.sinh(2 * beta)) + products - np.log(2)
+
+
+def ising_specific_heat(side, T, step=1e-4):
+    below, at, above = (ising_log_z(side, 1 / T + k * step) for k in (-1, 0, 1))
+    return (below - 2 * at + above) / (step * T * side) ** 2
+
+
+def ising(options):
+    """The target is 1% in 4 s, with error bars that cover the curve."""
+    problem, temperatures = ising_lattice(32), np.linspace(1.8, 3.0, 13)
+    exact = np.array([ising_specific_heat(32, T) for T in temperatures])
+    to.sample(problem, [50.0], draws=8, device=options.device)
+    print("Specific heat of 32 x 32 spins at 13 temperatures from 1.8 to 3, in 4 s")
+    for seed in range(options.repeats):
+        table = to.sample(problem, temperatures, seconds=4, seed=seed, device=options.device).table
+        misses = abs(table.specific_heat - exact)
+        covered = (misses < 2 * table.specific_heat_error).sum()
+        print(
+            f"  off by {(misses / exact).mean():.2%} on average and {(misses / exact).max():.2%} "
+            f"at worst; {covered} of 13 within two standard errors, which average "
+            f"{(table.specific_heat_error / exact).mean():.2%}"
+        )
+
+
+PARTS = {part.__name__: part for part in (stationary, law, simulate, analysis, ising)}
 
 
 def main():

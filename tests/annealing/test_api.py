@@ -145,6 +145,8 @@ def test_the_result_is_never_worse_than_the_initial_state(strategy):
         ({"initial": [range(120)] * 3, "chains": 2}, "3 initial states, but only 2 chains"),
         ({"chains": 10**12}, r"needs .* GB.* chains would fit"),
         ({"strategy": "recombination", "engine": "tensor"}, "needs a crossover"),
+        ({"evaluations": 9, "steps": 9}, "not both"),
+        ({"evaluations": 9, "chains": 5}, "at least 10 evaluations"),
         ({"checkpoint_every": 1}, "needs checkpoint="),
     ],
 )
@@ -217,6 +219,28 @@ def test_the_result_describes_itself():
     assert list(result.history.table()["steps"]) == list(result.history.steps)
     values = [value for _, value in result.best_distinct(9)]
     assert values == pytest.approx(sorted(result.values.tolist()))
+
+
+@pytest.mark.parametrize("chains", [1, 64])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        to.QUBO(np.random.default_rng(3).integers(-9, 10, (12, 12))),
+        to.MaxCut(np.triu(np.random.default_rng(1).random((11, 11)), 1)),
+        to.QAP(*np.random.default_rng(0).integers(0, 9, (2, 6, 6))),
+        to.TSP.random(7, 2),
+    ],
+)
+def test_the_best_distinct_solutions_are_the_lowest_of_all(problem, chains):
+    values = {tuple(problem.canonical(s).tolist()): s for s in problem.all_solutions()}
+    lowest = sorted(map(problem.evaluate, values.values()), reverse=problem.maximize)[:7]
+    result = to.anneal(problem, steps=5000, chains=chains, seed=0)
+    assert [value for _, value in result.best_distinct(7)] == pytest.approx(lowest)
+
+
+def test_a_budget_in_evaluations_is_shared_among_the_chains():
+    result = to.anneal(PROBLEM, evaluations=1000, chains=8, strategy="independent")
+    assert (result.stop_reason, result.steps, result.evaluations) == ("evaluations", 125, 1000)
 
 
 def test_a_result_can_go_to_another_process():

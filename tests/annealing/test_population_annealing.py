@@ -77,6 +77,22 @@ def test_the_reported_error_matches_the_scatter_over_seeds():
     assert abs(math.log(scatter / reported)) < 4 / math.sqrt(2 * 23)
 
 
+def test_the_stages_above_the_schedule_are_placed_by_the_effective_sample_size():
+    details = estimate(to.Ising(couplings(40)), 100, schedule=to.schedules.Geometric(9, 8))
+    above = details["temperatures"] > 9 + 1e-9
+    assert 2 < above.sum() < 25
+    assert details["effective_shares"][0] == pytest.approx(0.9, abs=1e-3)
+    assert details["temperatures"][~above][[0, -1]].tolist() == pytest.approx([9, 8])
+
+
+@pytest.mark.parametrize(("stages", "size"), [(1, 16), (20, 100)])
+def test_chains_far_from_equilibrium_give_no_error_bar(stages, size):
+    ring = to.Ising(-torch.eye(size).roll(1, 1))
+    with pytest.warns(to.markov.MixingWarning, match="no error bar"):
+        details = estimate(ring, stages, steps=stages)
+    assert details["log_z_error"] == math.inf
+
+
 def test_an_energy_has_log_z_relative_to_its_starts_forbidden_ones_included():
     glass = spin_glass(6)
     half = to.Energy(
@@ -103,6 +119,7 @@ def test_it_optimises_and_claims_nothing_of_heuristic_moves(engine, budget):
     assert not {"log_z", "mean_values"} & result.details.keys()
 
 
+@pytest.mark.filterwarnings("ignore::torchopt.markov.MixingWarning")
 def test_the_clock_does_not_affect_a_budget_in_steps(monkeypatch):
     def log_z():
         return estimate(spin_glass(), 5, steps=203, chains=50, device="cpu")["log_z"]
@@ -124,5 +141,10 @@ def test_what_cannot_give_log_z_is_refused():
     fixed = to.Energy(lambda x: x.sum(1), to.proposals.Flip(), lambda n, _: torch.zeros(n, 4))
     with pytest.raises(to.InputError, match="uniformly random starts"):
         estimate(fixed)
+    biased = to.Energy(
+        fixed.function, fixed.propose, lambda n, g: (torch.rand(n, 4, generator=g) < 0.3).float()
+    )
+    with pytest.raises(to.InputError, match="uniformly random starts"):
+        estimate(biased)
     with pytest.raises(to.InputError, match="temperatures above 0"):
         estimate(spin_glass(), schedule=to.schedules.Linear(1.0, 0.0))

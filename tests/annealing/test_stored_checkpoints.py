@@ -11,6 +11,8 @@ import torchopt as to
 from tests.annealing import stored_runs
 from torchopt.annealing.checkpoint.file import read_tree
 
+pytestmark = pytest.mark.filterwarnings("ignore::torchopt.markov.MixingWarning")  # short runs
+
 FIXTURES = Path(__file__).parent / "fixtures"
 
 

@@ -7,6 +7,8 @@ import torchopt as to
 from tests.annealing.tensor.examples import couplings, rastrigin, spin_glass
 from torchopt.annealing.strategies.tempering import Tempering, evened
 
+pytestmark = pytest.mark.filterwarnings("ignore::torchopt.markov.MixingWarning")  # short runs
+
 ENGINES = ["fused", "tensor"]
 LADDER = torch.tensor([0.4, 0.8, 1.6, 4.0], dtype=torch.float64)
 LADDERS = 1500
@@ -71,6 +73,14 @@ def test_the_ladder_evens_out_the_swap_rates():
 
     tuned, geometric = rates(0.5), rates(0.0)
     assert tuned.min() > 1.5 * geometric.min()
+
+
+def test_the_result_names_the_temperatures_that_were_used(capsys):
+    options = {"strategy": Tempering(temperatures=[2, 2.3, 2.6]), "steps": 10}
+    assert to.anneal(GLASS, **options).schedule == to.schedules.Geometric(2.6, 2)
+    assert "schedule" not in capsys.readouterr().err
+    to.anneal(GLASS, schedule=5.0, **options)
+    assert "the schedule is not used" in capsys.readouterr().err
 
 
 def test_an_even_ladder_stays():

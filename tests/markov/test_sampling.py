@@ -92,6 +92,15 @@ def test_chains_frozen_in_different_tours_are_warned_of(draws):
         to.sample(to.TSP.random(30, 0), 1e-3, draws=draws, chains=8, seed=0)
 
 
+@pytest.mark.parametrize("site", [1, 57, 98])
+def test_a_frozen_pair_anywhere_among_free_spins_is_warned_of(site):
+    J, h = torch.zeros(100, 100), torch.ones(100)
+    J[site, site + 1], h[site : site + 2] = -10, 0.5
+    with pytest.warns(MixingWarning):
+        to.sample(to.Ising(J, h), 1.0, draws=64, burn_in=10_000, thin=400, seed=0)
+    to.sample(to.Ising(J / 20, h), 1.0, draws=64, burn_in=10_000, thin=400, seed=0)
+
+
 def test_chains_that_never_leave_a_shared_start_are_warned_of():
     problem = to.TSP(points=[[0, 0], [1, 0], [2, 0], [3, 0]], closed=False, start=0)
     with pytest.warns(MixingWarning):

@@ -97,3 +97,12 @@ def test_a_leg_behind_the_globe_is_not_drawn_across_the_map():
     axes, _ = drawn(to.TSP([[0, -100], [0, 0], [10, 100]], metric="haversine"))
     last = axes.collections[0].get_paths()[0].vertices[2:]
     np.testing.assert_array_equal(last, [[100, 10], [180, 5], [np.nan] * 2, [-180, 5], [-100, 0]])
+
+
+@pytest.mark.parametrize("outlier", [1e12, -1e12])
+def test_one_outlier_does_not_flatten_the_history(outlier):
+    result = to.anneal(to.Ising(-np.eye(30, k=1)), steps=3000, chains=4, seed=0)
+    records = result.history.records
+    records[3] = records[3]._replace(mean=outlier)
+    low, high = result.plot().axes[0].get_ylim()
+    assert -35 < low < result.value < records[1].mean < high < 20

@@ -38,12 +38,14 @@ if not restarted:
 
 rows = torch.arange(4 * ranks.rank, dtype=torch.int16, device=ranks.device).reshape(-1, 2)
 flags = torch.full([1 + ranks.rank], ranks.leads, device=ranks.device)
+mine = torch.tensor(ranks.share(5), device=ranks.device)
 seen |= {
     "torchrun": under_torchrun(),
     "broadcast": [ranks.broadcast(10 + ranks.rank), ranks.broadcast(10 + ranks.rank, source=1)],
     "gathered": ranks.all_gather(ranks.rank),
     "rows": ranks.concatenate(rows).tolist(),
     "flags": ranks.concatenate(flags).tolist(),
+    "taken": ranks.take(torch.tensor([4, 0, 1, 3, 1]), 10 * mine)[0].tolist(),
     "leader": join_ranks(True, "cpu").on_leader(lambda: ranks.rank),
     "devices": ranks.all_gather(str(ranks.device)),
 }
@@ -71,6 +73,7 @@ def test_a_dead_rank_is_an_error_and_the_restarted_job_communicates(tmp_path, de
             "gathered": [0, 1],
             "rows": [[0, 1], [2, 3]],
             "flags": [True, False, False],
+            "taken": [[40, 0], [10, 30, 10]][rank],
             "leader": 0,
             "devices": ["cpu", "cpu"] if device == "cpu" else ["cuda:0", "cuda:1"],
             "refusal": "no",
@@ -88,6 +91,20 @@ def test_shares_cover_the_range_evenly(total):
     shares = [Ranks(torch.device("cpu"), rank, 3).share(total) for rank in range(3)]
     assert [item for share in shares for item in share] == list(range(total))
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+def test_swaps_within_ladders_send_only_the_rows_that_change_rank(monkeypatch):
+    sent = []
+
+    def concatenate(ranks, rows):
+        sent.append(rows.tolist())
+        return torch.tensor([3, 4])
+
+    monkeypatch.setattr(Ranks, "concatenate", concatenate)
+    first, mine = Ranks(torch.device("cpu"), 0, 2), torch.arange(4)
+    assert first.take(torch.tensor([1, 0, 3, 2, 5, 4, 7, 6]), mine)[0].tolist() == [1, 0, 3, 2]
+    assert first.take(torch.tensor([0, 2, 1, 4, 3, 6, 5, 7]), mine)[0].tolist() == [0, 2, 1, 4]
+    assert sent == [[3]]
 
 
 def test_asking_for_torchrun_does_not_import_torch():

@@ -9,7 +9,7 @@ from torchopt.annealing.checkpoint.identity import Identity
 from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.interrupts import stopping_on_signals
 from torchopt.annealing.loop import Callback, search
-from torchopt.annealing.problem import Problem
+from torchopt.annealing.problem import Problem, require_problem
 from torchopt.annealing.result import Result, gather_result
 from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import ScheduleLike, as_schedule
@@ -64,10 +64,7 @@ def anneal(
         callback: Called with a `Record` after each launch. Return `True` to stop.
         progress: Whether to show a bar. By default, on a terminal.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"expected a problem such as TSP, QUBO or Energy, not a {type(problem).__name__}"
-        )
+    require_problem(problem)
     chains = None if chains is None else whole_number("chains", chains, 1)
     initial = None if initial is None else problem.as_solutions(initial)
     chosen = None if strategy is None else as_strategy(strategy)

@@ -82,6 +82,10 @@ class Problem(ABC):
         """One tensor for all the ways of writing the same solution."""
         return solution
 
+    def facts(self) -> dict[str, str]:
+        """How the input was understood, for a command's summary."""
+        return {}
+
     def labelled(self, solution: Tensor) -> Any:
         """`solution` under the user's own names."""
         return solution.tolist()
@@ -105,6 +109,12 @@ class Problem(ABC):
     def sign(self) -> float:
         """Multiplies a value into an energy, and back."""
         return -1.0 if self.maximize else 1.0
+
+
+def require_problem(given: Any) -> None:
+    if not isinstance(given, Problem):
+        kind = type(given).__name__
+        raise InputError(f"expected a problem such as TSP, QUBO or Energy, not a {kind}")
 
 
 class Model(ABC):

@@ -13,9 +13,10 @@ from torch import Tensor
 from torchopt.annealing.history import History
 from torchopt.annealing.problem import Model, Problem
 from torchopt.annealing.run import Run
+from torchopt.annealing.runners_up import runners_up, solution_key
 from torchopt.annealing.schedules import Schedule
 from torchopt.annealing.strategies.base import Strategy
-from torchopt.runtime.errors import InputError
+from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import notice
 
 if TYPE_CHECKING:
@@ -69,17 +70,26 @@ class Result:
         return self.problem.labelled(self.solution)
 
     def best_distinct(self, count: int = 10) -> list[tuple[Tensor, float]]:
-        """Up to `count` different solutions with their exact values, the best first."""
+        """Up to `count` different solutions with their exact values, the best first.
 
-        def key(solution: Tensor) -> bytes:
-            return self.problem.canonical(solution).flatten().view(torch.uint8).numpy().tobytes()
-
-        found = {key(self.solution): self.solution}
-        for row in (self.problem.sign * self.values).argsort(stable=True).tolist():
-            if len(found) >= count or not self.values[row].isfinite():
+        Chains that agree on the best of a discrete problem say nothing of the next best, so a short
+        search for those is made now. Where all of several chains differ, these are their bests.
+        """
+        problem, count = self.problem, whole_number("count", count, 0)
+        energies = problem.sign * self.values
+        found = {solution_key(problem, self.solution): self.solution}
+        for row in energies.argsort(stable=True).tolist():
+            if len(found) >= count or not energies[row].isfinite():
                 break
-            found.setdefault(key(self.solutions[row]), self.solutions[row])
-        return [(solution, self.problem.evaluate(solution)) for solution in found.values()][:count]
+            found.setdefault(solution_key(problem, self.solutions[row]), self.solutions[row])
+        known = torch.stack(list(found.values()))
+        agree = len(energies) <= 2 or energies.isclose(energies.min(), 1e-12, 0).sum() > 1
+        if count > 1 and agree and self.feasible and known.equal(known.double().round().to(known)):
+            engine = "tensor" if self.engine == "tensor" else "auto"
+            for solution in runners_up(problem, known, count, self.seed, engine):
+                found.setdefault(solution_key(problem, solution), solution)
+        valued = [(solution, problem.evaluate(solution)) for solution in found.values()]
+        return sorted(valued, key=lambda pair: problem.sign * pair[1])[:count]
 
     def plot(self) -> "Figure":
         """The solution, where it can be drawn, and the energy, temperature and acceptance."""
@@ -138,7 +148,7 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
         device=str(run.engine.device),
         engine=run.engine.name,
         strategy=strategy.name,
-        schedule=run.schedule,
+        schedule=strategy.schedule_used(run),
         history=run.history,
         _decode=decode,
         details=run.engine.details(run.ranks) | strategy.details(run),

@@ -70,17 +70,6 @@ class Run:
     def seconds_left(self) -> float:
         return self.pacer.deadline - self.elapsed
 
-    @property
-    def deadline(self) -> float:
-        return self.pacer.deadline
-
-    @property
-    def pace(self) -> float:
-        return self.pacer.pace
-
-    def chains_that_fit(self, extra_bytes: int = 0) -> int:
-        return self.capacity.most_chains(extra_bytes) // self.ranks.size
-
     def default_chains(self) -> int:
         return max(self.capacity.usual_chains(), 0 if self.initial is None else len(self.initial))
 

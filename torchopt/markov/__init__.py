@@ -1,8 +1,8 @@
 """Exact analysis of finite Markov chains, and sampling from the Gibbs measure."""
 
-from torchopt.annealing.sampling.diagnostics import effective_sample_size, r_hat
+from torchopt.annealing.sampling.averages import Averages
+from torchopt.annealing.sampling.diagnostics import MixingWarning, effective_sample_size, r_hat
 from torchopt.annealing.sampling.sampler import (
-    MixingWarning,
     Samples,
     sample,
     sample_with_diagnostics,
@@ -16,6 +16,7 @@ from torchopt.markov.linalg.laws import total_variation
 
 __all__ = [
     "AnnealingLaw",
+    "Averages",
     "Doeblin",
     "Landscape",
     "MarkovChain",

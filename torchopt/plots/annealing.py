@@ -10,6 +10,8 @@ from torchopt.annealing.strategies import Recombination, Tempering
 from torchopt.plots.tours import PLAIN_POWERS, draw_tour
 from torchopt.problems.tsp import TSP
 
+OUTLYING = 4  # times the spread of the middle nine tenths of a curve, beyond them
+
 
 def plot_result(result: Result) -> Figure:
     problem = result.problem
@@ -44,7 +46,7 @@ def _draw_history(panels: list[Axes], result: Result) -> None:
     _curve(energy, history.seconds, history.mean, "C1", "mean of the chains")
     _curve(energy, history.seconds, history.best, "C0", "best so far")
     energy.set_ylabel(result.problem.quantity, parse_math=False)
-    _scale_to_suit(energy, np.concatenate([history.mean, history.best]))
+    _scale_to_suit(energy, history.mean, history.best)
 
     _curve(temperature, history.seconds, history.temperature, "C3")
     temperature.set_ylabel(
@@ -74,9 +76,16 @@ def _curve(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str = "
     axes.plot(x, y, color=colour, label=label, marker="." if len(alone) else "", markevery=alone)
 
 
-def _scale_to_suit(axes: Axes, values: np.ndarray) -> None:
-    """A logarithmic scale, if the values are positive and span more than a decade."""
+def _scale_to_suit(axes: Axes, *curves: np.ndarray) -> None:
+    """Leave outliers out of view, and take a logarithmic scale where values span decades."""
+    values = np.concatenate(curves)
     values = values[np.isfinite(values)]
+    is_cut = False
+    if len(values):
+        low, high = np.quantile(values, [0.05, 0.95], method="nearest")
+        reach, last = OUTLYING * (high - low or abs(high)), curves[-1][-1]
+        usual = (values >= low - reach) & (values <= high + reach) | (values == last)
+        values, is_cut = values[usual], not usual.all()
     if len(values) and 0 < 20 * values.min() < values.max():
         axes.set_yscale("log")
         if values.max() < 500 * values.min():
@@ -85,6 +94,9 @@ def _scale_to_suit(axes: Axes, values: np.ndarray) -> None:
         axes.yaxis.set_minor_formatter("")
     else:
         axes.ticklabel_format(axis="y", scilimits=PLAIN_POWERS)
+    if is_cut:
+        axes.dataLim.intervaly = values.min(), values.max()
+        axes.autoscale_view()
 
 
 def _spans(seconds: np.ndarray, chosen: np.ndarray) -> list[tuple[float, float]]:

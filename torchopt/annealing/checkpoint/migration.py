@@ -1,5 +1,7 @@
 """Checkpoints of earlier formats, brought up to date as they are read."""
 
+import torch
+
 from torchopt.annealing.resumable import State
 
 
@@ -9,8 +11,33 @@ def upgraded(tree: State, version: int) -> State:
 
 def _from_version_1(tree: State) -> State:
     """It has no digest of code, and its states are rebuilt from its solutions."""
+    name, state, version = tree["strategy"]["name"], tree["strategy"]["state"], 1
+    if name == "tempering":
+        state, version = _tempering(state, tree["run"], tree["history"]["records"]), 2
+    elif name == "population":
+        state, version = state | {"beta": state["coldness"], "descending": False}, 2
     return tree | {
         "code": {"python": None, "parts": {}},
-        "strategy": tree["strategy"] | {"version": 1},
+        "strategy": {"name": name, "version": version, "state": state},
         "engine": {"kind": None, "ranks": []},
+    }
+
+
+def _tempering(state: State, run: State, records: list[list[float]]) -> State:
+    """Its moments were of the energy, and become one block of the value's."""
+    tries, swaps, *moments = state["tallies"]
+    sign = 1 if records[-1][2] == run["best_energy"] else -1
+    sums = torch.zeros(
+        3, 4, -(-run["chains"] // len(tries)), len(tries), 1, dtype=torch.float64, device="cpu"
+    )
+    draws = 0 if state["tuning"] else int(moments[0].any())
+    sums[:, 0, 0, :, 0] = draws * torch.stack([moments[0], sign * moments[1], moments[2]])
+    turn, origin = run["step"] // state["interval"], sign * state["origin"][:, None]
+    return state | {
+        "ladder": state["ladder"].tolist(),
+        "turn": turn,
+        "swap_step": (turn + 1) * state["interval"],
+        "tries": tries.tolist(),
+        "swaps": swaps.tolist(),
+        "blocks": {"sums": sums, "origin": origin, "draws": draws, "length": 1},
     }

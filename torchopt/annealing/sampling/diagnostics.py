@@ -6,6 +6,7 @@ Both follow Vehtari, Gelman, Simpson, Carpenter and Bürkner (Bayesian Analysis,
 """
 
 import math
+import warnings
 from typing import Any
 
 import torch
@@ -16,6 +17,36 @@ from torchopt.runtime.arrays import as_doubles
 from torchopt.runtime.errors import InputError
 
 FEWEST_DRAWS = 4  # each half of a chain needs a variance
+MIXED = 1.05  # the largest R-hat that passes
+
+
+class MixingWarning(UserWarning):
+    """The chains disagree, so their draws may be far from the Gibbs measure."""
+
+
+def warn_if_unmixed(r_hat: float, remedy: str) -> None:
+    if r_hat > MIXED:
+        warnings.warn(
+            f"the chains have not mixed (R-hat {r_hat:.3g}, above {MIXED}), so their draws may be "
+            f"far from the Gibbs measure; {remedy}",
+            MixingWarning,
+            stacklevel=3,
+        )
+
+
+def least_mixed(values: Tensor, count: int) -> Tensor:
+    """The `count` quantities of `[draws, chains, quantities]` on which the chains differ most.
+
+    This compares means and spreads without ranks, so it is quick enough for every coordinate.
+    """
+    half, ratios = len(values) // 2, []
+    for some in values[: 2 * half].split(max(1, 2**21 // values[..., 0].numel()), -1):
+        draws = some.to(torch.float64).unflatten(0, (2, half))
+        draws = draws - draws.mean((0, 1, 2))
+        places, spreads = draws.mean(1), draws.abs().mean(1)
+        between = places.var((0, 1)) + spreads.var((0, 1))
+        ratios.append((between / draws.square().mean((0, 1, 2))).nan_to_num(0))
+    return torch.cat(ratios).argsort(descending=True, stable=True)[:count]
 
 
 def r_hat(values: Any) -> Tensor:

@@ -1,37 +1,42 @@
 """Draws from the Gibbs measure, by the annealing engines held at one temperature."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.selection import open_engine
-from torchopt.annealing.problem import Problem
+from torchopt.annealing.problem import Problem, require_problem
 from torchopt.annealing.run import Run
-from torchopt.annealing.sampling.diagnostics import FEWEST_DRAWS, effective_sample_size, r_hat
+from torchopt.annealing.sampling.averages import Observables
+from torchopt.annealing.sampling.diagnostics import (
+    FEWEST_DRAWS,
+    MIXED,
+    effective_sample_size,
+    least_mixed,
+    r_hat,
+    warn_if_unmixed,
+)
+from torchopt.annealing.sampling.ladder import average
 from torchopt.annealing.schedules import Constant
 from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import progress_bar
 from torchopt.runtime.seeds import resolve_seed
 
-MIXED = 1.05  # the largest R-hat that passes
 STUCK = 1.5  # an R-hat that the wider spacing of draws would not be worth waiting for
 WINDOW = 64  # draws on which R-hat passes once they are within a few of being independent
 DOUBLINGS = 6  # of the spacing during burn-in, from one sweep
-WATCHED_CHAINS, WATCHED_COORDINATES = 128, 8
+WATCHED_CHAINS = 128
+SUSPECTS = 8  # coordinates that get the full diagnostics, once all have been screened
 PROPOSALS_A_LAUNCH = 1 << 22
-
-
-class MixingWarning(UserWarning):
-    """The chains disagree, so their draws may be far from the Gibbs measure."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,7 +45,7 @@ class Samples:
 
     states: Tensor  # [draws, chains, ...], as solutions
     values: Tensor  # [draws, chains]
-    r_hat: float  # the worst over the energy and some coordinates; NaN if the run is too short
+    r_hat: float  # the worst over the energy and the coordinates; NaN if the run is too short
     effective_sample_size: float  # likewise the least
     acceptance: float
     burn_in: int
@@ -60,20 +65,24 @@ class Samples:
         )
 
 
-def sample(problem: Problem, temperature: float, draws: int = 1000, **options: Any) -> Tensor:
-    """States distributed as the Gibbs measure, `[draws, chains, ...]`.
+def sample(
+    problem: Problem,
+    temperature: Any,
+    draws: int = 1000,
+    *,
+    observables: Observables | None = None,
+    **options: Any,
+) -> Any:
+    """States distributed as the Gibbs measure, `[draws, chains, ...]`, or averages over them.
 
     It takes the options of `sample_with_diagnostics`, and warns if the chains have not mixed.
+    Given several temperatures, or `observables`, it is `average` and returns `Averages`.
     """
+    if observables is not None or np.ndim(temperature):
+        return average(problem, temperature, draws, observables=observables, **options)
     samples = sample_with_diagnostics(problem, temperature, draws, **options)
-    if samples.r_hat > MIXED:
-        warnings.warn(
-            f"the chains have not mixed (R-hat {samples.r_hat:.3g}, above {MIXED}), so the draws "
-            f"may be far from the Gibbs measure; raise burn_in from {samples.burn_in:,} and thin "
-            f"from {samples.thin:,}, or the temperature",
-            MixingWarning,
-            stacklevel=2,
-        )
+    spacing = f"burn_in from {samples.burn_in:,} and thin from {samples.thin:,}"
+    warn_if_unmixed(samples.r_hat, f"raise {spacing}, or the temperature")
     return samples.states
 
 
@@ -102,10 +111,7 @@ def sample_with_diagnostics(
         initial: A solution, or several, to start from. By default the starts are uniform, which
             gives R-hat the best chance of finding chains that are stuck.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"expected a problem such as Ising or Energy, not {type(problem).__name__}"
-        )
+    require_problem(problem)
     if not (isinstance(temperature, Real | Tensor) and temperature > 0):
         raise InputError(f"temperature must be a number above 0, not {temperature!r}")
     draws, chains = whole_number("draws", draws, 1), whole_number("chains", chains, 1)
@@ -218,7 +224,10 @@ class _Sampler:
     def _trace(self, states: Tensor, energies: Tensor) -> _Trace:
         size = self.example[0].numel()
         flat = states.view(*energies.shape, size)[:, :WATCHED_CHAINS]
-        coordinates = flat[..., :: -(-size // WATCHED_COORDINATES)].double()
+        is_many = size > SUSPECTS and len(flat) >= FEWEST_DRAWS
+        coordinates = flat[
+            ..., least_mixed(flat, SUSPECTS) if is_many else slice(SUSPECTS)
+        ].double()
         # Ranks would tell apart equal energies that were merely summed in another order.
         rounded = energies[:, :WATCHED_CHAINS, None].float().nan_to_num(math.inf).double()
         quantities = torch.cat([rounded, coordinates], -1)

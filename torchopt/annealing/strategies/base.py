@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from torchopt.annealing.resumable import Resumable
 from torchopt.annealing.run import Run
+from torchopt.annealing.schedules import Schedule
 
 
 class Strategy(Resumable, ABC):
@@ -32,6 +33,9 @@ class Strategy(Resumable, ABC):
     def stop_reason(self, run: Run) -> str | None:
         """Why the search is over, other than the time, the target or the user."""
         return "steps" if run.steps_left == 0 else None
+
+    def schedule_used(self, run: Run) -> Schedule:
+        return run.schedule
 
     def details(self, run: Run) -> dict[str, Any]:
         """Figures for `Result.details`."""

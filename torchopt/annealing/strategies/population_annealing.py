@@ -6,6 +6,7 @@ descendants hold (Chan and Lai, 2013).
 """
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,20 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.cooling import CLOCK_LEAD
+from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.population import Population
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
+from torchopt.annealing.sampling.diagnostics import MixingWarning
 from torchopt.annealing.schedules import Floats, spaced_temperatures
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.progress import notice
 from torchopt.runtime.seeds import derive_seed
 
 RESAMPLE_BELOW = 0.7  # the effective share of the chains
+STEP_SHARE = 0.9  # of it, that a stage keeps on the way down to the schedule
+FEWEST_FAMILIES, LEAST_SHARE = 24, 0.15  # below either, error bars were seen not to hold
 FEWEST_CHAINS, FEWEST_EXACT_CHAINS = 32, 1024  # by default
 SHARE, FAMILIES, LOG_Z, MEAN = range(4)  # rows of the figures, which have a column a stage
 
@@ -38,16 +46,7 @@ class PopulationAnnealing(Strategy):
     stages: int = 200
     exact: bool = False
     name = "population"
-    saved = (
-        "temperatures",
-        "began",
-        "stage",
-        "coldness",
-        "log_z",
-        "log_weights",
-        "ancestors",
-        "figures",
-    )
+    state_version = 2
 
     def __post_init__(self) -> None:
         self.stages = whole_number("stages", self.stages, 1)
@@ -57,16 +56,14 @@ class PopulationAnnealing(Strategy):
             fewest = FEWEST_EXACT_CHAINS if self.exact else FEWEST_CHAINS
             chains = max(run.default_chains(), min(fewest, run.capacity.most_chains()))
         run.populate(chains, uniform=self.exact)
+        if self.exact and not run.step:
+            _check_starts(run)
         run.engine.adapting = True  # from all the chains, so each one's bias is of order 1 / chains
-        self.began = run.elapsed
+        self.began, self.descending = run.elapsed, self.exact
         count = min(self.stages, run.budget.steps or self.stages)
-        if self.exact:
-            _require_random_starts(run)
-            temperatures = _from_infinity(run, count)
-        else:
-            temperatures = spaced_temperatures(run.schedule, count, run.budget.steps)
+        temperatures = spaced_temperatures(run.schedule, count, run.budget.steps)
         self.temperatures = torch.from_numpy(temperatures)
-        self.stage, self.coldness = -1, 0.0 if self.exact else 1 / float(temperatures[0])
+        self.stage, self.beta = -1, 0.0 if self.exact else 1 / float(temperatures[0])
         self.log_z = (self.exact and run.problem.log_solution_count()) or 0.0
         self.log_weights = torch.from_numpy(np.full(chains, -math.log(chains)))  # they sum to 1
         self.ancestors = torch.arange(chains, device="cpu")
@@ -102,20 +99,66 @@ class PopulationAnnealing(Strategy):
         if not self.exact or self.stage < 0:
             return details
         # Two chains share an ancestor with probability 1 / families, and would with 1 / chains.
-        apart = (1 - 1 / figures[FAMILIES]) / (1 - 1 / run.chains)
-        errors = apart.clamp(0.0, 1.0).reciprocal().log().sqrt().nan_to_num(math.inf, math.inf)
+        families, share = float(figures[FAMILIES, -1]), float(figures[SHARE].min())
+        error = math.inf
+        if families >= FEWEST_FAMILIES and share >= LEAST_SHARE and math.isfinite(self.log_z):
+            error = math.sqrt(max(math.log((1 - 1 / run.chains) / (1 - 1 / families)), 0.0))
+        else:
+            warnings.warn(
+                f"log Z may be far too low, and has no error bar: {families:.3g} families of "
+                f"chains are left, and one stage kept {share:.0%} of their weight; give more "
+                f"{'steps or chains' if share >= LEAST_SHARE else 'stages and steps'}",
+                MixingWarning,
+                stacklevel=4,
+            )
         return details | {
             "log_z": float(figures[LOG_Z, -1]),
-            "log_z_error": float(errors[-1]),
+            "log_z_error": error,
             "log_z_by_stage": figures[LOG_Z],
             "mean_values": run.problem.sign * figures[MEAN],
         }
 
+    def state(self) -> State:
+        return {
+            "temperatures": self.temperatures,
+            "began": self.began,
+            "descending": self.descending,
+            "stage": self.stage,
+            "beta": self.beta,
+            "log_z": self.log_z,
+            "log_weights": self.log_weights,
+            "ancestors": self.ancestors,
+            "figures": self.figures,
+        }
+
+    def restore(self, state: State) -> None:
+        self.temperatures, self.began = state["temperatures"], state["began"]
+        self.descending, self.stage, self.beta = state["descending"], state["stage"], state["beta"]
+        self.log_z, self.log_weights = state["log_z"], state["log_weights"]
+        self.ancestors, self.figures = state["ancestors"], state["figures"]
+
+    def _descend(self, run: Run, stage: int, energies: Floats) -> None:
+        """Place a stage on the way from infinity to the schedule, in half of the stages at most."""
+        count = len(self.temperatures)
+        first = 1 / spaced_temperatures(run.schedule, 2, run.budget.steps)[0]
+        beta, left = first, count // 2 - stage
+        if left > 0:
+            beta = self.beta + longest_step(energies, self.log_weights.numpy(), first - self.beta)
+            beta = max(beta, self.beta ** (1 - 1 / left) * first ** (1 / left))
+        self.descending = bool(beta < first * (1 - 1e-9))
+        if self.descending:
+            self.temperatures[stage] = 1 / beta
+        else:
+            later = spaced_temperatures(run.schedule, count - stage, run.budget.steps)
+            self.temperatures[stage:] = torch.from_numpy(later)
+
     def _enter(self, run: Run, stage: int) -> None:
         energies = run.all_energies().cpu()
-        coldness = 1 / float(self.temperatures[stage])
-        self._reweigh(energies, coldness - self.coldness)
-        self.stage, self.coldness = stage, coldness
+        if self.descending:
+            self._descend(run, stage, energies.numpy())
+        beta = 1 / float(self.temperatures[stage])
+        self._reweigh(energies, beta - self.beta)
+        self.stage, self.beta = stage, beta
         weights = self.log_weights.exp().numpy()  # NumPy's sums do not depend on the threads
         share = 1 / (len(weights) * (weights**2).sum())
         families = 1 / (np.bincount(self.ancestors.numpy(), weights) ** 2).sum()
@@ -149,23 +192,44 @@ def systematic_parents(weights: Floats, offset: float) -> Floats:
     return edges.searchsorted(points, side="right").clip(max=np.flatnonzero(weights)[-1])
 
 
-def _from_infinity(run: Run, count: int) -> Floats:
-    """The schedule, after a descent to it from where uniform states weigh about the same."""
-    energies = run.all_energies().cpu().numpy()
-    finite = energies[np.isfinite(energies)]
-    top = 8 * float(finite.std()) if len(finite) else 0.0
-    hot, cold = spaced_temperatures(run.schedule, 2, run.budget.steps)
-    descent = math.log(max(top / hot, 1.0))
-    early = int(count * descent / (descent + max(abs(math.log(hot / cold)), 1e-9)))
-    early = min(early, count - 1)
-    later = spaced_temperatures(run.schedule, count - early, run.budget.steps)
-    return np.concatenate([np.geomspace(max(top, hot), hot, early, endpoint=False), later])
+def longest_step(energies: Floats, log_weights: Floats, most: float) -> float:
+    """The rise in beta whose weights keep `STEP_SHARE` of the effective sample size.
+
+    That is the conditional one of Zhou, Johansen and Aston (2016).
+    """
+    from scipy.optimize import brentq
+
+    alive = np.isfinite(energies) & (log_weights > -math.inf)
+    if not alive.any():
+        return most
+    rises, weights = energies[alive] - energies[alive].min(), np.exp(log_weights[alive])
+
+    def surplus(log_step: float) -> float:
+        factors = np.exp(-math.exp(log_step) * rises)
+        kept = (weights * factors).sum() ** 2 / (weights * factors**2).sum() / weights.sum()
+        return kept - STEP_SHARE
+
+    if surplus(math.log(most)) >= 0:
+        return most
+    return math.exp(brentq(surplus, -math.log(rises.max()) - 7, math.log(most), xtol=1e-3))
 
 
-def _require_random_starts(run: Run) -> None:
-    states = run.population.states
-    alike = len(states) > 32 and bool((states == states[0]).all())
-    if run.problem.log_solution_count() is None and any(run.ranks.all_gather(alike)):
+def _check_starts(run: Run) -> None:
+    """An `Energy`'s starts must be the law that its moves keep at infinite temperature."""
+    if run.initial is not None:
+        notice("log Z needs uniform starts, so the chains do not begin from `initial`")
+    if run.problem.log_solution_count() is not None:
+        return
+    before = run.population
+    after = Population.of(before.states.clone(), before.energies.clone(), before.first)
+    steps = min(2 * run.model.sweep, 512)
+    infinity = torch.full((1, 1), math.inf, dtype=torch.float64, device="cpu")
+    run.engine.advance(after, Plan(steps, steps, infinity), derive_seed(run.seed, 7), 0, -math.inf)
+    # From that law, reversible moves raise an energy as often as they lower it.
+    signs = run.ranks.concatenate((after.energies - before.energies).nan_to_num(0, 0, 0).sign())
+    alike = len(before) > 32 and bool((before.states == before.states[0]).all())
+    if signs.sum().abs() > 5 * signs.abs().sum().sqrt() or any(run.ranks.all_gather(alike)):
         raise InputError(
-            "log Z needs uniformly random starts, but `initial` gave every chain the same state"
+            "log Z needs uniformly random starts, but those that `initial` draws are not: at "
+            "infinite temperature the moves lead away from them"
         )

@@ -1,7 +1,8 @@
 """Parallel tempering, with even and odd swaps in turn and a ladder that evens out their rates.
 
 Syed, Bouchard-Côté, Deligiannidis and Doucet, "Non-reversible parallel tempering" (2022).
-Chain i stands on rung i mod `rungs` of ladder i div `rungs`. Rung 0 is the coldest.
+Chain i stands on rung i mod `rungs` of ladder i div `rungs`. Rung 0 is the coldest. So a ladder's
+chains share a rank, and at most one pair of states crosses between two ranks.
 """
 
 import math
@@ -13,15 +14,25 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
-from torchopt.annealing.schedules import Floats, spaced_temperatures
+from torchopt.annealing.sampling.averages import (
+    Averages,
+    Blocks,
+    Observables,
+    checked_observables,
+    observe,
+)
+from torchopt.annealing.sampling.diagnostics import warn_if_unmixed
+from torchopt.annealing.schedules import Floats, Geometric, Linear, Schedule, spaced_temperatures
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.runtime.arrays import as_numbers, refuse_entries
 from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.progress import notice
 from torchopt.runtime.seeds import derive_seed
 
 FEWEST_TRIES = 32  # of each swap, before the ladder is first moved
-TRIES, SWAPS, VISITS, SUM, SQUARES = range(5)  # rows of the tallies, which have a column a rung
+FEWEST_SWAPS = 128  # rounds of them in a run
 
 
 @dataclass
@@ -29,13 +40,17 @@ class Tempering(Strategy):
     """Chains at fixed temperatures, whose neighbours swap states. It does not cool.
 
     Args:
-        rungs: The number of temperatures, between the schedule's two ends. More chains than
-            this form more ladders.
+        rungs: The number of temperatures, between the schedule's two ends: by default 8 to 32,
+            more for a larger problem. More chains than this form more ladders. A constant
+            schedule gives the coldest rung, and 16 times that is the hottest.
         temperatures: A ladder to use as it is, instead.
-        swap_every: Steps from one round of swaps to the next.
+        swap_every: Steps from one round of swaps to the next. By default about two sweeps; with
+            a budget in seconds, more if swapping would take longer than the steps.
         burn_in: The share of the budget in which the ladder and the proposals are tuned. The
             figures in `Result.details` come from the rest.
-        exact: Use moves that keep the Gibbs measure, and report its means and replicas.
+        exact: Use moves that keep the Gibbs measure, and report its averages and replicas.
+        observables: Functions to average, by name, each from solutions `[chains, ...]` to
+            `[chains]`. They imply `exact`.
     """
 
     rungs: int | None = None
@@ -43,115 +58,160 @@ class Tempering(Strategy):
     swap_every: int | None = None
     burn_in: float = 0.5
     exact: bool = False
+    observables: Observables | None = None
     name = "tempering"
+    state_version = 2
     one_temperature = False
-    saved = ("ladder", "interval", "tallies", "origin", "tuning", "tries_wanted")
+    fewest_rungs = 2
 
     def __post_init__(self) -> None:
         if self.rungs is not None:
-            self.rungs = whole_number("rungs", self.rungs, 2)
+            self.rungs = whole_number("rungs", self.rungs, self.fewest_rungs)
         if self.swap_every is not None:
             self.swap_every = whole_number("swap_every", self.swap_every, 1)
         if not 0 <= self.burn_in < 1:
             raise InputError(f"burn_in is a share of the budget, in [0, 1), not {self.burn_in!r}")
+        if self.observables is not None:
+            self.observables, self.exact = checked_observables(self.observables), True
         if self.temperatures is not None:
             given = as_numbers("temperatures", self.temperatures).astype(float)
-            if given.ndim != 1 or len(given) < 2 or self.rungs not in (None, len(given)):
+            is_list = given.ndim == 1 and len(given) >= self.fewest_rungs
+            if not is_list or self.rungs not in (None, len(given)):
                 raise InputError("temperatures must list two or more, one for each rung")
             refuse_entries("temperatures", given, ~(given > 0), "a number above 0")
             self.temperatures, self.rungs = sorted(given.tolist()), len(given)
 
     def start(self, run: Run, chains: int | None) -> None:
         rungs = self.rungs or min(max(2 * math.isqrt(run.model.sweep), 8), 32, chains or 32)
-        if chains is not None and chains < max(rungs, 2):
-            raise InputError(f"tempering needs {max(rungs, 2)} chains or more, not {chains}")
-        run.populate(chains or -(-run.default_chains() // rungs) * rungs)
+        if chains is not None and chains < (fewest := max(rungs, self.fewest_rungs)):
+            raise InputError(f"tempering needs {fewest} chains or more, not {chains}")
+        chains = chains or -(-run.default_chains() // rungs) * rungs
         if self.temperatures is None:
-            ladder = np.sort(spaced_temperatures(run.schedule, rungs, run.budget.steps))
-            if ladder[0] == ladder[-1]:
-                ladder = ladder * np.geomspace(1.0, 16.0, rungs)  # one temperature is the coldest
+            run.populate(chains)
+            self.ladder = np.sort(spaced_temperatures(run.schedule, rungs, run.budget.steps))
+            if self.ladder[0] == self.ladder[-1]:
+                self.ladder *= np.geomspace(1.0, 16.0, rungs)
         else:
-            ladder = np.array(self.temperatures)
-        self.ladder = torch.from_numpy(ladder)
-        longest = min(2 * run.engine.longest_round, (run.budget.steps or 2**62) // 128)
-        self.interval = self.swap_every or max(longest, 1)
-        self.tuning, self.tries_wanted = self.burn_in > 0, FEWEST_TRIES
-        self.tallies, self.origin = (
-            torch.from_numpy(np.zeros((5, rungs))),
-            torch.from_numpy(np.zeros(rungs)),
+            if not run.step and (run.schedule.is_complete or any(vars(run.schedule).values())):
+                notice("the schedule is not used, since tempering was given its temperatures")
+            run.populate(chains, temperatures=(1.0, 1.0))  # spares measuring any
+            self.ladder = np.array(self.temperatures)
+        longest = max((run.budget.steps or 2**62) // FEWEST_SWAPS, 1)
+        self.interval = self.shortest = self.swap_every or min(
+            2 * run.engine.longest_round, longest
         )
+        self.turn, self.swap_step = 0, run.step + self.interval
+        self.tuning, self.tries_wanted = self.burn_in > 0, FEWEST_TRIES
+        self.tries, self.swaps = np.zeros((2, rungs))
+        self.blocks = Blocks(-(-chains // rungs), rungs, 1 + len(self.observables or ()))
+        self._draws(run)  # so that a faulty observable fails now, and not after the burn-in
 
     def advance(self, run: Run) -> None:
         run.engine.adapting = self.tuning or not self.exact
-        swap_step = (run.step // self.interval + 1) * self.interval
-        temperatures = self.ladder.repeat(-(-run.chains // len(self.ladder)))[: run.chains]
-        run.hold(temperatures, min(swap_step, run.budget.steps or math.inf))
-        if run.step < swap_step:
+        began, first = run.elapsed, run.step
+        temperatures = torch.from_numpy(np.resize(self.ladder, run.chains))
+        run.hold(temperatures, min(self.swap_step, run.budget.steps or math.inf))
+        if run.step < self.swap_step:
             return
+        if self.exact and not self.tuning:
+            self.blocks.add(self._draws(run))
+        self.turn += 1
         energies = run.all_energies().cpu().numpy()
-        self._observe(energies)
-        run.resample(torch.from_numpy(self._swap(energies, run.seed, run.step // self.interval)))
+        run.resample(torch.from_numpy(self._swap(energies, run.seed, self.turn)))
         if self.tuning:
             self._tune(run)
+        if run.budget.steps is None and not self.swap_every and run.engine.adapting:
+            self._space_swaps(run, run.elapsed - began - (run.step - first) / run.pacer.pace)
+        self.swap_step += self.interval
+
+    def schedule_used(self, run: Run) -> Schedule:
+        hot, cold = self.ladder[[-1, 0]].tolist()
+        return Geometric(hot, cold) if hot < math.inf else Linear(hot, cold)
 
     def details(self, run: Run) -> dict[str, Any]:
         """By rung, from the coldest. A swap rate is that between a rung and the next."""
-        tallies, rungs = self.tallies, len(self.ladder)
-        details = {
-            "temperatures": self.ladder,
-            "swap_rates": (tallies[SWAPS] / tallies[TRIES])[:-1],
+        details: dict[str, Any] = {
+            "temperatures": torch.from_numpy(self.ladder),
+            "swap_rates": torch.from_numpy(self.swaps[:-1]) / torch.from_numpy(self.tries[:-1]),
         }
         if not self.exact or self.tuning:
             return details
-        mean = tallies[SUM] / tallies[VISITS]
-        variance = (tallies[SQUARES] / tallies[VISITS] - mean**2).clamp(min=0.0)
+        rungs, names = len(self.ladder), ["value", *(self.observables or ())]
         states = run.ranks.concatenate(run.population.states)[: run.chains // rungs * rungs]
+        replicas = run.model.decode(states).cpu().unflatten(0, (-1, rungs))
+        averages = Averages(self.ladder, names, replicas[0, 0].numel(), self.blocks)
+        worst = int(np.nan_to_num(r_hats := averages.r_hat()).argmax())
+        warn_if_unmixed(r_hats[worst], f"at temperature {self.ladder[worst]:g}, run for longer")
         return details | {
-            "mean_values": run.problem.sign * (self.origin + mean),
-            "heat_capacities": variance / self.ladder**2,
-            "replicas": run.model.decode(states).cpu().unflatten(0, (-1, rungs)),
+            "averages": averages,
+            "mean_values": torch.from_numpy(averages.means()[0][:, 0].copy()),
+            "heat_capacities": torch.from_numpy(averages.heat_capacities()[0]),
+            "replicas": replicas,
         }
+
+    def state(self) -> State:
+        return {
+            "ladder": self.ladder.tolist(),
+            "interval": self.interval,
+            "turn": self.turn,
+            "swap_step": self.swap_step,
+            "tuning": self.tuning,
+            "tries_wanted": self.tries_wanted,
+            "tries": self.tries.tolist(),
+            "swaps": self.swaps.tolist(),
+            "blocks": self.blocks.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self.ladder, self.interval = np.array(state["ladder"]), state["interval"]
+        self.turn, self.swap_step = state["turn"], state["swap_step"]
+        self.tuning, self.tries_wanted = state["tuning"], state["tries_wanted"]
+        self.tries, self.swaps = np.array([state["tries"], state["swaps"]])
+        self.blocks.restore(state["blocks"])
+
+    def _draws(self, run: Run) -> Floats:
+        """`[ladders, rungs, quantities]`, with NaN where the last ladder is short."""
+        mine = run.problem.sign * run.population.energies[:, None]
+        if self.observables:
+            solutions = run.model.decode(run.population.states)
+            mine = torch.cat([mine, observe(self.observables, solutions)], 1)
+        draws = np.full(self.blocks.sums.shape[2:], np.nan)
+        draws.reshape(-1, mine.shape[1])[: run.chains] = run.ranks.concatenate(mine).cpu().numpy()
+        return draws
 
     def _swap(self, energies: Floats, seed: int, turn: int) -> NDArray[np.int64]:
         """The chain whose state each chain takes."""
-        coldness, parents = 1 / self.ladder.numpy(), np.arange(len(energies))
-        rung = parents[:-1] % len(coldness)
-        lower = np.flatnonzero((rung % 2 == turn % 2) & (rung < len(coldness) - 1))
+        beta, parents = 1 / self.ladder, np.arange(len(energies))
+        rung = parents[:-1] % len(beta)
+        lower = np.flatnonzero((rung % 2 == turn % 2) & (rung < len(beta) - 1))
         rung = rung[lower]
         with np.errstate(invalid="ignore", over="ignore"):  # NaN, from two infinities, refuses
-            gain = (coldness[rung] - coldness[rung + 1]) * (energies[lower] - energies[lower + 1])
-        luck = np.random.default_rng(derive_seed(seed, 4, turn)).exponential(size=len(lower))
-        swapped = gain + luck >= 0
-        self._add(TRIES, rung)
-        self._add(SWAPS, rung[swapped])
+            gain = (beta[rung] - beta[rung + 1]) * (energies[lower] - energies[lower + 1])
+        slack = np.random.default_rng(derive_seed(seed, 4, turn)).exponential(size=len(lower))
+        swapped = gain + slack >= 0
+        self.tries += np.bincount(rung, minlength=len(beta))
+        self.swaps += np.bincount(rung, swapped, len(beta))
         parents[lower[swapped]] += 1
         parents[lower[swapped] + 1] -= 1
         return parents
 
-    def _observe(self, energies: Floats) -> None:
-        finite = np.flatnonzero(np.isfinite(energies))
-        rung, origin = finite % len(self.ladder), self.origin.numpy()
-        if not self.tallies[VISITS].any():  # moments about 0 would lose the variance to rounding
-            origin[rung] = energies[finite]
-        offsets = energies[finite] - origin[rung]
-        self._add(VISITS, rung)
-        self._add(SUM, rung, offsets)
-        self._add(SQUARES, rung, offsets**2)
-
-    def _add(self, row: int, rung: NDArray[np.int64], amounts: Floats | None = None) -> None:
-        self.tallies.numpy()[row] += np.bincount(rung, amounts, len(self.ladder))
-
     def _tune(self, run: Run) -> None:
         """Move the ladder after ever longer spells, but only in the first half of the burn-in."""
         progress = run.budget.fraction(run.step, run.elapsed) / self.burn_in
-        tries, swaps = self.tallies.numpy()[[TRIES, SWAPS], :-1]
+        tries, swaps = self.tries[:-1], self.swaps[:-1]
         self.tuning = progress < 1
-        if not self.tuning:
-            self.tallies.zero_()
-        elif self.temperatures is None and progress < 0.5 and tries.min() >= self.tries_wanted:
-            self.ladder = torch.from_numpy(evened(self.ladder.numpy(), 1 - swaps / tries))
+        moves = self.temperatures is None and progress < 0.5 and tries.min() >= self.tries_wanted
+        if moves:
+            self.ladder = evened(self.ladder, 1 - swaps / tries)
             self.tries_wanted = 2 * int(tries.min())
-            self.tallies.zero_()
+        if moves or not self.tuning:
+            self.tries[:] = self.swaps[:] = 0
+
+    def _space_swaps(self, run: Run, overhead: float) -> None:
+        """On a GPU, or among ranks, a round of swaps may cost many sweeps. Cap its share."""
+        seconds = min(overhead, (run.budget.seconds or 0.0) / FEWEST_SWAPS / 2)
+        wanted = max(seconds * run.pacer.pace, self.shortest)
+        self.interval = max(round(self.interval**0.8 * wanted**0.2), self.shortest)
 
 
 def evened(ladder: Floats, refusal_rates: Floats) -> Floats:

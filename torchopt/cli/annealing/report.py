@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torchopt.annealing.result import Result
 
 _MOST_SHOWN = 100  # entries of a solution in the summary
-_UNITS = {"haversine": " km", "geo": " km"}
+_UNITS = {"haversine": " km", "geo": " km", "geom": " m"}
 
 
 def record(result: Result) -> dict[str, Any]:
@@ -20,6 +20,7 @@ def record(result: Result) -> dict[str, Any]:
     names = getattr(result.problem, "names", None)
     return {
         "problem": result.problem.name,
+        **result.problem.facts(),
         "value": result.value,
         "solution": solution,
         **({"names": [names[city] for city in solution]} if names else {}),
@@ -56,6 +57,7 @@ def summary(result: Result, kind: SolutionFormat, out: Path | None) -> str:
     chains = f"{result.chains:,} chain{'s' * (result.chains != 1)} of {result.steps:,} steps"
     rows = {
         "problem": f"{problem.name}, size {len(result.solution):,}",
+        **problem.facts(),
         problem.quantity: value + _UNITS.get(getattr(problem, "metric", ""), ""),
         "solution": _solution(result, kind, out),
         "run": f"{result.seconds:.2f} s on {result.device}, {chains}, {result.strategy}",

@@ -1,0 +1,80 @@
+"""The lowest few solutions of a discrete problem, where a run's chains all end in the lowest."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.engines.selection import open_engine
+from torchopt.annealing.problem import Model, Problem
+from torchopt.annealing.run import Run
+from torchopt.annealing.schedules import Geometric, spaced_temperatures
+from torchopt.runtime.devices import CPU
+
+CHAINS, ENTRIES = 512, 2**21  # of all the chains' solutions together, at most
+PATIENCE, MOST_ROUNDS = 40, 400
+
+
+def solution_key(problem: Problem, solution: Tensor) -> bytes:
+    return (problem.canonical(solution).double() + 0.0).numpy().tobytes()
+
+
+def runners_up(problem: Problem, known: Tensor, count: int, seed: int, engine: str) -> list[Tensor]:
+    """Up to `count` different solutions, the best first, starting from the best ones `known`.
+
+    Half of the chains keep trying single moves from the list so far. The others wander at a range
+    of temperatures, and cool now and then, to find low solutions beyond barriers.
+    """
+    chains = max(min(CHAINS, ENTRIES // known[0].numel()), 4)
+    budget = Budget(steps=MOST_ROUNDS)
+    stepper = open_engine(
+        problem, engine, CPU, may_use_cpu=False, exact=True, budget=budget, chains=chains
+    )
+    run = Run(problem, stepper, budget, Geometric(), seed, initial=known[:chains])
+    run.populate(chains)
+    model, population, steps = run.model, run.population, min(run.model.sweep, 256)
+    warm = torch.from_numpy(spaced_temperatures(run.schedule, chains, None))
+    rows = torch.arange(chains, device=CPU)
+    lowest = _Lowest(problem, model, count)
+    lowest.add(model.encode(known))
+    quiet = 0
+    for number in range(MOST_ROUNDS):
+        if quiet == PATIENCE or not lowest.entries:
+            break
+        listed = model.encode(torch.stack(lowest.solutions()))
+        starts = listed[(rows // 2 + number * chains // 2) % len(listed)]
+        population.assign(starts, model.energies(starts), where=rows % 2 == 0)
+        run.sweep(Plan(1, 1, warm.where(rows % 2 == 1, math.inf)[None]))
+        changed = lowest.add(population.states)
+        run.sweep(Plan(steps, steps, warm[None] / 2 ** (number % 4)))
+        quiet = 0 if lowest.add(population.states) | changed else quiet + 1
+    return lowest.solutions()
+
+
+class _Lowest:
+    def __init__(self, problem: Problem, model: Model, count: int) -> None:
+        self.problem, self.model, self.count = problem, model, count
+        self.entries: dict[bytes, tuple[float, Tensor]] = {}  # from the lowest
+        self._bar = math.inf  # what a newcomer must beat
+        self._seen: set[int] = set()
+
+    def solutions(self) -> list[Tensor]:
+        return [solution for _, solution in self.entries.values()]
+
+    def add(self, states: Tensor) -> bool:
+        """Whether any of `states` joins the list."""
+        energies, entries = self.model.energies(states), dict(self.entries)
+        low = energies < self._bar
+        if not low.any():
+            return False
+        for energy, solution in zip(energies[low], self.model.decode(states[low]), strict=True):
+            if (raw := hash(solution.numpy().tobytes())) not in self._seen:
+                self._seen.add(raw)
+                key = solution_key(self.problem, solution)
+                entries.setdefault(key, (float(energy), solution.clone()))
+        kept = sorted(entries.items(), key=lambda item: item[1][0])[: self.count]
+        before, self.entries = self.entries.keys(), dict(kept)
+        self._bar = kept[-1][1][0] if len(kept) == self.count else math.inf
+        return self.entries.keys() != before

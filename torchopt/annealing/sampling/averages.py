@@ -1,0 +1,165 @@
+"""Averages by temperature, with error bars that allow for autocorrelation.
+
+Each chain's run is cut into a few long *blocks*, whose means are nearly independent however
+correlated the draws within them are. Errors come from the jackknife over blocks.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.annealing.resumable import State
+from torchopt.annealing.schedules import Floats
+from torchopt.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+Observables = Mapping[str, Callable[[Tensor], Any]]
+FEWEST_BLOCKS = 32  # of a temperature, so that its error bars are right to about an eighth
+OWN_COLUMNS = ("temperature", "value", "specific_heat", "r_hat")
+
+
+class Blocks:
+    """Running sums of draws `[chains, temperatures, quantities]`, in bounded memory."""
+
+    def __init__(self, chains: int, temperatures: int, quantities: int) -> None:
+        stretches = 2 * max(2, math.ceil(FEWEST_BLOCKS / chains))
+        # Counts, sums and sums of squares, about `origin`: about 0, rounding would hide a variance.
+        self.sums = np.zeros((3, stretches, chains, temperatures, quantities))
+        self.origin = np.zeros((temperatures, quantities))
+        self.draws, self.length = 0, 1  # so far, and in a block
+
+    def add(self, draws: Floats) -> None:
+        """Those whose first quantity is not finite are left out."""
+        counted = np.isfinite(draws[..., :1])
+        if self.draws == self.length * self.sums.shape[1]:
+            merged = self.sums[:, ::2] + self.sums[:, 1::2]
+            self.sums, self.length = np.concatenate([merged, 0 * merged], 1), 2 * self.length
+        if not self.draws:
+            self.origin = np.where(counted, draws, 0).sum(0) / counted.sum(0).clip(min=1)
+        offsets = np.where(counted, draws - self.origin, 0)
+        block = self.sums[:, self.draws // self.length]
+        block += np.broadcast_arrays(counted, offsets, offsets**2)
+        self.draws += 1
+
+    def state(self) -> State:
+        arrays = {"sums": torch.from_numpy(self.sums), "origin": torch.from_numpy(self.origin)}
+        return arrays | {"draws": self.draws, "length": self.length}
+
+    def restore(self, state: State) -> None:
+        self.sums, self.origin = state["sums"].numpy(), state["origin"].numpy()
+        self.draws, self.length = state["draws"], state["length"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Averages:
+    """Means under the Gibbs measure at several temperatures. `table` has them all."""
+
+    temperatures: Floats
+    names: list[str]  # "value", then the observables
+    size: int  # the entries of a solution, among which the specific heat is shared
+    _blocks: Blocks
+
+    @cached_property
+    def table(self) -> "pandas.DataFrame":
+        """By temperature: each mean, the specific heat, their standard errors, and R-hat."""
+        import pandas
+
+        (means, errors), (heat, heat_error) = self.means(), self.heat_capacities()
+        columns = {"specific_heat": heat / self.size, "specific_heat_error": heat_error / self.size}
+        for k, name in enumerate(self.names):
+            pair = {name: means[:, k], f"{name}_error": errors[:, k]}
+            columns = columns | pair if k else pair | columns
+        index = pandas.Index(self.temperatures, name="temperature")
+        return pandas.DataFrame(columns | {"r_hat": self.r_hat()}, index)
+
+    def derived(self, function: Callable[[dict[str, Floats]], Any]) -> tuple[Floats, Floats]:
+        """Any function of the means by name, such as a Binder cumulant, and its standard error."""
+
+        def of_means(means: Floats, _: Floats) -> Any:
+            named = dict(zip(self.names, np.moveaxis(means, -1, 0), strict=True))
+            return function(named | {"temperature": self.temperatures})[..., None]
+
+        value, error = self._jackknife(of_means)
+        return value[:, 0], error[:, 0]
+
+    def plot(self) -> "Figure":
+        """Each mean and the specific heat against the temperature, with error bars."""
+        from torchopt.plots.averages import plot_averages
+
+        return plot_averages(self)
+
+    def means(self) -> tuple[Floats, Floats]:
+        """`[temperatures, names]`, and their errors."""
+        return self._jackknife(lambda means, _: means)
+
+    def heat_capacities(self) -> tuple[Floats, Floats]:
+        """The energy's variance over T², and its error."""
+        variance, error = self._jackknife(lambda _, variances: variances)
+        return variance[:, 0] / self.temperatures**2, error[:, 0] / self.temperatures**2
+
+    def r_hat(self) -> Floats:
+        """How far the blocks disagree on the worst quantity: 1 if not at all."""
+        counts, sums, squares = self._by_block()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            within = (squares - sums**2 / counts.clip(min=1)).sum(0).clip(min=0)
+            total = squares.sum(0) - sums.sum(0) ** 2 / counts.sum(0)
+            ratio = total / within * (counts - 1).clip(min=0).sum(0) / (counts.sum(0) - 1)
+        constant = total <= 1e-24 * counts.sum(0) * self._blocks.origin**2 + 1e-12 * squares.sum(0)
+        return np.sqrt(np.where(constant, 1, ratio).max(-1))
+
+    def _by_block(self) -> Floats:
+        """`[3, blocks, temperatures, quantities]`. A last, short stretch joins the one before."""
+        blocks = self._blocks
+        whole = np.arange(max(blocks.draws // blocks.length, 1))
+        return np.add.reduceat(blocks.sums, whole, 1).reshape(3, -1, *blocks.origin.shape)
+
+    def _jackknife(self, statistic: Callable[[Floats, Floats], Floats]) -> tuple[Floats, Floats]:
+        """`statistic(means, variances)`, and the spread of it as each block is left out."""
+
+        def of(sums: Floats) -> Floats:
+            first, second = sums[1:] / sums[0]
+            return statistic(self._blocks.origin + first, (second - first**2).clip(min=0))
+
+        blocks = self._by_block()
+        total, used = blocks.sum(1, keepdims=True), (blocks[0, ..., :1] > 0).sum(0)
+        with np.errstate(divide="ignore", invalid="ignore"):  # NaN stands for too few draws
+            whole = of(total)
+            spread = ((of(total - blocks) - whole) ** 2).sum(0)
+            return whole[0], np.sqrt(spread * (used - 1) / used)
+
+    def __repr__(self) -> str:
+        return self.table.to_string(float_format="{:.5g}".format)
+
+
+def checked_observables(given: Any) -> Observables:
+    if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+        raise InputError('observables must be a dict of functions, such as {"magnetisation": f}')
+    for name in given:
+        if name in OWN_COLUMNS or str(name).endswith("_error"):
+            raise InputError(f"the table has its own column {name!r}; rename that observable")
+    return dict(given)
+
+
+def observe(observables: Observables, solutions: Tensor) -> Tensor:
+    """Float64 `[chains, observables]`."""
+    columns = []
+    for name, function in observables.items():
+        with torch.no_grad():
+            given = function(solutions.clone())
+        values = torch.as_tensor(given, dtype=torch.float64, device=solutions.device)
+        if values.shape not in ((len(solutions),), (len(solutions), 1)):
+            raise InputError(
+                f"the observable {name!r} must give one number a chain: for solutions of shape "
+                f"{list(solutions.shape)}, expected [{len(solutions)}], not {list(values.shape)}"
+            )
+        columns.append(values.flatten())
+    return torch.stack(columns, 1)

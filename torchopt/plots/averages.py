@@ -1,0 +1,22 @@
+"""Averages against the temperature."""
+
+from matplotlib.figure import Figure
+
+from torchopt.annealing.sampling.averages import Averages
+
+
+def plot_averages(averages: Averages) -> Figure:
+    table = averages.table
+    names = [name for name in table if f"{name}_error" in table]
+    columns = 2 if len(names) == 4 else min(len(names), 3)
+    rows = -(-len(names) // columns)
+    figure = Figure((4.2 * columns, 3.4 * rows), layout="constrained")
+    is_wide = table.index.max() > 20 * table.index.min()
+    for place, name in enumerate(names, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.errorbar(table.index, table[name], table[f"{name}_error"], fmt=".-", lw=1, capsize=2)
+        axes.set_ylabel(str(name).replace("_", " "), parse_math=False)
+        axes.set(xlabel="temperature", xscale="log" if is_wide else "linear")
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
