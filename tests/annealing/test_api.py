@@ -14,6 +14,7 @@ import torch
 import torchopt as to
 from torchopt.annealing import budget
 from torchopt.annealing.engines.fused.engine import FusedEngine
+from torchopt.kernels.errors import KernelError
 from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 
 PROBLEM = to.TSP.random(120, 0)
@@ -241,6 +242,19 @@ def test_the_best_distinct_solutions_are_the_lowest_of_all(problem, chains):
 def test_a_budget_in_evaluations_is_shared_among_the_chains():
     result = to.anneal(PROBLEM, evaluations=1000, chains=8, strategy="independent")
     assert (result.stop_reason, result.steps, result.evaluations) == ("evaluations", 125, 1000)
+
+
+def test_auto_runs_again_on_the_cpu_when_a_kernel_proves_faulty(monkeypatch, capsys):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise KernelError("the crossover disagrees")
+
+    monkeypatch.setattr(FusedEngine, "advance", fail_once)
+    assert to.anneal(PROBLEM, steps=100, chains=2).steps == 100
+    assert "running on the CPU: the crossover disagrees" in capsys.readouterr().err
+    monkeypatch.setattr(FusedEngine, "advance", fail_once)
+    with pytest.raises(KernelError):
+        to.anneal(PROBLEM, steps=100, chains=2, device="cpu")
 
 
 def test_a_result_can_go_to_another_process():

@@ -1,7 +1,9 @@
 """`anneal`: options in, result out."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from torchopt.annealing.budget import Budget, Clock, share_evaluations
 from torchopt.annealing.checkpoint.checkpointer import Checkpointer
@@ -14,13 +16,36 @@ from torchopt.annealing.result import Result, gather_result
 from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import ScheduleLike, as_schedule
 from torchopt.annealing.strategies import Independent, Strategy, as_strategy, default_strategy
+from torchopt.kernels.errors import KernelError
 from torchopt.runtime.devices import Device
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.files import FilePath
+from torchopt.runtime.progress import notice_once
 from torchopt.runtime.ranks import join_ranks
 from torchopt.runtime.seeds import resolve_seed
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
+
+def falling_back_to_the_cpu(function: Callable[P, T]) -> Callable[P, T]:
+    """With `device="auto"`, a kernel that proves faulty on the GPU costs only the time so far."""
+
+    @wraps(function)
+    def guarded(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return function(*arguments, **options)
+        except KernelError as error:
+            if options.get("device", "auto") != "auto" or options.get("distributed"):
+                raise
+            notice_once(f"running on the CPU: {error}")
+        options["device"] = "cpu"
+        return function(*arguments, **options)
+
+    return guarded
+
+
+@falling_back_to_the_cpu
 def anneal(
     problem: Problem,
     *,
@@ -99,6 +124,7 @@ def anneal(
             budget=budget,
             chains=chains,
             compile=compile,
+            one_temperature=chosen is None or chosen.one_temperature,
         )
         resumed = saved["strategy"]["name"] if saved else None
         chosen = chosen or default_strategy(problem, stepper.model, chains, resumed)

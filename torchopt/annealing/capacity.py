@@ -4,7 +4,6 @@ from torch import Tensor
 
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Engine
-from torchopt.kernels.launch import worker_count
 from torchopt.runtime.devices import free_memory, require_memory
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.ranks import Ranks
@@ -19,7 +18,7 @@ class Capacity:
 
     def workers(self) -> int:
         """The chains that advance at the same moment."""
-        return self._over_ranks(worker_count(self._engine.device))
+        return self._over_ranks(self._engine.workers)
 
     def usual_chains(self) -> int:
         return min(self._over_ranks(self._engine.default_chains(self._budget)), self.most_chains())

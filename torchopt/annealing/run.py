@@ -15,7 +15,6 @@ from torchopt.annealing.budget import Budget, Clock
 from torchopt.annealing.capacity import Capacity
 from torchopt.annealing.engines.base import Engine, Plan
 from torchopt.annealing.history import History, Record
-from torchopt.annealing.pacing import LAUNCH_SECONDS as LAUNCH_SECONDS
 from torchopt.annealing.pacing import Pacer
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Problem

@@ -8,7 +8,7 @@ from torch import Tensor
 import torchopt
 from torchopt.annealing.history import History, Record
 from torchopt.annealing.population import Population
-from torchopt.annealing.resumable import Resumable, State
+from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies import Strategy
 
@@ -16,7 +16,6 @@ from torchopt.annealing.strategies import Strategy
 def capture(run: Run, strategy: Strategy) -> State:
     """The whole run, over all ranks."""
     population, history, gather = run.population, run.history, run.ranks.concatenate
-    engine: Any = run.engine
     states, best_states = gather(population.states), gather(population.best_states)
     return {
         "seed": run.seed,
@@ -47,9 +46,7 @@ def capture(run: Run, strategy: Strategy) -> State:
         },
         "engine": {
             "kind": _kind(run),
-            "ranks": run.ranks.all_gather(
-                _on_cpu(engine.state() if hasattr(engine, "state") else Resumable.state(engine))
-            ),
+            "ranks": run.ranks.all_gather(_on_cpu(run.engine.state())),
         },
     }
 
@@ -73,9 +70,7 @@ def restore(run: Run, strategy: Strategy, tree: State) -> None:
     engines, same_engine = tree["engine"]["ranks"], tree["engine"]["kind"] == _kind(run)
     run.population = _population(run, tree["population"], same_engine)
     if same_engine and len(engines) == run.ranks.size:
-        engine: Any = run.engine
-        state = engines[run.ranks.rank]
-        engine.restore(state) if hasattr(engine, "restore") else Resumable.restore(engine, state)
+        run.engine.restore(engines[run.ranks.rank])
 
 
 def saved_states(run: Run, solutions: Tensor) -> Tensor:
@@ -86,7 +81,7 @@ def saved_states(run: Run, solutions: Tensor) -> Tensor:
 
 def _kind(run: Run) -> list[Any]:
     """What must be the same for an engine to read saved states as they are."""
-    return [torchopt.__version__, run.engine.name, getattr(run.engine, "state_version", 1)]
+    return [torchopt.__version__, run.engine.name, run.engine.state_version]
 
 
 def _population(run: Run, saved: dict[str, Tensor], same_engine: bool) -> Population:

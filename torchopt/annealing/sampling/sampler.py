@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchopt.annealing.api import falling_back_to_the_cpu
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.selection import open_engine
@@ -86,6 +87,7 @@ def sample(
     return samples.states
 
 
+@falling_back_to_the_cpu
 def sample_with_diagnostics(
     problem: Problem,
     temperature: float,
@@ -131,6 +133,9 @@ def sample_with_diagnostics(
     )
     run = Run(problem, stepper, budget, Constant(temperature), resolve_seed(seed), initial=initial)
     run.populate(chains, uniform=initial is None)
+    if initial is None and (forbidden := run.population.energies.isinf()).any():
+        starts = run.fresh_starts(range(chains))  # these keep clear of what a problem forbids
+        run.population.assign(starts, run.model.energies(starts), where=forbidden)
     with progress_bar("sampling", progress) as show:
         return _Sampler(run, float(temperature), show).collect(draws, burn_in, thin)
 
