@@ -8,7 +8,7 @@ import numpy as np
 from torchopt.formats.tables import Table
 from torchopt.formats.text import excerpt, fold
 
-_FORMULA = re.compile(r"([A-Z][a-z]?|[^A-Za-z])++|.*c1.*")  # or SMILES with an aromatic ring
+_FORMULA = re.compile(r"([A-Z][a-z]?|[\W\d])++|.*c1.*")  # or SMILES with an aromatic ring
 
 
 def read_numbers(table: Table, column: int) -> np.ndarray:
