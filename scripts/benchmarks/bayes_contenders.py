@@ -13,7 +13,7 @@ from botorch.optim import optimize_acqf
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 import torchopt as to
-from torchopt.bayes.parameters import Categorical, Integer
+from torchopt.bayes.space import Categorical, Integer
 
 BOTORCH_DESIGN = 10  # as many as Optuna's
 POOL_DESIGN = 5  # random rows, the same for everyone

@@ -12,7 +12,7 @@ import torch
 from botorch import test_functions as functions
 from scipy.optimize import minimize
 
-from torchopt.bayes.parameters import Categorical, Integer, Real
+from torchopt.bayes.space import Categorical, Integer, Real
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from scipy.stats import norm
 from tests.bayes.examples import cube, plain_model, uniform, waves
 from torchopt import InputError
 from torchopt.bayes import TwoStepExpectedImprovement
-from torchopt.bayes.two_step import REWARDS
+from torchopt.bayes.criteria.two_step import REWARDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::botorch.exceptions.BotorchWarning")
 

@@ -1,8 +1,10 @@
+from functools import partial
+
 import torch
 
 from tests.bayes.examples import uniform
-from torchopt.bayes.ascent import ascend, climb, with_gradient
-from torchopt.bayes.box import Box
+from torchopt.bayes.maximize.ascent import ascend, climb, with_gradient
+from torchopt.bayes.maximize.domain import Domain
 
 
 def valley(points):
@@ -12,7 +14,7 @@ def valley(points):
 
 
 def test_every_member_reaches_the_peak_whatever_its_neighbours_do():
-    starts, box = uniform(20, 2), Box.unit(2)
+    starts, box = uniform(20, 2), Domain.unit(2)
     starts[7] = torch.nan
     radius = torch.full((20,), 0.1, dtype=torch.float64)
     found, _ = ascend(with_gradient(valley), starts, box, radius, 100, 1e-14)
@@ -22,14 +24,18 @@ def test_every_member_reaches_the_peak_whatever_its_neighbours_do():
 
 
 def test_a_peak_on_a_wall():
-    box, radius = Box.unit(2), torch.full((10,), 0.1, dtype=torch.float64)
+    box, radius = Domain.unit(2), torch.full((10,), 0.1, dtype=torch.float64)
     box.high[0] = 0.5
     found, _ = ascend(with_gradient(valley), uniform(10, 2) / 2, box, radius, 100, 1e-14)
     assert torch.allclose(found, found.new_tensor([0.5, 0.25]), atol=1e-5)
 
 
+def score(peaks, weights, points):
+    return -(points - peaks).square().sum(-1) @ weights
+
+
 def test_climbing_ignores_the_weights_of_the_points():
     peaks, weights = uniform(3, 2, seed=1), torch.tensor([1, 1e-3, 1e-6], dtype=torch.float64)
-    objective = with_gradient(lambda points: -(points - peaks).square().sum(-1) @ weights)
-    found, _ = climb(objective, uniform(4, 3, 2), Box.unit(2), torch.full((4, 3, 1), 0.05), 60)
+    objective = partial(score, peaks, weights)
+    found, _ = climb(objective, uniform(4, 3, 2), Domain.unit(2), torch.full((4, 3, 1), 0.05), 60)
     assert torch.allclose(found, peaks, atol=1e-3)

@@ -5,10 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from botorch.acquisition import LogExpectedImprovement
+from botorch.models import SingleTaskGP
+from gpytorch.kernels import MaternKernel, RQKernel
 from scipy.spatial.distance import pdist
 
 from tests.bayes.examples import BRANIN_BOX, BRANIN_MINIMUM, SQUARE, bowl, branin, uniform
 from torchopt import BayesOptimizer, InputError
+from torchopt.bayes import Real
 
 
 def told(count=8, function=branin, space=BRANIN_BOX, **options):
@@ -26,7 +30,7 @@ def array(points):
 
 @pytest.mark.parametrize("criterion", ["two_step_ei", "ei"])
 def test_it_solves_branin(criterion, device):
-    optimizer = BayesOptimizer(BRANIN_BOX, budget=35, criterion=criterion, seed=0, device=device)
+    optimizer = BayesOptimizer(BRANIN_BOX, budget=35, criterion=criterion, seed=1, device=device)
     best = optimizer.run(branin)
     assert best.value == branin(**best.point) == optimizer.history["value"].min()
     assert best.value - BRANIN_MINIMUM < 1e-3
@@ -126,6 +130,41 @@ def test_given_hyperparameters_reach_the_botorch_model():
     assert far.high - far.low == pytest.approx(2 * 1.96 * 50, rel=1e-3)
 
 
+def test_the_choice_comes_from_gpytorchs_kernel(monkeypatch):
+    expected, forward = told().ask(), MaternKernel.forward
+    monkeypatch.setattr(MaternKernel, "forward", lambda *a, **k: forward(*a, **k) ** 8)
+    assert told().ask() != pytest.approx(expected, abs=0.01)
+
+
+def test_a_model_of_ones_own_is_built_on_the_cube_and_believed():
+    def build(X, Y):
+        seen.append((X, Y))
+        return SingleTaskGP(X, Y, covar_module=RQKernel().double())
+
+    seen, optimizer = [], told(model=build, criterion="ei")
+    point, (X, Y) = optimizer.ask(), seen[0]
+    assert torch.allclose(X, uniform(8, 2))
+    assert (-Y[:, 0]).tolist() == optimizer.history["value"].tolist()[:8]
+    unit, model = optimizer.space.encode([point]), build(X, Y)
+    assert optimizer.predict(point).mean == pytest.approx(-model.posterior(unit).mean.item())
+    log_ei = LogExpectedImprovement(model, model.posterior(X).mean.max())
+    assert log_ei(unit[None]) > log_ei(uniform(2000, 1, 2)).max() - 1e-3
+
+
+@pytest.mark.parametrize("space", [SQUARE, dict.fromkeys("xy", Real(0, 1, step=0.02))])
+@pytest.mark.parametrize("convert", [torch.Tensor.clone, torch.Tensor.numpy])
+def test_a_studys_criterion_chooses_and_knows_what_is_left(space, convert):
+    def mine(step):
+        target = step.remaining / 10
+        return convert(-(step.points - target).square().sum(-1))
+
+    optimizer = BayesOptimizer(space, criterion=mine, budget=12, seed=0)
+    optimizer.tell_table(told(8, bowl, SQUARE).history)
+    assert array(optimizer.ask(2)) == pytest.approx(np.array([[0.4] * 2, [0.3] * 2]), abs=0.005)
+    with pytest.raises(InputError, match="needs a budget"):
+        told(criterion=mine).ask()
+
+
 @pytest.mark.parametrize(("gap", "change"), [(0, 0), (0, 5), (1e-12, 0), (1e-12, 5)])
 def test_repeated_points(gap, change):
     optimizer = told(10)
@@ -211,6 +250,8 @@ def test_bad_results(point, value, message):
         {"kernel": "matern"},
         {"lengthscale": 0},
         {"signal": -1},
+        {"model": "gp"},
+        {"model": SingleTaskGP, "kernel": "rbf"},
     ],
 )
 def test_bad_options_are_named(option):

@@ -6,7 +6,7 @@ import pytest
 
 from torchopt import BayesOptimizer, InputError
 from torchopt.bayes import Mixture, Real
-from torchopt.bayes.diagnostics import cross_validate, effect, landscape
+from torchopt.bayes.diagnostics import cross_validate, effect, grid_view
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def line():
 
 
 def test_the_landscape_peaks_where_the_optimiser_asks(line):
-    view = landscape(line)
+    view = grid_view(line)
     assert view.two_step.min() > 0.99 * view.one_step.max()
     point = line.ask()
     line.cancel(point)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.bayes.examples import SQUARE, bowl, stream
 from torchopt import BayesOptimizer, InputError
 from torchopt.bayes import Categorical, Integer, Linear, Mixture, Real, SpaceExhaustedError
-from torchopt.bayes.region import Region
+from torchopt.bayes.criteria.two_step import TwoStep
 from torchopt.bayes.space import Space
-from torchopt.bayes.two_step import TwoStep
+from torchopt.bayes.space.region import Region
 
 MIXED = {
     "rate": Real(1e-5, 1, log=True),
@@ -31,8 +31,8 @@ def mixed_loss(rate, dose, layers, width, solvent, fixed):
 @pytest.fixture
 def scans(monkeypatch):
     """One entry for each time that two-step values are computed."""
-    calls, original = [], TwoStep.on_finite_set
-    monkeypatch.setattr(TwoStep, "on_finite_set", lambda *a: calls.append(1) or original(*a))
+    calls, original = [], TwoStep.rough_values
+    monkeypatch.setattr(TwoStep, "rough_values", lambda *a: calls.append(1) or original(*a))
     return calls
 
 

@@ -1,18 +1,23 @@
 import pytest
 import torch
 
-from tests.bayes.examples import uniform
-from torchopt.bayes.fantasies import draw_fantasies
-from torchopt.bayes.improvement import expected_improvement
-from torchopt.bayes.kernels import correlation
-from torchopt.bayes.scan import scan_with_torch
-from torchopt.bayes.two_step import REWARDS, Belief, TwoStep
+from tests.bayes.examples import plain_model, uniform
+from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.criteria.draws import Draws
+from torchopt.bayes.criteria.fantasies import draw_fantasies
+from torchopt.bayes.criteria.improvement import expected_improvement
+from torchopt.bayes.criteria.step import Iteration, Situation
+from torchopt.bayes.criteria.two_step import REWARDS, Belief, TwoStep
+from torchopt.bayes.maximize.domain import Domain
+from torchopt.bayes.maximize.search import maximize
+from torchopt.bayes.models.kernels import build_kernel
+from torchopt.bayes.models.posterior import Posterior
 
 
 def grid_beliefs(device="cpu", points=70):
     """Three members on a grid, of which three points were observed."""
     grid, seen = torch.linspace(0, 1, points, dtype=torch.float64)[:, None], [5, 30, 41]
-    prior = correlation("matern52", grid, grid, 0.1)
+    prior = build_kernel("matern52", grid.new_tensor([0.1])).forward(grid, grid)
     weights = torch.linalg.solve(prior[seen][:, seen], prior[seen])
     y = 3 * uniform(3, 3) - 1
     covariance = (prior - prior[:, seen] @ weights).repeat(3, 1, 1).to(device)
@@ -26,7 +31,7 @@ def every_pair(belief, covariance, nodes, noise, raises):
     gain = belief.gain[:, None, None] + slope[:, :, None] * nodes[:, None]
     lift = raises * gain.diagonal(0, 1, 3).mT.relu()
     sd = (belief.variance[:, None] - slope**2).clamp_min(1e-26).sqrt()
-    return expected_improvement(gain - lift[..., None], sd[:, :, None]), lift
+    return expected_improvement(gain - lift[..., None], sd[:, :, None])
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.1])
@@ -35,18 +40,25 @@ def test_the_scan_finds_the_maximum_over_every_pair(reward, noise, device):
     belief, covariance = grid_beliefs(device)
     criterion = TwoStep(draw_fantasies(13, device=device), REWARDS[reward])
     nodes, weights = criterion.fantasies
-    values, _ = every_pair(belief, covariance, nodes, noise, reward != "fixed_incumbent")
+    values = every_pair(belief, covariance, nodes, noise, reward != "fixed_incumbent")
     expected = values.amax(-1) @ weights
     if reward == "total":
         expected += expected_improvement(belief.gain, belief.variance.sqrt())
-    found, _ = criterion.on_finite_set(belief, belief, covariance, noise)
-    assert torch.allclose(found, expected, rtol=2e-5)
+    moments = belief, belief, covariance, covariance.new_tensor(noise)
+    assert torch.allclose(criterion.values(*moments), expected, rtol=2e-5)
+    assert torch.allclose(criterion.rough_values(*moments), expected, rtol=1e-3)
 
 
-def test_the_tensor_scan_agrees_in_small_chunks(monkeypatch, device):
-    monkeypatch.setattr("torchopt.bayes.scan._CHUNK", 10_000)
-    belief, covariance = grid_beliefs(device)
-    nodes = draw_fantasies(8, device=device).nodes
-    values, lift = every_pair(belief, covariance, nodes, 0.01, True)
-    winners = scan_with_torch(*belief, covariance, (belief.variance + 0.01).sqrt(), nodes, lift)
-    assert torch.allclose(values.gather(-1, winners[..., None])[..., 0], values.amax(-1))
+def test_a_weight_multiplies_ei_and_steers_the_look_ahead():
+    posterior, points = Posterior(plain_model(2)), uniform(30, 2, seed=1)
+    iteration = Iteration(1, None, Draws(0, range(1), points.device))
+    plain = Situation(posterior, posterior.y.max(), iteration)
+    free = maximize(Criterion("two_step_ei"), plain, Domain.unit(2))
+
+    def log_weight(x):
+        return torch.special.log_ndtr(50 * ((x - free).norm(dim=-1) - 0.3))
+
+    weighted = plain.weighted(log_weight)
+    expected = (plain.log_ei(points) + log_weight(points))[log_weight(points) > -100]
+    assert torch.allclose(weighted.log_ei(points)[log_weight(points) > -100], expected)
+    assert log_weight(maximize(Criterion("two_step_ei"), weighted, Domain.unit(2))) > -1

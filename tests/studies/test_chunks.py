@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from torchopt.runtime import devices
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
-from torchopt.studies import Model, Paths, Study, chunks, run_study
+from torchopt.studies import Model, Paths, Study, run_study
+from torchopt.studies.simulate import chunks
 
 
 @pytest.fixture

@@ -5,37 +5,37 @@ import pytest
 import torch
 from scipy.stats import norm
 
-from torchopt.bayes.fantasies import draw_fantasies
-from torchopt.bayes.two_step import REWARDS, Belief, TwoStep
+from torchopt.bayes.criteria.builtin import ei, three_step_ei, two_step_ei
+from torchopt.bayes.criteria.draws import Draws
+from torchopt.bayes.criteria.fantasies import draw_fantasies
+from torchopt.bayes.criteria.iago import iago
+from torchopt.bayes.criteria.step import Iteration, ModelStep, Situation
+from torchopt.bayes.criteria.two_step import REWARDS, Belief, TwoStep
+from torchopt.bayes.models.surrogate import Assumptions, fit_surrogate
 from torchopt.runtime.devices import CPU
 from torchopt.studies import Paths
-from torchopt.studies import iago as iago_module
-from torchopt.studies.draws import Draws
-from torchopt.studies.improvement import ei, three_step_ei, two_step_ei
-from torchopt.studies.known import KnownKernel, KnownStep
-from torchopt.studies.process import Process
-from torchopt.studies.refitted import FittedStep, Refitted
-from torchopt.studies.steps import Turn
+from torchopt.studies.objectives.process import Process
+from torchopt.studies.simulate.known import KnownKernel, KnownStep
 
 
-class Situation:
+class Replicates:
     """Replicates that have each seen the same few points of a path of their own."""
 
     def __init__(self, size, seen, lengthscale, replicates=1, device=CPU):
         self.process = Process("matern52", [lengthscale], Paths(points=size).locations(), device)
         self.draws = Draws(3, range(replicates), device)
-        self.seen, self.values = seen, self.process.paths(self.draws.normal(size))[:, seen]
+        self.indices, self.values = seen, self.process.paths(self.draws.normal(size))[:, seen]
         self.model = KnownKernel(self.process, replicates, len(seen))
         for index, value in zip(seen, self.values.T, strict=True):
             self.model.observe(torch.full([replicates], index, device=device), value)
 
-    def turn(self):
-        return Turn(len(self.seen) + 1, 99, self.draws.branch(1))
+    def iteration(self):
+        return Iteration(len(self.indices) + 1, 99, self.draws)
 
     def step(self):
         unseen = torch.ones_like(self.model.mean, dtype=torch.bool)
-        unseen[:, self.seen] = False
-        return KnownStep(self.turn(), self.model, self.values.amax(1, keepdim=True), unseen)
+        unseen[:, self.indices] = False
+        return KnownStep(self.iteration(), self.model, self.values.amax(1, keepdim=True), unseen)
 
     def krige(self, seen, values):
         """The means [..., m] and the covariance, given `values` [..., n] at `seen`."""
@@ -59,9 +59,9 @@ class Situation:
 
 
 def test_rank_one_updates_equal_kriging_from_scratch():
-    situation = Situation(20, [3, 11, 12, 19], 0.2, replicates=3)
-    step = situation.step()
-    mean, covariance = situation.krige(situation.seen, situation.values.numpy())
+    batch = Replicates(20, [3, 11, 12, 19], 0.2, replicates=3)
+    step = batch.step()
+    mean, covariance = batch.krige(batch.indices, batch.values.numpy())
     assert np.allclose(step.mean, mean, atol=1e-9)
     assert np.allclose(step.covariance(), covariance, atol=1e-9)
     assert np.allclose(step.variance, covariance.diagonal(), atol=1e-9)
@@ -69,12 +69,13 @@ def test_rank_one_updates_equal_kriging_from_scratch():
 
 @pytest.mark.parametrize("refitted", [False, True])
 def test_conditional_paths_have_the_posteriors_law(refitted):
-    situation, count = Situation(9, [0, 2, 3, 7], 0.3), 20_000
-    step = situation.step()
+    batch, count = Replicates(9, [0, 2, 3, 7], 0.3), 20_000
+    step = batch.step()
     if refitted:
         points = step.points
-        posterior, _ = Refitted("matern52", None).fit(points[:, situation.seen], situation.values)
-        step = FittedStep(situation.turn(), posterior, posterior.incumbent(), points)
+        x, y = points[:, batch.indices], batch.values
+        posterior = fit_surrogate(x, y, y * torch.nan, Assumptions()).posterior
+        step = ModelStep(Situation(posterior, posterior.y.amax(1), batch.iteration()), points)
     paths = step.sample(count)[0]
     assert ((paths.mean(0) - step.mean).abs() < 4.5 * step.sd / count**0.5).all()
     error = step.sd.T * step.sd * (2 / count) ** 0.5
@@ -83,12 +84,12 @@ def test_conditional_paths_have_the_posteriors_law(refitted):
 
 
 def test_with_two_evaluations_left_two_step_ei_gains_at_least_as_much_as_ei_twice():
-    situation = Situation(14, [2, 9], 0.15, replicates=60)
-    step, unseen = situation.step(), [x for x in range(14) if x not in situation.seen]
+    batch = Replicates(14, [2, 9], 0.15, replicates=60)
+    step, unseen = batch.step(), [x for x in range(14) if x not in batch.indices]
     nodes = np.linspace(-7, 7, 501)
     quadrature = nodes, norm.pdf(nodes) / norm.pdf(nodes).sum()
-    values = situation.values.numpy()
-    exact = np.stack([situation.gain(x, situation.seen, values, 2, *quadrature) for x in unseen], 1)
+    values = batch.values.numpy()
+    exact = np.stack([batch.gain(x, batch.indices, values, 2, *quadrature) for x in unseen], 1)
 
     def gain_of(scores):
         return exact[range(60), scores[:, unseen].argmax(1)]
@@ -105,35 +106,35 @@ def test_with_two_evaluations_left_two_step_ei_gains_at_least_as_much_as_ei_twic
 @pytest.mark.parametrize("reward", REWARDS)
 @pytest.mark.parametrize("incumbent_raised_by", [0, 3, 15])
 def test_screening_keeps_the_optimisers_best_point(reward, incumbent_raised_by, device):
-    step = Situation(70, [5, 30, 33, 60], 0.1, 40, torch.device(device)).step()
+    step = Replicates(70, [5, 30, 33, 60], 0.1, 40, torch.device(device)).step()
     step.best = step.best + incumbent_raised_by
-    criterion = TwoStep(draw_fantasies(32, step.generator(), device), REWARDS[reward])
+    criterion = TwoStep(draw_fantasies(32, step.iteration.draws.shared(), device), REWARDS[reward])
     belief = Belief(step.gain, step.variance)
-    everywhere = criterion.on_finite_set(belief, belief, step.covariance())[0] * step.unseen
+    everywhere = criterion.values(belief, belief, step.covariance(), step.noise) * step.unseen
     best, chosen = two_step_ei(step, reward).max(1)
     assert torch.allclose(best, everywhere.gather(1, chosen[:, None])[:, 0], rtol=1e-9, atol=0)
     assert torch.allclose(best, everywhere.amax(1), rtol=1e-4, atol=1e-20)
 
 
 def test_three_step_ei_solves_the_three_nested_equations(device):
-    situation = Situation(7, [1, 5], 0.25, replicates=2, device=torch.device(device))
-    step, values = situation.step(), situation.values.cpu().numpy()
-    quadrature = [tensor.numpy() for tensor in draw_fantasies(6, step.generator())]
+    batch = Replicates(7, [1, 5], 0.25, replicates=2, device=torch.device(device))
+    step, values = batch.step(), batch.values.cpu().numpy()
+    quadrature = [tensor.numpy() for tensor in draw_fantasies(6, step.iteration.draws.shared())]
     scores = three_step_ei(step, num_fantasies=6).cpu()
     for x in [0, 2, 3, 4, 6]:
-        assert np.allclose(scores[:, x], situation.gain(x, [1, 5], values, 3, *quadrature), 1e-4)
+        assert np.allclose(scores[:, x], batch.gain(x, [1, 5], values, 3, *quadrature), 1e-4)
 
 
 def test_iago_agrees_with_brute_force(device):
-    situation, count = Situation(6, [1], 0.3, device=torch.device(device)), 20_000
-    entropies = -iago_module.iago(situation.step(), count, num_fantasies=5)[0].cpu().numpy()
+    batch, count = Replicates(6, [1], 0.3, device=torch.device(device)), 20_000
+    entropies = -iago(batch.step(), count, num_fantasies=5)[0].cpu().numpy()
 
-    rng, seen_value, expected = np.random.default_rng(0), situation.values.item(), {}
+    rng, seen_value, expected = np.random.default_rng(0), batch.values.item(), {}
     for x in [0, 2, 3, 4, 5]:
-        mean, covariance = situation.krige([1], np.array([seen_value]))
+        mean, covariance = batch.krige([1], np.array([seen_value]))
         expected[x] = 0
         for outcome in norm.ppf([0.1, 0.3, 0.5, 0.7, 0.9], mean[x], covariance[x, x] ** 0.5):
-            law = situation.krige([1, x], np.array([seen_value, outcome]))
+            law = batch.krige([1, x], np.array([seen_value, outcome]))
             shares = np.bincount(rng.multivariate_normal(*law, count).argmax(1)) / count
             expected[x] -= sum(share * np.log(share) for share in shares if share) / 5
 
@@ -141,11 +142,3 @@ def test_iago_agrees_with_brute_force(device):
     tolerance = 3 * (2 / count) ** 0.5
     assert np.abs(entropies[list(expected)] - list(expected.values())).max() < tolerance
     assert np.ptp(list(expected.values())) > 4 * tolerance
-
-
-def test_iagos_gpu_path_equals_its_cpu_kernel(monkeypatch):
-    situation = Situation(21, [4, 15], 0.2, replicates=3)
-    with_numba = iago_module.iago(situation.step(), 50, 4)
-    monkeypatch.setattr(iago_module, "entropy_with_numba", iago_module.entropy_with_torch)
-    monkeypatch.setattr(iago_module, "_HELD", 40_000)
-    assert torch.allclose(iago_module.iago(situation.step(), 50, 4), with_numba, atol=1e-12)

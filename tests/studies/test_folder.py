@@ -6,7 +6,7 @@ import pytest
 
 from torchopt.runtime.errors import InputError
 from torchopt.studies import Criterion, Paths, Results, Study, run_study
-from torchopt.studies.folder import Folder
+from torchopt.studies.storage.folder import Folder
 
 SAVED = Path(__file__).parent / "saved" / "version1"
 CHUNK = "chunks/000000004-000000007.safetensors"

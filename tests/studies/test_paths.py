@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from torchopt.bayes.criteria.draws import Draws
 from torchopt.runtime.devices import CPU
 from torchopt.studies import Paths
-from torchopt.studies.draws import Draws
-from torchopt.studies.process import Process
+from torchopt.studies.objectives.process import Process
 
 TEXTBOOK = {
     "matern12": lambda r: np.exp(-r),

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from torchopt import BayesOptimizer
 from torchopt.runtime.errors import InputError
-from torchopt.studies import Criterion, Function, Model, Paths, Study, refitted, run_study
+from torchopt.studies import Criterion, Function, Model, Paths, Study, run_study
 
 SQUARE = [(-1, 3), (10, 20)]
 
@@ -13,9 +14,6 @@ def bowl(x):
 
 
 def test_every_criterion_beats_random_search_on_a_botorch_function(device):
-    def optimism(step):
-        return step.mean + step.sd
-
     criteria = ["random", "ei", Criterion("two_step_ei", num_fantasies=8), optimism]
     study = Study(criteria, 8, 26, initial_points=16, function=Function("Branin"))
     results = run_study(study, device=device)
@@ -52,38 +50,37 @@ def test_a_users_function_needs_no_known_optimum_and_may_use_numpy():
     assert "No optimum is known" in str(results)
 
 
-def test_a_failed_fit_is_retried_and_counted_and_changes_no_other_replicate(monkeypatch):
-    study = Study(
-        ["ei"], 4, 7, function=Function(bowl, None, SQUARE, "minimize", 7), initial_points=5
-    )
-    sound, fit = run_study(study), refitted.fit_kriging
-
-    def failing_when_warm(x, y, *arguments, start, **options):
-        if start is not None and not start[2].isnan().any():
-            y = y.index_fill(0, torch.tensor(2, device=y.device), torch.nan)
-        return fit(x, y, *arguments, start=start, **options)
-
-    monkeypatch.setattr(refitted, "fit_kriging", failing_when_warm)
-    troubled = run_study(study)
-    assert troubled.table.query("fit_retries > 0")[["replicate", "evaluation"]].values.tolist() == [
-        [2, 7]
-    ]
-    others = [0, 1, 3]
-    assert np.array_equal(troubled.record["point"][others], sound.record["point"][others])
-    assert np.allclose(troubled.record["point"][2], sound.record["point"][2], atol=0.05)
-    assert "1 fits failed and were retried, 0 of them" in str(troubled)
+def steep(x):
+    """It calls for a warp, fails in one region and gives a penalty in another."""
+    value = (4 * bowl(x) - 28).exp()
+    return value.where(x[:, 0] < 2.3, torch.nan).where(x[:, 1] > 11.3, 1e15)
 
 
-@pytest.mark.parametrize(
-    ("bad", "message"), [(1e200, "fits failed and were retried"), (np.nan, "gave no finite value")]
-)
-def test_a_region_of_unusable_values_does_not_stop_the_study(bad, message):
+def optimism(step):
+    return step.mean + step.sd
+
+
+@pytest.mark.parametrize("criterion", ["ei", "two_step_ei", optimism])
+def test_the_first_replicate_is_the_optimiser_with_that_seed(criterion):
+    study = Study([criterion], 3, 11, seed=4, function=Function(steep, None, SQUARE, "minimize"))
+    table = run_study(study, device="cpu").table.set_index("replicate")[["x1", "x2"]]
+    space = dict(zip(["x1", "x2"], SQUARE, strict=True))
+    optimizer = BayesOptimizer(space, budget=11, criterion=criterion, seed=4, device="cpu")
+    optimizer.run(lambda x1, x2: steep(torch.tensor([[x1, x2]], dtype=torch.float64)))
+    # A batch rounds differently, and each search magnifies what the last one left.
+    assert np.allclose(table.loc[0], optimizer.history[["x1", "x2"]], rtol=0, atol=0.02)
+    assert not np.allclose(table.loc[0], table.loc[1], atol=0.1)
+    assert len(optimizer.observations()[1].failures)
+
+
+@pytest.mark.parametrize("bad", [1e200, np.nan])
+def test_a_region_of_unusable_values_does_not_stop_the_study(bad):
     function = Function(lambda x: bowl(x).where(x[:, 0] < 2, bad), None, SQUARE, "minimize", 7)
     results = run_study(Study(["ei"], 4, 10, function=function, initial_points=7))
     regret = results.measures["regret"][:, 0]
     assert np.isfinite(results.record["point"]).all()
     assert regret[:, -1].mean() < regret[:, 6].mean()
-    assert message in str(results)
+    assert ("gave no finite value" in str(results)) == np.isnan(bad)
 
 
 def test_an_optimum_that_is_beaten_is_reported():

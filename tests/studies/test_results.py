@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from torchopt.studies import Criterion, Paths, Study, run_study, statistics
-from torchopt.studies.measures import measure
+from torchopt.studies import Criterion, Paths, Study, run_study
+from torchopt.studies.results import statistics
+from torchopt.studies.results.measures import measure
 
 LABEL = '=<b>"naïve", $\\x$ nan %s'
 

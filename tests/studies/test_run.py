@@ -5,8 +5,8 @@ import torch
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 from torchopt.studies import Criterion, Model, Paths, Study, run_study
-from torchopt.studies.arenas import set_up
-from torchopt.studies.path_search import first_best
+from torchopt.studies.simulate.benchmark import Benchmark
+from torchopt.studies.simulate.searches import first_best
 
 EVERY_KIND = [
     "ei",
@@ -24,7 +24,7 @@ def test_a_replicate_is_the_same_alone_and_in_any_chunk(paths, device):
     study = Study(EVERY_KIND, replicates=11, budget=5, paths=paths)
     together = run_study(study, device=device).record
     in_fours = run_study(study, device=device, chunk_size=4).record
-    alone = set_up(study, torch.device(device)).run(range(6, 7))
+    alone = Benchmark(study, torch.device(device)).run(range(6, 7))
     for name in ["point", "value", "value_if_last", "maximum"]:
         assert np.array_equal(in_fours[name], together[name])
         assert np.array_equal(alone[name][0], together[name][6])
@@ -137,10 +137,10 @@ def test_a_faulty_criterion_is_named(criterion, message):
 
 def test_global_state_is_neither_used_nor_changed():
     study = Study(EVERY_KIND, 3, 4, paths=Paths(dimensions=2, points=10))
-    state, expected = torch.get_rng_state(), set_up(study, CPU).run(range(3))["value"]
+    state, expected = torch.get_rng_state(), Benchmark(study, CPU).run(range(3))["value"]
     assert torch.equal(torch.get_rng_state(), state)
     with torch.device("meta"):
-        assert np.array_equal(set_up(study, CPU).run(range(3))["value"], expected)
+        assert np.array_equal(Benchmark(study, CPU).run(range(3))["value"], expected)
 
 
 @pytest.mark.parametrize(

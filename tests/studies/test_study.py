@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from torchopt.runtime.errors import InputError
-from torchopt.studies import Criterion, Function, Paths, Study
+from torchopt.studies import Function, Paths, Study
 
 SETTINGS = """\
 criteria = ["ei", "two_step_ei"]
@@ -44,12 +44,12 @@ def test_a_file_and_python_give_the_same_study(tmp_path):
         ("[paths]", "[function]\nname = 'branin'\n[paths]", "needs one objective"),
         ("budget = 10\n", "", "the key 'budget' is missing"),
         ("budget = 10", "budget = 300", "more than the paths' 256 points"),
-        ("budget = 10", "budget = 2.5", "budget must be a whole number from 1 to 1,000, not 2.5"),
+        ("budget = 10", "budget = 2.5", "budget must be a whole number, from 1 to 1,000, not 2.5"),
         ("budget = 10", "budget = ten", "line 3"),
         ("10000", "0", "replicates must be"),
         ("10000", "true", "replicates must be"),
         ("seed = 0", "seed = -1", "seed must be"),
-        ("seed = 0", "initial_points = 11", "initial_points must be a whole number from 1 to 10"),
+        ("seed = 0", "initial_points = 11", "initial_points must be a whole number, from 1 to 10"),
         ('"ei", "two_step_ei"', "", "criteria must be a list"),
         ('"ei",', '"two_step_ei",', "2 criteria are called 'two_step_ei'"),
         ('"ei"', '"twostep"', "unknown criterion 'twostep' .did you mean 'two_step_ei'"),
@@ -63,7 +63,7 @@ def test_a_file_and_python_give_the_same_study(tmp_path):
         ('"ei"', '"math:nothing"', "math has no function 'nothing'"),
         ('"ei"', '"no_such_module:f"', "No module named"),
         ('"matern52"', '"matern"', "unknown kernel 'matern'"),
-        ("256", "1e12", "points must be a whole number from 2 to 4,096"),
+        ("256", "1e12", "points must be a whole number, from 2 to 4,096"),
         ("dimensions = 1", "dimensions = 3\ndesign = 'grid'", "do not fill a grid .* use 216"),
         ("0.05", "-1", "lengthscale must be"),
         ("0.05", "nan", "lengthscale must be"),
@@ -121,7 +121,7 @@ def test_users_code_is_found_beside_the_file_and_an_edit_changes_the_study(tmp_p
 
 def test_closures_over_different_numbers_are_different_criteria():
     def bound(beta):
-        return Criterion(lambda step: step.mean + beta * step.sd).describe()
+        return Study([lambda step: step.mean + beta * step.sd], 1, 2, paths=Paths()).describe()
 
     assert bound(1) == bound(1) != bound(2)
 

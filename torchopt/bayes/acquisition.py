@@ -9,13 +9,15 @@ from botorch.exceptions import UnsupportedError
 from botorch.models.model import Model
 from torch import Tensor
 
-from torchopt.bayes.ascent import Score
-from torchopt.bayes.box import Box
-from torchopt.bayes.fantasies import draw_fantasies
-from torchopt.bayes.lookahead import Lookahead
-from torchopt.bayes.models import ModelPosterior
-from torchopt.bayes.two_step import REWARDS, TwoStep
-from torchopt.runtime.errors import InputError, choose
+from torchopt.bayes.criteria.builtin import two_step_criterion
+from torchopt.bayes.criteria.draws import Draws
+from torchopt.bayes.criteria.fantasies import draw_fantasies
+from torchopt.bayes.criteria.step import Iteration, Situation
+from torchopt.bayes.maximize.ascent import Score
+from torchopt.bayes.maximize.domain import Domain
+from torchopt.bayes.maximize.plans import Plans
+from torchopt.bayes.models.posterior import Posterior
+from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import generator, resolve_seed
 
 _CHUNK = {"cpu": 1 << 19, "cuda": 1 << 23}  # elements of the largest tensor in the inner search
@@ -48,30 +50,31 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
         self._low, high = _check_bounds(bounds, model)
         self._width = torch.where(high > self._low, high - self._low, 1)
         sign = 1.0 if maximize else -1.0
-        posterior = ModelPosterior(model, self._low, self._width, sign)
+        posterior = Posterior(model, (self._low, self._width), sign)
         self._scale, self._batch = posterior.scale, posterior.y.shape[:-1]
 
-        incumbent = posterior.incumbent()
+        incumbent = posterior.fitted().amax(-1)
         if best_f is not None:
             best = torch.as_tensor(best_f, dtype=torch.float64, device=high.device).detach()
             if best.numel() not in (1, self._batch.numel()) or not best.isfinite().all():
                 raise InputError(f"best_f must be one finite number for each model, not {best_f}")
             best = best.reshape(self._batch if best.numel() > 1 else ())
             incumbent = (sign * best - posterior.shift) / posterior.scale
-        self.fantasies = draw_fantasies(
-            num_fantasies, generator(self.seed, _FANTASIES), high.device
-        )
-        criterion = TwoStep(self.fantasies, choose("reward", reward, REWARDS))
-        box = Box(torch.zeros_like(high), (high - self._low) / self._width)
-        self._lookahead = Lookahead(posterior, incumbent.expand(self._batch), criterion, box)
+        stream = generator(self.seed, _FANTASIES)
+        criterion = two_step_criterion(stream, high.device, reward, num_fantasies)
+        self.fantasies = criterion.fantasies
+        iteration = Iteration(1, 2, Draws(self.seed, range(1), high.device))
+        situation = Situation(posterior, incumbent.expand(self._batch), iteration)
+        box = Domain(torch.zeros_like(high), (high - self._low) / self._width)
+        self._plans = Plans(situation, criterion, box)
 
     def forward(self, X: Tensor) -> Tensor:
         """The values [b] of points [b, 1, d]; `b` broadcasts against the model's batch shape."""
-        return self._evaluate(X, self._lookahead)
+        return self._evaluate(X, self._plans)
 
     def follow_ups(self, X: Tensor) -> Tensor:
         """The best next point [b, k, d] after each of the `fantasies` at points [b, 1, d]."""
-        flat = self._map_plans(lambda plans: plans[..., 1:, :].flatten(-2), X, self._lookahead)
+        flat = self._map_plans(lambda plan: plan[..., 1:, :].flatten(-2), X, self._plans)
         return (self._low + self._width * flat.unflatten(-1, (-1, len(self._low)))).to(X.dtype)
 
     def standard_error(self, X: Tensor, shifts: int = 8) -> Tensor:
@@ -81,8 +84,8 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
         values, count = [], len(self.fantasies.nodes)
         for shift in range(shifts):
             others = draw_fantasies(count, generator(self.seed, _FANTASIES, shift), X.device)
-            criterion = replace(self._lookahead.criterion, fantasies=others)
-            values.append(self._evaluate(X.detach(), replace(self._lookahead, criterion=criterion)))
+            criterion = replace(self._plans.criterion, fantasies=others)
+            values.append(self._evaluate(X.detach(), replace(self._plans, criterion=criterion)))
         return torch.stack(values).std(0)
 
     @torch.inference_mode(False)
@@ -92,7 +95,7 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
         It moves the point together with its follow-ups, so the value can fall slightly short of
         `forward`'s. A batched model gets a point for each member.
         """
-        unit, log_value = self._lookahead.maximize(generator(self.seed, _CANDIDATES))
+        unit, log_value = self._plans.maximize(generator(self.seed, _CANDIDATES))
         point = (self._low + self._width * unit).to(self.bounds).clamp(*self.bounds)
         return point[..., None, :], (self._scale * log_value.exp()).to(point)
 
@@ -104,15 +107,13 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
 
     @cached_property
     def _inner(self) -> Tensor:
-        return self._lookahead.candidates(generator(self.seed, _CANDIDATES))[1]
+        return self._plans.candidates(generator(self.seed, _CANDIDATES))[1]
 
-    def _evaluate(self, X: Tensor, lookahead: Lookahead) -> Tensor:
-        log_values = self._map_plans(
-            lambda plans: lookahead.log_value(plans)[..., None], X, lookahead
-        )
+    def _evaluate(self, X: Tensor, plans: Plans) -> Tensor:
+        log_values = self._map_plans(lambda plan: plans.log_value(plan)[..., None], X, plans)
         return (self._scale * log_values[..., 0].exp()).to(X.dtype)
 
-    def _map_plans(self, function: Score, X: Tensor, lookahead: Lookahead) -> Tensor:
+    def _map_plans(self, function: Score, X: Tensor, plans: Plans) -> Tensor:
         """`function`, from [..., 1 + k, d] to [..., m], of each point with its follow-ups."""
         d = len(self._low)
         if X.shape[-2:] != (1, d):
@@ -124,14 +125,14 @@ class TwoStepExpectedImprovement(AcquisitionFunction):
         front = tuple(range(len(shared)))
         unit = ((X[..., 0, :] - self._low) / self._width).expand(*shape, d).movedim(shared, front)
 
-        n = lookahead.posterior.y.shape[-1]
+        n = plans.posterior.y.shape[-1]
         size = self._batch.numel() * max(2 * len(self.fantasies.nodes), 128) * max(n, d * d)
         results = []
         for outer in unit.reshape(-1, *self._batch, d).split(_CHUNK[X.device.type] // size + 1):
             # At a maximum, the inner points' own motion adds nothing to the gradient.
             with torch.inference_mode(False), torch.no_grad():
                 stream = generator(self.seed, _NEIGHBOURS)
-                inner = lookahead.follow_ups(outer.clone(), self._inner, stream)
+                inner = plans.follow_ups(outer.clone(), self._inner, stream)
             results.append(function(torch.cat([outer[..., None, :], inner], -2)))
         return torch.cat(results).view(*unit.shape[:-1], -1).movedim(front, shared)
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.bayes.improvement import expected_improvement
-from torchopt.bayes.lookahead import Lookahead
+from torchopt.bayes.criteria.builtin import two_step_criterion
+from torchopt.bayes.criteria.step import Situation
+from torchopt.bayes.maximize.plans import Plans
 from torchopt.bayes.optimizer import BayesOptimizer, Estimate
-from torchopt.bayes.planner import believe
 
 LEVEL = 0.95
 
@@ -21,7 +21,7 @@ class Effect(NamedTuple):
     estimate: Estimate
 
 
-class Landscape(NamedTuple):
+class Grid(NamedTuple):
     """Arrays with an axis for each parameter, NaN where the constraints are broken.
 
     The criteria are also NaN where runs are expected to fail. They are in the units that the
@@ -39,26 +39,27 @@ def effect(optimizer: BayesOptimizer, name: str) -> Effect:
 
     The others stay, except as far as a constraint makes them give way.
     """
-    space, region = optimizer.space, optimizer.planner.region
+    space, region = optimizer.space, optimizer.region
     values, centre = _axis(optimizer, name, 60), optimizer.recommend().point
     points = space.encode([centre | {name: value} for value in values]).to(optimizer.device)
     if space.constraints:
         points = region.settle(points, held=space.columns[name])
-    estimate = optimizer.knowledge.predict(points, LEVEL)
+    estimate = optimizer.estimate(points, LEVEL)
     return Effect(values, Estimate(*(_masked(t, region.contains(points)) for t in estimate)))
 
 
 def cross_validate(optimizer: BayesOptimizer) -> tuple[np.ndarray, Estimate]:
     """Each outcome, and its prediction from all the others with the same hyperparameters."""
-    knowledge = optimizer.knowledge
-    estimate = knowledge.in_outcome_units(*knowledge.fitted().posterior.leave_one_out(), LEVEL)
-    observed = np.array([trial.value for trial in knowledge.trials])
+    trials, state = optimizer.observations()
+    posterior, warp, _ = state.surrogate
+    estimate = optimizer.signed(*warp.summarize(*posterior.leave_one_out(), LEVEL))
+    observed = np.array([trial.value for trial in trials])
     return observed, Estimate(*(t.cpu().numpy() for t in estimate))
 
 
-def landscape(optimizer: BayesOptimizer) -> Landscape:
+def grid_view(optimizer: BayesOptimizer) -> Grid:
     """The prediction and both criteria on a grid over one or two parameters."""
-    space, knowledge, region = optimizer.space, optimizer.knowledge, optimizer.planner.region
+    space, state, region = optimizer.space, optimizer.observations()[1], optimizer.region
     axes = {
         name: _axis(optimizer, name, 400 if len(space.columns) == 1 else 45)
         for name in space.columns
@@ -68,19 +69,22 @@ def landscape(optimizer: BayesOptimizer) -> Landscape:
     points = space.encode([centre | point for point in grid]).to(optimizer.device)
     inside = region.contains(points)
 
-    posterior, incumbent = believe(knowledge, space.encode(optimizer.pending).to(points))
-    mean, variance = posterior.marginals(points)
-    one_step = expected_improvement(mean - incumbent, variance.sqrt())
-    lookahead = Lookahead(posterior, incumbent, optimizer.two_step, region)
-    safe = inside & knowledge.is_safe(points) if len(knowledge.failures) else inside
+    pending = space.encode(optimizer.pending).to(points)
+    situation = Situation(*state.believer(pending), optimizer.iteration())
+    one_step = situation.log_ei(points).exp()
+    criterion = two_step_criterion(None, points.device, **optimizer.two_step.options)
+    plans = Plans(situation, criterion, region)
+    safe = inside & state.is_safe(points) if len(state.failures) else inside
     safe = safe if safe.any() else inside
     inner = points[safe] if safe.any() else points
-    two_step = torch.cat([lookahead.scan(chunk, inner)[0] for chunk in points.split(512)])
+    two_step = torch.cat(
+        [criterion.values(*plans.moments(part, inner)) for part in points.split(512)]
+    )
 
-    unit = knowledge.fitted().warp.unit
-    estimate = (_masked(t, inside).reshape(shape) for t in knowledge.predict(points, LEVEL))
+    unit = state.surrogate.warp.unit
+    estimate = (_masked(t, inside).reshape(shape) for t in optimizer.estimate(points, LEVEL))
     first, second = (_masked(unit * t, safe).reshape(shape) for t in (one_step, two_step))
-    return Landscape(axes, Estimate(*estimate), first, second)
+    return Grid(axes, Estimate(*estimate), first, second)
 
 
 def _axis(optimizer: BayesOptimizer, name: str, count: int) -> list[Any]:

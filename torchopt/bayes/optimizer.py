@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import torch
+from torch import Tensor
 
-from torchopt.bayes.constraints import Linear
-from torchopt.bayes.fantasies import draw_fantasies
-from torchopt.bayes.journal import Journal
-from torchopt.bayes.knowledge import Knowledge
-from torchopt.bayes.planner import Planner, Request, SpaceExhaustedError
-from torchopt.bayes.running import Inline, evaluate
+from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.criteria.draws import Draws
+from torchopt.bayes.criteria.step import Iteration
+from torchopt.bayes.models.state import SurrogateState
+from torchopt.bayes.models.surrogate import Assumptions
+from torchopt.bayes.proposal import SpaceExhaustedError, design_size, observe, propose
 from torchopt.bayes.sheets.runs import read_trials, trials_of_rows
-from torchopt.bayes.space import Point, Space, as_points, spanning
-from torchopt.bayes.surrogate import Assumptions
-from torchopt.bayes.trials import Event, Ledger, Trial, as_deviation
-from torchopt.bayes.two_step import REWARDS, TwoStep
+from torchopt.bayes.space import Linear, Point, Space, as_points, spanning
+from torchopt.bayes.space.region import Region
+from torchopt.bayes.trials.journal import Journal
+from torchopt.bayes.trials.ledger import Event, Ledger, Trial, as_deviation
+from torchopt.bayes.trials.running import Inline, evaluate
 from torchopt.formats.tables import Table, read_table
 from torchopt.runtime.devices import Device, resolve_device
 from torchopt.runtime.errors import InputError, choose, whole_number
@@ -32,7 +36,7 @@ from torchopt.runtime.progress import notice, progress_bar
 from torchopt.runtime.seeds import resolve_seed
 
 if TYPE_CHECKING:
-    from botorch.models import SingleTaskGP
+    from botorch.models.model import Model
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
@@ -62,6 +66,7 @@ class BayesOptimizer:
     trial, told or asked, and its last one uses one-step EI. `noise` is a standard deviation if
     known; it is inferred otherwise, and "unknown" also allows a point to be repeated.
     `lengthscale` (in shares of a range) and `signal` (a deviation) are fitted unless given.
+    `model(X, Y)` builds a BoTorch model of your own, and `criterion` may be a study's function.
     """
 
     @torch.inference_mode(False)
@@ -71,7 +76,7 @@ class BayesOptimizer:
         *,
         direction: str = "minimize",
         budget: int | None = None,
-        criterion: str = "two_step_ei",
+        criterion: str | Callable[..., Any] | Criterion = "two_step_ei",
         seed: int | None = None,
         constraints: Iterable[Linear] = (),
         candidates: Any = None,
@@ -83,31 +88,33 @@ class BayesOptimizer:
         kernel: str = "matern52",
         lengthscale: float | Mapping[str, float] | None = None,
         signal: float | None = None,
+        model: Callable[..., Model] | None = None,
         device: Device = "auto",
     ) -> None:
         rows = None if candidates is None else as_points(candidates)
         if space is None:
             space = {} if rows is None else spanning(rows)
         self.space = Space(space, constraints)
-        self.direction, self.criterion = direction, criterion
+        self.direction = direction
         self.sign = choose("direction", direction, {"minimize": -1.0, "maximize": 1.0})
-        self._looks_ahead = choose("criterion", criterion, {"two_step_ei": True, "ei": False})
+        options: dict[str, Any] = {"reward": reward, "num_fantasies": num_fantasies}
+        self.two_step = Criterion("two_step_ei", **options)
+        criterion = self.two_step if criterion == "two_step_ei" else criterion
+        self.criterion = criterion if isinstance(criterion, Criterion) else Criterion(criterion)
         self.budget = None if budget is None else whole_number("budget", budget, 0)
-        self.initial = whole_number("initial", self._design() if initial is None else initial, 0)
+        usual = design_size(len(self.space.columns), self.budget)
+        self.initial = whole_number("initial", usual if initial is None else initial, 0)
         self.device = resolve_device(device)
         self._noise = None if noise in (None, "unknown") else as_deviation(noise)
         self._is_noisy = noise == "unknown" or bool(self._noise)
-        self.two_step = TwoStep(
-            draw_fantasies(num_fantasies, device=self.device), choose("reward", reward, REWARDS)
-        )
-        assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, self.device)
-        self._assumptions = replace(assumptions, is_pool=rows is not None)
+        is_pool = rows is not None
+        self._assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, model, is_pool)
         rows = None if rows is None else [self.space.check(row) for row in rows]
-        self.planner = Planner(self.space, rows, self.device)
+        self.region = Region(self.space, self.device, rows)
 
         self.seed = resolve_seed(seed)
         self._ledger, self._mutex = Ledger(self.space), threading.RLock()
-        self._knowledge: tuple[int, Knowledge] | None = None
+        self._observed: tuple[int, list[Trial], SurrogateState] | None = None
         self._journal: Journal | None = None
         if storage is not None:
             self._journal = Journal(storage, self.space, direction, self.seed)
@@ -247,9 +254,9 @@ class BayesOptimizer:
 
     def recommend(self, level: float = 0.95) -> Recommendation:
         """The evaluated point with the best posterior mean, and its predicted outcome."""
-        knowledge, point = self.knowledge, self.best.point
-        if knowledge.surrogate is not None:
-            point = dict(knowledge.trials[knowledge.leader(knowledge.surrogate.posterior)[0]].point)
+        (trials, state), point = self.observations(), self.best.point
+        if state.has_model:
+            point = dict(trials[int(state.leader()[1])].point)
         return Recommendation(point, *self.predict(point, level))
 
     def predict(self, points: Any, level: float = 0.95) -> Estimate:
@@ -261,8 +268,21 @@ class BayesOptimizer:
             raise InputError(f"level must lie between 0 and 1, not {level}")
         is_one = hasattr(points, "keys") and not hasattr(points, "columns")
         rows = [self.space.check(points)] if is_one else map(self.space.pick, as_points(points))
-        estimate = self.knowledge.predict(self.space.encode(list(rows)).to(self.device), level)
+        estimate = self.estimate(self.space.encode(list(rows)).to(self.device), level)
         return Estimate(*(float(t) if is_one else t.cpu().numpy() for t in estimate))
+
+    def estimate(self, units: Tensor, level: float) -> Estimate:
+        """`predict` at points [m, d] of the unit cube, as tensors."""
+        state = self.observations()[1]
+        if len(state.y) and not state.has_model:
+            mean = (self.sign * state.y.mean()).repeat(len(units))
+            return Estimate(mean, mean - math.inf, mean + math.inf)
+        posterior, warp, _ = state.surrogate
+        return self.signed(*warp.summarize(*posterior.marginals(units), level))
+
+    def signed(self, mean: Tensor, worst: Tensor, best: Tensor) -> Estimate:
+        """An estimate in which larger is better, in the user's own direction."""
+        return Estimate(mean, worst, best) if self.sign > 0 else Estimate(-mean, -best, -worst)
 
     def plot(self, kind: str = "convergence") -> Figure:
         """Draw "convergence", "posterior", "effects", "validation" or "model" (the last two)."""
@@ -271,40 +291,40 @@ class BayesOptimizer:
         return choose("plot", kind, PLOTS)(self)
 
     @property
-    def model(self) -> SingleTaskGP:
-        """The kriging as a BoTorch model: on the unit cube, of warped outcomes, to be maximised."""
-        from torchopt.bayes.models import as_botorch
-
-        return as_botorch(self.knowledge.fitted().posterior)
+    def model(self) -> Model:
+        """A copy of the BoTorch model: on the unit cube, of warped outcomes, to be maximised."""
+        return deepcopy(self.observations()[1].surrogate.posterior.model).requires_grad_()
 
     @property
-    def knowledge(self) -> Knowledge:
+    def has_model(self) -> bool:
+        """Whether two points have given different outcomes."""
+        return self.observations()[1].has_model
+
+    def observations(self) -> tuple[list[Trial], SurrogateState]:
+        """The trials that the model sees, and what they say."""
         with self._current() as ledger, torch.inference_mode(False):
-            if self._knowledge is None or self._knowledge[0] != ledger.finished:
-                finished = [trial for trial in ledger.trials if trial.status != "pending"]
-                fresh = Knowledge(
-                    self.space, finished, self.sign, self._assumptions, ledger.earlier_fit()
-                )
-                self._knowledge = ledger.finished, fresh
-            return self._knowledge[1]
+            if self._observed is None or self._observed[0] != ledger.finished:
+                start = ledger.earlier_fit()
+                found = observe(self.region, ledger.trials, self.sign, self._assumptions, start)
+                self._observed = ledger.finished, *found
+            return self._observed[1:]
+
+    def iteration(self) -> Iteration:
+        """The next evaluation."""
+        with self._current() as ledger:
+            draws = Draws(self.seed, range(1), self.device)
+            return Iteration(len(ledger.trials) + 1, self.budget, draws)
 
     def _ask(self) -> Point:
-        with self._current() as ledger, torch.inference_mode(False):
-            number, knowledge = len(ledger.trials), self.knowledge
-            is_last = self.budget is not None and number + 1 >= self.budget
-            request = Request(
-                number,
-                knowledge,
-                pending=self.space.encode(self.pending).to(self.device),
-                criterion=self.two_step if self._looks_ahead and not is_last else None,
-                is_initial=number < self.initial,
-                is_noisy=self._is_noisy,
-            )
-            event: Event = {"event": "ask", "point": self.planner.propose(request, self.seed)}
-            if not request.is_initial and knowledge.surrogate is not None:
-                event["fit"] = knowledge.surrogate.hyperparameters.round(decimals=2).tolist()
+        with self._current(), torch.inference_mode(False):
+            state, iteration = self.observations()[1], self.iteration()
+            criterion = self.criterion if iteration.evaluation > self.initial else None
+            point = propose(self.region, state, self.pending, criterion, iteration, self._is_noisy)
+            event: Event = {"event": "ask", "point": point}
+            if criterion and state.has_model and (start := state.next_start()) is not None:
+                event["fit"] = start.tolist()
             self._write([event])
-            return dict(event["point"])
+            return dict(point)
 
     def _queue(self, pending: list[Point], total: int) -> Iterator[Point]:
         yield from pending[:total]
@@ -330,8 +350,3 @@ class BayesOptimizer:
         journal = self._journal
         with self._mutex, journal.locked(self._ledger.apply) if journal else nullcontext():
             yield self._ledger
-
-    def _design(self) -> int:
-        """The default number of points before the model takes over."""
-        size = min(max(2 * len(self.space.columns) + 1, 5), 10)
-        return size if self.budget is None else min(size, max(self.budget // 2, 2))

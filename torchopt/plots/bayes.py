@@ -65,7 +65,7 @@ PLOTS = {
 
 
 def _grid(optimizer: BayesOptimizer) -> tuple[int, int]:
-    optimizer.knowledge.fitted()  # there is nothing to lay out without a model
+    optimizer.observations()[1].leader()  # there is nothing to lay out without a model
     count = len(optimizer.space.columns)
     rows = 1 if count <= 3 else math.floor(math.sqrt(count))
     return rows, math.ceil(count / rows)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from torchopt.bayes.optimizer import Estimate
-from torchopt.bayes.parameters import Categorical, Parameter
+from torchopt.bayes.space import Categorical, Parameter
 
 
 def positions(parameter: Parameter, values: Sequence[Any]) -> np.ndarray:

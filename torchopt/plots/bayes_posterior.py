@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from torchopt.bayes.diagnostics import LEVEL, Landscape, landscape
+from torchopt.bayes.diagnostics import LEVEL, Grid, grid_view
 from torchopt.bayes.optimizer import BayesOptimizer
-from torchopt.bayes.trials import Trial
+from torchopt.bayes.trials.ledger import Trial
 from torchopt.plots.bayes_axes import draw_estimate, label_axis, positions, tidy
 from torchopt.runtime.errors import InputError
 
@@ -23,13 +23,13 @@ _PEAK: dict[str, Any] = {
 def plot_posterior(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
     if (count := len(optimizer.space.columns)) > 2:
         raise InputError(f'this plot needs one or two parameters, not {count}; try "effects"')
-    view = landscape(optimizer)
+    view = grid_view(optimizer)
     if np.isnan(view.one_step).all():
         raise InputError('the constraints leave no area to draw; try "effects"')
     return (_curves if count == 1 else _maps)(optimizer, view, outcome)
 
 
-def _criteria(view: Landscape) -> dict[str, np.ndarray]:
+def _criteria(view: Grid) -> dict[str, np.ndarray]:
     return {"EI": view.one_step, "Two-step EI": view.two_step}
 
 
@@ -37,13 +37,13 @@ def _places(optimizer: BayesOptimizer, name: str, trials: list[Trial]) -> np.nda
     return positions(optimizer.space.parameters[name], [trial.point[name] for trial in trials])
 
 
-def _curves(optimizer: BayesOptimizer, view: Landscape, outcome: str) -> Figure:
+def _curves(optimizer: BayesOptimizer, view: Grid, outcome: str) -> Figure:
     figure = Figure((13, 4), layout="constrained")
     first, *others = figure.subplots(1, 3, sharex=True)
     ((name, values),) = view.axes.items()
     parameter = optimizer.space.parameters[name]
     draw_estimate(first, name, parameter, values, view.estimate)
-    seen = optimizer.knowledge.trials
+    seen = optimizer.observations()[0]
     first.plot(_places(optimizer, name, seen), [trial.value for trial in seen], "ok", ms=4)
     first.set_title(f"Posterior mean and {LEVEL:.0%} interval")
     first.set_ylabel(outcome, parse_math=False)
@@ -57,7 +57,7 @@ def _curves(optimizer: BayesOptimizer, view: Landscape, outcome: str) -> Figure:
     return figure
 
 
-def _maps(optimizer: BayesOptimizer, view: Landscape, outcome: str) -> Figure:
+def _maps(optimizer: BayesOptimizer, view: Grid, outcome: str) -> Figure:
     figure = Figure((11, 8.5), layout="constrained")
     parameters = optimizer.space.parameters
     x, y = (positions(parameters[name], values) for name, values in view.axes.items())
@@ -68,7 +68,7 @@ def _maps(optimizer: BayesOptimizer, view: Landscape, outcome: str) -> Figure:
     } | _criteria(view)
     for axes, (title, field) in zip(figure.subplots(2, 2).flat, fields.items(), strict=True):
         figure.colorbar(axes.pcolormesh(x, y, field.T, shading="nearest"), ax=axes)
-        for trials, style in ((optimizer.knowledge.trials, "ow"), (failed, "Xr")):
+        for trials, style in ((optimizer.observations()[0], "ow"), (failed, "Xr")):
             axes.plot(*(_places(optimizer, name, trials) for name in view.axes), style, mec="k")
         if title in _criteria(view):
             i, j = np.unravel_index(np.nanargmax(field), field.shape)

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from torchopt.studies.measures import MEASURES
+from torchopt.studies.results.measures import MEASURES
 
 if TYPE_CHECKING:
-    from torchopt.studies.results import Results
+    from torchopt.studies.results.results import Results
 
 _DASHES = ("-", "--", ":")  # once the ten colours run out
 

@@ -4,12 +4,12 @@ Shapes are written with `replicates` first, m points, d dimensions and k fantasi
 everything maximises, in float64, over the unit cube.
 """
 
-from torchopt.studies.criteria import Criterion
-from torchopt.studies.functions import Function
-from torchopt.studies.paths import Paths
-from torchopt.studies.results import Results
-from torchopt.studies.run import run_study
-from torchopt.studies.steps import Step
-from torchopt.studies.study import Model, Study
+from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.criteria.step import Step
+from torchopt.studies.objectives.functions import Function
+from torchopt.studies.objectives.paths import Paths
+from torchopt.studies.results.results import Results
+from torchopt.studies.settings.study import Model, Study
+from torchopt.studies.simulate.run import run_study
 
 __all__ = ["Criterion", "Function", "Model", "Paths", "Results", "Step", "Study", "run_study"]

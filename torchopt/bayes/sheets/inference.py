@@ -7,11 +7,10 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import numpy as np
 
-from torchopt.bayes.constraints import Mixture
 from torchopt.bayes.sheets.cells import read_choices, read_numbers
 from torchopt.bayes.sheets.names import is_code
 from torchopt.bayes.sheets.relations import find_mixtures
-from torchopt.bayes.space import Categorical, Integer, Parameter, Real, Space
+from torchopt.bayes.space import Categorical, Integer, Mixture, Parameter, Real, Space
 from torchopt.formats.tables import Table
 
 

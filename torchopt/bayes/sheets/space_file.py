@@ -5,8 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torchopt.bayes.constraints import Mixture
-from torchopt.bayes.space import Categorical, Integer, Linear, Real, Space
+from torchopt.bayes.space import Categorical, Integer, Linear, Mixture, Real, Space
 from torchopt.formats.settings import build, read_settings
 from torchopt.formats.text import read_text, write_text
 from torchopt.runtime.errors import InputError, choose

@@ -59,7 +59,7 @@ def _predictions(sheet: Sheet, optimizer: BayesOptimizer, point: Point) -> dict[
     for column in sheet.outcomes:
         added = [PREDICTED + sheet.runs.name(column) + end for end in ("", " low", " high")]
         cells |= dict.fromkeys(added)
-        if optimizer.knowledge.surrogate is not None:
+        if optimizer.has_model:
             estimate = optimizer.predict(point)
             rounded = (_round(number, estimate.high - estimate.low, 3) for number in estimate)
             cells |= {n: _styled(sheet, column, r) for n, r in zip(added, rounded, strict=True)}

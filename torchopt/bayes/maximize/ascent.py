@@ -1,0 +1,105 @@
+"""Local maximisation of many small problems at once.
+
+Each member has its own step and stops on its own, so one that is slow, or NaN, does not change
+the others. SciPy would need a Python loop over the members, or one line search for them all.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.linalg import vecdot, vector_norm
+
+from torchopt.bayes.maximize.domain import Domain
+
+Score = Callable[[Tensor], Tensor]
+# From points, and which of them are still of interest, to their values and gradients.
+Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def with_gradient(score: Score) -> Callable[..., tuple[Tensor, Tensor]]:
+    def objective(points: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.enable_grad():
+            points = points.detach().requires_grad_()
+            values = score(points)
+            (gradient,) = torch.autograd.grad(values.sum(), points)
+        return values.detach(), gradient
+
+    return objective
+
+
+def ascend(
+    objective: Objective,
+    points: Tensor,
+    domain: Domain,
+    radius: Tensor,
+    iterations: int,
+    tolerance: Tensor | float,
+) -> tuple[Tensor, Tensor]:
+    """BFGS in a trust region, from `points` [..., d] with first steps of length `radius` [...].
+
+    A member stops when it expects to gain less than `tolerance`. Returns points and values.
+    """
+    active = torch.ones_like(radius, dtype=torch.bool)
+    values, gradient = objective(points, active)
+    identity = torch.eye(points.shape[-1], dtype=points.dtype, device=points.device)
+    scale = radius / vector_norm(domain.slide(points, gradient), dim=-1).clamp_min(1e-100)
+    inverse = identity * scale[..., None, None]  # of the Hessian, negated
+    for _ in range(iterations):
+        free = domain.slide(points, gradient)
+        movable = free != 0
+        step = domain.slide(points, vecdot(inverse, free[..., None, :]) * movable)
+        step = step * (radius / vector_norm(step, dim=-1)).clamp_max(1)[..., None]
+        active = vecdot(step, free) > tolerance
+        if not active.any():
+            break
+        trial = domain.move(points, torch.where(active[..., None], step, 0))
+        trial_values, trial_gradient = objective(trial, active)
+        better = active & (trial_values > values)
+
+        s, y = trial - points, (gradient - trial_gradient) * movable
+        curvature = vecdot(s, y)
+        bent = active & (curvature > 0)
+        # A stretch with no curvature calls for longer steps.
+        flat = torch.where(better[..., None, None], 3 * inverse, inverse)
+        inverse = torch.where(bent[..., None, None], _update(inverse, s, y, curvature), flat)
+
+        length = vector_norm(step, dim=-1)
+        radius = torch.where(better, torch.maximum(radius, 2 * length), 0.4 * length)
+        values = torch.where(better, trial_values, values)
+        points = torch.where(better[..., None], trial, points)
+        gradient = torch.where(better[..., None], trial_gradient, gradient)
+    return points, values
+
+
+def _update(inverse: Tensor, s: Tensor, y: Tensor, curvature: Tensor) -> Tensor:
+    image = vecdot(inverse, y[..., None, :])
+    scaled = s / curvature[..., None]
+    half = (0.5 * (curvature + vecdot(y, image)))[..., None] * scaled - image
+    change = scaled[..., :, None] * half[..., None, :]
+    return inverse + change + change.mT
+
+
+def climb(
+    score: Score, points: Tensor, domain: Domain, steps: Tensor, iterations: int
+) -> tuple[Tensor, Tensor]:
+    """Rprop on sets of points [..., m, d] that share one value [...], from `steps` [..., m, 1].
+
+    It reads only the gradient's signs, so it suits points whose weights in the value differ by
+    many orders of magnitude. Returns the best sets met and their values.
+    """
+    objective = with_gradient(score)
+    best_values, gradient = objective(points)
+    best, previous = points, torch.zeros_like(points)
+    for _ in range(iterations):
+        signs = domain.slide(points, gradient).sign()
+        turn = signs * previous
+        steps = steps * torch.where(turn < 0, 0.5, 1 + 0.3 * turn)
+        moved = domain.move(points, steps * signs)
+        refused = (moved == points).all(-1, keepdim=True)
+        points, previous = moved, torch.where(refused, -signs, signs * (turn >= 0))
+        values, gradient = objective(points)
+        better = values > best_values
+        best = torch.where(better[..., None, None], points, best)
+        best_values = torch.where(better, values, best_values)
+    return best, best_values

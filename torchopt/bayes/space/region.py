@@ -1,0 +1,163 @@
+"""A space as a domain to search: its grids, categories and constraints or its pool."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchopt.bayes.maximize.domain import Domain
+from torchopt.bayes.space.constraints import Polytope
+from torchopt.bayes.space.parameters import Categorical, Real
+from torchopt.bayes.space.space import Point, Space
+from torchopt.runtime.errors import InputError
+
+_LISTABLE = 5000  # points up to which a finite space is listed and scored in full
+_FINE = 40  # levels from which a gradient says something about a grid
+
+
+class Region(Domain):
+    """Constraints are linear in *shares* of each range, which differ from units on log scales."""
+
+    def __init__(
+        self, space: Space, device: torch.device, candidates: Sequence[Point] | None = None
+    ) -> None:
+        cube = Domain.unit(space.width, device)
+        super().__init__(cube.low, cube.high)
+        self.space, self.candidates = space, candidates
+        self._discrete = [(p, columns) for p, columns in space.varying() if p.size < math.inf]
+        self._coarse = torch.zeros_like(cube.low, dtype=torch.bool)
+        for parameter, columns in self._discrete:
+            self._coarse[columns] = isinstance(parameter, Categorical) or parameter.size < _FINE
+        self._polytope = _polytope(space, device) if space.constraints else None
+        self._logarithmic = [(p, c) for p, c in space.varying() if isinstance(p, Real) and p.log]
+        self.is_constrained = bool(space.constraints)
+        self.is_plain = not (self._discrete or space.constraints)
+        self._anchor = None if self._polytope is None else self._feasible_point(self._polytope)
+        if candidates is not None or space.size <= _LISTABLE:
+            pool = (space.grid() if candidates is None else space.encode(candidates)).to(device)
+            inside = ((pool > -1e-9) & (pool < 1 + 1e-9)).all(-1)
+            self._rows = (inside & self.contains(pool)).nonzero()[:, 0]
+            self.pool = pool[self._rows]
+            if not len(self.pool):
+                raise InputError("no candidate lies within the bounds and the constraints")
+
+    def decode(self, unit: Tensor) -> Point:
+        """The point at `unit` [d], as the user gave it if it is a candidate."""
+        if self.candidates is None or self.pool is None:
+            return self.space.decode(unit)
+        return dict(self.candidates[int(self._rows[(self.pool - unit).abs().sum(-1).argmin()])])
+
+    def contains(self, points: Tensor) -> Tensor:
+        if self._polytope is None:
+            return super().contains(points)
+        return self._polytope.contains(self._to_shares(points))
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        points = self.settle(super().sample(count, generator))
+        if self._anchor is None:
+            return points
+        points = points.where(self.contains(points)[:, None], self._anchor)
+        # Projections pile up on the faces; blends of them fill the inside.
+        share = (0.7 * self.uniform(generator, count, 1) - 0.2).clamp_min(0)
+        blends = self.settle(points.lerp(points.roll(1, 0), share))
+        return blends.where(self.contains(blends)[:, None], points)
+
+    def scatter(
+        self, centres: Tensor, radius: Tensor, count: int, generator: torch.Generator
+    ) -> Tensor:
+        points = super().scatter(centres, radius, count, generator)
+        if not self._discrete:
+            return points
+        # A short step never leaves a level, so about one discrete parameter a point gets a push.
+        pushes = self.uniform(generator, count, len(self.low))
+        chosen = self.uniform(generator, len(self._discrete), count, 1) * (len(self._discrete) + 1)
+        steps = torch.zeros_like(pushes)
+        for (parameter, columns), draw in zip(self._discrete, chosen, strict=True):
+            if isinstance(parameter, Categorical):
+                push = 1e3 * pushes[:, columns]
+            else:
+                push = (pushes[:, columns] - 0.5).sign() / (parameter.size - 1)
+            steps[:, columns] = push * (draw < 1)
+        return self.move(points, steps)
+
+    def slide(self, points: Tensor, directions: Tensor) -> Tensor:
+        directions = super().slide(points, directions).masked_fill_(self._coarse, 0)
+        if self._polytope is None:
+            return directions
+        nudge = 1e-5 / directions.abs().amax(-1, keepdim=True).clamp_min(1e-290)
+        nudged = self._project(points + nudge * directions, self._coarse) - points
+        return nudged.masked_fill(nudged.abs() < 1e-12, 0) / nudge
+
+    def settle(self, points: Tensor, held: slice = slice(0)) -> Tensor:
+        """Nearby points on the grids and, where they can be found, within the constraints."""
+        settled = super().settle(points)
+        kept = torch.zeros_like(self._coarse)
+        kept[held] = True
+        settled = self._project(settled, kept)
+        for parameter, columns in self._discrete:
+            # Others make up for each rounding, so a mixture on a grid keeps its sum.
+            source = points if isinstance(parameter, Categorical) else settled
+            settled[..., columns] = parameter.snap(source[..., columns])
+            kept[columns] = True
+            settled = self._project(settled, kept)
+        return settled
+
+    def _project(self, points: Tensor, held: Tensor) -> Tensor:
+        if self._polytope is None:
+            return points
+        before = self._to_shares(points)
+        shares = self._polytope.project(before, held)
+        return self._from_shares(shares).where(shares != before, points)
+
+    def _to_shares(self, points: Tensor) -> Tensor:
+        shares = points.clone()
+        for p, columns in self._logarithmic:
+            shares[..., columns] = (p.from_unit(points[..., columns]) - p.low) / (p.high - p.low)
+        return shares
+
+    def _from_shares(self, shares: Tensor) -> Tensor:
+        points = shares.clone()
+        for p, columns in self._logarithmic:
+            points[..., columns] = p.to_unit(p.low + (p.high - p.low) * shares[..., columns])
+        return points
+
+    def _feasible_point(self, polytope: Polytope) -> Tensor:
+        """One point that satisfies everything, by an integer programme over the grids' levels."""
+        from scipy.optimize import Bounds, LinearConstraint, milp
+
+        stride, top = np.ones(len(self.low)), np.ones(len(self.low))
+        whole = np.zeros(len(self.low))
+        for p, columns in self._discrete:
+            if isinstance(p, Real) and p.step is not None:
+                stride[columns], top[columns], whole[columns] = (
+                    p.step / (p.high - p.low),
+                    p.size - 1,
+                    1,
+                )
+        matrix, low, high = (
+            t.cpu().numpy() for t in (polytope.matrix, polytope.low, polytope.high)
+        )
+        rows = LinearConstraint(matrix * stride, low, high)
+        found = milp(0 * top, integrality=whole, bounds=Bounds(0, top), constraints=rows).x
+        if found is None:
+            listed = "; ".join(map(str, self.space.constraints))
+            raise InputError(f"no point of the space satisfies the constraints: {listed}")
+        return self.settle(self._from_shares(self.low.new_tensor(found * stride)))
+
+
+def _polytope(space: Space, device: torch.device) -> Polytope:
+    matrix, ends = np.zeros((len(space.constraints), space.width)), []
+    for row, constraint in zip(matrix, space.constraints, strict=True):
+        origin = 0.0
+        for name, coefficient in constraint.coefficients.items():
+            parameter = space.parameters[name]
+            assert isinstance(parameter, Real)
+            origin += coefficient * parameter.low
+            row[space.columns.get(name, slice(0))] = coefficient * (parameter.high - parameter.low)
+        length = np.linalg.norm(row) or 1.0
+        row /= length
+        ends.append([(constraint.low - origin) / length, (constraint.high - origin) / length])
+    low, high = np.array(ends).T
+    return Polytope(*(torch.tensor(array, device=device) for array in (matrix, low, high)))

@@ -1,0 +1,128 @@
+"""Named parameters with their constraints, and the map between points and the unit cube."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.space.constraints import Linear
+from torchopt.bayes.space.parameters import (
+    Categorical,
+    Integer,
+    Parameter,
+    Real,
+    as_finite,
+    as_parameter,
+)
+from torchopt.runtime.errors import InputError, choose
+
+Point = dict[str, Any]
+
+
+class Space:
+    """`columns` has the slice of the unit cube of each parameter that is not fixed."""
+
+    def __init__(self, parameters: Mapping[str, Any], constraints: Iterable[Linear] = ()) -> None:
+        if not isinstance(parameters, Mapping) or not parameters:
+            raise InputError(f"expected a space such as {{'x': (0, 1)}}, not {parameters!r}")
+        if wrong := [name for name in parameters if not isinstance(name, str)]:
+            raise InputError(f"the name of a parameter must be text, not {wrong[0]!r}")
+        self.parameters = {name: as_parameter(name, p) for name, p in parameters.items()}
+        self.columns: dict[str, slice] = {}
+        self.width = 0
+        for name, parameter in self.parameters.items():
+            if parameter.width:
+                self.columns[name] = slice(self.width, self.width + parameter.width)
+                self.width += parameter.width
+        self.constraints = [constraints] if isinstance(constraints, Linear) else list(constraints)
+        for constraint in self.constraints:
+            if not isinstance(constraint, Linear):
+                raise InputError(f"a constraint must be Linear or Mixture, not {constraint!r}")
+            for name in constraint.coefficients:
+                if isinstance(choose("parameter", name, self.parameters), Categorical):
+                    raise InputError(f"a constraint cannot use the categorical parameter {name!r}")
+
+    @property
+    def size(self) -> float:
+        """How many points there are, constraints aside."""
+        return math.prod(float(parameter.size) for parameter in self.parameters.values())
+
+    def varying(self) -> list[tuple[Parameter, slice]]:
+        return [(self.parameters[name], columns) for name, columns in self.columns.items()]
+
+    def unused_name(self, name: str) -> str:
+        """`name`, changed if a parameter has it, for another column of a table."""
+        return self.unused_name(name + "_") if name in self.parameters else name
+
+    def check(self, point: Mapping[str, Any]) -> Point:
+        """A copy of `point` in plain Python values."""
+        if not hasattr(point, "keys"):
+            raise InputError(
+                f"a point must be a dict of {', '.join(self.parameters)}, not {point!r}"
+            )
+        point = dict(point)
+        for name in point.keys() - self.parameters.keys():
+            choose("parameter", name, self.parameters)
+        if missing := [name for name in self.parameters if name not in point]:
+            raise InputError(f"the point has no value for {', '.join(map(repr, missing))}")
+        return {name: p.check(name, point[name]) for name, p in self.parameters.items()}
+
+    def pick(self, row: Mapping[str, Any]) -> Point:
+        """Like `check`, for a row of a table that may have other columns."""
+        return self.check({name: row[name] for name in self.parameters if name in row})
+
+    def encode(self, points: Sequence[Point]) -> Tensor:
+        """[points, width], on the CPU."""
+        blocks = [
+            p.encode([point[name] for point in points]) for name, p in self.parameters.items()
+        ]
+        return torch.cat(blocks, -1)
+
+    def decode(self, unit: Tensor) -> Point:
+        unit = unit.cpu()
+        return {
+            n: p.decode(unit[self.columns.get(n, slice(0))]) for n, p in self.parameters.items()
+        }
+
+    def grid(self) -> Tensor:
+        """Every point [size, width] of a finite space, constraints aside."""
+        rows = torch.empty(1, 0, dtype=torch.float64, device="cpu")
+        for parameter, _ in self.varying():
+            levels = parameter.encode(parameter.levels())
+            rows = torch.cat(
+                [rows.repeat_interleave(len(levels), 0), levels.repeat(len(rows), 1)], 1
+            )
+        return rows
+
+
+def as_points(table: Any) -> list[Point]:
+    """The rows of a DataFrame, of a dict of columns, or of a list of dicts."""
+    if hasattr(table, "to_dict"):
+        return list(table.to_dict("records"))
+    if isinstance(table, Mapping):
+        if len({len(column) for column in table.values()}) > 1:
+            raise InputError("the columns of the table differ in length")
+        return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    rows = list(table) if isinstance(table, Iterable) else [table]
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise InputError(f"expected a DataFrame or a list of dicts, not {type(table).__name__}")
+    return [dict(row) for row in rows]
+
+
+def spanning(points: Sequence[Point]) -> dict[str, Parameter]:
+    """The least parameters that hold `points`."""
+    if not points:
+        raise InputError("there are no candidates")
+    parameters: dict[str, Parameter] = {}
+    for name in points[0]:
+        values = [point[name] for point in points if name in point]
+        if any(isinstance(value, str | bool) for value in values):
+            parameters[name] = Categorical(list(dict.fromkeys(values)))
+        else:
+            numbers = [as_finite(value, f"parameter {name!r}") for value in values]
+            kind = Integer if all(isinstance(value, Integral) for value in values) else Real
+            parameters[name] = kind(min(numbers), max(numbers))
+    return parameters

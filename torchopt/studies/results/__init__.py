@@ -1,0 +1,1 @@
+"""From what was evaluated to measures, statistics and a report."""

@@ -1,0 +1,1 @@
+"""Running the replicates, a chunk at a time."""

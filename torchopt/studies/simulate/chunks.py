@@ -1,0 +1,76 @@
+"""How many replicates advance together."""
+
+from collections.abc import Iterable
+
+import torch
+
+from torchopt.bayes.criteria.builtin import ei, random, three_step_ei
+from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.runtime.devices import CPU, free_memory, require_memory
+from torchopt.studies.objectives.paths import Paths
+from torchopt.studies.settings.study import Study
+
+# Larger chunks are no faster, lose more to a kill, and spread less evenly over ranks.
+_MOST_KNOWN = {"cpu": 256, "cuda": 8192}
+_MOST_REFITTED = {"cpu": 64, "cuda": 512}
+_CPU_BYTES = 1 << 29
+_CPU_BYTES_KNOWN = 1 << 27  # larger temporaries come fresh from the system, a page fault at a time
+_BOX_CANDIDATES = 1024
+
+
+def chunk_size(study: Study, device: torch.device, ranks: int, asked: int | None) -> int:
+    """The size `asked` for if it fits, or else a good power of two that does."""
+    each, free = _working_bytes(study), free_memory(device)
+    fitting = free // each
+    remedy = (
+        f"a chunk size of {fitting:,} would fit" if fitting else "use fewer points or fantasies"
+    )
+    size = min(asked or 1, study.replicates)
+    require_memory(size * each, device, f"a chunk of {size:,} replicates", remedy)
+    if asked is not None:
+        return size
+    most = (_MOST_REFITTED if study.model.refit else _MOST_KNOWN)[device.type]
+    if not study.model.refit:  # a refit's rounding may depend on its chunk, so that must not vary
+        most = min(most, 2 * -(-study.replicates // ranks) - 1)
+    on_cpu = _CPU_BYTES if study.model.refit else _CPU_BYTES_KNOWN
+    room = free // 2 if device.type == "cuda" else min(free, on_cpu)
+    return 1 << (max(1, min(most, room // each)).bit_length() - 1)
+
+
+def require_room_for_results(study: Study) -> None:
+    each = 3 * 8 * len(study.criteria) * study.budget * (study.objective.dimensions + 12)
+    job = f"the table of {study.replicates:,} replicates"
+    remedy = f"{free_memory(CPU) // each:,} replicates would fit"
+    require_memory(each * study.replicates, CPU, job, remedy)
+
+
+def missing_chunks(replicates: int, size: int, done: Iterable[range]) -> list[range]:
+    """The replicates that are not `done`, cut at the multiples of `size`."""
+    chunks, start = [], 0
+    for finished in [*sorted(done, key=lambda chunk: chunk.start), range(replicates, replicates)]:
+        while start < finished.start:
+            chunks.append(range(start, min(finished.start, start + size - start % size)))
+            start = chunks[-1].stop
+        start = finished.stop
+    return chunks
+
+
+def _working_bytes(study: Study) -> int:
+    """A generous count of what one replicate holds at its peak."""
+    objective, n = study.objective, study.budget
+    m = objective.points if isinstance(objective, Paths) else _BOX_CANDIDATES
+    model = m * (n + 24)
+    if study.model.refit:
+        model = m * (12 * n + 8 * objective.dimensions + 24) + 72 * n * n
+    joint = m if isinstance(objective, Paths) else m // 4
+    return 8 * (model + max(_criterion_floats(c, joint, study) for c in study.criteria))
+
+
+def _criterion_floats(criterion: Criterion, m: int, study: Study) -> int:
+    if criterion.function in (ei, random):
+        return 0
+    options = criterion.options if criterion.is_built_in else {}
+    fantasies, paths = options.get("num_fantasies", 32), options.get("num_paths", 0)
+    covariances = 8 if study.model.refit else 2 if criterion.is_built_in else 4
+    floats = m * (covariances * m + 12 * fantasies) + (m * (8 * paths + 2 * m) if paths else 0)
+    return floats * (fantasies if criterion.function is three_step_ei else 1)

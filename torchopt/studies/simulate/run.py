@@ -1,0 +1,90 @@
+"""Running a study: its chunks are dealt to the ranks, and rank 0 keeps each as it comes."""
+
+import platform
+from contextlib import ExitStack
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+import torchopt
+from torchopt.runtime.devices import Device
+from torchopt.runtime.errors import whole_number
+from torchopt.runtime.files import FilePath
+from torchopt.runtime.progress import notice, progress_bar
+from torchopt.runtime.ranks import join_ranks
+from torchopt.studies.results.results import Results
+from torchopt.studies.settings.study import Study
+from torchopt.studies.simulate import chunks
+from torchopt.studies.simulate.benchmark import Benchmark
+from torchopt.studies.storage.folder import Chunk, Folder
+
+
+def run_study(
+    study: Study | FilePath,
+    out: FilePath | None = None,
+    *,
+    device: Device = "auto",
+    chunk_size: int | None = None,
+    distributed: bool = False,
+    progress: bool | None = None,
+) -> Results:
+    """Run a `Study`, or the one in a TOML file.
+
+    With `out`, finished chunks are kept in that folder, the same call resumes from them, and the
+    tables, figures and report go there too. With `distributed`, every rank gets the results.
+    """
+    study = study if isinstance(study, Study) else Study.read(study)
+    settings, ranks = study.describe(), join_ranks(distributed, device)
+    asked = None if chunk_size is None else whole_number("the chunk size", chunk_size, 1)
+    chunks.require_room_for_results(study)
+    size = min(ranks.all_gather(chunks.chunk_size(study, ranks.device, ranks.size, asked)))
+    folder = None if out is None else Folder(out)
+
+    with ExitStack() as held:
+        done = ranks.on_leader(partial(_resume, folder, settings, held))
+        waiting = chunks.missing_chunks(study.replicates, size, (c.replicates for c in done))
+        benchmark, origin = Benchmark(study, ranks.device, device != "auto"), _origin(ranks.device)
+        with progress_bar("study", ranks.leads and progress) as update:
+            finished = study.replicates - sum(map(len, waiting))
+            for at in range(ranks.rank, len(waiting) + ranks.rank, ranks.size):
+                update(finished / study.replicates, f"{finished:,} replicates")
+                mine = waiting[at : at + 1]
+                shares = ranks.all_gather(
+                    [Chunk(part, benchmark.run(part), origin) for part in mine]
+                )
+                new = [chunk for share in shares for chunk in share]
+                ranks.on_leader(partial(_keep, folder, settings, new))
+                done += new
+                finished += sum(len(chunk.replicates) for chunk in new)
+            update(1.0, f"{study.replicates:,} replicates")
+        results = Results(settings, done)
+        if out is not None:
+            ranks.on_leader(partial(results.save, out))
+    return results
+
+
+def _resume(folder: Folder | None, settings: dict[str, Any], held: ExitStack) -> list[Chunk]:
+    if folder is None:
+        return []
+    held.enter_context(folder.claimed(settings))
+    done = folder.read(settings)
+    if finished := sum(len(chunk.replicates) for chunk in done):
+        notice(f"resuming: {finished:,} of {settings['replicates']:,} replicates are done")
+    return done
+
+
+def _keep(folder: Folder | None, settings: dict[str, Any], new: list[Chunk]) -> None:
+    if folder is not None:
+        for chunk in new:
+            folder.write(chunk, settings)
+
+
+def _origin(device: torch.device) -> dict[str, str]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+    return {
+        "device": f"{device.type} ({name})",
+        "torchopt": torchopt.__version__,
+        "python": platform.python_version(),
+    } | {package: version(package) for package in ("torch", "botorch", "numpy", "numba")}

@@ -1,0 +1,149 @@
+"""One criterion's search of an objective, by every replicate at once."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.criteria.draws import Draws, Stream
+from torchopt.bayes.criteria.step import Iteration, ModelStep, Situation, Step
+from torchopt.bayes.maximize.domain import Domain
+from torchopt.bayes.models.state import SurrogateState, differ
+from torchopt.bayes.models.surrogate import Assumptions, find_failures
+from torchopt.bayes.proposal import choose_point
+from torchopt.studies.simulate.known import KnownKernel, KnownStep
+
+# Relative, and no wider than rounding: EI has plateaus, on which a tolerance of 1e-9 changes the
+# choice so often that the mean regret moves by 2%.
+NEAR_TIE = 1e-14
+
+
+class Search(Protocol):
+    def evaluate(self, choice: Tensor) -> tuple[Tensor, Tensor]:
+        """The points [replicates, d] and their values [replicates]."""
+
+    def learn(self, iteration: Iteration, choices: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
+        """Take in all the data so far. Returns the retries [replicates] that fitting took."""
+
+    def choose(self, criterion: Criterion) -> Tensor: ...
+
+    def log_ei(self, choice: Tensor) -> Tensor: ...
+
+
+class PathSearch:
+    """A choice is a point's index [replicates]. The model is known, or else refitted."""
+
+    def __init__(self, points: Tensor, paths: Tensor, model: KnownKernel | Assumptions) -> None:
+        self._points, self._paths, self._model = points, paths, model
+        self._unseen = torch.ones_like(paths, dtype=torch.bool)
+        self._start: Tensor | None = None
+        self._step: Step
+
+    def evaluate(self, choice: Tensor) -> tuple[Tensor, Tensor]:
+        return self._points[choice], self._paths.gather(1, choice[:, None])[:, 0]
+
+    def learn(self, iteration: Iteration, choices: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
+        self._unseen.scatter_(1, torch.stack(choices, 1), False)
+        if isinstance(self._model, KnownKernel):
+            for new in range(len(self._model.seen), len(choices)):
+                self._model.observe(choices[new], y[:, new])
+            self._step = KnownStep(iteration, self._model, y.amax(1, keepdim=True), self._unseen)
+            return torch.zeros_like(choices[0])
+        state = _state(x, y, x[:, :0], self._model, self._start)
+        situation = Situation(*state.believer(x[:, :0]), iteration)
+        self._start = state.next_start()
+        self._step = ModelStep(situation, self._points.expand(len(y), -1, -1), self._unseen)
+        return situation.posterior.retries
+
+    def choose(self, criterion: Criterion) -> Tensor:
+        return first_best(criterion.at(self._step.iteration).score(self._step), self._unseen)
+
+    def log_ei(self, choice: Tensor) -> Tensor:
+        return self._step.log_ei.gather(1, choice[:, None])[:, 0]
+
+
+def first_best(scores: Tensor, allowed: Tensor) -> Tensor:
+    """The allowed index [replicates] with the highest score; of near-ties, the lowest."""
+    top = scores.masked_fill(~allowed, -math.inf).amax(-1, keepdim=True)
+    tied = (scores >= top - NEAR_TIE * top.abs().nan_to_num(posinf=0)) & allowed
+    return tied.byte().argmax(-1)
+
+
+class BoxSearch:
+    """A choice is the point [replicates, d] that the optimiser would ask for.
+
+    Replicates that have had equally many failures make up a batch.
+    """
+
+    def __init__(self, objective: Callable[[Tensor], Tensor], assumptions: Assumptions) -> None:
+        self._objective, self._assumptions = objective, assumptions
+        self._start: Tensor | None = None
+
+    def evaluate(self, choice: Tensor) -> tuple[Tensor, Tensor]:
+        return choice, self._objective(choice)
+
+    def learn(self, iteration: Iteration, choices: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
+        failed = find_failures(x, y)
+        order, counts = failed.byte().argsort(stable=True), failed.sum(1)
+        x, y = x.take_along_dim(order[..., None], 1), y.gather(1, order)
+        kinds = 2 * counts + differ(
+            y.where(~failed.gather(1, order), y[:, :1]).nan_to_num()[..., None]
+        )
+        self._iteration, self._like, self._batches = iteration, x[:, 0], []
+        retries = torch.zeros_like(counts, dtype=torch.int8)
+        for kind in kinds.unique().tolist():
+            rows, n = (kinds == kind).nonzero()[:, 0], y.shape[1] - kind // 2
+            start = None if self._start is None else self._start[:, rows]
+            state = _state(x[rows, :n], y[rows, :n], x[rows, n:], self._assumptions, start)
+            self._batches.append((rows, state))
+            if state.has_model and (start := state.next_start()) is not None:
+                if self._start is None:
+                    self._start = start.new_full((len(start), len(y), start.shape[2]), math.nan)
+                self._start[:, rows], retries[rows] = start, state.surrogate.posterior.retries
+        return retries
+
+    def choose(self, criterion: Criterion) -> Tensor:
+        chosen = torch.empty_like(self._like)
+        for rows, state in self._batches:
+            iteration = replace(self._iteration, root=replace(self._iteration.root, rows=rows))
+            cube = _ShiftedCube(iteration.draws, chosen.shape[1])
+            points = choose_point(cube, state, state.x[:, :0], criterion, iteration)
+            assert points is not None  # a box is never exhausted
+            chosen[rows] = points
+            self._iteration.budget_was_read |= iteration.budget_was_read
+        return chosen
+
+    def log_ei(self, choice: Tensor) -> Tensor:
+        values = torch.zeros_like(choice[:, 0])
+        for rows, state in self._batches:
+            if state.has_model:
+                situation = Situation(*state.believer(state.x[:, :0]), self._iteration)
+                values[rows] = situation.log_ei(choice[rows, None])[:, 0]
+        return values
+
+
+def _state(
+    x: Tensor, y: Tensor, failures: Tensor, assumptions: Assumptions, start: Tensor | None
+) -> SurrogateState:
+    return SurrogateState(x, y, y * math.nan, failures, assumptions, start)
+
+
+class _ShiftedCube(Domain):
+    """The unit cube, in which each replicate after the first has candidates of its own.
+
+    With shared ones, a lucky candidate would help every replicate at once, and the confidence
+    intervals would be too narrow.
+    """
+
+    def __init__(self, draws: Draws, dimensions: int) -> None:
+        draws = draws.branch(0, Stream.CANDIDATES)
+        first = Draws(draws.seed, range(1), draws.device).uniform(1, dimensions)
+        self._shifts = draws.uniform(1, dimensions) - first
+        super().__init__(torch.zeros_like(first[0, 0]), torch.ones_like(first[0, 0]))
+
+    def sample(self, count: int, generator: torch.Generator) -> Tensor:
+        return (super().sample(count, generator) + self._shifts).remainder_(1)
