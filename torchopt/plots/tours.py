@@ -70,7 +70,7 @@ def _lay_out(axes: Axes, problem: TSP) -> np.ndarray:
 
 
 def _is_geographic(problem: TSP) -> bool:
-    return problem.metric in ("haversine", "geo")
+    return problem.metric in ("haversine", "geo", "geom")
 
 
 def _broken_at_the_seam(route: np.ndarray) -> np.ndarray:

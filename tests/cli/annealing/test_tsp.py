@@ -41,6 +41,12 @@ def test_a_name_comes_before_a_number_and_must_be_unique(solve, folder):
         solve("tsp towns.csv --start Lyon")
 
 
+def test_the_summary_says_which_columns_and_metric_were_used(command, folder):
+    (folder / "orte.csv").write_text("Breite,Länge,Höhe\n48,11,520\n52,13,34\n53,10,6", "cp1252")
+    text = command("tsp orte.csv --encoding cp1252 --columns 1,2").stdout
+    assert "euclidean, from the columns Breite, Länge" in text
+
+
 def test_random_cities_are_the_same_each_time(solve):
     found = solve("tsp --random 20")
     assert to.TSP.random(20, seed=0).evaluate(found["solution"]) == found["value"]

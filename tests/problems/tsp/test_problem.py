@@ -1,7 +1,9 @@
 import csv
 import math
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 import scipy.sparse
@@ -11,6 +13,7 @@ from scipy.spatial.distance import cdist
 import torchopt as to
 from tests.problems.tsp.instances import DATA, SHAPES, exhaustive_optimum, make
 from torchopt.formats.tours import read_tour
+from torchopt.problems.tsp.starts import assignment
 
 POINTS = np.random.default_rng(0).random((200, 2))
 
@@ -172,6 +175,92 @@ def test_missing_roads_are_avoided_or_reported():
     assert to.TSP(distances=islands).evaluate(range(8)) == math.inf
     with pytest.raises(to.InputError, match="no finite tour"):
         solve(to.TSP(distances=islands))
+
+
+RING = np.array(
+    [[0, 1, 0, 0, 2], [1, 0, 1, 0, 0], [0, 1, 0, 1, 0], [0, 0, 1, 0, 1], [2, 0, 0, 1, 0]]
+)
+FRENCH = {"lon": [2.35, -4.49, 7.26, 4.36, 3.06], "lat": [48.86, 48.39, 43.71, 43.84, 50.63]}
+
+
+@pytest.mark.parametrize(
+    "given", [torch.tensor(RING).to_sparse(), np.ma.masked_equal(RING, 0)], ids=["sparse", "masked"]
+)
+def test_an_absent_entry_is_a_missing_road(given):
+    assert solve(to.TSP(distances=given)).value == 6
+
+
+@pytest.mark.parametrize("names", [None, list("CEDBA")])
+def test_a_frame_of_distances_is_read_by_its_labels(names):
+    frame = pd.DataFrame(np.where(RING, RING, 9), list("EBDAC"), list("EBDAC")).sort_index()
+    result = solve(to.TSP(distances=frame, start="E", names=names))
+    assert result.value == 6
+    assert "".join(result.labelled) in ("EBDAC", "ECADB")
+    with pytest.raises(to.InputError, match="points or distances"):
+        to.TSP(frame)
+
+
+@pytest.mark.parametrize("metric", [None, "haversine"])
+def test_a_frame_of_points_is_read_as_its_file_is(tmp_path, metric):
+    frame = pd.DataFrame({"id": [7, 300, 2, 90, 5], "town": list("PBNML")} | FRENCH)
+    frame.to_csv(tmp_path / "towns.csv", index=False)
+    for problem in to.TSP(frame, metric=metric), to.TSP.read(tmp_path / "towns.csv"):
+        assert solve(problem).value == pytest.approx(2569.41, abs=0.01)
+        assert problem.names == list("PBNML")
+        assert problem.facts() == {"distances": "haversine, from the columns lat, lon"}
+
+
+def test_a_frame_with_other_columns_keeps_them_all_and_its_index():
+    problem = to.TSP(pd.DataFrame(POINTS[:6].reshape(4, 3), [5, 9, 2, 7], list("abc")), start="9")
+    assert (problem.points.shape, to.anneal(problem).labelled[0]) == ((4, 3), 9)
+
+
+@pytest.mark.parametrize("size", [4, 9])
+def test_the_largest_integers_do_not_wrap(size):
+    matrix, cities = np.full((size, size), 2**63 - 1), np.arange(size)
+    matrix[cities, cities - 1] = matrix[cities - 1, cities] = 1
+    assert to.anneal(to.TSP(distances=matrix), seed=0).value == size
+    assert to.TSP(distances=matrix, closed=False).evaluate([0, 2, 1, *range(3, size)]) > 2**63
+    with pytest.raises(to.InputError, match="64-bit"):
+        to.TSP(distances=matrix.astype(np.uint64) * 2)
+
+
+def test_geom_is_whole_metres_rounded_up_and_exact_2d_is_not_rounded():
+    equator = to.TSP([[0, 0], [0, 90]], metric="geom", closed=False)
+    assert equator.evaluate([0, 1]) == math.ceil(6378388 * math.pi / 2)
+    assert to.TSP([[0, 0], [1, 1]], metric="exact_2d").evaluate([0, 1]) == 2 * math.sqrt(2)
+
+
+@pytest.mark.parametrize("engine", ["fused", "tensor"])
+def test_exact_chains_never_take_a_missing_road(engine):
+    matrix = np.ones((5, 5))
+    matrix[0, 1] = matrix[1, 0] = np.inf
+    problem = to.TSP(distances=matrix)
+    assert len(to.markov.Landscape(problem)) == 60
+    draws = to.sample(problem, 20.0, chains=32, draws=20, seed=0, engine=engine)
+    assert problem.legs(draws).isfinite().all()
+    strategy, cooling = (
+        to.strategies.PopulationAnnealing(exact=True),
+        to.schedules.Geometric(200, 20),
+    )
+    options = {"steps": 40, "chains": 2000, "seed": 0, "engine": engine}
+    log_z = to.anneal(problem, strategy=strategy, schedule=cooling, **options).details["log_z"]
+    assert log_z == pytest.approx(math.log(60) - 5 / 20, abs=4 / math.sqrt(2000))
+
+
+def test_an_assignment_too_slow_for_the_budget_is_not_begun(monkeypatch):
+    now, solver = [0.0], scipy.optimize.linear_sum_assignment
+
+    def cubic(costs):
+        now[0] += (len(costs) / 400) ** 3
+        return solver(costs)
+
+    monkeypatch.setattr(scipy.optimize, "linear_sum_assignment", cubic)
+    monkeypatch.setattr(assignment, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    layout = make("asymmetric", "closed", 400).layout
+    assert assignment.patched_assignments(layout, 1.0, 0, 5, seconds=0.5) is None
+    assert now[0] < 0.5
+    assert len(assignment.patched_assignments(layout, 1.0, 0, 5, seconds=2.5)) == 2
 
 
 def test_tensors_arrays_and_lists_are_alike_and_are_copied():

@@ -1,6 +1,7 @@
 """torchopt tsp: the shortest tour or path through a file's cities."""
 
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,7 @@ from torchopt.runtime.errors import InputError
 def tsp(
     options: Options,
     file: Annotated[
-        Path | None, Argument(help="TSPLIB (.tsp, .atsp), or CSV of points or of distances.")
+        Path | None, Argument(help="TSPLIB (.tsp, .atsp), or a table of points or of distances.")
     ] = None,
     random: Annotated[
         int | None, Option(metavar="N", help="Instead of a file, N cities in the unit square.")
@@ -31,6 +32,12 @@ def tsp(
     metric: Annotated[
         str | None, Option(metavar="NAME", help="Instead of the file's: euclidean, haversine, ...")
     ] = None,
+    columns: Annotated[
+        str | None, Option(metavar="A,B", help="A table's coordinates: names, or numbers from 1.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The file's, if not UTF-8: cp1252, ...")
+    ] = None,
     moves: Annotated[str, Option(metavar="NAME", help="neighbours or reversal.")] = "neighbours",
 ) -> None:
     """Find the shortest tour through a set of cities.
@@ -44,9 +51,13 @@ def tsp(
     if (file is None) == (random is None):
         raise InputError("give either a FILE of cities or --random N")
 
+    if file is None and (columns or encoding):
+        raise InputError("--columns and --encoding apply to a FILE, not to --random")
+    reading: dict[str, Any] = {"columns": columns, "encoding": encoding}
+
     def make(**ends: Any) -> Any:
         if file is not None:
-            return to.TSP.read(file, metric=metric, moves=moves, **ends)
+            return to.TSP.read(file, metric=metric, moves=moves, **reading, **ends)
         return to.TSP.random(random or 0, random_seed, metric=metric, moves=moves, **ends)
 
     def load() -> Any:
@@ -58,7 +69,7 @@ def tsp(
             last = None  # a round trip
         return make(closed=not open_path and last is None, start=first, end=last)
 
-    run(options, file, read_cities, load, TOUR)
+    run(options, file, partial(read_cities, **reading), load, TOUR)
 
 
 def _find(city: str, problem: Any) -> int:

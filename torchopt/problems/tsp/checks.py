@@ -6,21 +6,56 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from torchopt.problems.tsp.geometry.metrics import HAVERSINE, Metric
-from torchopt.runtime.arrays import as_numbers, refuse_entries
-from torchopt.runtime.devices import CPU, require_memory
+from torchopt.formats.cities.tabular import named_axes
+from torchopt.problems.tsp.geometry.metrics import GEOM, HAVERSINE, Metric
+from torchopt.runtime.arrays import (
+    Labels,
+    aligned,
+    as_numbers,
+    as_square,
+    labels_of,
+    refuse_entries,
+)
 from torchopt.runtime.errors import InputError, whole_number
 
 MOST_CITIES = 2_000_000
 
 
 def refuse_ambiguous(given: Any) -> None:
-    array = as_numbers("points", given)
-    if array.ndim == 2 and len(array) == array.shape[1] > 0 and not array.diagonal().any():
+    points, _, columns = coordinates(given, None)
+    array = as_numbers("points", points)
+    is_square = array.ndim == 2 and len(array) == array.shape[1] > 0
+    if is_square and (_same(columns, labels_of(given)) or not array.diagonal().any()):
         raise InputError(
-            "a square array with a zero diagonal could be points or distances; "
+            "this square array could be points or distances; "
             "write TSP(points=...) or TSP(distances=...)"
         )
+
+
+def coordinates(given: Any, metric: str | None) -> tuple[Any, str, list[str] | None]:
+    """The coordinates, their metric and their columns. A DataFrame is read as its CSV would be."""
+    if (header := labels_of(given, 1)) is not None:
+        implied, axes = named_axes(header := [str(label) for label in header])
+        if axes:
+            return given.take(axes, axis=1), metric or implied, [header[j] for j in axes]
+    return given, metric or "euclidean", header
+
+
+def named_rows(given: Any, names: Sequence[Any] | None) -> Any:
+    """A DataFrame's rows follow `names` if those are its labels. Others name them by position."""
+    return aligned("the cities", given, names) if _same(names, labels_of(given)) else given
+
+
+def row_labels(given: Any) -> Labels:
+    """A DataFrame's index or, if that only counts, its first column of text."""
+    if (labels := labels_of(given)) is None and labels_of(given, 1) is not None:
+        texts = given.select_dtypes(include=["object", "string", "category"])
+        return texts.iloc[:, 0].tolist() if texts.shape[1] and texts.shape != given.shape else None
+    return labels
+
+
+def _same(labels: Sequence[Any] | None, others: Sequence[Any] | None) -> bool:
+    return labels is not None and set(map(str, labels)) == set(map(str, others or ()))
 
 
 def checked_points(given: Any, metric: Metric, metric_name: str) -> NDArray[np.float64]:
@@ -34,26 +69,21 @@ def checked_points(given: Any, metric: Metric, metric_name: str) -> NDArray[np.f
         )
     largest = 1e15 if metric.rounding else 1e150  # beyond, rounding or squaring would fail
     refuse_entries("points", points, ~(np.abs(points) <= largest), f"a size up to {largest:g}")
-    if metric.formula == HAVERSINE:
+    if metric.formula in (HAVERSINE, GEOM):
         wrong = np.abs(points) > [90, 360]
         refuse_entries("points", points, wrong, "latitude, then longitude, in degrees")
     return points
 
 
-def checked_distances(given: Any) -> NDArray[Any]:
-    """The diagonal is ignored. What a sparse matrix does not store is a missing road."""
-    if hasattr(given, "tocoo"):
-        entries = given.tocsr().tocoo()
-        require_memory(32 * entries.shape[0] * entries.shape[1], CPU, "this matrix", "give points")
-        given = np.full(entries.shape, np.inf)
-        given[entries.row, entries.col] = entries.data
-    distances = as_numbers("distances", given)
+def checked_distances(given: Any) -> tuple[NDArray[Any], Labels]:
+    """And any labels. The diagonal is ignored, and an absent or masked entry is a missing road."""
+    distances, labels = as_square("distances", given, absent=np.inf)
     if distances.ndim != 2 or len(distances) != distances.shape[1] or not distances.size:
         raise InputError(f"distances must be n x n, with n >= 1, not {list(distances.shape)}")
     np.fill_diagonal(distances, 0)
     wrong = ~(distances >= -1e150) | ((distances > 1e150) & (distances < np.inf))
     refuse_entries("distances", distances, wrong, "a size up to 1e150, or inf for a missing road")
-    return distances
+    return distances, labels
 
 
 def check_size(size: int) -> int:
@@ -69,9 +99,10 @@ def checked_city(
     if city is None:
         return None
     if isinstance(city, str):
-        if (matches := list(names or ()).count(city)) != 1:
+        names = [str(name) for name in names or ()]
+        if (matches := names.count(city)) != 1:
             raise InputError(f"{role} is {city!r}, but {matches} cities have that name")
-        return list(names or ()).index(city)
+        return names.index(city)
     if (index := whole_number(role, city, 0)) >= size:
         raise InputError(f"{role} is {city}, but the cities are numbered from 0 to {size - 1}")
     return index

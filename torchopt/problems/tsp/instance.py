@@ -27,21 +27,24 @@ class Instance:
         names: Sequence[str] | None,
     ) -> None:
         self.points = self.distances = self.metric = self.geometry = None
+        self.columns: list[str] | None = None
         if distances is None:
-            self.metric = str(metric or "euclidean").lower()
+            labels = checks.row_labels(points := checks.named_rows(points, names))
+            points, metric, self.columns = checks.coordinates(points, metric)
+            self.metric = str(metric).lower()
             self.geometry = choose("metric", self.metric, METRICS)
             self.points = checks.checked_points(points, self.geometry, self.metric)
             self.data = self.geometry.prepare(torch.from_numpy(self.points))
             self.symmetric, self.is_integer = True, bool(self.geometry.rounding)
         elif metric is None:
-            self.distances = checks.checked_distances(distances)
+            self.distances, labels = checks.checked_distances(checks.named_rows(distances, names))
             self.data = torch.from_numpy(self.distances)
             self.symmetric = np.array_equal(self.distances, self.distances.T)
             self.is_integer = not self.data.is_floating_point()
         else:
             raise InputError(f"the metric {metric!r} applies to points, not to distances")
         self.size = size = len(self.data)
-        self.names = None if names is None else list(names)
+        self.names: list[Any] | None = labels if names is None else list(names)
         if self.names is not None and len(self.names) != size:
             raise InputError(f"there are {len(self.names)} names for {size} cities")
 
@@ -78,9 +81,9 @@ class Instance:
             return math.inf
         return 4.0 * self.size * float(np.abs(self.distances).max(initial=0, where=real) or 1)
 
-    def search_legs(self, tours: Tensor, data: Tensor | None = None) -> Tensor:
-        """As a search sees them: in float64, with missing roads merely very long."""
-        return self.legs(tours, data).double().clamp(max=self.missing_length)
+    def search_legs(self, tours: Tensor, data: Tensor | None = None, exact: bool = False) -> Tensor:
+        """In float64 and, unless `exact`, with missing roads merely very long."""
+        return self.legs(tours, data).double().clamp(max=math.inf if exact else self.missing_length)
 
     def absent_edges(self, tours: Tensor, edges: Tensor | None = None) -> Tensor:
         """`[tours, edges]`: which fixed edges and ends each tour fails to keep."""

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
+from torchopt.formats.cities import read_cities
 from torchopt.problems.tsp import checks
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
@@ -33,7 +34,8 @@ class TSP(Instance, Problem):
 
     Args:
         points: `n x d` coordinates. They may also be the first argument.
-        distances: An `n x n` matrix instead, symmetric or not. `inf` is a missing road.
+        distances: An `n x n` matrix instead, symmetric or not. `inf` is a missing road,
+            as is an entry that is masked or that a sparse matrix does not store.
         metric: For points: "euclidean" (the default), "manhattan", "chebyshev", "haversine"
             (latitude and longitude in degrees, to kilometres), or a TSPLIB type such as "euc_2d".
         closed: Whether the tour returns to its first city.
@@ -72,11 +74,20 @@ class TSP(Instance, Problem):
         self.display = self.points
 
     @classmethod
-    def read(cls, path: FilePath, *, metric: str | None = None, **options: Any) -> TSP:
-        """From TSPLIB, or a CSV of points or distances. `options` are those of `TSP`."""
-        from torchopt.formats.cities import read_cities
+    def read(
+        cls,
+        path: FilePath,
+        *,
+        metric: str | None = None,
+        columns: Sequence[str | int] | None = None,
+        encoding: str | None = None,
+        **options: Any,
+    ) -> TSP:
+        """From TSPLIB, or a table of points or distances. `options` are those of `TSP`.
 
-        file = read_cities(path)
+        `columns` are a table's coordinates, by name or by number from 1.
+        """
+        file = read_cities(path, columns, encoding)
         parts = "name", "names", "points", "distances", "fixed_edges"
         found = {part: getattr(file, part) for part in parts} | {"metric": metric or file.metric}
         try:
@@ -84,6 +95,7 @@ class TSP(Instance, Problem):
         except InputError as error:
             raise InputError(str(error), path) from None
         problem.display = problem.display if file.display is None else file.display
+        problem.columns = file.columns
         return problem
 
     @classmethod
@@ -120,6 +132,11 @@ class TSP(Instance, Problem):
     def labelled(self, solution: Tensor) -> list[Any]:
         return [self.names[city] if self.names else city for city in solution.tolist()]
 
+    def facts(self) -> dict[str, str]:
+        source = f", from the columns {', '.join(self.columns)}" if self.columns else ""
+        matrix = f"{'a symmetric' if self.symmetric else 'an asymmetric'} matrix"
+        return {"distances": f"{self.metric}{source}" if self.metric else matrix}
+
     def contents(self) -> tuple[Any, ...]:
         shape = self.closed, self.start, self.required_edges
         return self.data.numpy(), self.metric, *shape, self.moves
@@ -129,21 +146,21 @@ class TSP(Instance, Problem):
         return Layout(self)
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        kind = ReversalModel if exact or self._reversals else TourModel
-        return kind(self.layout, device)
+        if exact or self._reversals:
+            return ReversalModel(self.layout, device, exact)
+        return TourModel(self.layout, device)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         from torchopt.problems.tsp.moves.tensor import tensor_model
 
-        return tensor_model(self.layout, device)
+        return tensor_model(self.layout, device, exact)
 
     def fused_sweep(self) -> int:
         return 4 * self.size
 
     def obvious_optimum(self) -> Tensor | None:
         if self.size <= 4:
-            tours = self.all_solutions()
-            return tours[self.legs(tours).sum(1).argmin()]
+            return min(self.all_solutions(), key=self.evaluate)
         if self.points is None or len(self.required_edges) or self.metric != "euclidean":
             return None
         offsets = self.points - self.points[0]
@@ -159,7 +176,10 @@ class TSP(Instance, Problem):
             raise InputError(f"{self.size} cities have too many orders to list")
         orders = np.array(list(permutations(range(free))), np.int64)
         tours = self.with_ends(torch.from_numpy(orders))
-        return tours[~self.absent_edges(tours).any(1)]
+        possible = ~self.absent_edges(tours).any(1) & self.legs(tours).isfinite().all(1)
+        if not possible.any():
+            raise InputError(self.no_finite_value)
+        return tours[possible]
 
     def log_solution_count(self) -> float:
         return math.lgamma(len(self.free_positions) + 1)

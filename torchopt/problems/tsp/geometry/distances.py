@@ -21,6 +21,8 @@ from torchopt.problems.tsp.geometry.metrics import (
     EARTH_RADIUS,
     EUCLIDEAN,
     GEO,
+    GEOM,
+    GEOM_RADIUS,
     MANHATTAN,
     NEAREST,
     TSPLIB_EARTH_RADIUS,
@@ -127,7 +129,8 @@ def _unrounded(points: Array, formula: int, a: int, b: int) -> float:
             return TSPLIB_EARTH_RADIUS * math.acos(cosine) + 1.0
         north, east = math.sin(0.5 * north), math.sin(0.5 * east)
         chord = north * north + math.cos(points[a, 0]) * math.cos(points[b, 0]) * (east * east)
-        return 2.0 * EARTH_RADIUS * math.asin(min(math.sqrt(chord), 1.0))
+        angle = 2.0 * math.asin(min(math.sqrt(chord), 1.0))
+        return GEOM_RADIUS * angle + 1.0 if formula == GEOM else EARTH_RADIUS * angle
     total = 0.0
     for axis in range(points.shape[1]):
         gap = abs(points[a, axis] - points[b, axis])

@@ -72,12 +72,14 @@ class Layout:
         self.lengths, order = self.measure(self.distances, candidates).sort(dim=1, stable=True)
         self.candidates = candidates.gather(1, order)
 
-    def city_distances(self) -> Any:
+    def city_distances(self, exact: bool = False) -> Any:
         """The distances between cities, in the user's numbering."""
         data = self.instance.data.double()
         if self.instance.geometry is not None:
             return distances_between(data, self.instance.geometry)
-        return Matrix(data.clamp(max=self.missing_length) if data.isinf().any() else data)
+        return Matrix(
+            data if exact or self.missing_length == np.inf else data.clamp(max=self.missing_length)
+        )
 
     def measure(self, distances: Any, ends: Tensor) -> Tensor:
         lengths = torch.empty(self.nodes, ends.shape[1], dtype=torch.float64, device="cpu")

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-EUCLIDEAN, MANHATTAN, CHEBYSHEV, ATT, GEO, HAVERSINE = range(6)
+EUCLIDEAN, MANHATTAN, CHEBYSHEV, ATT, GEO, HAVERSINE, GEOM = range(7)
 UNROUNDED, NEAREST, UP, DOWN = range(4)
 EARTH_RADIUS = 6371.0088  # km, the mean
 TSPLIB_EARTH_RADIUS = 6378.388
+GEOM_RADIUS = 6378388.0  # m
 
 
 class Metric(NamedTuple):
@@ -18,14 +19,14 @@ class Metric(NamedTuple):
 
     @property
     def on_sphere(self) -> bool:
-        return self.formula in (GEO, HAVERSINE)
+        return self.formula in (GEO, HAVERSINE, GEOM)
 
     def prepare(self, points: Tensor) -> Tensor:
         """The coordinates that the formula takes: radians on a sphere."""
         if self.formula == GEO:  # degrees.minutes, and TSPLIB's own value of pi
             degrees = points.trunc()
             return 3.141592 * (degrees + 5.0 * (points - degrees) / 3.0) / 180.0
-        return points.deg2rad() if self.formula == HAVERSINE else points
+        return points.deg2rad() if self.on_sphere else points
 
     def between(self, a: Tensor, b: Tensor) -> Tensor:
         """Distances between prepared points, `[..., d]` each."""
@@ -46,10 +47,11 @@ class Metric(NamedTuple):
             q1, q2, q3 = gap[..., 1].cos(), gap[..., 0].cos(), (a[..., 0] + b[..., 0]).cos()
             cosine = 0.5 * ((1.0 + q1) * q2 - (1.0 - q1) * q3)
             return TSPLIB_EARTH_RADIUS * cosine.clamp(-1.0, 1.0).acos() + 1.0
-        if self.formula == HAVERSINE:
+        if self.on_sphere:
             sines = (0.5 * gap).sin().square()
             chord = sines[..., 0] + a[..., 0].cos() * b[..., 0].cos() * sines[..., 1]
-            return 2.0 * EARTH_RADIUS * chord.sqrt().clamp(max=1.0).asin()
+            angle = 2.0 * chord.sqrt().clamp(max=1.0).asin()
+            return GEOM_RADIUS * angle + 1.0 if self.formula == GEOM else EARTH_RADIUS * angle
         squares = gap.square().sum(-1)
         return (squares / 10.0 if self.formula == ATT else squares).sqrt()
 
@@ -78,4 +80,6 @@ METRICS = {
     "max_3d": Metric(CHEBYSHEV, NEAREST, 3),
     "att": Metric(ATT, UP, 2),
     "geo": Metric(GEO, DOWN, 2),
+    "geom": Metric(GEOM, DOWN, 2),
+    "exact_2d": Metric(EUCLIDEAN, UNROUNDED, 2),
 }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+import torchopt
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.kernels.draws import keyed_integers
 from torchopt.kernels.lanes import Array, i64, lane, lanes
@@ -46,7 +47,7 @@ class Reversals(NamedTuple):
             delta += distance(distances, state[k + 1], state[k]) - distance(
                 distances, state[k], state[k + 1]
             )
-        return delta if i < j and delta == delta else math.inf, (i, j)
+        return delta if i < j and abs(delta) < math.inf else math.inf, (i, j)
 
     def apply(self, state: Array, move: tuple[int, int]) -> None:
         i, j = move
@@ -55,14 +56,16 @@ class Reversals(NamedTuple):
 
 
 class ReversalModel(FusedModel):
-    def __init__(self, layout: Layout, device: torch.device) -> None:
-        self.layout, self.device = layout, device
+    """An `exact` chain never takes a missing road. To a search, one is merely very long."""
+
+    def __init__(self, layout: Layout, device: torch.device, exact: bool) -> None:
+        self.layout, self.device, self.exact = layout, device, exact
         instance = layout.instance
         self.dtype = torch.int16 if instance.size < 2**15 else torch.int32
         free = instance.free_positions
         flags = int(instance.closed), int(not instance.symmetric)
         moves = Reversals(
-            _distances(layout), instance.size, min(free.start, instance.size - 1), *flags
+            _distances(layout, exact), instance.size, min(free.start, instance.size - 1), *flags
         )
         self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
         self.sites = self.variants = max(len(free), 1)
@@ -71,13 +74,13 @@ class ReversalModel(FusedModel):
         self.hot, self.cold = temperature_range(layout)
 
     def starts(self, chains: range, seed: int) -> Tensor:
-        return self.encode(nearest_neighbour_tours(self.layout, chains, seed).to(self.device))
+        return self.encode(starting_tours(self.layout, self.exact, chains, seed).to(self.device))
 
     def uniform_starts(self, chains: range, seed: int) -> Tensor:
         return self.encode(uniform_tours(self.layout.instance, chains, seed).to(self.device))
 
     def energies(self, states: Tensor) -> Tensor:
-        return self.layout.instance.search_legs(states.long()).sum(1)
+        return self.layout.instance.search_legs(states.long(), exact=self.exact).sum(1)
 
     def encode(self, solutions: Tensor) -> Tensor:
         return solutions.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
@@ -86,14 +89,30 @@ class ReversalModel(FusedModel):
         return states.long()
 
 
+def starting_tours(layout: Layout, exact: bool, chains: range, seed: int) -> Tensor:
+    tours, instance = nearest_neighbour_tours(layout, chains, seed), layout.instance
+    if exact and (lost := instance.legs(tours).isinf().any(1)).any():
+        # An exact chain could not leave these, so a search finds their replacements.
+        options: dict[str, Any] = {"chains": 64, "seed": seed, "device": "cpu", "progress": False}
+        shape = {
+            name: getattr(instance, name) for name in ("closed", "start", "end", "fixed_edges")
+        }
+        problem = torchopt.TSP(distances=instance.distances, **shape)
+        steps = 1000 * instance.size
+        found = torchopt.anneal(problem, steps=steps, strategy="independent", **options).solutions
+        found = found[instance.legs(found).isfinite().all(1)]
+        tours[lost] = found[torch.tensor(chains, device="cpu")[lost] % len(found)]
+    return tours
+
+
 def uniform_tours(instance: Instance, chains: range, seed: int) -> Tensor:
     if len(instance.fixed_edges):
         raise InputError("tours with fixed edges cannot be drawn uniformly")
     return instance.with_ends(keyed_integers(seed, chains, len(instance.free_positions)).argsort(1))
 
 
-def _distances(layout: Layout) -> Any:
-    instance, distances = layout.instance, layout.city_distances()
+def _distances(layout: Layout, exact: bool) -> Any:
+    instance, distances = layout.instance, layout.city_distances(exact)
     if not len(instance.fixed_edges):
         return distances
     if not instance.symmetric:

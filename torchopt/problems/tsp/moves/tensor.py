@@ -10,16 +10,15 @@ from torchopt.annealing.engines.tensor import TensorModel
 from torchopt.problems.proposals import Reversal
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.model import temperature_range
-from torchopt.problems.tsp.moves.reversal import uniform_tours
-from torchopt.problems.tsp.starts.nearest import nearest_neighbour_tours
+from torchopt.problems.tsp.moves.reversal import starting_tours, uniform_tours
 
 
-def tensor_model(layout: Layout, device: torch.device) -> TensorModel:
+def tensor_model(layout: Layout, device: torch.device, exact: bool) -> TensorModel:
     instance = layout.instance
     data, edges = instance.data.to(device), torch.from_numpy(instance.required_edges).to(device)
 
     def energy(tours: Tensor) -> Tensor:
-        lengths = instance.search_legs(tours, data).sum(1)
+        lengths = instance.search_legs(tours, data, exact).sum(1)
         if len(instance.fixed_edges):  # fixed ends lie outside the positions that move
             return lengths.masked_fill(instance.absent_edges(tours, edges).any(1), math.inf)
         return lengths
@@ -27,7 +26,7 @@ def tensor_model(layout: Layout, device: torch.device) -> TensorModel:
     return TensorModel(
         energy,
         Reversal(instance.free_positions),
-        partial(nearest_neighbour_tours, layout),
+        partial(starting_tours, layout, exact),
         uniform_starts=partial(uniform_tours, instance),
         device=device,
         sweep=instance.size,

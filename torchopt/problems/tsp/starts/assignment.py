@@ -29,11 +29,20 @@ def patched_assignments(
 
     end, rng = time.perf_counter() + (seconds or np.inf), np.random.default_rng(seed)
     costs, tours = _costs(layout), list[list[int]]()
-    for _ in range(min(count, max(int(MOST_ENTRIES / stops**2), 1))):
-        blurred = costs + noise * rng.random(costs.shape) if tours else costs
-        tours.append(_patched(linear_sum_assignment(blurred)[1], costs))
-        if time.perf_counter() > end:
+    # One cannot be cut short, and takes up to cubic time. So parts of the matrix are timed first.
+    strides = [stride for stride in (8, 4, 2) if seconds and stops >= 100 * stride]
+    expected = 0.0
+    for stride in strides + [1] * min(count, max(int(MOST_ENTRIES / stops**2), 1)):
+        if (started := time.perf_counter()) + expected > end:
             break
+        if stride > 1:
+            linear_sum_assignment(np.minimum(costs[::stride, ::stride], 1e200))
+        else:
+            blurred = costs + noise * rng.random(costs.shape) if tours else costs
+            tours.append(_patched(linear_sum_assignment(blurred)[1], costs))
+        expected = (time.perf_counter() - started) * (8 if stride > 1 else 1)
+    if not tours:
+        return None
     arrivals = 2 * torch.from_numpy(np.array(tours))
     return layout.to_cities(torch.stack([arrivals, arrivals + 1], 2).flatten(1).argsort(1))
 
