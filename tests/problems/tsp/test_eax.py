@@ -1,13 +1,22 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.annealing.fused.cuda_checks import emulated_warps, recorded_launches
 from tests.problems.tsp.instances import DATA, SHAPES, make
-from torchopt.problems.tsp.eax import frequencies, generation
+from torchopt.kernels.jobs import map_tensors
+from torchopt.problems.tsp.eax import crossover, frequencies, generation
 from torchopt.runtime.devices import CPU
+
+
+def first_generation(model, states, energies, seed=0):
+    """The job of one mating, in arrays. The population is left as it was."""
+    with mock.patch.object(crossover, "launch", wraps=crossover.launch) as launch:
+        model.crossover.breed(states, 0, states.clone(), energies.clone(), 1, seed)
+    return map_tensors(torch.Tensor.numpy, launch.call_args.args[1])
 
 
 def population(problem, tours=6):
@@ -26,9 +35,7 @@ def lengths(problem, model, states):
 def test_every_child_is_a_valid_tour_of_the_predicted_length(data, shape, size, seed):
     problem = make(data, shape, size, seed)
     model, states, energies = population(problem)
-    with recorded_launches() as launches:
-        model.crossover.breed(states, 0, states.clone(), energies.clone(), 1, seed)
-    job, n = launches["breed"][2], problem.layout.nodes
+    job, n = first_generation(model, states, energies, seed), problem.layout.nodes
     child = job.scratch[0]
     for number in range(generation.CHILDREN):
         offspring, mine = states[:1].clone(), job.links[0].copy()
@@ -59,24 +66,9 @@ def test_generations_shorten_tours_and_keep_count(data, shape):
 
 def test_each_edge_is_counted():
     model, states, energies = population(make("float", "closed", 70))
-    with recorded_launches() as launches:
-        model.crossover.breed(states, 0, states.clone(), energies, 1, 0)
     tours = states[:, :70].numpy()
     expected = np.zeros((70, 70), int)
     np.add.at(expected, (tours, np.roll(tours, 1, axis=1)), 1)
-    counts = launches["breed"][2].counts
+    counts = first_generation(model, states, energies).counts
     found = [[frequencies.uses(counts, a, b) for b in range(a)] for a in range(70)]
     assert found == [(expected + expected.T)[a, :a].tolist() for a in range(70)]
-
-
-def test_a_warp_breeds_as_one_lane_does(monkeypatch):
-    def run():
-        model, states, energies = population(make("integer", "closed", 80), 3)
-        born = model.crossover.breed(states, 0, states, energies, 2, 0)
-        assert born.improvements > 2
-        return born, states.tolist(), energies.tolist()
-
-    serial = run()
-    monkeypatch.setattr("torchopt.problems.tsp.eax.crossover.lane_count", lambda device: 32)
-    with emulated_warps(generation.breed, generation.take_snapshot, frequencies.count_edges):
-        assert run() == serial

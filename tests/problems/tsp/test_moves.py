@@ -6,10 +6,11 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import torchopt as to
 from tests.problems.tsp.instances import DATA, SHAPES, make
-from torchopt.kernels.launch import map_tensors
+from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.tsp.geometry import layout
-from torchopt.problems.tsp.geometry.distances import distances_between
+from torchopt.problems.tsp.geometry.distances import Lattice, distances_between
 from torchopt.problems.tsp.geometry.metrics import METRICS
 from torchopt.runtime.devices import CPU
 
@@ -57,6 +58,31 @@ def test_kernels_measure_as_the_exact_metric_does(name):
     measured = [[distances.distance(a, b) for b in range(40)] for a in range(40)]
     expected = metric.between(points[:, None], points).numpy()
     np.testing.assert_allclose(measured, expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("metric", ["euc_2d", "ceil_2d"])
+def test_narrow_distances_are_the_same_distances(metric):
+    sides = np.random.default_rng(0).integers(1, 1200, 300)
+    # From the origin, these are just short of a half, whole, and just over a whole.
+    awkward = np.r_[
+        np.c_[sides**2, sides], np.c_[3 * sides, 4 * sides] * 200, np.c_[sides**2, sides > 0]
+    ]
+    nodes = to.TSP(np.r_[[[0, 0]], np.unique(awkward, axis=0)] - 10**9, metric=metric).layout
+    everywhere = torch.arange(nodes.nodes, dtype=nodes.dtype)[None]
+    assert isinstance(narrow := nodes.narrow_distances(), Lattice)
+    assert nodes.measure(narrow, everywhere).equal(nodes.measure(nodes.distances, everywhere))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"points": [[0, 0], [1, 1], [2, 0]]},
+        {"points": [[0, 0], [1, 1], [2**22, 0]], "metric": "euc_2d"},
+        {"distances": [[0, 2**22], [2**22, 0]]},
+    ],
+)
+def test_distances_that_float32_would_change_stay_wide(options):
+    assert to.TSP(**options).layout.narrow_distances() is None
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import Array, lane, u32
-from torchopt.kernels.launch import launch, map_tensors
+from torchopt.kernels.launch import launch
 from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 from torchopt.problems.tsp.geometry.distances import distance
@@ -33,8 +34,11 @@ class TourModel(FusedModel):
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self.layout, self.device = layout, device
         kinds = torch.tensor(DIRECTED_KINDS if layout.doubled else KINDS, device="cpu").int()
-        lists = layout.candidates.flatten(), layout.lengths.flatten()
-        moves = NeighbourMoves(layout.distances, *lists, kinds, layout.nodes)
+        # The CPU is no faster in float32: the lattice's formula takes it a fifth longer.
+        narrow = layout.narrow_distances() if device.type == "cuda" else None
+        lengths = (layout.lengths.float() if narrow else layout.lengths).flatten()
+        lists = layout.candidates.flatten(), lengths
+        moves = NeighbourMoves(narrow or layout.distances, *lists, kinds, layout.nodes)
         self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes

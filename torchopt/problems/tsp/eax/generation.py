@@ -57,6 +57,8 @@ class Generation(NamedTuple):
     scratch: Array  # [workers * lanes, CHILD_SIZE]
     scores: Array  # [workers, CHILDREN]
 
+    SCRATCH = ("own", "scratch", "scores")  # type: ignore[misc]
+
 
 @rule
 def breed(job: Generation, state: Array, row: int, worker: int) -> None:

@@ -82,10 +82,10 @@ def _cheapest_exchange(
                     k = beside(child, count, other, j, side, n)
                     d = at(state, k)
                     opened = added - distance(distances, c, d)
-                    cost = opened - behind + distance(distances, at(state, left), d)
+                    cost = float(opened - behind + distance(distances, at(state, left), d))
                     if cost < best[0]:
                         best = (cost, i, left, j, k)
-                    cost = opened - ahead + distance(distances, at(state, right), d)
+                    cost = float(opened - ahead + distance(distances, at(state, right), d))
                     if cost < best[0]:
                         best = (cost, i, right, j, k)
             left, i, behind = i, right, ahead

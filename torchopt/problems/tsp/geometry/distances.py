@@ -1,8 +1,8 @@
 """The length of an edge, inside kernels. Each kind of distance is compiled for separately.
 
-Lengths are float64, which holds integer metrics exactly. An edge that no tour may use is +inf
-and one that every tour must use is -inf, so a move that adds the one or drops the other is never
-accepted. A missing road is merely very long, so that a search can start on one and leave it.
+Lengths are float64, or float32 where `narrowed` finds that exact. An edge that no tour may use is
++inf and one that every tour must use is -inf, so a move that adds the one or drops the other is
+never accepted. A missing road is merely very long, so that a search can start on one and leave it.
 """
 
 import math
@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.kernels.lanes import Array, lane, lanes, times, u32
+from torchopt.kernels.lanes import INF32, Array, f32, i32, lane, lanes, times, u32
 from torchopt.kernels.rules import method, routine, rule
 from torchopt.problems.tsp.geometry.metrics import (
     ATT,
@@ -31,6 +31,8 @@ from torchopt.problems.tsp.geometry.metrics import (
     Metric,
 )
 
+LONGEST_NARROW = 2**21  # so that the eight lengths of a move add up exactly in a float32
+
 
 @method
 def distance(distances: Any, a: int, b: int) -> float:
@@ -45,6 +47,22 @@ class Plane(NamedTuple):
         dx = self.points[u32(2 * a)] - self.points[u32(2 * b)]
         dy = self.points[u32(2 * a + 1)] - self.points[u32(2 * b + 1)]
         return _rounded(math.sqrt(times(dx, dx) + times(dy, dy)), self.rounding)
+
+
+class Lattice(NamedTuple):
+    """The plane's rounded distances between points with whole coordinates, without float64."""
+
+    points: Array
+    rounding: int
+
+    def distance(self, a: int, b: int) -> float:
+        dx = i32(self.points[u32(2 * a)] - self.points[u32(2 * b)])
+        dy = i32(self.points[u32(2 * a + 1)] - self.points[u32(2 * b + 1)])
+        estimate = math.sqrt(f32(dx) * f32(dx) + f32(dy) * f32(dy))
+        # That is within a half, so `root` is right or one short. Squares may wrap; `rest` cannot.
+        root = i32(estimate + (f32(0.5) if self.rounding == UP else f32(0)))
+        rest = i32(dx * dx + dy * dy - root * root)
+        return f32(i32(root + (rest > (i32(0) if self.rounding == UP else root))))
 
 
 class Formula(NamedTuple):
@@ -73,19 +91,40 @@ class Constrained(NamedTuple):
 
     def distance(self, a: int, b: int) -> float:
         if self.fixed[u32(a), 0] == b or self.fixed[u32(a), 1] == b:
-            return -math.inf
+            return -INF32
         origin, goal = u32(a), u32(b)
         if self.doubled:
             if (a ^ b) & 1 == 0:
-                return math.inf
+                return INF32
             origin, goal = (u32(a >> 1), u32(b >> 1)) if a & 1 else (u32(b >> 1), u32(a >> 1))
-        return 0.0 if max(origin, goal) == self.stops else distance(self.distances, origin, goal)
+        return f32(0) if max(origin, goal) == self.stops else distance(self.distances, origin, goal)
 
 
 def distances_between(points: Tensor, metric: Metric) -> Plane | Formula:
     if metric.formula == EUCLIDEAN and points.shape[1] == 2:
         return Plane(points.flatten(), metric.rounding)
     return Formula(points, metric.formula, metric.rounding)
+
+
+def narrowed(distances: Any) -> Any | None:
+    """The same distances in float32, if they are whole numbers that it adds up exactly."""
+    if isinstance(distances, Constrained):
+        inner = narrowed(distances.distances)
+        return None if inner is None else distances._replace(distances=inner)
+    if isinstance(distances, Matrix) and _are_small_integers(distances.lengths):
+        return Matrix(distances.lengths.float())
+    if isinstance(distances, Plane) and distances.rounding:
+        points = distances.points.view(-1, 2)
+        points = points - points.amin(0)
+        if _are_small_integers(points) and points.amax(0).norm() < LONGEST_NARROW:
+            return Lattice(points.int().flatten(), distances.rounding)
+    return None
+
+
+def _are_small_integers(values: Tensor) -> bool:
+    return bool(
+        (values.isinf() | (values.abs() <= LONGEST_NARROW) & (values == values.round())).all()
+    )
 
 
 def fixed_neighbours(edges: NDArray[np.int64], nodes: int) -> Tensor:

@@ -24,6 +24,7 @@ from torchopt.problems.tsp.geometry.distances import (
     distances_between,
     fixed_neighbours,
     measure,
+    narrowed,
 )
 from torchopt.problems.tsp.geometry.kdtree import build_tree, near_points
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, Lists, merge_lists, near_in_matrix
@@ -81,6 +82,13 @@ class Layout:
             data if exact or self.missing_length == np.inf else data.clamp(max=self.missing_length)
         )
 
+    def narrow_distances(self) -> Any | None:
+        """The same in float32, where that is exact. Fractional coordinates need a matrix for it."""
+        narrow = narrowed(self.distances)
+        if narrow is None and self.instance.is_integer:
+            return narrowed(self._tabulated(self.distances))
+        return narrow
+
     def measure(self, distances: Any, ends: Tensor) -> Tensor:
         lengths = torch.empty(self.nodes, ends.shape[1], dtype=torch.float64, device="cpu")
         launch(measure, Measure(distances, ends), lengths)
@@ -134,7 +142,10 @@ class Layout:
     def _simplest(self, distances: Any) -> Any:
         if self.nodes > self.stops or (self.fixed >= 0).any():
             distances = Constrained(distances, self.fixed, self.stops, int(self.doubled))
-        if isinstance(distances, Plane | Matrix) or self.nodes > MOST_TABULATED:
+        return distances if isinstance(distances, Plane) else self._tabulated(distances)
+
+    def _tabulated(self, distances: Any) -> Any:
+        if isinstance(distances, Matrix) or self.nodes > MOST_TABULATED:
             return distances
         everywhere = torch.arange(self.nodes, dtype=self.dtype, device="cpu")[None]
         return Matrix(self.measure(distances, everywhere))

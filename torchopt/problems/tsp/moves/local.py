@@ -7,10 +7,9 @@ other from the node `a`, with `p` just behind it and `c` one of its candidates:
     Or-opt    p a..z q ... c d     becomes   p q ... c a..z d     (or the mirror image, d z..a c)
 """
 
-import math
 from typing import Any, NamedTuple
 
-from torchopt.kernels.lanes import Array, i32, lane, lanes, sync, u32, u64
+from torchopt.kernels.lanes import INF32, Array, i32, lane, lanes, sync, u32, u64
 from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
@@ -61,7 +60,7 @@ class NeighbourMoves(NamedTuple):
         # Rewriting costs time in proportion, so only a gain pays for a long stretch.
         if n > 2 * REACH:
             allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
-        return delta if allowed else math.inf, (i, way, run, ahead, i32(1 - beyond))
+        return delta if allowed else INF32, (i, way, run, ahead, i32(1 - beyond))
 
     def apply(self, state: Array, move: Move) -> None:
         """Counting from a, the part up to `ahead` is rewritten, or else the shorter rest."""

@@ -11,8 +11,8 @@ from torch import Tensor
 import torchopt
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.kernels.draws import keyed_integers
+from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import Array, i64, lane, lanes
-from torchopt.kernels.launch import map_tensors
 from torchopt.problems.tsp.geometry.distances import Constrained, distance, fixed_neighbours
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
