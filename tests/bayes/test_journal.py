@@ -66,6 +66,25 @@ def test_a_file_cut_at_any_byte_loses_only_the_line_being_written(path):
             assert path.read_bytes() == whole
 
 
+def test_a_table_is_stored_whole_or_not_at_all(path, monkeypatch):
+    def full(_):
+        raise OSError("no space left")
+
+    optimizer = BayesOptimizer(SQUARE, storage=path)
+    rows = [{"x": k / 9, "y": 0.5, "value": k} for k in range(9)]
+    with monkeypatch.context() as patched:
+        patched.setattr("os.fsync", full)
+        with pytest.raises(OSError, match="no space"):
+            optimizer.tell_table(rows)
+    assert not optimizer.trials
+    optimizer.tell_table(rows)
+    whole = path.read_bytes()
+    assert len(BayesOptimizer(SQUARE, storage=path).trials) == 9
+    for size in (len(whole) - 5, whole.rindex(b"\n", 0, -1), whole.rindex(b"\n", 0, -1) + 1):
+        path.write_bytes(whole[:size])  # as a kill would leave it
+        assert not BayesOptimizer(SQUARE, storage=path).trials
+
+
 def test_reopening_within_a_batch_changes_nothing(path):
     unbroken, stored = BayesOptimizer(SQUARE, seed=0), BayesOptimizer(SQUARE, seed=0, storage=path)
     for optimizer in (unbroken, stored):

@@ -112,6 +112,29 @@ def test_with_noise_the_recommendation_ignores_a_lucky_run(noise):
     assert low < bowl(**point) < high < low + 0.12
 
 
+def test_intervals_hold_the_truth_when_few_points_cannot_prove_their_noise():
+    rng, held = np.random.default_rng(0), []
+    for count in [10, 14, 20] * 6:
+        table = pd.DataFrame(rng.random((count + 30, 2)), columns=["x", "y"])
+        truth = bowl(table["x"], table["y"])
+        optimizer = BayesOptimizer(SQUARE)
+        optimizer.tell_table(table.assign(value=truth + 0.03 * rng.normal(size=len(table)))[:count])
+        (_, low, high), best = optimizer.predict(table), optimizer.recommend()
+        inside = (low < truth) & (truth < high)
+        held.append(
+            [best.low < bowl(**best.point) < best.high, inside[:count].mean(), inside.mean()]
+        )
+        assert np.median(high - low) < np.ptp(truth)
+    assert (np.mean(held, 0) >= 0.88).all()
+
+
+def test_without_noise_a_converged_search_is_sure_of_its_best_point():
+    optimizer = BayesOptimizer(SQUARE, criterion="ei", budget=18, seed=0)
+    best, (point, _, low, high) = optimizer.run(bowl), optimizer.recommend()
+    assert point == best.point
+    assert low <= best.value <= high < low + 1e-3
+
+
 @pytest.mark.parametrize("direction", ["minimize", "maximize"])
 def test_predictions_are_in_the_users_units(direction):
     optimizer = told(40, direction=direction)
@@ -119,7 +142,7 @@ def test_predictions_are_in_the_users_units(direction):
     mean, low, high = optimizer.predict(table)
     assert np.median(abs(mean - table["value"])) < 1
     assert np.mean((low < table["value"]) & (table["value"] < high)) > 0.85
-    assert optimizer.predict(optimizer.best.point).mean == pytest.approx(optimizer.best.value)
+    assert optimizer.predict(optimizer.best.point).mean == pytest.approx(optimizer.best.value, 0.01)
 
 
 def test_given_hyperparameters_reach_the_botorch_model():

@@ -1,4 +1,5 @@
 import math
+import os
 import threading
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
@@ -60,11 +61,13 @@ def test_an_interrupt_keeps_the_results_and_the_point(stop):
     assert optimizer.history["status"].tolist() == ["done"] * 5
 
 
-def test_threads_really_run_together():
-    meeting, optimizer = threading.Barrier(3, timeout=30), BayesOptimizer(SQUARE, budget=12, seed=0)
+@pytest.mark.parametrize("own", [False, True])
+def test_threads_really_run_together(own):
+    meeting, optimizer = threading.Barrier(3, timeout=30), BayesOptimizer(SQUARE, budget=6, seed=0)
     with ThreadPoolExecutor(3) as executor:
-        optimizer.run(lambda x, y: 0 * meeting.wait() + bowl(x, y), executor=executor)
-    assert optimizer.history["status"].tolist() == ["done"] * 12
+        options = {"executor": executor} if own else {"workers": 3}
+        optimizer.run(lambda x, y: 0 * meeting.wait() + bowl(x, y), **options)
+    assert optimizer.history["status"].tolist() == ["done"] * 6
     assert all(trial.value == bowl(**trial.point) for trial in optimizer.trials)
 
 
@@ -73,6 +76,21 @@ def test_processes():
     with ProcessPoolExecutor(2, get_context("spawn")) as executor:
         optimizer.run(round, 6, executor=executor)
     assert [t.value for t in optimizer.trials] == [round(**t.point) for t in optimizer.trials]
+
+
+def deadly(x, y):
+    return os._exit(1) if x > 0.75 else bowl(x, y)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="a spawned worker would import PyTorch")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_point_that_kills_its_worker_fails_and_no_other_does():
+    optimizer = BayesOptimizer(SQUARE, budget=8, initial=8, seed=0)
+    with ProcessPoolExecutor(3, get_context("fork")) as executor:
+        optimizer.run(deadly, executor=executor)
+    statuses = ["failed" if trial.point["x"] > 0.75 else "done" for trial in optimizer.trials]
+    assert optimizer.history["status"].tolist() == statuses
+    assert (len(statuses), statuses.count("failed")) == (8, 2)
 
 
 def test_a_dead_worker_is_not_the_points_fault():

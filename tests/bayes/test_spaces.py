@@ -113,6 +113,27 @@ def test_a_pool_gives_its_own_rows_once_each(scans, device):
     assert scans
 
 
+@pytest.mark.parametrize("levels", [[0, 1 / 3, 2 / 3, 1], [0.3, 1 / 3, 11 / 30, 0.4]])
+def test_a_row_that_was_written_down_rounded_is_not_proposed_again(levels):
+    optimizer = BayesOptimizer(candidates={"x": levels}, seed=0)
+    optimizer.tell_table([{"x": round(x, 2), "value": x} for x in levels[1:3]])
+    first, second = optimizer.ask(4)
+    assert sorted([first["x"], second["x"]]) == [levels[0], levels[3]]
+
+
+def test_pandas_arguments_go_by_their_labels():
+    table = pd.DataFrame(
+        {"x": [0.1, 0.5, 0.9], "y": [0.2, 0.8, 0.4], "value": [1, 2, 3]}, list("abc")
+    )
+    for form in (dict(table) | {"value": table["value"][::-1]}, table.set_index(["y", "x"])):
+        optimizer = BayesOptimizer(SQUARE, lengthscale=pd.Series({"y": 0.3, "x": 0.2}))
+        optimizer.tell_table(form)
+        assert optimizer.history[list(table)].values.tolist() == table.values.tolist()
+    assert optimizer.model.covar_module.base_kernel.lengthscale[0].tolist() == pytest.approx(
+        [0.2, 0.3]
+    )
+
+
 def test_a_space_of_one_point():
     optimizer = BayesOptimizer({"x": (2, 2)}, budget=3)
     assert optimizer.run(lambda x: x).point == {"x": 2}

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.builtin import two_step_criterion
 from torchopt.bayes.criteria.step import Situation
-from torchopt.bayes.maximize.plans import Plans
+from torchopt.bayes.maximize.search import plans_of
 from torchopt.bayes.optimizer import BayesOptimizer, Estimate
 
 LEVEL = 0.95
@@ -51,8 +50,7 @@ def effect(optimizer: BayesOptimizer, name: str) -> Effect:
 def cross_validate(optimizer: BayesOptimizer) -> tuple[np.ndarray, Estimate]:
     """Each outcome, and its prediction from all the others with the same hyperparameters."""
     trials, state = optimizer.observations()
-    posterior, warp, _ = state.surrogate
-    estimate = optimizer.signed(*warp.summarize(*posterior.leave_one_out(), LEVEL))
+    estimate = optimizer.signed(*state.ensemble.leave_one_out(LEVEL))
     observed = np.array([trial.value for trial in trials])
     return observed, Estimate(*(t.cpu().numpy() for t in estimate))
 
@@ -72,13 +70,12 @@ def grid_view(optimizer: BayesOptimizer) -> Grid:
     pending = space.encode(optimizer.pending).to(points)
     situation = Situation(*state.believer(pending), optimizer.iteration())
     one_step = situation.log_ei(points).exp()
-    criterion = two_step_criterion(None, points.device, **optimizer.two_step.options)
-    plans = Plans(situation, criterion, region)
+    plans = plans_of(optimizer.criterion, situation, region)
     safe = inside & state.is_safe(points) if len(state.failures) else inside
     safe = safe if safe.any() else inside
     inner = points[safe] if safe.any() else points
     two_step = torch.cat(
-        [criterion.values(*plans.moments(part, inner)) for part in points.split(512)]
+        [plans.criterion.values(*plans.moments(part, inner)) for part in points.split(512)]
     )
 
     unit = state.surrogate.warp.unit

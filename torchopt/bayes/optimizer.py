@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.criteria.criterion import Criterion, optimizers_criterion
 from torchopt.bayes.criteria.draws import Draws
 from torchopt.bayes.criteria.step import Iteration
 from torchopt.bayes.models.state import SurrogateState
@@ -27,7 +27,7 @@ from torchopt.bayes.space import Linear, Point, Space, as_points, spanning
 from torchopt.bayes.space.region import Region
 from torchopt.bayes.trials.journal import Journal
 from torchopt.bayes.trials.ledger import Event, Ledger, Trial, as_deviation
-from torchopt.bayes.trials.running import Inline, evaluate
+from torchopt.bayes.trials.running import evaluate
 from torchopt.formats.tables import Table, read_table
 from torchopt.runtime.devices import Device, resolve_device
 from torchopt.runtime.errors import InputError, choose, whole_number
@@ -76,7 +76,7 @@ class BayesOptimizer:
         *,
         direction: str = "minimize",
         budget: int | None = None,
-        criterion: str | Callable[..., Any] | Criterion = "two_step_ei",
+        criterion: str | Callable[..., Any] | Criterion | None = None,
         seed: int | None = None,
         constraints: Iterable[Linear] = (),
         candidates: Any = None,
@@ -91,16 +91,13 @@ class BayesOptimizer:
         model: Callable[..., Model] | None = None,
         device: Device = "auto",
     ) -> None:
-        rows = None if candidates is None else as_points(candidates)
+        rows = None if candidates is None else as_points(candidates, space is not None)
         if space is None:
             space = {} if rows is None else spanning(rows)
         self.space = Space(space, constraints)
         self.direction = direction
         self.sign = choose("direction", direction, {"minimize": -1.0, "maximize": 1.0})
-        options: dict[str, Any] = {"reward": reward, "num_fantasies": num_fantasies}
-        self.two_step = Criterion("two_step_ei", **options)
-        criterion = self.two_step if criterion == "two_step_ei" else criterion
-        self.criterion = criterion if isinstance(criterion, Criterion) else Criterion(criterion)
+        self.criterion = optimizers_criterion(criterion, budget, reward, num_fantasies)
         self.budget = None if budget is None else whole_number("budget", budget, 0)
         usual = design_size(len(self.space.columns), self.budget)
         self.initial = whole_number("initial", usual if initial is None else initial, 0)
@@ -109,7 +106,7 @@ class BayesOptimizer:
         self._is_noisy = noise == "unknown" or bool(self._noise)
         is_pool = rows is not None
         self._assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, model, is_pool)
-        rows = None if rows is None else [self.space.check(row) for row in rows]
+        rows = None if rows is None else [self.space.pick(row) for row in rows]
         self.region = Region(self.space, self.device, rows)
 
         self.seed = resolve_seed(seed)
@@ -192,13 +189,11 @@ class BayesOptimizer:
     ) -> Trial:
         """Call `function(**point)` to the end of the budget, or `evaluations` times.
 
-        Pending points come first. With an executor, `workers` calls are in flight at a time; by
-        default, as many as it has workers.
+        Pending points come first. `workers` calls are in flight at a time: in threads, or else in
+        `executor`, which by default is kept full.
         """
         if evaluations is None and self.budget is None:
             raise InputError("run needs a limit: give the optimiser a budget, or pass evaluations")
-        executor = executor or Inline()
-        workers = getattr(executor, "_max_workers", os.cpu_count()) if workers is None else workers
         outcomes: list[Any] = []
 
         def record(point: Point, outcome: Any) -> None:
@@ -219,7 +214,7 @@ class BayesOptimizer:
                 total = whole_number("evaluations", evaluations, 0)
             with progress_bar("optimising", progress) as update:
                 points = self._queue(pending, total)
-                evaluate(function, points, record, executor, whole_number("workers", workers, 1))
+                evaluate(function, points, record, executor, workers)
         return self.best
 
     @property
@@ -277,8 +272,7 @@ class BayesOptimizer:
         if len(state.y) and not state.has_model:
             mean = (self.sign * state.y.mean()).repeat(len(units))
             return Estimate(mean, mean - math.inf, mean + math.inf)
-        posterior, warp, _ = state.surrogate
-        return self.signed(*warp.summarize(*posterior.marginals(units), level))
+        return self.signed(*state.ensemble.predict(units, level))
 
     def signed(self, mean: Tensor, worst: Tensor, best: Tensor) -> Estimate:
         """An estimate in which larger is better, in the user's own direction."""
@@ -316,10 +310,10 @@ class BayesOptimizer:
             return Iteration(len(ledger.trials) + 1, self.budget, draws)
 
     def _ask(self) -> Point:
-        with self._current(), torch.inference_mode(False):
+        with self._current() as ledger, torch.inference_mode(False):
             state, iteration = self.observations()[1], self.iteration()
             criterion = self.criterion if iteration.evaluation > self.initial else None
-            point = propose(self.region, state, self.pending, criterion, iteration, self._is_noisy)
+            point = propose(self.region, state, ledger.trials, criterion, iteration, self._is_noisy)
             event: Event = {"event": "ask", "point": point}
             if criterion and state.has_model and (start := state.next_start()) is not None:
                 event["fit"] = start.tolist()

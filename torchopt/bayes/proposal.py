@@ -63,7 +63,7 @@ def observe(
 def propose(
     region: Region,
     state: SurrogateState,
-    pending: Sequence[Point],
+    trials: Sequence[Trial],
     criterion: Criterion | None,
     iteration: Iteration,
     is_noisy: bool = False,
@@ -71,7 +71,8 @@ def propose(
 ) -> Point:
     """The next point. With no `criterion`, it belongs to the initial design."""
     may_repeat = region.candidates is None and (is_noisy or _shows_noise(state))
-    waiting = region.space.encode(pending).to(state.x)
+    waiting = region.space.encode([t.point for t in trials if t.status == "pending"]).to(state.x)
+    region = region if may_repeat else region.without([trial.point for trial in trials])
     chosen = choose_point(region, state, waiting, criterion, iteration, may_repeat, search)
     if chosen is None:
         remedy = "" if region.candidates else '; to repeat noisy runs, pass noise="unknown"'
@@ -110,6 +111,8 @@ def choose_point(
             points = _some_points(domain, iteration)
             yield _best_new(points, nearest(points, taken), taken)
 
+    if domain.pool is not None and not len(domain.pool):
+        return None
     if not len(domain.low):  # the space is one point
         return None if (busy if may_repeat else tried).shape[-2] else domain.low
     chosen = domain.low * math.nan

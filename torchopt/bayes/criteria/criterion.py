@@ -78,6 +78,15 @@ class Criterion:
         return f"<Criterion {self.label}>"
 
 
+def optimizers_criterion(given: Any, budget: Any, reward: str, num_fantasies: int) -> Criterion:
+    """The criterion that `BayesOptimizer`'s arguments describe."""
+    options = {"reward": reward, "num_fantasies": num_fantasies}
+    two_step = Criterion("two_step_ei", None, None, **options)
+    if given in (None, "two_step_ei"):
+        return two_step
+    return given if isinstance(given, Criterion) else Criterion(given)
+
+
 def name_of(function: Callable[..., Any]) -> str:
     if isinstance(function, partial):
         return name_of(function.func)

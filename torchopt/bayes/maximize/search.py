@@ -19,7 +19,7 @@ _JOINT = 512  # rows of a pool that a criterion is shown at once
 
 def maximize(criterion: Criterion, situation: Situation, domain: Domain) -> Tensor:
     """The best point [..., d], or NaN if the domain allows none."""
-    posterior, incumbent, iteration = situation
+    posterior, _, iteration = situation
     stream = iteration.draws.shared()
 
     def score(points: Tensor) -> Tensor:
@@ -39,8 +39,7 @@ def maximize(criterion: Criterion, situation: Situation, domain: Domain) -> Tens
     elif criterion.function is ei:
         point = multistart(situation.log_ei, posterior, domain, stream).peaks.best()[0]
     elif criterion.function is two_step_ei:
-        two_step = two_step_criterion(None, incumbent.device, **criterion.options)
-        point = Plans(situation, two_step, domain).maximize(stream)[0]
+        point = plans_of(criterion, situation, domain).maximize(stream)[0]
     elif _is_pointwise(score, situation, posterior.x[..., :2, :]):
         has_gradient = _has_gradient(score, posterior.x[..., :2, :])
         point = multistart(score, posterior, domain, stream, False, has_gradient).peaks.best()[0]
@@ -49,6 +48,12 @@ def maximize(criterion: Criterion, situation: Situation, domain: Domain) -> Tens
         points = torch.cat([peaks.points, candidates.best_of_groups(_THINNING).points], -2)
         point = Scored(points, domain.restrict(points, score(points))).best()[0]
     return point.where(domain.allows(point[..., None, :]), math.nan)
+
+
+def plans_of(criterion: Criterion, situation: Situation, domain: Domain) -> Plans:
+    """The look-ahead that `criterion` makes; for one that makes none, plain two-step EI."""
+    options = (criterion if criterion.function is two_step_ei else Criterion(two_step_ei)).options
+    return Plans(situation, two_step_criterion(None, situation.incumbent.device, **options), domain)
 
 
 def _is_pointwise(score: Score, situation: Situation, points: Tensor) -> bool:

@@ -19,7 +19,7 @@ _ENOUGH = 1000  # and to fit hyperparameters; the posterior uses them all
 _LEAST = (5e-3, 1e-2, 1e-14)
 _MOST = (1e2, 1e5, 2.0)
 _PRIOR_PRECISION = (1 / 1.0**2, 1 / 3.0**2, 0.0)
-NOISE_TILT = 0.15  # nats for each e-fold of noise, so that noise needs evidence
+_NOISE_TILT = 0.15  # nats for each e-fold of noise, so that noise needs evidence
 _QUIET, _NOISY = 1e-12, 0.05
 
 
@@ -54,7 +54,9 @@ def fit_hyperparameters(
     data = Likelihood(kernel, (x - 0.5).expand(*y.shape, -1), standard, known)
 
     given = x.new_empty(*y.shape[:-1], x.shape[-1] + 2)
-    given[..., :-2], given[..., -2:-1], given[..., -1] = lengthscale, variance / scale, math.nan
+    fits_noise = bool(known.isnan().any())
+    given[..., :-2], given[..., -2:-1] = lengthscale, variance / scale
+    given[..., -1] = math.nan if fits_noise else _QUIET
     ends = _layout(x, *_LEAST[:2], max(least_noise, _LEAST[2])), _layout(x, *_MOST)
     domain = Domain(*(given.where(~given.isnan(), end).log() for end in ends))
 
@@ -63,7 +65,7 @@ def fit_hyperparameters(
     if start is not None:
         was_quiet = start[..., -1:] < math.log(1e-6)
         quiet, noisy = start.where(was_quiet, quiet), start.where(~was_quiet, noisy)
-    starts = torch.stack([quiet, noisy] if known.isnan().any() else [quiet])
+    starts = torch.stack([quiet, noisy] if fits_noise else [quiet])
     starts = starts.clamp(domain.low, domain.high)
     if y.shape[-1] > SUBSET:
         starts = _mode(data.part(..., some_rows(y, SUBSET)), starts, domain, typical)[0][None]
@@ -86,7 +88,7 @@ def some_rows(y: Tensor, count: int) -> Tensor:
 def _mode(data: Likelihood, starts: Tensor, domain: Domain, length: float) -> tuple[Tensor, Tensor]:
     """The best of the modes that `starts` [count, ..., d + 2] lead to, and its log density."""
     typical = _layout(data.x, length, 1.0, 1.0).log()
-    precision, tilt = _layout(data.x, *_PRIOR_PRECISION), _layout(data.x, 0.0, 0.0, NOISE_TILT)
+    precision, tilt = _layout(data.x, *_PRIOR_PRECISION), _layout(data.x, 0.0, 0.0, _NOISE_TILT)
     each = Likelihood(data.kernel, *(t.expand(len(starts), *t.shape) for t in data[1:]))
 
     def log_posterior(points: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:

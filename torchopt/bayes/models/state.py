@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchopt.bayes.models.fit import SUBSET, fit_hyperparameters, some_rows
+from torchopt.bayes.models.intervals import Ensemble, fit_ensemble
 from torchopt.bayes.models.kernels import distances
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Assumptions, Surrogate, fit_surrogate
@@ -41,6 +42,12 @@ class SurrogateState:
         if self.x.ndim == 2 and not self.has_model:  # a study's paths are fitted from one point on
             raise InputError("there is no model yet: it needs two points with different outcomes")
         return fit_surrogate(self.x, self.y, self.noise, self.assumptions, self.start)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def ensemble(self) -> Ensemble:
+        """The models that predictions come from. It takes no batch."""
+        return fit_ensemble(self.x, self.y, self.noise, self.assumptions, self.surrogate)
 
     def next_start(self) -> Tensor | None:
         """The hyperparameters, in few enough digits to be stored."""

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import torch
 from botorch.models.model import Model
 from torch import Tensor
 
-from torchopt.bayes.criteria.fantasies import draw_fantasies
 from torchopt.bayes.models.fit import SUBSET, Fit, fit_hyperparameters, some_rows
 from torchopt.bayes.models.kernels import KERNELS, Hyperparameters, build_model
 from torchopt.bayes.models.posterior import Posterior
@@ -76,13 +74,6 @@ class Warp(NamedTuple):
         below = self.knee * (warped / self.knee).clamp_min(-100).sinh()
         return self.top + self.unit * below.where(warped < 0, warped)
 
-    def summarize(self, mean: Tensor, variance: Tensor, level: float) -> tuple[Tensor, ...]:
-        """The mean and the central interval, in outcome units, of a normal law on this scale."""
-        sd, reach = variance.sqrt(), NormalDist().inv_cdf(0.5 + level / 2)
-        nodes, weights = draw_fantasies(32, device=mean.device)
-        average = self.undo(mean[..., None] + sd[..., None] * nodes) @ weights
-        return average, self.undo(mean - reach * sd), self.undo(mean + reach * sd)
-
 
 class Surrogate(NamedTuple):
     """`start` [warps, ..., d + 2] is for the next fit; a user's model has none."""
@@ -133,15 +124,24 @@ def possible_warps(y: Tensor, assumptions: Assumptions) -> Warp:
 
 
 def fit_warped(
-    x: Tensor, y: Tensor, noise: Tensor, warp: Warp, assumptions: Assumptions, start: Tensor | None
+    x: Tensor,
+    y: Tensor,
+    noise: Tensor,
+    warp: Warp,
+    assumptions: Assumptions,
+    start: Tensor | None,
+    guess: Tensor | float = math.nan,
 ) -> Fit:
-    """The fit on a warped scale, with its evidence in the units of `y`."""
+    """The fit on a warped scale, with its evidence in the units of `y`.
+
+    `guess` is the variance, on that scale, to take for a `noise` that is not known.
+    """
     slopes = warp.slope(y)
     fit = fit_hyperparameters(
         x,
         warp.apply(y),
         assumptions.kernel,
-        noise=(noise * slopes).square(),
+        noise=(noise * slopes).square().where(~noise.isnan(), guess),
         lengthscale=assumptions.lengthscale,
         variance=(assumptions.signal / warp.unit) ** 2,
         least_noise=_POOL_NOISE if assumptions.is_pool and y.shape[-1] < _POOL_DOUBT else 0.0,

@@ -20,7 +20,7 @@ class Linear:
     high: float = math.inf
 
     def __post_init__(self) -> None:
-        if not isinstance(self.coefficients, Mapping) or not self.coefficients:
+        if not hasattr(self.coefficients, "keys") or not len(self.coefficients):
             raise InputError(f"expected coefficients by name, not {self.coefficients!r}")
         numbers = {
             n: as_finite(c, f"the coefficient of {n!r}") for n, c in self.coefficients.items()

@@ -12,6 +12,9 @@ from torch import Tensor
 
 from torchopt.runtime.errors import InputError
 
+# Shares of a range. People run 0.12 when asked for 0.1234, and write 0.33 for a third.
+_ROUNDED, _WRITTEN_SHORT = 0.01, 0.05
+
 
 def as_number(value: Any, what: str) -> float:
     """A float from a Python, NumPy or PyTorch scalar. Text is refused, even "1"."""
@@ -76,6 +79,15 @@ class Real:
         if self.log and number <= 0:
             raise InputError(f"parameter {name!r} has a logarithmic scale, so cannot be {number}")
         return number
+
+    def rounding(self, told: float, exact: float) -> float:
+        """Their distance in the unit cube if `told` may be `exact` rounded, or else infinity."""
+        if not self.width or (self.step is not None and abs(told - exact) >= self.step / 2):
+            return math.inf
+        gap = float(self.encode([told, exact]).diff(dim=0).abs())
+        decimals = -min(int(Decimal(repr(told)).normalize().as_tuple().exponent), 0)
+        is_written_short = gap <= _WRITTEN_SHORT and round(exact, decimals) == told
+        return gap if gap <= _ROUNDED or is_written_short else math.inf
 
     def encode(self, values: Sequence[Any]) -> Tensor:
         column = torch.tensor(values, dtype=torch.float64, device="cpu")[:, None]
@@ -168,6 +180,9 @@ class Categorical:
         if value not in self.choices:
             raise InputError(f"parameter {name!r} must be {self}, not {value!r}")
         return self.choices[self.choices.index(value)]
+
+    def rounding(self, told: Any, exact: Any) -> float:
+        return math.inf
 
     def encode(self, values: Sequence[Any]) -> Tensor:
         rows = torch.eye(self.size, dtype=torch.float64, device="cpu")[:, : self.width]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 import torch
@@ -48,6 +49,24 @@ class Region(Domain):
         if self.candidates is None or self.pool is None:
             return self.space.decode(unit)
         return dict(self.candidates[int(self._rows[(self.pool - unit).abs().sum(-1).argmin()])])
+
+    def without(self, tried: Sequence[Point]) -> "Region":
+        """The region less the rows of its pool that were `tried` under a rounded value."""
+        if self.pool is None or not tried or not self.space.width:
+            return self
+        parts = self.space.encode(tried).to(self.pool).split(256)
+        found = [torch.cdist(part, self.pool, p=math.inf).min(-1) for part in parts]
+        gaps, rows = (torch.cat(each).tolist() for each in zip(*found, strict=True))
+        kept = torch.ones_like(self._rows, dtype=torch.bool)
+        for point, gap, row in zip(tried, gaps, rows, strict=True):
+            if (
+                1e-9 < gap < 0.1
+                and self.space.rounding(point, self.decode(self.pool[row])) < math.inf
+            ):
+                kept[row] = False
+        region = copy(self)
+        region.pool, region._rows = self.pool[kept], self._rows[kept]
+        return region
 
     def contains(self, points: Tensor) -> Tensor:
         if self._polytope is None:

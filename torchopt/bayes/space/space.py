@@ -17,6 +17,7 @@ from torchopt.bayes.space.parameters import (
     as_finite,
     as_parameter,
 )
+from torchopt.runtime.arrays import aligned, labels_of
 from torchopt.runtime.errors import InputError, choose
 
 Point = dict[str, Any]
@@ -74,6 +75,11 @@ class Space:
         """Like `check`, for a row of a table that may have other columns."""
         return self.check({name: row[name] for name in self.parameters if name in row})
 
+    def rounding(self, told: Point, exact: Point) -> float:
+        """How far `told` is from `exact` if it may be that point rounded, or else infinity."""
+        changed = [name for name in self.parameters if told[name] != exact[name]]
+        return max((self.parameters[n].rounding(told[n], exact[n]) for n in changed), default=0.0)
+
     def encode(self, points: Sequence[Point]) -> Tensor:
         """[points, width], on the CPU."""
         blocks = [
@@ -98,10 +104,24 @@ class Space:
         return rows
 
 
-def as_points(table: Any) -> list[Point]:
-    """The rows of a DataFrame, of a dict of columns, or of a list of dicts."""
-    if hasattr(table, "to_dict"):
-        return list(table.to_dict("records"))
+def as_points(table: Any, with_index: bool = True) -> list[Point]:
+    """The rows of a DataFrame, of a dict of columns, or of a list of dicts.
+
+    `with_index`, the named levels of a DataFrame's index are columns too.
+    """
+    if isinstance(table, Mapping):  # pandas columns are matched by their labels
+        first = next((column for column in table.values() if hasattr(column, "iloc")), None)
+        labels = labels_of(first)
+        table = {n: aligned(f"the column {n!r}", c, labels) for n, c in table.items()}
+    if hasattr(table, "columns"):
+        named = [name for name in table.index.names if name not in (None, *table.columns)]
+        if table.columns.has_duplicates:
+            raise InputError(
+                f"the column {table.columns[table.columns.duplicated()][0]!r} is there twice"
+            )
+        return list(
+            (table.reset_index(named) if with_index and named else table).to_dict("records")
+        )
     if isinstance(table, Mapping):
         if len({len(column) for column in table.values()}) > 1:
             raise InputError("the columns of the table differ in length")

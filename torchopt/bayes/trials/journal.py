@@ -47,24 +47,31 @@ class Journal:
                     raise InputError("the file was replaced or cut while it was open", self.path)
                 file.seek(self._offset)
                 lines = file.read().split(b"\n")[1:]
-            for index, line in enumerate(lines, 1):
-                event = _decode(line)
-                if event is None and index == len(lines):
-                    break  # empty, or a write that a kill cut short and so never returned
+            events = [_decode(line) for line in lines]
+            # Drop a write that never returned: a line cut short, and those that promised it.
+            if events and events[-1] is None:
+                events.pop()
+            while events and isinstance(events[-1], dict) and events[-1].get("more"):
+                events.pop()
+            for line, event in zip(lines, events, strict=False):
                 if line.strip():
                     self._replay(event, apply)
                 self._offset, self._line = self._offset + 1 + len(line), self._line + 1
             yield
 
     def append(self, events: Sequence[Event]) -> None:
-        """Write durably. Call it while `locked`."""
-        data = b"".join(b"\n" + _encode(event) for event in events)
-        with self.path.open("r+b") as file:
-            file.truncate(self._offset)
-            file.seek(self._offset)
-            file.write(data + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
+        """Write all the events durably, or none. Call it while `locked`."""
+        marked = [*(event | {"more": True} for event in events[:-1]), *events[-1:]]
+        data = b"".join(b"\n" + _encode(event) for event in marked)
+        os.truncate(self.path, self._offset)
+        try:
+            with self.path.open("ab") as file:
+                file.write(data + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:
+            os.truncate(self.path, self._offset)
+            raise
         self._offset, self._line = self._offset + len(data), self._line + len(events)
 
     @contextmanager

@@ -4,13 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from torchopt.bayes.space import Point, Real, Space
+from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.parameters import as_number
 from torchopt.runtime.errors import InputError
 
 Event = dict[str, Any]
-
-_ROUNDING = 0.01  # of a range: people run 0.12 when they are asked for 0.1234
 
 
 @dataclass(frozen=True)
@@ -90,9 +88,9 @@ class Ledger:
 
     def find_pending(self, point: Point) -> int | None:
         """The pending trial that `point` answers: the nearest one within rounding."""
-        gaps = ((self._gap(self.trials[index].point, point), index) for index in self.waiting)
+        gaps = ((self.space.rounding(point, self.trials[i].point), i) for i in self.waiting)
         gap, index = min(gaps, default=(math.inf, 0))
-        return index if gap <= _ROUNDING else None
+        return index if gap < math.inf else None
 
     def _finish(self, trial: Trial) -> None:
         if (index := self.find_pending(trial.point)) is None:
@@ -100,12 +98,3 @@ class Ledger:
         else:
             self.waiting.remove(index)
             self.trials[index] = trial
-
-    def _gap(self, a: Point, b: Point) -> float:
-        gap = 0.0
-        for name, parameter in self.space.parameters.items():
-            if a[name] != b[name]:
-                if not isinstance(parameter, Real) or parameter.size < math.inf:
-                    return math.inf
-                gap = max(gap, float(parameter.encode([a[name], b[name]]).diff(dim=0).abs()))
-        return gap

@@ -1,16 +1,27 @@
 """The loop behind `BayesOptimizer.run`: keep evaluations in flight, and record each as it ends."""
 
+import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
+from contextlib import ExitStack
 from typing import Any
 
 from torchopt.bayes.space import Point
+from torchopt.runtime.errors import whole_number
+
+Record = Callable[[Point, Any], None]
 
 
-class Inline(Executor):
+class _Inline(Executor):
     """Runs each call at once, in the caller's thread."""
-
-    _max_workers = 1
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Future[Any]:
         future: Future[Any] = Future()
@@ -24,12 +35,41 @@ class Inline(Executor):
 def evaluate(
     function: Callable[..., Any],
     points: Iterator[Point],
-    record: Callable[[Point, Any], None],
+    record: Record,
+    executor: Executor | None,
+    workers: int | None,
+) -> None:
+    """Call `record(point, the result or the exception)`; draw points as workers come free.
+
+    Several `workers` without an `executor` are threads. When a worker process dies, nobody can say
+    which call killed it, so each that was in flight is tried once more, alone, in a new pool.
+    """
+    if workers is None:
+        workers = 1 if executor is None else getattr(executor, "_max_workers", os.cpu_count())
+    workers = whole_number("workers", workers, 1)
+    with ExitStack() as own:
+        if executor is None:
+            executor = _Inline() if workers == 1 else ThreadPoolExecutor(workers)
+            own.callback(executor.shutdown, wait=False)
+        while suspects := _keep_busy(function, points, record, executor, workers):
+            executor = own.enter_context(_renewed(executor, function))
+            for point in suspects:
+                if _keep_busy(function, iter([point]), record, executor, 1):
+                    executor = own.enter_context(_renewed(executor, function))
+                    record(point, BrokenExecutor("the evaluation killed its worker, twice"))
+
+
+def _keep_busy(
+    function: Callable[..., Any],
+    points: Iterator[Point],
+    record: Record,
     executor: Executor,
     workers: int,
-) -> None:
-    """Call `record(point, the result or the exception)`; draw points as workers come free."""
+) -> list[Point]:
+    """Go on until the points run out, or until a pool breaks; return those that it lost."""
     flying: dict[Future[Any], Point] = {}
+    lost: list[Point] = []
+    breakage = BrokenExecutor if isinstance(executor, ProcessPoolExecutor) else ()
 
     def collect() -> None:
         """Record every finished call, even if one of them stops the run."""
@@ -37,17 +77,22 @@ def evaluate(
             point = flying.pop(future)
             try:
                 error = future.exception()
-                # An interrupt or a dead worker says nothing about the point, which stays pending.
-                if isinstance(error, BrokenExecutor) or not isinstance(error, Exception | None):
-                    raise error
-                record(point, future.result() if error is None else error)
+                if isinstance(error, breakage):
+                    lost.append(point)
+                elif isinstance(error, BrokenExecutor) or not isinstance(error, Exception | None):
+                    raise error  # it says nothing about the point, which stays pending
+                else:
+                    record(point, future.result() if error is None else error)
             except BaseException:
                 collect()
                 raise
 
     try:
-        for point in points:
-            flying[executor.submit(function, **point)] = point
+        while not lost and (point := next(points, None)) is not None:
+            try:
+                flying[executor.submit(function, **point)] = point
+            except breakage:
+                lost.append(point)
             if len(flying) >= workers:
                 wait(flying, return_when=FIRST_COMPLETED)
             collect()
@@ -57,3 +102,12 @@ def evaluate(
     finally:
         flying = {future: point for future, point in flying.items() if not future.cancel()}
         collect()
+    return lost
+
+
+def _renewed(broken: Any, function: Callable[..., Any]) -> Executor:
+    """A pool like `broken`. If it cannot even load the function, no point is to blame."""
+    settings = broken._max_workers, broken._mp_context, broken._initializer, broken._initargs
+    pool = ProcessPoolExecutor(*settings, max_tasks_per_child=broken._max_tasks_per_child)
+    pool.submit(callable, function).result()
+    return pool
