@@ -28,6 +28,7 @@ def random_model(vartype="SPIN", labels=("z", 3, ("a", 1), 0, "b", 2.5, 1, "y"))
     return dimod.BQM({u: rng.normal() for u in labels}, couplings, 1.5, vartype)
 
 
+@pytest.mark.real_gpu("too many steps to simulate")
 @pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
 def test_reads_reach_the_ground_state(vartype, device):
     model = random_model(vartype)

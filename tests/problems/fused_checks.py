@@ -2,10 +2,8 @@
 
 import torch
 
-from tests.annealing.fused.cuda_checks import compile_to_ptx, emulated_warps, recorded_launches
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.fused.engine import FusedEngine
-from torchopt.annealing.engines.fused.metropolis import metropolis
 from torchopt.annealing.population import Population
 
 
@@ -21,16 +19,6 @@ def after_sweeps(model, temperature, sweeps=20):
     return model.decode(chains.states).tolist(), chains.best_steps.tolist(), accepted.tolist()
 
 
-def assert_warps_agree(model, temperature):
-    with emulated_warps(metropolis, width=4):
-        in_warps = after_sweeps(model, temperature, 2)
-    assert in_warps == after_sweeps(model, temperature, 2)
-
-
-def compiled_to_ptx(model):
-    """The names of the tasks that a run launches."""
-    with recorded_launches() as launches:
-        after_sweeps(model, torch.inf)
-    for name, launch in launches.items():
-        assert ".entry" in compile_to_ptx(*launch, hot_rows=name == "metropolis")
-    return set(launches)
+def assert_devices_agree(problem, temperature, sweeps):
+    cpu, gpu = (problem.fused_model(torch.device(name), False) for name in ("cpu", "cuda:0"))
+    assert after_sweeps(cpu, temperature, sweeps) == after_sweeps(gpu, temperature, sweeps)

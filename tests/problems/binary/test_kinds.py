@@ -15,6 +15,7 @@ def solve(problem, sweeps=300, **options):
     return to.anneal(problem, steps=sweeps * problem.size, **options)
 
 
+@pytest.mark.real_gpu("too many kernels and steps to simulate")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [1, 2, 5, 16])
 @pytest.mark.parametrize(("scale", "density"), [(7, 1.0), (7, 0.1), (1.0, 1.0), (1.0, 0.1)])
@@ -99,6 +100,7 @@ def test_a_cut_and_its_mirror_image_are_one_solution():
     assert [value for _, value in triangle.best_distinct()] == [2, 2, 2]
 
 
+@pytest.mark.real_gpu("too many steps to simulate")
 def test_samples_follow_the_gibbs_measure(device):
     problem, values = instance("ising", random_matrix(4, 1.0))
     spins, chains = problem.all_solutions(), 4000

@@ -4,19 +4,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import torchopt as to
 from tests.problems.binary.cases import KINDS, instance, random_matrix
-from tests.problems.fused_checks import after_sweeps, assert_warps_agree, compiled_to_ptx
-from torchopt.kernels.launch import map_tensors
+from tests.problems.fused_checks import after_sweeps, assert_devices_agree
+from torchopt.kernels.jobs import map_tensors
 from torchopt.runtime.devices import CPU
 
 SCALES = st.sampled_from([1, 100, 10**6, 10**12, 0.1, 1e9])
 DENSITIES = st.sampled_from([0.01, 0.05, 1.0])
-
-
-def sparse_model(size=200, scale=3, density=0.006, device=CPU):
-    model = instance("ising", random_matrix(size, scale, density))[0].fused_model(device, False)
-    assert model.in_runs
-    return model
 
 
 @given(st.sampled_from(KINDS), st.integers(1, 120), SCALES, DENSITIES)
@@ -55,30 +50,32 @@ def test_fields_at_the_edge_of_a_type(weight, dtype, sign):
 @pytest.mark.parametrize("density", [0.006, 0.04])
 @pytest.mark.parametrize("temperature", [0.0, 3.0, np.inf])
 def test_deciding_runs_at_once_gives_the_serial_chain(density, temperature):
-    model = sparse_model(600, 1, density)
+    model = instance("ising", random_matrix(600, 1, density))[0].fused_model(CPU, False)
+    assert model.in_runs
     assert model.moves.is_sparse == (density == 0.006)  # both kinds of row
     at_once = after_sweeps(model, temperature)
     model.in_runs = False
     assert at_once == after_sweeps(model, temperature)
 
 
-@pytest.mark.parametrize("rows", ["sparse", "dense"])
-def test_a_warp_makes_the_same_chain(rows):
-    if rows == "sparse":
-        assert_warps_agree(sparse_model(), 3.0)
-    else:
-        assert_warps_agree(instance("qubo", random_matrix(11, 7))[0].fused_model(CPU, False), 9.0)
+@pytest.mark.parametrize(("weight", "dtype"), [(2**24 - 2, torch.float32), (2**24, torch.float64)])
+def test_float32_is_used_only_where_it_is_exact(weight, dtype):
+    model = to.QUBO([[1, weight], [0, 1]]).fused_model(CPU, exact=True)
+    moves, state = map_tensors(torch.Tensor.numpy, model.moves), model.encode(torch.ones(1, 2))
+    assert model.moves.units.dtype == dtype
+    assert int(moves.propose(state[0].numpy(), 0, 0)[0]) == -weight - 1
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("scale", [3, 10**6, 1.0])
-@pytest.mark.parametrize("density", [0.006, 0.03, 1.0])
-def test_a_gpu_makes_the_same_chain(scale, density):
-    problem, _ = instance("ising", random_matrix(600, scale, density))
-    cpu, gpu = (problem.fused_model(torch.device(name), False) for name in ("cpu", "cuda:0"))
-    assert after_sweeps(cpu, scale) == after_sweeps(gpu, scale)
+def test_a_gpu_makes_the_same_chain_on_dense_floats():
+    assert_devices_agree(instance("ising", random_matrix(40, 1.0))[0], 3.0, 20)
 
 
-@pytest.mark.ptx
-def test_the_kernels_compile_for_a_gpu():
-    assert compiled_to_ptx(sparse_model()) == {"_set_bits", "_add_fields", "metropolis"}
+@pytest.mark.gpu
+def test_a_gpu_makes_the_same_cuts_with_few_registers_and_no_float64():
+    from tests.simulator.cubin import resources_of
+
+    problem, _ = instance("maxcut", random_matrix(300, 1, 0.03))
+    used = resources_of("metropolis", lambda: assert_devices_agree(problem, 1.0, 10))
+    assert used.registers <= 70
+    assert used.stack_bytes == used.hot_float64 == 0

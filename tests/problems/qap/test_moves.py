@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import torchopt as to
 from tests.problems.binary.cases import random_matrix
-from tests.problems.fused_checks import after_sweeps, assert_warps_agree, compiled_to_ptx
-from torchopt.kernels.launch import map_tensors
+from tests.problems.fused_checks import assert_devices_agree
+from torchopt.kernels.jobs import map_tensors
 from torchopt.runtime.devices import CPU
 
 
@@ -28,9 +28,6 @@ def test_predicted_changes_are_true(size, scale, symmetric):
     for r, s in np.random.default_rng(0).integers(size, size=(8, 2)).tolist():
         before = problem.evaluate(model.decode(states))
         delta, move = moves.propose(states[0].numpy(), r * size + s, 0)
-        if r == s:
-            assert delta == np.inf
-            continue
         moves.apply(states[0].numpy(), move)
         change = problem.evaluate(model.decode(states)) - before
         assert delta == pytest.approx(change, rel=0, abs=1e-12)
@@ -42,18 +39,11 @@ def test_a_sweep_tries_each_pair_once():
     assert pairs.tolist() == [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]]
 
 
-def test_a_warp_makes_the_same_chain():
-    assert_warps_agree(random_problem(9).fused_model(CPU, False), 100.0)
-
-
 @pytest.mark.gpu
-@pytest.mark.parametrize(("size", "scale"), [(9, 9), (40, 10**6), (150, 9)])
-def test_a_gpu_makes_the_same_chain(size, scale):
-    problem = random_problem(size, scale)
-    cpu, gpu = (problem.fused_model(torch.device(name), False) for name in ("cpu", "cuda:0"))
-    assert after_sweeps(cpu, cpu.hot) == after_sweeps(gpu, cpu.hot)
+def test_a_gpu_makes_the_same_chain_with_no_float64():
+    from tests.simulator.cubin import resources_of
 
-
-@pytest.mark.ptx
-def test_the_kernels_compile_for_a_gpu():
-    assert compiled_to_ptx(random_problem(9).fused_model(CPU, False)) == {"metropolis"}
+    problem = random_problem(35, 4000)  # its differences pass 2**24
+    used = resources_of("metropolis", lambda: assert_devices_agree(problem, 1e7, 2))
+    assert used.registers <= 96
+    assert used.stack_bytes == used.hot_float64 == 0

@@ -17,6 +17,7 @@ def costs(flows, distances, places):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 5, 8])
 @pytest.mark.parametrize("scale", [9, 10**6, 1e-9])
+@pytest.mark.real_gpu("too many kernels and steps to simulate")
 def test_optima_match_enumeration(size, scale, device):
     matrices = random_matrix(size, scale, seed=1), random_matrix(size, scale, seed=2)
     problem = to.QAP(*matrices)

@@ -8,8 +8,9 @@ from torch import Tensor
 from torchopt.annealing import costs
 from torchopt.annealing.engines.fused.model import FusedModel, apply
 from torchopt.kernels.draws import keyed_integers
+from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import Array, i64, lane, sync, u64
-from torchopt.kernels.launch import launch, map_tensors
+from torchopt.kernels.launch import launch
 from torchopt.kernels.rules import rule
 
 if TYPE_CHECKING:

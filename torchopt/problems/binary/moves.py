@@ -4,13 +4,15 @@
 number, and a chain of 2,000 variables fits in 4 kB of a GPU's shared memory.
 """
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from torchopt.kernels.lanes import Array, i64, lane, lanes, u32, u64
+from torchopt.kernels.lanes import INF32, Array, f32, i32, i64, lane, lanes, u32, u64
+from torchopt.kernels.rules import rule
 
 GROUP = 4  # sparse rows come in whole groups, which a CPU takes in one turn of its loop
 KEEP_TIE = 1  # the variant, if there is one, that refuses a flip which costs nothing
+
+Flip = tuple[int, int]  # the site, and what the flip adds to its bit
 
 
 class Flips(NamedTuple):
@@ -21,26 +23,47 @@ class Flips(NamedTuple):
     run_ends: Array  # see `RoundsInRuns`
     is_sparse: int
 
-    def propose(self, state: Array, site: int, variant: int) -> tuple[float, tuple[int, int]]:
-        packed = i64(state[u64(site)])
-        field = float(packed >> 1) * self.units[u64(site)]
-        delta = -field if packed & 1 else field
-        kept = (variant == KEEP_TIE) & (packed >> 1 == 0)
-        return math.inf if kept else delta, (site, 1 - 2 * (packed & 1))
+    FEW_REGISTERS = True  # type: ignore[misc]
 
-    def apply(self, state: Array, move: tuple[int, int]) -> None:
-        site, sign = move
-        start, stop = self.starts[u64(site)], self.starts[u64(site + 1)]
-        if self.is_sparse:
-            group = GROUP if lanes() == 1 else 1
-            first = start + lane()
-            while first < stop:
-                for j in range(group):
-                    k = u64(first + j)
-                    state[u32(self.columns[k])] += sign * self.weights[k]
-                first += group * lanes()
-        else:
-            for k in range(lane(), stop - start, lanes()):
-                state[u64(k)] += sign * self.weights[u64(start + k)]
-        if lane() == site & (lanes() - 1):  # in a dense row, the lane that has just rewritten it
-            state[u64(site)] += sign
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, Flip]:
+        packed = i64(state[u64(site)])
+        return _proposal(float(packed >> 1) * self.units[u64(site)], packed, site, variant)
+
+    def apply(self, state: Array, move: Flip) -> None:
+        flip(self, state, move[0], move[1])
+
+
+class Float32Flips(Flips):
+    """For fields that a float32 holds exactly. Its `units` are float32 too."""
+
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, Flip]:
+        packed = i32(state[u64(site)])
+        return _proposal(f32(i32(packed >> 1)) * self.units[u64(site)], packed, site, variant)
+
+
+@rule
+def _proposal(field: float, packed: int, site: int, variant: int) -> tuple[float, Flip]:
+    delta = -field if packed & 1 else field
+    kept = (variant == KEEP_TIE) & (packed >> 1 == 0)
+    return INF32 if kept else delta, (site, 1 - 2 * (packed & 1))
+
+
+@rule
+def flip(flips: Any, state: Array, site: int, sign: int) -> None:
+    start, stop = flips.starts[u32(site)], flips.starts[u32(site + 1)]
+    if lanes() > 1:  # one loop for both kinds of row, counted in 32 bits, saves registers
+        count, k = i32(stop - start), i32(lane())
+        while k < count:
+            column = u32(flips.columns[u64(start + k)]) if flips.is_sparse else u32(k)
+            state[column] += sign * flips.weights[u64(start + k)]
+            k = i32(k + lanes())
+    elif flips.is_sparse:
+        while start < stop:
+            for k in range(GROUP):
+                state[u32(flips.columns[u64(start + k)])] += sign * flips.weights[u64(start + k)]
+            start += GROUP
+    else:
+        for k in range(stop - start):
+            state[u64(k)] += sign * flips.weights[u64(start + k)]
+    if lane() == site & (lanes() - 1):  # in a dense row, the lane that has just rewritten it
+        state[u32(site)] += sign

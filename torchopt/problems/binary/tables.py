@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.graph import has_cycle, uncoupled_runs
-from torchopt.problems.binary.moves import GROUP, Flips
+from torchopt.problems.binary.moves import GROUP, Flips, Float32Flips
 from torchopt.problems.binary.terms import row_blocks
 
 Floats = NDArray[np.float64]
@@ -48,11 +48,14 @@ class FlipTables:
 
         fields = _doubled_integers(linear, scales, dtype)
         self.all_clear = torch.from_numpy(np.append(fields, dtype(2)))
-        self.moves = Flips(
+        bounds = form.field_bounds()[order] * scales
+        is_short = dtype != np.int64 and bounds.max() < 2**24 and 1e-15 < scales[0] < 1e15
+        units = np.append(1 / scales, np.inf).astype(np.float32 if is_short else np.float64)
+        self.moves = (Float32Flips if is_short else Flips)(
             starts=torch.from_numpy(starts),
             columns=torch.from_numpy(columns.astype(np.int32, copy=False)),
             weights=torch.from_numpy(weights),
-            units=torch.from_numpy(np.append(1 / scales, np.inf)),
+            units=torch.from_numpy(units),
             run_ends=torch.from_numpy(run_ends.astype(np.int32)),
             is_sparse=int(not form.is_dense),
         )

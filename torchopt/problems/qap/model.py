@@ -10,7 +10,7 @@ from torch import Tensor
 from torchopt.annealing import costs
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.kernels.draws import keyed_integers
-from torchopt.kernels.launch import map_tensors
+from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.descent import costs_after_descent, typical_large
 from torchopt.problems.qap.moves import Swaps
 from torchopt.problems.qap.tables import swap_tables
