@@ -156,10 +156,13 @@ def _task(job: Any, row: Any, index: int, worker: int) -> None:
 
 def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     """The GPU's version of each function of `lanes`."""
-    i64, product = lanes.i64, cuda_compiler.rounded_product()
+    i32, i64, product = lanes.i32, lanes.i64, cuda_compiler.rounded_product()
 
     def times(a: float, b: float) -> float:
         return product(a, b)
+
+    def counter(value: int) -> int:
+        return i32(value)
 
     def lane() -> int:
         return i64(cuda.threadIdx.x)
@@ -174,7 +177,7 @@ def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
         return i64(cuda.ffs(cuda.ballot_sync(0xFFFFFFFF, flag))) - 1
 
     warp = {lanes.lane: lane, lanes.lanes: count, lanes.sync: sync, lanes.first_lane: first_lane}
-    return {lanes.times: times} if serial else {lanes.times: times, **warp}
+    return {lanes.times: times, lanes.counter: counter, **({} if serial else warp)}
 
 
 def _first_line(error: Exception) -> str:

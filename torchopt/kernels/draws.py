@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.kernels.lanes import f32, i32, i64, times, u32, u64
+from torchopt.kernels.lanes import f32, i32, i64, times, u64
 from torchopt.kernels.rules import rule
 
-LOG2_E = 1.4426950408889634
+UNIFORMS = 2**24  # the Metropolis test draws one of so many
 
 
 @rule
@@ -34,29 +34,39 @@ def below(bits: int, count: int) -> int:
 @rule
 def accepts(rise: float, bits: int) -> bool:
     """True with probability min(1, exp(-rise)), from the high 24 bits; false for NaN."""
-    x, uniform = f32(rise), f32(i32(bits >> u64(40))) + f32(0.5)
     # The series cut short is below exp, so it settles most refusals. The margin covers rounding.
-    series = (f32(1) + x) + (x * x) * (f32(0.5) + x * f32(1 / 6))
-    if not uniform * series < f32(1.001 * 2**24):
+    series = (f32(1) + rise) + (rise * rise) * (f32(0.5) + rise * f32(1 / 6))
+    if not _uniform(bits) * series < f32(1.001 * UNIFORMS):
         return False
-    return x <= f32(0) or accepts_without_branches(x, bits)
+    return rise <= f32(0) or _uniform(bits) * _exp(f32(rise)) < f32(UNIFORMS)
 
 
 @rule
 def accepts_without_branches(rise: float, bits: int) -> bool:
-    """The same decision, for loops that are to be vectorised.
+    """The same decision, for loops that are to be vectorised."""
+    x = f32(rise)
+    return (x <= f32(0)) | (_uniform(bits) * _exp(x) < f32(UNIFORMS))
 
-    A library's `exp` differs between devices in its last bits, so this has its own: a shift for the
-    whole powers of two, and a polynomial for the rest that is within 2e-7 of the truth.
+
+@rule
+def _uniform(bits: int) -> float:
+    return f32(i32(bits >> u64(40))) + f32(0.5)
+
+
+@rule
+def _exp(rise: float) -> float:
+    """A library's `exp` differs between devices in its last bits; this only adds and multiplies.
+
+    In float32, the chance of acceptance that it gives is within 4e-6 of the true one.
     """
-    power = times(f32(rise), f32(LOG2_E))
-    power = power if power < f32(31) else f32(31)
-    power = power if power > f32(0) else f32(0)
-    whole = i32(power)
-    x = power - f32(whole)
-    rest = f32(-0.0552973571) + times(x, f32(0.00920579679) + times(x, f32(-0.000944903053)))
-    rest = f32(1) + times(x, f32(-0.693143721) + times(x, f32(0.240180143) + times(x, rest)))
-    return u32(bits >> u64(34) & u64(2**30 - 64) | u64(32)) < u32(i32(rest * f32(2**30)) >> whole)
+    square = times(rise, rise)
+    rest = (f32(1 / 32**2 / 2) + times(rise, f32(1 / 32**3 / 6))) + times(
+        square, f32(1 / 32**4 / 24)
+    )
+    power = f32(1) + (times(rise, f32(1 / 32)) + times(square, rest))  # exp(rise / 32)
+    for _ in range(5):
+        power *= power
+    return power
 
 
 def keyed_integers(seed: int, chains: range, count: int) -> Tensor:

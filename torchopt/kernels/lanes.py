@@ -48,3 +48,9 @@ def first_lane(flag: bool) -> int:
 def times(a: float, b: float) -> float:
     """`a * b`, rounded. CUDA would fuse a plain product with the next sum, and get other bits."""
     return a * b
+
+
+@rule
+def counter(value: int) -> int:
+    """A number under 2**31, in the integer that the device counts fastest in."""
+    return i64(value)

@@ -16,15 +16,14 @@ from torchopt.annealing.engines.fused.model import apply, propose
 from torchopt.kernels.draws import accepts, accepts_without_branches, draw, skipped
 from torchopt.kernels.lanes import (
     Array,
+    counter,
     f32,
     f64,
     first_lane,
-    i32,
     i64,
     lane,
     lanes,
     sync,
-    u32,
     u64,
 )
 from torchopt.kernels.rules import method, rule
@@ -73,10 +72,10 @@ class RoundsInRuns(Rounds):
 
     def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
         """Decide a stretch of a run at once, and then apply all that was accepted."""
-        step, accepted, change, error = i32(0), i32(0), NOTHING, NOTHING
+        step, accepted, change, error = counter(0), counter(0), NOTHING, NOTHING
         widest = lanes() if lanes() > 1 else 64
         while step < steps:
-            width = i32(min(min(widest, steps - step), self.moves.run_ends[u32(site)] - site))
+            width = counter(min(min(widest, steps - step), self.moves.run_ends[u64(site)] - site))
             votes = u64(0)  # this lane's
             for k in range(lane(), width, lanes()):
                 rise = _rise(propose(self.moves, state, site + k, 0)[0], beta)
@@ -91,9 +90,9 @@ class RoundsInRuns(Rounds):
                 apply(self.moves, state, move)
                 sync()
                 change, error = _added(change, error, delta)
-                accepted = i32(accepted + 1)
+                accepted = counter(accepted + 1)
                 voter = first_lane(votes != 0)
-            step, site = i32(step + width), _ahead(self, site, width)
+            step, site = counter(step + width), _ahead(self, site, width)
         return f64(change) + f64(error), accepted
 
 
@@ -102,11 +101,13 @@ def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
     """Task. What lasts from round to round stays in memory, where it takes no registers."""
     for level in range(job.betas.shape[0]):
         step = job.first_step + level * job.round_steps
-        steps = i32(min(job.round_steps, job.last_step - step))
+        steps = counter(min(job.round_steps, job.last_step - step))
         key = skipped(draw(job.seed, job.first_chain + chain), step)
         beta = job.betas[level, min(chain, job.betas.shape[1] - 1)]
         betas = beta, f32(min(beta, LARGEST_FLOAT32))
-        change, accepted = advance(job, state, key, i32(u64(step) % u64(job.sites)), steps, betas)
+        change, accepted = advance(
+            job, state, key, counter(u64(step) % u64(job.sites)), steps, betas
+        )
         energy, best = job.energies[chain] + change, job.best_energies[chain]
         is_best = job.target < best and energy < best
         sync()
@@ -131,24 +132,31 @@ def _singly(
     job: Rounds, state: Array, key: int, site: int, steps: int, beta: Beta, in_order: bool
 ) -> Outcome:
     """Each lane tries one of the next proposals, and the first that is accepted is applied."""
-    step, accepted, change, error = i32(0), i32(0), NOTHING, NOTHING
+    step, accepted, change, error = counter(0), counter(0), NOTHING, NOTHING
     while step < steps:
-        bits = draw(key, u32(step + lane()))
+        bits = draw(key, step + lane())
         delta, move = _proposal(job, state, _ahead(job, site, lane()), bits, in_order)
-        winner = first_lane(accepts(_rise(delta, beta), bits) and i32(step + lane()) < steps)
+        winner = first_lane(_accepts(delta, beta, bits) and counter(step + lane()) < steps)
         tried = lanes()
         if winner >= 0:
             tried = winner + 1
             if lanes() > 1:
-                bits = draw(key, u32(step + winner))
+                bits = draw(key, step + winner)
                 delta, move = _proposal(job, state, _ahead(job, site, winner), bits, in_order)
                 sync()
             apply(job.moves, state, move)
             sync()
             change, error = _added(change, error, delta)
-            accepted = i32(accepted + 1)
-        step, site = i32(step + tried), _ahead(job, site, tried)
+            accepted = counter(accepted + 1)
+        step, site = counter(step + tried), _ahead(job, site, tried)
     return f64(change) + f64(error), accepted
+
+
+@rule
+def _accepts(delta: float, beta: Beta, bits: int) -> bool:
+    if isinstance(delta, f64) and lanes() == 1:  # the same decision; a core would wait for the cast
+        return accepts(delta * beta[0], bits)
+    return accepts(_rise(delta, beta), bits)
 
 
 @rule
@@ -161,15 +169,17 @@ def _rise(delta: float, beta: Beta) -> float:
 def _added(total: float, error: float, term: float) -> tuple[float, float]:
     """Knuth's two-sum: `error` gathers what rounding drops, so whole float32s add up exactly."""
     new = total + term
+    if not isinstance(term, f32):
+        return new, error
     taken = new - total
     return new, error + ((total - (new - taken)) + (term - taken))
 
 
 @rule
 def _ahead(job: Rounds, site: int, count: int) -> int:
-    later = i32(site + count)
-    while count and later >= i32(job.sites):
-        later = i32(later - job.sites)
+    later = counter(site + count)
+    while count and later >= counter(job.sites):
+        later = counter(later - job.sites)
     return later
 
 
