@@ -1,3 +1,4 @@
+import multiprocessing
 import sys
 from types import ModuleType
 
@@ -102,3 +103,16 @@ def test_other_peoples_numba_code_is_untouched(capsys):
 def test_an_error_in_any_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         in_threads(lambda thread, threads: 1 / (thread - 2), 3)
+
+
+def parallel_sum(count):
+    return float(torch.ones(count).sum())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_pool_works_after_its_parent_has_used_threads(threads):
+    threads(2)
+    assert parallel_sum(10**6) == 10**6
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(parallel_sum, [10**6]).get(60) == 10**6

@@ -6,14 +6,13 @@
 #include <string.h>
 
 enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_SUPPORTED = 801 };
-enum { MAJOR_ATTRIBUTE = 75, MINOR_ATTRIBUTE = 76 };
 
 // A context is the number of its card plus one, and a kernel is its name.
 typedef intptr_t Context;
 typedef const char *Kernel;
 
-int capabilities[2][2];
 char last_error[512];
+int (*attribute_of)(int card, int attribute);
 int (*card_of)(intptr_t address);
 int (*resident_warps)(Kernel, int card);
 int (*launch)(Kernel, int card, int blocks, int threads, void **parameters);
@@ -33,14 +32,7 @@ SUCCEEDS(cuDeviceGet(int *card, int number), *card = number)
 SUCCEEDS(cuDeviceGetName(char *name, int room, int card), snprintf(name, room, "simulated"))
 SUCCEEDS(cuDeviceGetUuid(char *id, int card), memset(id, card, 16))
 SUCCEEDS(cuMemGetInfo(size_t *free, size_t *total), *free = *total = 4ul << 30)
-
-int cuDeviceGetAttribute(int *value, int attribute, int card) {
-  enum { MULTIPROCESSORS_ATTRIBUTE = 16, ANY_LIMIT = 48 << 10 };
-  *value = attribute == MAJOR_ATTRIBUTE ? capabilities[card][0]
-         : attribute == MINOR_ATTRIBUTE ? capabilities[card][1]
-         : attribute == MULTIPROCESSORS_ATTRIBUTE ? 1 : ANY_LIMIT;
-  return 0;
-}
+SUCCEEDS(cuDeviceGetAttribute(int *value, int which, int card), *value = attribute_of(card, which))
 
 SUCCEEDS(cuDevicePrimaryCtxRetain(Context *context, int card), *context = card + 1)
 SUCCEEDS(cuDevicePrimaryCtxRelease(int card))

@@ -20,6 +20,7 @@ from torchopt.runtime.files import atomic_path
 HERE = Path(__file__).parent
 LAUNCH_FAILED = 719
 DLPACK_CUDA = 2
+ATTRIBUTES = {16: "multi_processor_count", 75: "major", 76: "minor", 106: "most_blocks"}
 FLAGS = "-w -O1 -shared -fPIC -fwrapv -fno-strict-aliasing -ffp-contract=off -frounding-math"
 
 compiled = {}  # each kernel's PTX and cubin, by its name
@@ -29,9 +30,8 @@ _one_at_a_time = threading.Lock()
 
 def install():
     library = driver()
-    for name in ("card_of", "resident_warps", "launch"):
+    for name in ("attribute_of", "card_of", "resident_warps", "launch"):
         c_void_p.in_dll(library, name).value = ctypes.cast(globals()[name], c_void_p).value
-    (c_int * 4).in_dll(library, "capabilities")[:] = [n for c in CARDS for n in (c.major, c.minor)]
 
     def synchronize(device=None):
         tensors.wait_for_the_card("synchronize")
@@ -81,6 +81,11 @@ def _to_dlpack(tensor, to_dlpack=torch._C._to_dlpack):
         size = (last + 1) * tensor.itemsize if tensor.numel() else 0
         _arrays().append((tensor.data_ptr(), size, card))
     return capsule
+
+
+@CFUNCTYPE(c_int, c_int, c_int)
+def attribute_of(card, attribute):
+    return getattr(CARDS[card], ATTRIBUTES.get(attribute, ""), 48 << 10)  # the rest are limits
 
 
 @CFUNCTYPE(c_int, c_size_t)

@@ -5,7 +5,7 @@ import re
 from tests.simulator.instructions import TYPE, Instruction, c_name, read
 
 IGNORED = re.compile(
-    r"//.*|^\s*\.(version|target|address_size|pragma|file|loc|maxntid|minnctapersm|maxnreg)\b.*",
+    r"//.*|^[ \t]*\.(version|target|address_size|pragma|file|loc|maxntid|minnctapersm|maxnreg)\b.*",
     re.M,
 )
 DEFINITION = re.compile(

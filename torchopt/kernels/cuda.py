@@ -85,7 +85,10 @@ class Kernel:
         """Compile, unless it is known to fail. Return the name for a verdict, if there is none."""
         classes = tuple(dict.fromkeys(classes_of(job)))
         sources = [self.task, _loop, _lane_versions]
-        details = types_of((job, rows)), shared, serial, cuda_compiler.OPTIONS
+        blocks = None
+        if any(getattr(kind, "FEW_REGISTERS", False) for kind in classes):
+            blocks = cuda_compiler.most_blocks(self.device, shared * rows.itemsize)
+        details = types_of((job, rows)), shared, serial, blocks
         key = code_digest(sources, classes, *details, cuda_compiler.target(self.device))
         name = f"{self.task.__name__}_{key}"
         on_card = f"{name}_{code_digest([], (), self.card, cuda_compiler.driver_version())}"
@@ -96,7 +99,9 @@ class Kernel:
         loop = _loop(cuda_compiler.compiler(), shared, serial, str(rows.dtype).split(".")[1])
         versions = _lane_versions(cuda_compiler.compiler(), serial) | {_task: self.task}
         try:
-            self.compiled = cuda_compiler.Compiled(name, loop, classes, versions, job, rows, 0, 0)
+            self.compiled = cuda_compiler.Compiled(
+                name, loop, classes, versions, blocks, job, rows, 0, 0
+            )
         except Exception as error:  # the compiler has no one class for its errors
             self.fault, self.cause = f"does not compile ({_first_line(error)})", error
         return None if verdict else on_card
@@ -124,7 +129,7 @@ class Kernel:
 
 
 def _loop(cuda: Any, shared: int, serial: bool, dtype_name: str) -> Callable[..., None]:
-    dtype, i64 = getattr(np, dtype_name), lanes.i64
+    dtype, i64, u64 = getattr(np, dtype_name), lanes.i64, lanes.u64
 
     def by_threads(job: Any, rows: Any, count: int, workers: int) -> None:
         worker = i64(cuda.blockIdx.x) * WARP + i64(cuda.threadIdx.x)
@@ -137,15 +142,15 @@ def _loop(cuda: Any, shared: int, serial: bool, dtype_name: str) -> Callable[...
             cuda.syncwarp()
 
     def in_shared_memory(job: Any, rows: Any, count: int, workers: int) -> None:
-        row = cuda.shared.array(shared, dtype)
+        row = cuda.shared.array(shared, dtype)[: rows.shape[1]]
         for index in range(cuda.blockIdx.x, count, workers):
             for k in range(cuda.threadIdx.x, rows.shape[1], WARP):
-                row[k] = rows[index, k]
+                row[u64(k)] = rows[u64(index), u64(k)]
             cuda.syncwarp()
             _task(job, row, index, i64(cuda.blockIdx.x))
             cuda.syncwarp()
             for k in range(cuda.threadIdx.x, rows.shape[1], WARP):
-                rows[index, k] = row[k]
+                rows[u64(index), u64(k)] = row[u64(k)]
 
     return by_threads if serial else in_shared_memory if shared else by_warps
 

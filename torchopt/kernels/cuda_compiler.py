@@ -13,8 +13,7 @@ from torchopt.kernels.cache import DiskCache
 from torchopt.kernels.functions import METHODS, callees, rebound
 
 WARP = 32
-# No fastmath: its approximate square root would change rounded distances.
-OPTIONS: dict[str, Any] = {}
+EXTRA = "cuda12" if (torch.version.cuda or "").startswith("12.") else "cuda"
 
 Function = Callable[..., Any]
 
@@ -24,10 +23,9 @@ def obstacle(device: torch.device) -> str | None:
     """Why no kernel can run on this GPU, if none can."""
     if torch.version.hip or torch.cuda.get_device_capability(device) < (7, 5):
         return "the GPU kernels need an NVIDIA device of compute capability 7.5 or later"
-    extra = "cuda12" if (torch.version.cuda or "").startswith("12.") else "cuda"
-    remedy = f'in the checkout, run: pip install ".[{extra}]"'
     if find_spec("numba_cuda_mlir") is None:
-        return f"the GPU kernels need the {extra} extra; {remedy}"
+        remedy = f'in the checkout, run: pip install ".[{EXTRA}]"'
+        return f"the GPU kernels need the {EXTRA} extra; {remedy}"
     return None
 
 
@@ -50,6 +48,15 @@ def driver_version() -> int:
     from cuda.bindings.driver import cuDriverGetVersion
 
     return cuDriverGetVersion()[1]
+
+
+def most_blocks(device: torch.device, shared_bytes: int) -> int:
+    """That a multiprocessor holds at once, if registers are no limit."""
+    from cuda.bindings.driver import CUdevice_attribute, cuDeviceGetAttribute
+
+    limit = CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR
+    memory = torch.cuda.get_device_properties(device).shared_memory_per_multiprocessor
+    return min(cuDeviceGetAttribute(limit, device.index)[1], memory // (shared_bytes + 1024))
 
 
 @cache
@@ -75,7 +82,8 @@ class Compiled:
     """`function` and the rules that it calls, for the current card and these arguments' types.
 
     `name` holds a digest of it all. `classes` are those whose methods it calls, outermost first,
-    and `versions` replace some rules on the GPU.
+    and `versions` replace some rules on the GPU. It keeps to so few registers that `blocks` blocks,
+    if that is given, fit on a multiprocessor.
     """
 
     def __init__(
@@ -84,6 +92,7 @@ class Compiled:
         function: Function,
         classes: tuple[type, ...],
         versions: Mapping[Function, Function],
+        blocks: int | None,
         *arguments: Any,
     ) -> None:
         from numba_cuda_mlir.caching import MLIRCacheImpl
@@ -92,7 +101,8 @@ class Compiled:
         kernel = _with_device_functions(function, classes, versions)
         kernel.__qualname__ = name
         # A dispatcher keeps the chip of its first compilation, so each card has its own.
-        self._dispatcher = compiler().jit(kernel, **OPTIONS)
+        # No fastmath: its approximate square root would change rounded distances.
+        self._dispatcher = compiler().jit(kernel, launch_bounds=blocks and (WARP, blocks))
         packing = object.__new__(MLIRCacheImpl)  # its constructor would look for a source file
         self._dispatcher._cache = DiskCache(lambda _: name, packing.reduce, packing.rebuild)
         self.result = self._dispatcher.compile(tuple(map(typeof, arguments)))

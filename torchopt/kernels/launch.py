@@ -6,6 +6,9 @@ more NamedTuples. No two workers share a `worker` number at once, so it can inde
 The first time that a task meets a card, it is compared with the CPU on a few rows. So it must do
 the same to the same arguments however many lanes it has, except in the fields that the job's class
 lists as `SCRATCH`.
+
+A class of the job may also set `FEW_REGISTERS`. The GPU's compiler then keeps to as many as leave
+room for the most warps, which pays if the task nearly fits in them anyway.
 """
 
 from typing import Any

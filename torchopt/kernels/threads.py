@@ -1,6 +1,8 @@
 """Spread a kernel's work over CPU threads."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -23,3 +25,15 @@ def in_threads(work: Callable[[int, int], object], threads: int | None = None) -
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process: threads do not survive a fork."""
     return ThreadPoolExecutor(4 * (os.cpu_count() or 1), "torchopt")
+
+
+def _survive_forks() -> None:
+    """GNU OpenMP, which PyTorch uses, waits for ever in a child for its parent's threads."""
+    if pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None):
+        os.register_at_fork(before=lambda: pause(1))  # they start again when they are needed
+    else:
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+if sys.platform == "linux":
+    _survive_forks()

@@ -1,7 +1,6 @@
 """Whether a kernel gives the CPU's results on a card: found once, and remembered on disk."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,10 +25,11 @@ def remember(name: str, verdict: Verdict) -> None:
     cache.store(f"verdicts/{name}.json", json.dumps(verdict._asdict()).encode())
 
 
-def remembered() -> Iterator[tuple[Path, Verdict]]:
-    for path in sorted(cache.folder().glob("verdicts/*.json")):
-        if verdict := _read(path):
-            yield path, verdict
+def forget_faults() -> None:
+    """Have the kernels that failed checked again."""
+    for path in cache.folder().glob("verdicts/*.json"):
+        if (verdict := _read(path)) and verdict.fault:
+            path.unlink(missing_ok=True)
 
 
 def disagreement(given: Any, found: Any, expected: Any, roughly: bool) -> str | None:

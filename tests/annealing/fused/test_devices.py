@@ -1,11 +1,18 @@
 """Choosing a device, with a GPU faked where there is none."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import torchopt as to
+from tests.annealing.fused.test_metropolis import cities
+from tests.simulator.cubin import resources_of
+from torchopt.annealing import costs
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines import selection
+from torchopt.annealing.engines import probe, selection
+from torchopt.annealing.engines.base import Engine
+from torchopt.annealing.engines.fused.engine import FusedEngine
 from torchopt.kernels import cuda_compiler
 
 GPU = torch.device("cuda", 0)
@@ -52,3 +59,78 @@ def test_a_named_gpu_takes_the_tensor_engine_not_the_cpu(without_the_extra, monk
 def test_cuda_never_falls_back_to_the_cpu():
     with pytest.raises(to.InputError, match="0 CUDA devices"):
         to.anneal(to.TSP.random(20, 0), device="cuda")
+
+
+def test_compile_is_not_ignored_in_silence(capsys):
+    selection.notice_once.cache_clear()
+    to.anneal(to.TSP.random(20, 0), steps=10, device="cpu", compile=True)
+    assert "compile=True" in capsys.readouterr().err
+
+
+class Timed(Engine):
+    """A step takes `seconds` on the test's clock, for up to `width` chains at once."""
+
+    temperatures = staticmethod(lambda population, seed: (1.0, 1.0))
+    now = 0.0
+
+    def __init__(self, seconds, width, sweep):
+        self.seconds, self.width = seconds, width
+        self.model = SimpleNamespace(sweep=sweep, ample_sweeps=10 * sweep)
+        self.model.starts = lambda chains, seed: torch.zeros(1, 1)
+        self.model.energies = lambda states: states[:, 0].double()
+
+    def advance(self, population, plan, seed, step, target):
+        Timed.now += plan.steps * self.seconds * -(-len(population) // self.width)
+
+    def default_chains(self, budget):
+        return self.width
+
+
+@pytest.mark.parametrize(
+    ("limit", "chains", "sweep", "warp_seconds", "expected"),
+    [
+        (budget(seconds=5), None, 4000, 2e-7, "cuda"),
+        (budget(seconds=5), None, 4000, 2e-6, "cpu"),  # too slow for a chain to cool
+        (budget(seconds=5), None, 400_000, 2e-7, "cpu"),
+        (budget(seconds=5), 4, 4000, 2e-7, "cpu"),
+        (budget(steps=10**6), 4096, 4000, 2e-7, "cuda"),
+        (budget(steps=10**6), 4096, 4000, 2e-5, "cpu"),
+        (budget(steps=100), 4096, 4000, None, "cpu"),  # over before a GPU had started
+        (budget(seconds=0.1), None, 4000, None, "cpu"),
+        (budget(), None, 200, None, "cpu"),
+    ],
+)
+def test_the_gpu_is_taken_where_it_measures_faster(
+    limit, chains, sweep, warp_seconds, expected, threads, monkeypatch
+):
+    threads(8)
+    monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=lambda: Timed.now))
+    monkeypatch.setattr(cuda_compiler, "obstacle", lambda device: None)
+    engines = {"cpu": Timed(2e-8, 8, sweep), "cuda": Timed(warp_seconds, 4096, sweep)}
+    chosen = probe.faster_engine(lambda device: engines[device.type], GPU, limit, chains)
+    assert chosen is engines[expected]
+
+
+@pytest.mark.gpu
+def test_a_refused_launch_means_the_cpu_for_auto_and_an_error_for_cuda(monkeypatch, capsys):
+    def refuse(*arguments):
+        raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU")
+
+    monkeypatch.setattr(cuda_compiler.Compiled, "launch", refuse)
+    monkeypatch.setattr(costs, "GPU_START", 0.0)
+    selection.notice_once.cache_clear()
+    assert to.anneal(cities(300), steps=100).device == "cpu"
+    [line] = [line for line in capsys.readouterr().err.splitlines() if "compiling" not in line]
+    assert "running on the CPU" in line
+    with pytest.raises(to.InputError, match=r"cannot be launched \(CUDA_ERROR_NO_BINARY"):
+        to.anneal(cities(300), steps=100, device="cuda")
+
+
+@pytest.mark.gpu
+def test_the_default_chains_are_those_that_the_card_holds_at_once():
+    engine = FusedEngine(cities(300).fused_model(GPU, False), GPU)
+    used = resources_of("metropolis", lambda: probe.pace(engine, 1, 1))
+    warps = (
+        engine.default_chains(budget(5)) / torch.cuda.get_device_properties(0).multi_processor_count
+    )
+    assert 12 <= warps <= min(32, 2048 // used.registers)

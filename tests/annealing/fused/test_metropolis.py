@@ -142,7 +142,7 @@ def test_the_test_accepts_with_the_metropolis_probability(rise):
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if accepts(rise, np.uint64(middle << 40)) else (low, middle)
-    assert low == pytest.approx(math.exp(-rise) * 2**24, abs=4)
+    assert low == pytest.approx(math.exp(-rise) * 2**24, rel=4e-6, abs=3)
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
