@@ -3,13 +3,20 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-gpu gpu-report lint
 
 demo: .venv/.installed
 	$(BIN)/torchopt tsp --random 1000 --seconds 3 --plot tour.png
 
 test: .venv/.installed
 	$(BIN)/pytest -q
+
+# On a card if there is one, and otherwise on the simulator, which needs gcc.
+test-gpu: .venv/.cuda
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs --gpu --numprocesses auto --maxprocesses 8 --dist worksteal
+
+gpu-report: .venv/.cuda
+	$(BIN)/python scripts/benchmarks/gpu_report.py out/gpu-report.md
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -19,4 +26,10 @@ lint: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q "$(TORCH)" -e ".[dev]"
+	touch $@
+
+# The simulator stands under the compiler's private launcher, so the tests pin its version.
+.venv/.cuda: .venv/.installed
+	$(BIN)/pip install -q numba-cuda-mlir==0.6.1 nvidia-cuda-nvdisasm \
+		-e ".[$$($(BIN)/python -c 'from torchopt.kernels.cuda_compiler import EXTRA; print(EXTRA)')]"
 	touch $@
