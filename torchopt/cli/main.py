@@ -3,6 +3,7 @@
 import atexit
 import gc
 import pkgutil
+import re
 import sys
 from importlib import import_module
 
@@ -11,6 +12,8 @@ import typer
 from torchopt.cli import commands
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.progress import notice
+
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
 
 app = typer.Typer(
     add_completion=False,
@@ -41,4 +44,9 @@ def main() -> None:
         sys.exit(2)
     except OSError as error:
         notice(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2)
+    except (MemoryError, RuntimeError) as error:  # PyTorch's is a RuntimeError
+        if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
+        notice("out of memory; ask for less at once, such as fewer chains, or allow more memory")
         sys.exit(2)

@@ -1,12 +1,15 @@
 """Which device to use, and what fits on it."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from torchopt.runtime.errors import InputError
+from torchopt.runtime.progress import notice_once
 
 Device = str | torch.device
 CPU = torch.device("cpu")
@@ -16,6 +19,9 @@ def resolve_device(device: Device) -> torch.device:
     """Take CUDA for "auto" where there is a GPU. A named device is never swapped for another."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device == "cuda" and torch.cuda._is_in_bad_fork():
+            notice_once("running on the CPU: a forked process cannot use CUDA; use 'spawn'")
+            device = "cpu"
     try:
         named = torch.device(device)
     except (RuntimeError, TypeError):
@@ -39,7 +45,17 @@ def free_memory(device: torch.device) -> int:
         total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total // 2
+    return min([total // 2, *_room_under_limits()])
+
+
+def _room_under_limits() -> Iterator[int]:
+    """What is left of the limits that `ulimit` and cluster schedulers set, on Linux."""
+    with suppress(OSError):
+        limits, status = (Path("/proc/self", name).read_text() for name in ("limits", "status"))
+        for limit, use in ("address space", "VmSize"), ("data size", "VmData"):
+            most = re.search(rf"Max {limit} +(\d+)", limits)
+            if most and (used := re.search(rf"{use}:\s+(\d+) kB", status)):
+                yield max(0, int(most[1]) - 1024 * int(used[1]))
 
 
 def require_memory(needed: float, device: torch.device, job: str, remedy: str) -> None:
