@@ -3,6 +3,7 @@
 A tensor's card is a number kept on its storage, so that views share it. None means the host.
 """
 
+import os
 import threading
 from contextlib import contextmanager
 
@@ -232,7 +233,7 @@ def install():
     torch.Generator = Generator
     vars(torch.cuda).update(
         is_available=lambda: True,
-        device_count=lambda: len(CARDS),
+        device_count=lambda: 1 if os.environ.get("CUDA_VISIBLE_DEVICES") == "0" else len(CARDS),
         current_device=current_card,
         device=_on_card,
         set_device=lambda device: setattr(thread, "card", _card_named(device)),
