@@ -83,6 +83,16 @@ def test_conditional_paths_have_the_posteriors_law(refitted):
     assert not torch.equal(step.sample(count)[0], paths)
 
 
+def test_conditional_paths_allow_for_noise():
+    batch, count = Replicates(5, [], 0.3), 20_000
+    batch.model = KnownKernel(batch.process, 1, 2, noise=0.7)
+    for index in (1, 1):
+        batch.model.observe(torch.tensor([index]), torch.ones(1, dtype=torch.float64))
+    step = KnownStep(batch.iteration(), batch.model, torch.zeros(1, 1, dtype=torch.float64), None)
+    assert step.variance[0, 1].item() == pytest.approx(1 / (1 + 2 / 0.49))
+    assert torch.allclose(step.sample(count).var(1), step.variance, rtol=4.5 * (2 / count) ** 0.5)
+
+
 def test_with_two_evaluations_left_two_step_ei_gains_at_least_as_much_as_ei_twice():
     batch = Replicates(14, [2, 9], 0.15, replicates=60)
     step, unseen = batch.step(), [x for x in range(14) if x not in batch.indices]

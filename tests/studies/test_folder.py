@@ -72,7 +72,7 @@ def test_other_settings_are_refused_by_name(saved, other, message):
         (CHUNK, lambda data: b"", "this chunk is damaged"),
         ("study.json", lambda data: data[:50], "this is damaged"),
         ("study.json", lambda data: b"[]", "this is damaged"),
-        ("study.json", lambda data: data.replace(b'study": 1', b'study": 2'), "format 2 is newer"),
+        ("study.json", lambda data: data.replace(b'study": 1', b'study": 3'), "format 3 is newer"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_and_left_alone(saved, name, damage, message):
@@ -83,6 +83,39 @@ def test_a_damaged_or_newer_file_is_refused_and_left_alone(saved, name, damage, 
     assert contents(saved) == before
 
 
+def test_a_version_1_folder_with_a_users_function_resumes_unless_it_was_edited(saved):
+    folder = Path(shutil.copytree(SAVED.with_name("version1_function"), saved / "function"))
+    code = (folder / "mine.py").read_text()
+    (folder / "mine.py").write_text(code.replace("0.3", "0.45"))
+    with pytest.raises(InputError, match="the code of function has changed"):
+        run_study(folder / "study.toml", folder)
+    (folder / "mine.py").write_text(code)
+    results = run_study(folder / "study.toml", folder)
+    assert np.isnan(results.measures["ei_ratio"]).sum(-1).tolist() == [[3]] * 4  # first points
+    assert "without the optimiser's warping" in str(results)
+    assert Results.read(folder).table.equals(results.table)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "P = {'b': 2}\ndef mine(step):\n    return step.mean + P['b'] * step.sd",
+        "class U:\n    def __call__(_, s):\n        return s.mean + 2 * s.sd\nmine = U()",
+        "B, log = 2, []\ndef mine(s):\n    log.append(0)\n    return sum(B * s.sd for _ in 'a')",
+    ],
+)
+def test_edited_code_is_refused_and_unchanged_code_resumes(code, saved):
+    def run(source):
+        exec(source, scope := {"__name__": "user"})
+        return run_study(study(criteria=[scope["mine"]]), saved / "own"), scope["mine"]
+
+    first, used = run(code)
+    assert run(code + "\n# a remark")[0].table.equals(first.table)
+    assert run_study(study(criteria=[used]), saved / "own").table.equals(first.table)
+    with pytest.raises(InputError, match=r"the code of .* has changed"):
+        run(code.replace("2", "-50"))
+
+
 def test_a_chunk_is_valid_only_in_its_own_place(saved):
     (saved / CHUNK).rename(saved / "chunks" / "000000000-000000003.safetensors")
     with pytest.raises(InputError, match="from another run"):
@@ -90,7 +123,7 @@ def test_a_chunk_is_valid_only_in_its_own_place(saved):
 
 
 def test_a_folder_in_use_is_refused(saved):
-    with Folder(saved).claimed(study().describe()), pytest.raises(InputError, match="another proc"):
+    with Folder(saved).claimed(study()), pytest.raises(InputError, match="another proc"):
         run_study(study(), saved)
 
 

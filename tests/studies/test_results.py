@@ -91,12 +91,15 @@ def test_the_report_stands_alone_and_records_how_it_was_made(results, folder):
         np.__version__,
     ]:
         assert fact in page
-    assert {file.stem for file in (folder / "figures").iterdir()} == set(results.plot())
+    names = {f"{name}.{kind}" for name in results.plot() for kind in ("png", "svg")}
+    assert {file.name for file in (folder / "figures").iterdir()} == names
 
 
 def test_the_figures_draw_the_statistics(results):
     left, right = results.plot()["regret"].axes
     assert np.array_equal(left.lines[1].get_ydata(), results.summary()["mean"]["two_step_ei"])
+    assert left.get_ylabel() == "mean simple regret"
+    assert len({(line.get_linestyle(), line.get_marker()) for line in left.lines}) == 3
     expected = results.summary("regret_if_last")["difference"][LABEL]
     assert np.array_equal(right.lines[2].get_ydata(), expected)
 

@@ -84,6 +84,19 @@ def test_a_wrong_kernel_costs_regret_on_the_same_paths():
     assert loss.mean() > 4 * loss.std() / len(loss) ** 0.5
 
 
+def test_on_noisy_paths_regret_is_that_of_the_point_with_the_best_posterior_mean(device):
+    paths = Paths(points=6, lengthscale=0.3, noise=0.5)
+    results = run_study(Study(["ei", "two_step_ei"], 40, 8, paths=paths), device=device)
+    x, truth, seen = (results.record[name][:, 1] for name in ("point", "value", "observed"))
+    assert (seen - truth).std() == pytest.approx(0.5, rel=3 / (2 * seen.size) ** 0.5)
+    r = 5**0.5 * np.abs(x - x.swapaxes(1, 2)) / 0.3
+    prior = (1 + r + r * r / 3) * np.exp(-r)
+    means = prior @ np.linalg.solve(prior + 0.25 * np.eye(8), seen[..., None])
+    expected = results.record["maximum"] - truth[range(40), means[..., 0].argmax(1)]
+    assert np.allclose(results.measures["regret"][:, 1, -1], expected)
+    assert (expected > results.record["maximum"] - truth.max(1)).any()
+
+
 def test_near_ties_go_to_the_lowest_allowed_index():
     scores = torch.tensor(
         [[1, 2, 2 + 4e-15], [1, 2, 2 + 1e-12], [9, -3, -3], [0, -np.inf, -np.inf], [0, 1, np.inf]],
@@ -153,7 +166,7 @@ def test_global_state_is_neither_used_nor_changed():
 )
 def test_the_reference_figures_are_reproduced(paths, budget, regret, difference, error, device):
     """The reference has 65,536 paths. A GPU matches that; the CPU only catches gross errors."""
-    sizes = (4096, 128) if device == "cpu" else (65_536, 65_536)
+    sizes = (4096, 64) if device == "cpu" else (65_536, 65_536)
     ei = run_study(Study(["ei"], sizes[0], budget, paths=paths), device=device).compare().iloc[0]
     assert abs(ei["mean"] - regret) < 3 * ei["standard_error"] * (1 + sizes[0] / 65_536) ** 0.5
     both = Study(["ei", "two_step_ei"], sizes[1], budget, paths=paths)

@@ -66,6 +66,7 @@ def test_a_file_and_python_give_the_same_study(tmp_path):
         ("256", "1e12", "points must be a whole number, from 2 to 4,096"),
         ("dimensions = 1", "dimensions = 3\ndesign = 'grid'", "do not fill a grid .* use 216"),
         ("0.05", "-1", "lengthscale must be"),
+        ("0.05", "0.05\nnoise = -1", "noise must be"),
         ("0.05", "nan", "lengthscale must be"),
         ("0.05", "[0.1, 0.2]", "or a list of 1"),
     ],
@@ -104,26 +105,11 @@ def test_botorchs_functions_bring_their_direction_and_take_another_box():
     assert described("michalewicz", 3)["optimum"] is None
 
 
-def test_users_code_is_found_beside_the_file_and_an_edit_changes_the_study(tmp_path):
-    def described(code):
-        (tmp_path / "mine.py").write_text(code)
-        text = SETTINGS.replace('"ei"', '{ name = "mine.py:bound", shift = 1 }')
-        return read(tmp_path, text).describe()["criteria"][0]
-
-    code = "BETA = 2\ndef width(step):\n    return BETA * step.sd\n"
-    code += "def bound(step, shift):\n    return step.mean + width(step) + shift\n"
-    original = described(code)
-    assert original["label"] == "bound(shift=1)"
-    assert described(code + "# a remark\n") == original
-    assert described(code.replace("2", "30")) != original
-    assert described(code.replace("step.sd", "step.variance")) != original
-
-
-def test_closures_over_different_numbers_are_different_criteria():
-    def bound(beta):
-        return Study([lambda step: step.mean + beta * step.sd], 1, 2, paths=Paths()).describe()
-
-    assert bound(1) == bound(1) != bound(2)
+def test_users_code_is_found_beside_the_file(tmp_path):
+    (tmp_path / "mine.py").write_text("def bound(step, shift):\n    return step + shift\n")
+    text = SETTINGS.replace('"ei"', '{ name = "mine.py:bound", shift = 1 }')
+    criterion = read(tmp_path, text).criteria[0]
+    assert (criterion.label, criterion.function(2, **criterion.options)) == ("bound(shift=1)", 3)
 
 
 def test_the_shipped_settings_are_valid():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,10 @@ from torchopt.studies.results.measures import MEASURES
 if TYPE_CHECKING:
     from torchopt.studies.results.results import Results
 
-_DASHES = ("-", "--", ":")  # once the ten colours run out
+# Okabe and Ito's colours. Dashes and markers tell the curves apart in print too.
+_COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv"
+_SHARES = {"wins": ("#0072b2", ""), "ties": ("0.88", ""), "losses": ("#f0b488", "///")}
 
 
 def plot_study(results: Results) -> dict[str, Figure]:
@@ -36,22 +39,20 @@ def plot_comparison(results: Results) -> Figure:
     places = np.arange(len(rows))
     for place, (_, row) in enumerate(rows.iterrows()):
         margin = row["difference_high"] - row["difference"]
-        left.errorbar(
-            row["difference"], place, xerr=margin, fmt="o", color=f"C{place + 1}", capsize=4
-        )
+        left.errorbar(row["difference"], place, xerr=margin, capsize=4, **_style(place + 1))
     left.axvline(0, color="0.3", linewidth=0.8)
     left.set_yticks(places, rows.index, parse_math=False)
     left.set_ylim(max(len(rows), 1) - 0.5, -0.5)
-    left.set_title(f"Mean regret, less that of {results.labels[0]}", parse_math=False)
-    left.set_xlabel("lower is better")
+    left.set_title("At the budget (lower is better)")
+    left.set_xlabel(f"mean regret, less that of {results.labels[0]}", parse_math=False)
     left.xaxis.set_major_locator(MaxNLocator(5))
     _compress_outliers(left.set_xscale, rows)
 
     start = np.zeros(len(rows))
-    for share, colour in [("wins", "#2166ac"), ("ties", "0.85"), ("losses", "#d6604d")]:
-        right.barh(places, rows[share], 0.6, left=start, color=colour, label=share)
+    for share, (colour, hatch) in _SHARES.items():
+        right.barh(places, rows[share], 0.6, start, color=colour, hatch=hatch, label=share)
         start = start + rows[share].to_numpy()
-    right.set(title="Share of replicates", xlim=(0, 1))
+    right.set(title="Paired outcomes", xlabel="share of replicates", xlim=(0, 1))
     right.xaxis.set_major_formatter(PercentFormatter(1))
     if len(rows):
         right.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
@@ -60,29 +61,30 @@ def plot_comparison(results: Results) -> Figure:
 
 def plot_regret(results: Results) -> Figure:
     figure, (left, right) = _panels()
-    _curves(left, results.summary("regret"), "mean", MEASURES["regret"].title, log=True)
-    title = f"Less {results.labels[0]}, had the budget ended here"
+    _curves(left, results, "regret", log=True)
+    left.set_title("The gap to the optimum")
     shorter = results.summary("regret_if_last")
-    _curves(right, shorter, "difference", title)
-    right.axhline(0, color="C0", linewidth=0.8)
+    _curves(right, results, "regret_if_last", "difference")
+    right.set_title("Had the budget ended here (lower is better)")
+    right.set_ylabel(f"mean regret, less that of {results.labels[0]}", parse_math=False)
+    right.axhline(0, color="k", linewidth=0.8)
     _compress_outliers(right.set_yscale, shorter)
     return _with_legend(figure, results)
 
 
 def plot_distance(results: Results) -> Figure:
     figure, panels = _panels()
-    summary = results.summary("distance")
     for axes, statistic in zip(panels, ["mean", "median"], strict=True):
-        _curves(axes, summary, statistic, MEASURES["distance"].title)
+        _curves(axes, results, "distance", statistic)
         axes.set_ylim(bottom=0)
     return _with_legend(figure, results)
 
 
 def plot_choices(results: Results) -> Figure:
     figure, (left, right) = _panels()
-    _curves(left, results.summary("ei_ratio"), "mean", MEASURES["ei_ratio"].title)
+    _curves(left, results, "ei_ratio")
     left.set_ylim(0, 1.03)
-    _curves(right, results.summary("seconds"), "median", MEASURES["seconds"].title, log=True)
+    _curves(right, results, "seconds", "median", log=True)
     return _with_legend(figure, results)
 
 
@@ -91,20 +93,30 @@ def _panels() -> tuple[Figure, np.ndarray]:
     return figure, figure.subplots(1, 2)
 
 
+def _style(place: int) -> dict[str, Any]:
+    cycles = {"color": _COLOURS, "linestyle": _DASHES, "marker": _MARKERS}
+    return {key: cycle[place % len(cycle)] for key, cycle in cycles.items()} | {"markersize": 4}
+
+
 def _curves(
-    axes: Axes, summary: pd.DataFrame, statistic: str, title: str, log: bool = False
+    axes: Axes, results: Results, measure: str, statistic: str = "mean", log: bool = False
 ) -> None:
+    summary = results.summary(measure)
+    positive = summary[statistic][summary[statistic] > 0]
+    # On a logarithmic axis, a band that reaches zero runs to the floor rather than vanishing.
+    floor = positive.min() / 3 if log and len(positive) else -np.inf
     for place, (_, rows) in enumerate(summary.groupby("criterion", sort=False)):
-        evaluations, colour = rows.index.get_level_values("evaluation"), f"C{place}"
-        dashes = _DASHES[place // 10 % len(_DASHES)]
-        axes.plot(evaluations, rows[statistic], dashes, color=colour, marker=".", markersize=4)
+        evaluations, style = rows.index.get_level_values("evaluation"), _style(place)
+        every = slice(len(rows) - 1, None, -max(1, len(rows) // 10))  # the last is always marked
+        axes.plot(evaluations, rows[statistic], markevery=every, **style)
         if statistic != "median":
-            band = rows[f"{statistic}_low"], rows[f"{statistic}_high"]
-            axes.fill_between(evaluations, *band, color=colour, alpha=0.2, linewidth=0)
-    if log and (summary[statistic] > 0).any():
+            band = rows[f"{statistic}_low"].clip(lower=floor), rows[f"{statistic}_high"]
+            axes.fill_between(evaluations, *band, color=style["color"], alpha=0.15, linewidth=0)
+            axes.vlines(evaluations[-1], *(end.iloc[-1] for end in band), color=style["color"])
+    if floor > 0:
         axes.set_yscale("log")
-    axes.set_title(title, parse_math=False)
-    axes.set(xlabel="evaluation", ylabel=statistic.replace("difference", "mean paired difference"))
+    axes.set(xlabel="evaluations", ylabel=f"{statistic} {MEASURES[measure].title}")
+    axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
 
@@ -121,7 +133,12 @@ def _with_legend(figure: Figure, results: Results) -> Figure:
     columns = max(1, min(5, 110 // (8 + max(map(len, results.labels)))))
     lines = figure.axes[0].get_lines()
     legend = figure.legend(
-        lines, results.labels, loc="outside lower center", ncols=columns, frameon=False
+        lines,
+        results.labels,
+        loc="outside lower center",
+        ncols=columns,
+        handlelength=3,
+        frameon=False,
     )
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     FIRST_POINTS = 1
     CRITERION = 2
     CANDIDATES = 3
+    NOISE = 4
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchopt.bayes.models.kernels import KERNELS
+from torchopt.bayes.trials.ledger import as_deviation
 from torchopt.runtime.errors import InputError, choose, whole_number
 
 MAX_POINTS = 4096
@@ -19,7 +20,8 @@ MAX_DIMENSIONS = 20
 class Paths:
     """Paths of unit variance at `points` points of [0, 1]^d.
 
-    `design` is "grid" or "sobol"; by default a grid, if `points` is a d-th power.
+    `design` is "grid" or "sobol"; by default a grid, if `points` is a d-th power. `noise` is the
+    standard deviation of an observation.
     """
 
     kernel: str = "matern52"
@@ -27,12 +29,14 @@ class Paths:
     points: int = 256
     lengthscale: float | Sequence[float] = 0.1
     design: str | None = None
+    noise: float = 0.0
 
     def __post_init__(self) -> None:
         choose("kernel", self.kernel, KERNELS)
         self.dimensions = whole_number("dimensions", self.dimensions, 1, MAX_DIMENSIONS)
         self.points = whole_number("points", self.points, 2, MAX_POINTS)
         lengthscales(self.lengthscale, self.dimensions)
+        self.noise = as_deviation(self.noise)
         fills_grid = self._side**self.dimensions == self.points
         if self.design is None:
             self.design = "grid" if fills_grid else "sobol"
@@ -54,7 +58,8 @@ class Paths:
         return torch.cartesian_prod(*[axis] * self.dimensions).reshape(self.points, -1)
 
     def describe(self) -> dict[str, Any]:
-        return asdict(self) | {"lengthscale": lengthscales(self.lengthscale, self.dimensions)}
+        settings = {key: value for key, value in asdict(self).items() if value}
+        return settings | {"lengthscale": lengthscales(self.lengthscale, self.dimensions)}
 
     @property
     def _side(self) -> int:

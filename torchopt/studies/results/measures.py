@@ -14,12 +14,12 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
-    "regret": Measure("Distance to the maximum (regret)", -1, is_outcome=True),
-    "regret_if_last": Measure("Regret, had the budget ended here", -1),
-    "distance": Measure("Distance to the maximiser", -1, is_outcome=True),
-    "ei_ratio": Measure("EI at the chosen point over the largest EI", 1),
-    "seconds": Measure("Seconds a choice", -1),
-    "model_seconds": Measure("Seconds a model update", -1),
+    "regret": Measure("simple regret", -1, is_outcome=True),
+    "regret_if_last": Measure("regret, had the budget ended here", -1),
+    "distance": Measure("distance to the optimiser", -1, is_outcome=True),
+    "ei_ratio": Measure("EI of the choice / largest EI", 1),
+    "seconds": Measure("seconds a choice", -1),
+    "model_seconds": Measure("seconds a model update", -1),
 }
 
 
@@ -39,15 +39,19 @@ def measure(record: dict[str, np.ndarray], is_one_function: bool) -> dict[str, n
     before = np.concatenate([np.full_like(best[..., :1], np.nan), best[..., :-1]], -1)
     is_new_best = (values == best) & (best != before)
     leader = np.maximum.accumulate(is_new_best * np.arange(values.shape[-1]), -1)
+    if_last = np.fmax(before, record["value_if_last"])
+    if "leader" in record:
+        leader = record["leader"]
+        best = np.where(leader < 0, np.nan, np.take_along_axis(values, leader, -1))
+        if_last = best.copy()
     distances = np.full_like(values, np.inf)
     for maximizer in maximizers.swapaxes(0, 1):
         distances = np.fmin(distances, np.linalg.norm(points - maximizer[:, None, None], axis=-1))
 
     top = maximum[:, None, None]
-    if_last = top - np.fmax(before, record["value_if_last"])
     if_last[..., :-1][record["reads_budget"]] = np.nan
     return {
         "regret": top - best,
-        "regret_if_last": if_last,
+        "regret_if_last": top - if_last,
         "distance": np.where(np.isnan(best), np.nan, np.take_along_axis(distances, leader, -1)),
     } | {name: record[name] for name in ("ei_ratio", "seconds", "model_seconds")}

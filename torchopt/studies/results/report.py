@@ -43,6 +43,8 @@ def write_report(folder: Path, results: Results) -> None:
         with atomic_path(folder / "figures" / f"{name}.png") as scratch:
             figure.savefig(scratch, dpi=130)
             images[f"{name}_figure"] = base64.b64encode(scratch.read_bytes()).decode()
+        with atomic_path(folder / "figures" / f"{name}.svg") as scratch:
+            figure.savefig(scratch)
     page = Template(files(__package__).joinpath("report.html").read_text("utf-8")).substitute(
         images,
         subject=escape(_subject(results.settings)),
@@ -62,6 +64,7 @@ def _subject(settings: dict[str, Any]) -> str:
     if paths := settings.get("paths"):
         scales = ", ".join(f"{scale:g}" for scale in dict.fromkeys(paths["lengthscale"]))
         objective = f"{paths['dimensions']}-D {paths['kernel']} paths of length scale {scales}"
+        objective += f" with noise {paths['noise']:g}" if "noise" in paths else ""
         is_true = all(model[key] == paths[key] for key in ("kernel", "lengthscale"))
     else:
         objective = f"{settings['function']['name']} ({len(settings['function']['bounds'])}-D)"
@@ -99,6 +102,8 @@ def _warnings(results: Results) -> Iterator[str]:
     retries, values = results.record["retries"], results.record["value"]
     if retries.any():
         yield f"{np.count_nonzero(retries):,} fits were retried with a jitter."
+    if results.settings["model"]["refit"] and "1" in results.origin["format"]:
+        yield "Replicates stored in format 1 were fitted without the optimiser's warping."
     if failures := np.isnan(values).sum():
         yield f"{failures:,} evaluations gave no finite value, and counted as failures."
     if (function := results.settings.get("function")) is None:

@@ -32,17 +32,17 @@ class Results:
         self.record = {k: np.concatenate([c.record[k] for c in chunks]) for k in chunks[0].record}
         self.measures = measure(self.record, is_one_function="function" in settings)
         self._summaries: dict[tuple[str, int], pd.DataFrame] = {}
+        origins = [{"format": "1"} | chunk.origin for chunk in chunks]
         self.origin = {
-            key: ", ".join(dict.fromkeys(chunk.origin[key] for chunk in chunks))
-            for key in sorted(chunks[0].origin)
+            key: ", ".join(dict.fromkeys(origin[key] for origin in origins))
+            for key in sorted(origins[0])
         }
 
     @classmethod
     def read(cls, path: FilePath) -> Results:
         """The results in the folder of a finished study."""
         folder = Folder(path)
-        settings = folder.settings()
-        chunks = folder.read(settings)
+        settings, chunks = folder.open(), folder.read()
         if (done := sum(len(chunk.replicates) for chunk in chunks)) < settings["replicates"]:
             cause = f"only {done:,} of {settings['replicates']:,} replicates are done"
             raise InputError(f"{cause}; run the study again to finish it", path)
@@ -127,5 +127,6 @@ class Results:
             {name: np.broadcast_to(count, values.shape) for name, count in counts.items()}
             | self.measures
             | {"fit_retries": self.record["retries"], "value": values}
+            | ({"observed": self.record["observed"]} if "observed" in self.record else {})
             | {f"x{axis + 1}": points[..., axis] for axis in range(points.shape[-1])}
         )

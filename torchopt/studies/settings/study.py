@@ -16,7 +16,7 @@ from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath
 from torchopt.studies.objectives.functions import Function, Objective
 from torchopt.studies.objectives.paths import Paths, lengthscales
-from torchopt.studies.settings.user_code import fingerprint, load_function
+from torchopt.studies.settings.user_code import load_function
 
 T = TypeVar("T")
 MAX_BUDGET = 1000
@@ -64,11 +64,14 @@ class Study:
             usual_start = min(design_size(self.objective.dimensions, self.budget), self.budget)
         else:
             raise InputError("a study needs one objective: either paths or a function")
-        start = usual_start if initial_points is None else initial_points
+        self.has_own_start = initial_points is not None
+        start = initial_points if self.has_own_start else usual_start
         self.initial_points = whole_number("initial_points", start, 1, self.budget)
+        if paths is not None and self.initial_points > paths.points:
+            raise InputError(f"initial_points is more than the paths' {paths.points} points")
         self.model = _completed(model or Model(), self.objective)
 
-        if paths is not None and self.budget > paths.points:
+        if paths is not None and not paths.noise and self.budget > paths.points:
             raise InputError(f"a budget of {budget} is more than the paths' {paths.points} points")
         is_small = paths is not None and paths.points <= MAX_THREE_STEP_POINTS
         if not is_small and any(c.function is three_step_ei for c in self.criteria):
@@ -92,19 +95,22 @@ class Study:
 
         return read_settings(path, make)
 
+    def code(self) -> dict[str, Any]:
+        """The user's own functions and their options, by name."""
+        own = {c.label: (c.function, c.options) for c in self.criteria if not c.is_built_in}
+        if isinstance(self.objective, Objective) and self.objective.code:
+            own[f"the function {self.objective.name}"] = self.objective.code
+        return own
+
     def describe(self) -> dict[str, Any]:
-        """Everything that the results depend on, with the defaults filled in."""
-        objective = self.objective.describe()
-        if isinstance(self.objective, Objective):
-            code = self.objective.code
-            objective["fingerprint"] = code and fingerprint(code)
+        """Everything but `code` that the results depend on, with the defaults filled in."""
         return {
             "criteria": [_described(criterion) for criterion in self.criteria],
             "replicates": self.replicates,
             "budget": self.budget,
             "initial_points": self.initial_points,
             "seed": self.seed,
-            "paths" if isinstance(self.objective, Paths) else "function": objective,
+            "paths" if isinstance(self.objective, Paths) else "function": self.objective.describe(),
             "model": asdict(self.model),
         }
 
@@ -116,9 +122,8 @@ def _build(kind: Callable[..., T], what: str, table: Any, folder: Path) -> T:
 
 
 def _described(criterion: Criterion) -> dict[str, Any]:
-    own = {} if criterion.is_built_in else {"fingerprint": fingerprint(criterion.function)}
     names = {key: getattr(criterion, key) for key in ("label", "name", "last_step_ei")}
-    return names | json.loads(json.dumps(criterion.options, default=repr)) | own
+    return names | json.loads(json.dumps(criterion.options, default=repr))
 
 
 def _criteria(given: Any) -> list[Criterion]:

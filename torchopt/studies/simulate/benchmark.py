@@ -38,7 +38,7 @@ class Benchmark:
             truth = believed = Process(objective.kernel, true, points, device)
             if not study.model.refit and (kernel, lengthscale) != (objective.kernel, true):
                 believed = Process(kernel, scales.tolist(), points, device)
-            self._deal = partial(self._on_paths, truth, believed)
+            self._deal = partial(self._on_paths, truth, believed, objective.noise)
         else:
             evaluate = objective if device_was_named else _wherever_it_runs(objective, device)
             self._deal = partial(self._on_box, objective, evaluate)
@@ -60,15 +60,19 @@ class Benchmark:
         record |= {"maximum": maximum, "maximizers": maximizers}
         return {name: tensor.contiguous().cpu().numpy() for name, tensor in record.items()}
 
-    def _on_paths(self, truth: Process, believed: Process, draws: Draws) -> Deal:
+    def _on_paths(self, truth: Process, believed: Process, noise: float, draws: Draws) -> Deal:
         points = truth.points
         paths = truth.paths(draws.branch(Stream.PATHS).normal(len(points)))
         keys = draws.branch(Stream.FIRST_POINTS).uniform(len(points))
+        budget = self.study.budget
+        errors = noise * draws.branch(Stream.NOISE).normal(budget) if noise else None
 
         def new_search() -> Search:
             if self.study.model.refit:
-                return PathSearch(points, paths, self._assumptions)
-            return PathSearch(points, paths, KnownKernel(believed, len(paths), self.study.budget))
+                return PathSearch(points, paths, self._assumptions, errors)
+            return PathSearch(
+                points, paths, KnownKernel(believed, len(paths), budget, noise), errors
+            )
 
         maximum, peak = paths.max(1)
         return new_search, keys.topk(self.study.initial_points).indices, maximum, points[peak, None]

@@ -2,6 +2,7 @@
 
 import platform
 from contextlib import ExitStack
+from copy import copy
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -18,7 +19,7 @@ from torchopt.studies.results.results import Results
 from torchopt.studies.settings.study import Study
 from torchopt.studies.simulate import chunks
 from torchopt.studies.simulate.benchmark import Benchmark
-from torchopt.studies.storage.folder import Chunk, Folder
+from torchopt.studies.storage.folder import VERSION, Chunk, Folder
 
 
 def run_study(
@@ -36,14 +37,16 @@ def run_study(
     tables, figures and report go there too. With `distributed`, every rank gets the results.
     """
     study = study if isinstance(study, Study) else Study.read(study)
-    settings, ranks = study.describe(), join_ranks(distributed, device)
+    ranks = join_ranks(distributed, device)
     asked = None if chunk_size is None else whole_number("the chunk size", chunk_size, 1)
     chunks.require_room_for_results(study)
     size = min(ranks.all_gather(chunks.chunk_size(study, ranks.device, ranks.size, asked)))
     folder = None if out is None else Folder(out)
 
     with ExitStack() as held:
-        done = ranks.on_leader(partial(_resume, folder, settings, held))
+        settings, done = ranks.on_leader(partial(_resume, folder, study, held))
+        study = copy(study)
+        study.initial_points = settings["initial_points"]  # an old folder keeps its own default
         waiting = chunks.missing_chunks(study.replicates, size, (c.replicates for c in done))
         benchmark, origin = Benchmark(study, ranks.device, device != "auto"), _origin(ranks.device)
         with progress_bar("study", ranks.leads and progress) as update:
@@ -55,7 +58,8 @@ def run_study(
                     [Chunk(part, benchmark.run(part), origin) for part in mine]
                 )
                 new = [chunk for share in shares for chunk in share]
-                ranks.on_leader(partial(_keep, folder, settings, new))
+                if folder is not None:
+                    ranks.on_leader(partial(folder.write, new))
                 done += new
                 finished += sum(len(chunk.replicates) for chunk in new)
             update(1.0, f"{study.replicates:,} replicates")
@@ -65,20 +69,15 @@ def run_study(
     return results
 
 
-def _resume(folder: Folder | None, settings: dict[str, Any], held: ExitStack) -> list[Chunk]:
+def _resume(
+    folder: Folder | None, study: Study, held: ExitStack
+) -> tuple[dict[str, Any], list[Chunk]]:
     if folder is None:
-        return []
-    held.enter_context(folder.claimed(settings))
-    done = folder.read(settings)
+        return study.describe(), []
+    settings, done = held.enter_context(folder.claimed(study)), folder.read()
     if finished := sum(len(chunk.replicates) for chunk in done):
         notice(f"resuming: {finished:,} of {settings['replicates']:,} replicates are done")
-    return done
-
-
-def _keep(folder: Folder | None, settings: dict[str, Any], new: list[Chunk]) -> None:
-    if folder is not None:
-        for chunk in new:
-            folder.write(chunk, settings)
+    return settings, done
 
 
 def _origin(device: torch.device) -> dict[str, str]:
@@ -86,5 +85,6 @@ def _origin(device: torch.device) -> dict[str, str]:
     return {
         "device": f"{device.type} ({name})",
         "torchopt": torchopt.__version__,
+        "format": str(VERSION),
         "python": platform.python_version(),
     } | {package: version(package) for package in ("torch", "botorch", "numpy", "numba")}

@@ -23,6 +23,9 @@ NEAR_TIE = 1e-14
 
 
 class Search(Protocol):
+    errors: Tensor | None
+    leader: Tensor  # with errors: the evaluation [replicates] that the model now recommends
+
     def evaluate(self, choice: Tensor) -> tuple[Tensor, Tensor]:
         """The points [replicates, d] and their values [replicates]."""
 
@@ -35,9 +38,15 @@ class Search(Protocol):
 
 
 class PathSearch:
-    """A choice is a point's index [replicates]. The model is known, or else refitted."""
+    """A choice is a point's index [replicates]. The model is known, or else refitted.
 
-    def __init__(self, points: Tensor, paths: Tensor, model: KnownKernel | Assumptions) -> None:
+    Evaluation t is seen with the error `errors[:, t]`, if there are any. Points may then repeat.
+    """
+
+    def __init__(
+        self, points: Tensor, paths: Tensor, model: KnownKernel | Assumptions, errors: Tensor | None
+    ) -> None:
+        self.errors = errors
         self._points, self._paths, self._model = points, paths, model
         self._unseen = torch.ones_like(paths, dtype=torch.bool)
         self._start: Tensor | None = None
@@ -47,15 +56,21 @@ class PathSearch:
         return self._points[choice], self._paths.gather(1, choice[:, None])[:, 0]
 
     def learn(self, iteration: Iteration, choices: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
-        self._unseen.scatter_(1, torch.stack(choices, 1), False)
+        seen = torch.stack(choices, 1)
+        if self.errors is None:
+            self._unseen.scatter_(1, seen, False)
+        else:
+            y = y + self.errors[:, : len(choices)]
         if isinstance(self._model, KnownKernel):
             for new in range(len(self._model.seen), len(choices)):
                 self._model.observe(choices[new], y[:, new])
-            self._step = KnownStep(iteration, self._model, y.amax(1, keepdim=True), self._unseen)
+            means = y if self.errors is None else self._model.mean.gather(1, seen)
+            best, self.leader = means.max(1)
+            self._step = KnownStep(iteration, self._model, best[:, None], self._unseen)
             return torch.zeros_like(choices[0])
         state = _state(x, y, x[:, :0], self._model, self._start)
         situation = Situation(*state.believer(x[:, :0]), iteration)
-        self._start = state.next_start()
+        self._start, self.leader = state.next_start(), state.leader()[1]
         self._step = ModelStep(situation, self._points.expand(len(y), -1, -1), self._unseen)
         return situation.posterior.retries
 
@@ -78,6 +93,9 @@ class BoxSearch:
 
     Replicates that have had equally many failures make up a batch.
     """
+
+    errors: Tensor | None = None
+    leader: Tensor
 
     def __init__(self, objective: Callable[[Tensor], Tensor], assumptions: Assumptions) -> None:
         self._objective, self._assumptions = objective, assumptions

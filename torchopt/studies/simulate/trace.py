@@ -19,20 +19,23 @@ def trace(
     """What happens at each evaluation [replicates, budget, ...], from the `first` choices on.
 
     `value_if_last` is what the evaluation would have found had it been the last, provided that
-    the criterion never `reads_budget`.
+    the criterion never `reads_budget`. With noise, `value` is the truth, `observed` what the
+    model saw, and `leader` the evaluation that it recommends after each, or -1.
     """
     choices = list(first.unbind(1))
     x, y = (torch.stack(t, 1) for t in zip(*map(search.evaluate, choices), strict=True))
     if_last, ei_ratio, seconds, model_seconds = y.new_full((4, len(y), budget), math.nan)
     if_last[:, : len(choices)] = y
     retries = torch.zeros_like(if_last, dtype=torch.int8)
-    budget_was_read = False
+    leader, budget_was_read = torch.full_like(if_last, -1, dtype=torch.int64), False
 
     for t in range(len(choices), budget):
         iteration = Iteration(t + 1, budget, draws)
         start = _now(y)
         retries[:, t] = search.learn(iteration, choices, x, y)
         learnt = _now(y)
+        if search.errors is not None:
+            leader[:, t - 1] = search.leader
         choice = search.choose(criterion)
         seconds[:, t], model_seconds[:, t] = (_now(y) - learnt) / len(y), (learnt - start) / len(y)
 
@@ -46,7 +49,13 @@ def trace(
         choices.append(choice)
         x, y = torch.cat([x, point[:, None]], 1), torch.cat([y, value[:, None]], 1)
 
-    return {
+    noisy = {}
+    if search.errors is not None:
+        search.learn(Iteration(budget + 1, budget, draws), choices, x, y)
+        leader[:, -1] = search.leader
+        noisy = {"observed": y + search.errors, "leader": leader}
+        budget_was_read |= criterion.last_step_ei  # no model saw what EI would have found
+    return noisy | {
         "point": x,
         "value": y,
         "value_if_last": if_last,

@@ -1,8 +1,9 @@
-"""A study on disk: its settings in study.json, and one safetensors file a finished chunk."""
+"""A study on disk: its settings and its code's digest in study.json, and a file a chunk."""
 
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +16,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from torchopt.formats.text import write_text
+from torchopt.runtime.digest import digest_parts
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath, atomic_path
+from torchopt.runtime.progress import notice
+from torchopt.studies.settings.study import Study
+from torchopt.studies.storage.version1 import settings_in_version_1
 
-VERSION = 1
+VERSION = 2
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"  # each has its own bytecode
 OUTPUTS = ("results.csv", "summary.csv", "report.html", "figures")
 _CHUNK_NAME = re.compile(r"(\d+)-(\d+)\.safetensors")
 
@@ -36,11 +42,13 @@ class Folder:
     def __init__(self, path: FilePath) -> None:
         self.path = Path(path)
         self._manifest, self._chunks = self.path / "study.json", self.path / "chunks"
+        self._needs_saving = False
 
-    def settings(self) -> dict[str, Any]:
+    def open(self) -> dict[str, Any]:
+        """Read the manifest, and return the settings in it."""
         try:
-            manifest = json.loads(self._manifest.read_bytes())
-            version, settings = int(manifest["torchopt_study"]), dict(manifest["settings"])
+            self._header = json.loads(self._manifest.read_bytes())
+            version, settings = int(self._header["torchopt_study"]), dict(self._header["settings"])
         except (KeyError, TypeError, ValueError):
             raise InputError("this is damaged, or not a study's", self._manifest) from None
         if version > VERSION:
@@ -49,49 +57,76 @@ class Folder:
         return settings
 
     @contextmanager
-    def claimed(self, settings: dict[str, Any]) -> Iterator[None]:
-        """Hold the folder for a study with these `settings`, unless it is another's or in use."""
-        self._refuse_other_work(settings)
+    def claimed(self, study: Study) -> Iterator[dict[str, Any]]:
+        """Hold the folder for `study`, unless it is another's or in use, and yield its settings."""
+        self._code = study.code()
+        parts = digest_parts(self._code)  # before anything calls it
+        self._refuse_other_work(study, parts)
         self._chunks.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self._chunks / "lock").acquire(blocking=False)
         except Timeout:
             raise InputError("another process is running a study here", self.path) from None
         with held:
-            self._refuse_other_work(settings)  # one may have come and gone since
+            self._refuse_other_work(study, parts)  # one may have come and gone since
             if not self._manifest.exists():
-                manifest = {"torchopt_study": VERSION, "settings": settings}
-                write_text(self._manifest, json.dumps(manifest, indent=2) + "\n")
+                self._header = {"torchopt_study": VERSION, "settings": study.describe()}
+            if self._header.get("python") != _PYTHON or not self._chunk_files():
+                self._header |= {"python": _PYTHON, "code": parts}
+                self._needs_saving = True
+            if not self._manifest.exists():
+                self._save_manifest()
             for half_written in self._chunks.glob(".*.safetensors"):
                 half_written.unlink()
-            yield
+            yield self._header["settings"]
 
-    def write(self, chunk: Chunk, settings: dict[str, Any]) -> None:
-        name = f"{chunk.replicates.start:09d}-{chunk.replicates.stop - 1:09d}.safetensors"
-        metadata = chunk.origin | {"checksum": _checksum(chunk, settings)}
-        with atomic_path(self._chunks / name) as scratch:
-            scratch.write_bytes(save(chunk.record, metadata))
+    def write(self, chunks: list[Chunk]) -> None:
+        if self._needs_saving:
+            # What a chunk's run has changed, such as a count of calls, defines nothing.
+            steady = self._header["code"].items() & digest_parts(self._code).items()
+            self._header["code"], self._needs_saving = dict(sorted(steady)), False
+            self._save_manifest()
+        for chunk in chunks:
+            name = f"{chunk.replicates.start:09d}-{chunk.replicates.stop - 1:09d}.safetensors"
+            metadata = chunk.origin | {"checksum": _checksum(chunk, self._header["settings"])}
+            with atomic_path(self._chunks / name) as scratch:
+                scratch.write_bytes(save(chunk.record, metadata))
 
-    def read(self, settings: dict[str, Any]) -> list[Chunk]:
+    def read(self) -> list[Chunk]:
         chunks: list[Chunk] = []
-        for file in sorted(self._chunks.glob("[0-9]*.safetensors")):
-            chunk = _read_chunk(file, settings)
+        for file in self._chunk_files():
+            chunk = _read_chunk(file, self._header["settings"])
             if chunk is None or (chunks and chunk.replicates.start < chunks[-1].replicates.stop):
                 cause = "this chunk is damaged or from another run; remove it to compute it again"
                 raise InputError(cause, file)
             chunks.append(chunk)
         return chunks
 
-    def _refuse_other_work(self, settings: dict[str, Any]) -> None:
+    def _chunk_files(self) -> list[Path]:
+        return sorted(self._chunks.glob("[0-9]*.safetensors"))
+
+    def _save_manifest(self) -> None:
+        write_text(self._manifest, json.dumps(self._header, indent=2) + "\n")
+
+    def _refuse_other_work(self, study: Study, parts: dict[str, str]) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError("this is a file, and a study needs a folder", self.path)
-        if self._manifest.exists():
-            if changes := list(_changes("", self.settings(), json.loads(_canonical(settings)))):
-                cause = f"this folder was made with other settings ({'; '.join(changes)})"
+        if not self._manifest.exists():
+            if taken := [name for name in OUTPUTS if (self.path / name).exists()]:
+                cause = f"{taken[0]} is not a study's and would be overwritten"
                 raise InputError(f"{cause}; choose another folder", self.path)
-        elif taken := [name for name in OUTPUTS if (self.path / name).exists()]:
-            cause = f"{taken[0]} is not a study's and would be overwritten; choose another folder"
-            raise InputError(cause, self.path)
+            return
+        saved, header = self.open(), self._header
+        ours = settings_in_version_1(study) if header["torchopt_study"] == 1 else study.describe()
+        changes = list(_changes("", saved, json.loads(_canonical(ours))))
+        if (code := header.get("code")) and self._chunk_files():
+            if header.get("python") != _PYTHON:
+                notice("another version of Python began this study, so edits cannot be noticed")
+            elif edited := [name for name in code if parts.get(name) != code[name]]:
+                changes = changes or [f"the code of {min(edited, key=len)} has changed"]
+        if changes:
+            cause = f"this folder was made with other settings ({'; '.join(changes)})"
+            raise InputError(f"{cause}; choose another folder", self.path)
 
 
 def _read_chunk(file: Path, settings: dict[str, Any]) -> Chunk | None:
