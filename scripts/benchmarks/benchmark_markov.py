@@ -165,7 +165,7 @@ def ising(options):
     """The target is 1% in 4 s, with error bars that cover the curve."""
     problem, temperatures = ising_lattice(32), np.linspace(1.8, 3.0, 13)
     exact = np.array([ising_specific_heat(32, T) for T in temperatures])
-    to.sample(problem, [50.0], draws=8, device=options.device)
+    to.sample(problem, [50.0], draws=200, device=options.device)
     print("Specific heat of 32 x 32 spins at 13 temperatures from 1.8 to 3, in 4 s")
     for seed in range(options.repeats):
         table = to.sample(problem, temperatures, seconds=4, seed=seed, device=options.device).table

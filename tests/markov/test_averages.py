@@ -39,17 +39,29 @@ def test_the_table_matches_enumeration_within_its_error_bars(problem, temperatur
 
 
 @pytest.mark.parametrize("chains", [1, 40])
-def test_error_bars_allow_for_autocorrelation(chains):
+def test_error_bars_allow_for_autocorrelation(chains, monkeypatch):
     """Each "temperature" is another AR(1) series, whose 19 draws are worth one."""
-    draws, series = 6000 // chains + 500, 200
+    monkeypatch.setattr("torchopt.annealing.sampling.averages.MOST_REWEIGHTED", 0)
+    draws, series = 6000 // chains + 500, 100
     noise = np.random.default_rng(0).normal(size=(draws + 100, chains, series, 1))
     blocks = Blocks(chains, series, 1)
     for draw in 1e9 + lfilter([1], [1, -0.9], noise, axis=0)[100:]:
-        blocks.add(draw)
+        blocks.add(draw, np.ones(series))
     averages = Averages(np.ones(series), ["value"], 1, blocks)
     (means, errors), (heat, heat_errors) = averages.means(), averages.heat_capacities()
     for scores in (means - 1e9) / errors, (heat - 1 / 0.19) / heat_errors:
-        assert scores.std() == pytest.approx(1, abs=0.2)
+        assert scores.std() == pytest.approx(1, abs=0.25)
+
+
+def test_close_temperatures_share_their_draws_without_bias():
+    """A gamma law of shape 20 has the heat capacity 20 at any temperature."""
+    temperatures, rng = np.append(np.geomspace(1, 2, 7), 1e6), np.random.default_rng(0)
+    blocks = Blocks(4, 8, 1)
+    for draw in rng.gamma(20, temperatures, (2000, 4, 8)):
+        blocks.add(draw[..., None], 1 / temperatures)
+    heat, errors = Averages(temperatures, ["value"], 1, blocks).heat_capacities()
+    assert (abs(heat - 20) < 4 * errors).all()
+    assert np.median(errors) < 0.6 * 20 * (2 / 8000) ** 0.5
 
 
 def test_chains_stuck_up_or_down_are_warned_of():

@@ -115,16 +115,20 @@ def anneal(
         optimum = None if wants_a_search else problem.obvious_optimum()
         if optimum is not None:
             initial, chosen = optimum[None], Independent()
-        stepper = open_engine(
+        exact, shared = (chosen.exact, chosen.one_temperature) if chosen else (False, True)
+        may_use_cpu = device == "auto" and ranks.size == 1
+        sizing: dict[str, Any] = {"may_use_cpu": may_use_cpu, "budget": budget, "chains": chains}
+        tempers = exact and not shared and engine in ("auto", "fused") and not compile
+        stepper = (
+            problem.tempering_engine(ranks.device, **sizing) if tempers else None
+        ) or open_engine(
             problem,
             engine,
             ranks.device,
-            may_use_cpu=device == "auto" and ranks.size == 1,
-            exact=chosen is not None and chosen.exact,
-            budget=budget,
-            chains=chains,
+            exact=exact,
             compile=compile,
-            one_temperature=chosen is None or chosen.one_temperature,
+            one_temperature=shared,
+            **sizing,
         )
         resumed = saved["strategy"]["name"] if saved else None
         chosen = chosen or default_strategy(problem, stepper.model, chains, resumed)

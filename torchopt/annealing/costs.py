@@ -5,6 +5,7 @@ budget in steps and a given number of chains depends on them.
 """
 
 PROPOSAL = 2e-8  # of a fused model that gives no figure of its own
+REPLICA_PROPOSAL = 1e-9  # on a sparse binary problem, with many chains side by side
 FIRST_LAUNCH = 1e-4  # aimed at, so that a figure far too low does no harm
 EXACT_TERM = 3e-9  # of the value of a QUBO or an assignment
 GPU_START = 1.0  # its context, the compiler's import, and loading kernels

@@ -50,6 +50,10 @@ class Problem(ABC):
         """An engine of the problem's own making, given the arguments of `open_engine`."""
         return None
 
+    def tempering_engine(self, device: torch.device, **options: Any) -> Engine | None:
+        """A faster engine for exact tempering, which does not need its moves to be reversible."""
+        return None
+
     @property
     def has_rules(self) -> bool:
         return type(self).fused_model is not Problem.fused_model

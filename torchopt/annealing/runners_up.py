@@ -30,14 +30,7 @@ def runners_up(problem: Problem, known: Tensor, count: int, seed: int, engine: s
     chains = max(min(CHAINS, ENTRIES // known[0].numel()), 4)
     budget = Budget(steps=MOST_ROUNDS)
     stepper = open_engine(
-        problem,
-        engine,
-        CPU,
-        may_use_cpu=False,
-        exact=True,
-        budget=budget,
-        chains=chains,
-        one_temperature=False,
+        problem, engine, CPU, may_use_cpu=False, exact=True, budget=budget, chains=chains
     )
     run = Run(problem, stepper, budget, Geometric(), seed, initial=known[:chains])
     run.populate(chains)

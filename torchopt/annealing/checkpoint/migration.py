@@ -28,10 +28,10 @@ def _tempering(state: State, run: State, records: list[list[float]]) -> State:
     tries, swaps, *moments = state["tallies"]
     sign = 1 if records[-1][2] == run["best_energy"] else -1
     sums = torch.zeros(
-        3, 4, -(-run["chains"] // len(tries)), len(tries), 1, dtype=torch.float64, device="cpu"
+        3, 4, -(-run["chains"] // len(tries)), len(tries), 1, 1, dtype=torch.float64, device="cpu"
     )
     draws = 0 if state["tuning"] else int(moments[0].any())
-    sums[:, 0, 0, :, 0] = draws * torch.stack([moments[0], sign * moments[1], moments[2]])
+    sums[:, 0, 0, :, 0, 0] = draws * torch.stack([moments[0], sign * moments[1], moments[2]])
     turn, origin = run["step"] // state["interval"], sign * state["origin"][:, None]
     return state | {
         "ladder": state["ladder"].tolist(),

@@ -2,6 +2,10 @@
 
 Each chain's run is cut into a few long *blocks*, whose means are nearly independent however
 correlated the draws within them are. Errors come from the jackknife over blocks.
+
+A draw also counts at the temperatures near its own, which cuts the variance of a specific heat
+about fourfold. This is multiple-histogram reweighting in the form of Thiede, Van Koten, Weare and
+Dinner (2016), which needs only running sums, and is right however rough its free energies are.
 """
 
 import math
@@ -12,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from torchopt.annealing.resumable import State
@@ -24,30 +29,41 @@ if TYPE_CHECKING:
 
 Observables = Mapping[str, Callable[[Tensor], Any]]
 FEWEST_BLOCKS = 32  # of a temperature, so that its error bars are right to about an eighth
+MOST_REWEIGHTED = 2**17  # shares in a draw; past that, each temperature has only its own
+WIDEST_GAP = 8  # Δβ ΔE. Neighbours further apart hardly overlap, and share nothing
 OWN_COLUMNS = ("temperature", "value", "specific_heat", "r_hat")
 
 
 class Blocks:
-    """Running sums of draws `[chains, temperatures, quantities]`, in bounded memory."""
+    """Running sums of draws `[chains, temperatures, quantities]`, in bounded memory.
+
+    The first quantity is the value, and `betas` have the sign that makes it an energy.
+    """
 
     def __init__(self, chains: int, temperatures: int, quantities: int) -> None:
         stretches = 2 * max(2, math.ceil(FEWEST_BLOCKS / chains))
-        # Counts, sums and sums of squares, about `origin`: about 0, rounding would hide a variance.
-        self.sums = np.zeros((3, stretches, chains, temperatures, quantities))
+        shares = temperatures if chains * temperatures**2 * quantities <= MOST_REWEIGHTED else 1
+        # Powers 0, 1 and 2 of a draw less its temperature's `origin`, lest rounding hide a
+        # variance, times the share of it that each temperature takes.
+        self.sums = np.zeros((3, stretches, chains, temperatures, shares, quantities))
         self.origin = np.zeros((temperatures, quantities))
         self.draws, self.length = 0, 1  # so far, and in a block
 
-    def add(self, draws: Floats) -> None:
-        """Those whose first quantity is not finite are left out."""
+    def add(self, draws: Floats, betas: Floats) -> None:
+        """Those whose value is not finite are left out."""
         counted = np.isfinite(draws[..., :1])
         if self.draws == self.length * self.sums.shape[1]:
             merged = self.sums[:, ::2] + self.sums[:, 1::2]
             self.sums, self.length = np.concatenate([merged, 0 * merged], 1), 2 * self.length
         if not self.draws:
             self.origin = np.where(counted, draws, 0).sum(0) / counted.sum(0).clip(min=1)
-        offsets = np.where(counted, draws - self.origin, 0)
-        block = self.sums[:, self.draws // self.length]
-        block += np.broadcast_arrays(counted, offsets, offsets**2)
+        offsets, shares = np.where(counted, draws - self.origin, 0), counted
+        if self.sums.shape[4] > 1:
+            shares = counted * _shares(offsets[..., :1], self.origin[:, 0], betas)
+        terms = shares[..., None]
+        for sums in self.sums[:, self.draws // self.length]:
+            sums += terms
+            terms = terms * offsets[..., None, :]
         self.draws += 1
 
     def state(self) -> State:
@@ -108,7 +124,7 @@ class Averages:
 
     def r_hat(self) -> Floats:
         """How far the blocks disagree on the worst quantity: 1 if not at all."""
-        counts, sums, squares = self._by_block()
+        counts, sums, squares = self._by_block().sum(3)
         with np.errstate(divide="ignore", invalid="ignore"):
             within = (squares - sums**2 / counts.clip(min=1)).sum(0).clip(min=0)
             total = squares.sum(0) - sums.sum(0) ** 2 / counts.sum(0)
@@ -117,20 +133,20 @@ class Averages:
         return np.sqrt(np.where(constant, 1, ratio).max(-1))
 
     def _by_block(self) -> Floats:
-        """`[3, blocks, temperatures, quantities]`. A last, short stretch joins the one before."""
+        """Stretches and chains as one dimension. A last, short stretch joins the one before."""
         blocks = self._blocks
         whole = np.arange(max(blocks.draws // blocks.length, 1))
-        return np.add.reduceat(blocks.sums, whole, 1).reshape(3, -1, *blocks.origin.shape)
+        return np.add.reduceat(blocks.sums, whole, 1).reshape(3, -1, *blocks.sums.shape[3:])
 
     def _jackknife(self, statistic: Callable[[Floats, Floats], Floats]) -> tuple[Floats, Floats]:
         """`statistic(means, variances)`, and the spread of it as each block is left out."""
 
         def of(sums: Floats) -> Floats:
-            first, second = sums[1:] / sums[0]
+            first, second = _moments(sums, self._blocks.origin)
             return statistic(self._blocks.origin + first, (second - first**2).clip(min=0))
 
         blocks = self._by_block()
-        total, used = blocks.sum(1, keepdims=True), (blocks[0, ..., :1] > 0).sum(0)
+        total, used = blocks.sum(1, keepdims=True), (blocks[0, ..., :1].sum(2) > 0).sum(0)
         with np.errstate(divide="ignore", invalid="ignore"):  # NaN stands for too few draws
             whole = of(total)
             spread = ((of(total - blocks) - whole) ** 2).sum(0)
@@ -138,6 +154,31 @@ class Averages:
 
     def __repr__(self) -> str:
         return self.table.to_string(float_format="{:.5g}".format)
+
+
+def _shares(offsets: Floats, usual: Floats, betas: Floats) -> Floats:
+    """Of each draw, in proportion to its density at each temperature. `usual` are rough means."""
+    usual, steps = usual - usual[0], np.diff(betas)
+    free_energies = np.append(0, (steps * (usual[1:] + usual[:-1]) / 2).cumsum())
+    exponents = free_energies - betas * (offsets + usual[:, None])
+    groups = np.append(0, (abs(steps * np.diff(usual)) > WIDEST_GAP).cumsum())
+    return softmax(np.where(groups[:, None] == groups, exponents, -np.inf), -1)
+
+
+def _moments(sums: Floats, origin: Floats) -> Floats:
+    """The first two about `origin`, from sums `[3, ..., drawn at, counted at, quantities]`."""
+    counts = sums[0].sum(-2, keepdims=True)
+    if sums.shape[-2] == 1:
+        return (sums[1:] / counts)[..., 0, :]
+    share, first, second = sums / counts.clip(min=1)
+    # What corrects the free energies is the stationary law of the shares, which the 1e-9 keeps
+    # defined where two temperatures do not overlap.
+    flows = (1 + 1e-9) * np.eye(len(origin)) - share[..., 0].mT
+    weights = np.linalg.solve(flows, np.ones((len(origin), 1)))[..., None]
+    shift = origin[:, None] - origin
+    shifted = share, first + shift * share, second + shift * (2 * first + shift * share)
+    total = (weights * np.array(shifted)).sum(-3)
+    return np.where(counts[..., 0, :] > 0.5, total[1:] / total[0], np.nan)
 
 
 def checked_observables(given: Any) -> Observables:

@@ -6,6 +6,7 @@ Both follow Vehtari, Gelman, Simpson, Carpenter and Bürkner (Bayesian Analysis,
 """
 
 import math
+import sys
 import warnings
 from typing import Any
 
@@ -24,13 +25,19 @@ class MixingWarning(UserWarning):
     """The chains disagree, so their draws may be far from the Gibbs measure."""
 
 
+def warn_of_mixing(message: str) -> None:
+    """At the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("torchopt."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, MixingWarning, stacklevel=level)
+
+
 def warn_if_unmixed(r_hat: float, remedy: str) -> None:
     if r_hat > MIXED:
-        warnings.warn(
+        warn_of_mixing(
             f"the chains have not mixed (R-hat {r_hat:.3g}, above {MIXED}), so their draws may be "
-            f"far from the Gibbs measure; {remedy}",
-            MixingWarning,
-            stacklevel=3,
+            f"far from the Gibbs measure; {remedy}"
         )
 
 

@@ -15,7 +15,7 @@ BURN_IN = 0.2  # of the run, by default
 
 
 class _AnyLadder(Tempering):
-    fewest_rungs = 1
+    fewest_rungs, fewest_ladders = 1, 4
 
 
 def average(
@@ -25,7 +25,7 @@ def average(
     *,
     observables: Observables | None = None,
     seconds: float | None = None,
-    chains: int = 8,
+    chains: int | None = None,
     burn_in: int | None = None,
     thin: int | None = None,
     **options: Any,
@@ -35,7 +35,7 @@ def average(
     Args:
         observables: Functions by name, each from solutions `[chains, ...]` to `[chains]`.
         seconds: The time to use, in place of a number of `draws` from each chain.
-        chains: At each temperature.
+        chains: At each temperature. By default 32, or as many as suit `seconds`.
         burn_in: Proposals a chain to discard. By default, the first fifth of the run.
         thin: Proposals from one draw to the next. By default, about two sweeps.
         options: Those of `anneal`, such as `seed`, `device` and `checkpoint`.
@@ -44,6 +44,7 @@ def average(
     ladder = np.atleast_1d(as_numbers("temperatures", temperatures))
     thin, share = None if thin is None else whole_number("thin", thin, 1), BURN_IN
     if seconds is None:
+        chains = 32 if chains is None else chains
         thin = thin or max(2 * problem.fused_sweep(), 32)
         drawing = whole_number("draws", draws, 1) * thin
         default = max(round(drawing * BURN_IN / (1 - BURN_IN) / thin), 1) * thin
@@ -52,7 +53,7 @@ def average(
     elif burn_in is not None:
         raise InputError("with seconds, the first fifth of the time is the burn-in; omit burn_in")
     strategy = _AnyLadder(None, ladder.tolist(), thin, share, True, observables)
-    chains = whole_number("chains", chains, 1) * len(ladder)
+    chains = None if chains is None else whole_number("chains", chains, 1) * len(ladder)
     result = anneal(problem, seconds=seconds, chains=chains, strategy=strategy, **options)
     if result.stop_reason == "interrupted" and "averages" not in result.details:
         raise KeyboardInterrupt

@@ -6,7 +6,6 @@ descendants hold (Chan and Lai, 2013).
 """
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +18,7 @@ from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.population import Population
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
-from torchopt.annealing.sampling.diagnostics import MixingWarning
+from torchopt.annealing.sampling.diagnostics import warn_of_mixing
 from torchopt.annealing.schedules import Floats, spaced_temperatures
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.runtime.errors import InputError, whole_number
@@ -104,12 +103,10 @@ class PopulationAnnealing(Strategy):
         if families >= FEWEST_FAMILIES and share >= LEAST_SHARE and math.isfinite(self.log_z):
             error = math.sqrt(max(math.log((1 - 1 / run.chains) / (1 - 1 / families)), 0.0))
         else:
-            warnings.warn(
+            warn_of_mixing(
                 f"log Z may be far too low, and has no error bar: {families:.3g} families of "
                 f"chains are left, and one stage kept {share:.0%} of their weight; give more "
-                f"{'steps or chains' if share >= LEAST_SHARE else 'stages and steps'}",
-                MixingWarning,
-                stacklevel=4,
+                f"{'steps or chains' if share >= LEAST_SHARE else 'stages and steps'}"
             )
         return details | {
             "log_z": float(figures[LOG_Z, -1]),

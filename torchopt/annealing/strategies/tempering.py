@@ -62,7 +62,7 @@ class Tempering(Strategy):
     name = "tempering"
     state_version = 2
     one_temperature = False
-    fewest_rungs = 2
+    fewest_rungs, fewest_ladders = 2, 1
 
     def __post_init__(self) -> None:
         if self.rungs is not None:
@@ -85,7 +85,10 @@ class Tempering(Strategy):
         rungs = self.rungs or min(max(2 * math.isqrt(run.model.sweep), 8), 32, chains or 32)
         if chains is not None and chains < (fewest := max(rungs, self.fewest_rungs)):
             raise InputError(f"tempering needs {fewest} chains or more, not {chains}")
-        chains = chains or -(-run.default_chains() // rungs) * rungs
+        if chains is None:
+            given = 0 if run.initial is None else len(run.initial)
+            ladders = run.capacity.usual_chains() // rungs
+            chains = rungs * max(ladders, -(-given // rungs), self.fewest_ladders)
         if self.temperatures is None:
             run.populate(chains)
             self.ladder = np.sort(spaced_temperatures(run.schedule, rungs, run.budget.steps))
@@ -109,12 +112,12 @@ class Tempering(Strategy):
     def advance(self, run: Run) -> None:
         run.engine.adapting = self.tuning or not self.exact
         began, first = run.elapsed, run.step
-        temperatures = torch.from_numpy(np.resize(self.ladder, run.chains))
+        temperatures = torch.from_numpy(np.resize(self._temperatures_now(run), run.chains))
         run.hold(temperatures, min(self.swap_step, run.budget.steps or math.inf))
         if run.step < self.swap_step:
             return
         if self.exact and not self.tuning:
-            self.blocks.add(self._draws(run))
+            self.blocks.add(self._draws(run), run.problem.sign / self.ladder)
         self.turn += 1
         energies = run.all_energies().cpu().numpy()
         run.resample(torch.from_numpy(self._swap(energies, run.seed, self.turn)))
@@ -169,13 +172,20 @@ class Tempering(Strategy):
         self.tries, self.swaps = np.array([state["tries"], state["swaps"]])
         self.blocks.restore(state["blocks"])
 
+    def _temperatures_now(self, run: Run) -> Floats:
+        """Averages begin with a slow cooling, since a quench can leave domain walls."""
+        if not (self.exact and self.tuning and self.temperatures) or run.initial is not None:
+            return self.ladder
+        cooled = 1.5 * run.budget.fraction(self.swap_step, run.elapsed) / self.burn_in
+        return self.ladder.clip(min=self.ladder[int(max(1 - cooled, 0) * (len(self.ladder) - 1))])
+
     def _draws(self, run: Run) -> Floats:
         """`[ladders, rungs, quantities]`, with NaN where the last ladder is short."""
         mine = run.problem.sign * run.population.energies[:, None]
         if self.observables:
             solutions = run.model.decode(run.population.states)
             mine = torch.cat([mine, observe(self.observables, solutions)], 1)
-        draws = np.full(self.blocks.sums.shape[2:], np.nan)
+        draws = np.full((-(-run.chains // len(self.ladder)), *self.blocks.origin.shape), np.nan)
         draws.reshape(-1, mine.shape[1])[: run.chains] = run.ranks.concatenate(mine).cpu().numpy()
         return draws
 

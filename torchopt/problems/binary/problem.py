@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchopt.annealing import costs
+from torchopt.annealing.engines.base import Engine
 from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import Linear, Schedule
 from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.model import FlipModel
+from torchopt.problems.binary.replicas import replica_engine
 from torchopt.problems.binary.tables import FlipTables
 from torchopt.problems.binary.temperatures import TemperatureRange, measure_temperatures
 from torchopt.problems.binary.terms import Matrix, entries_of, row_blocks
@@ -98,6 +100,9 @@ class BinaryProblem(Problem):
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
         return FlipModel(self, device, exact)
+
+    def tempering_engine(self, device: torch.device, **options: Any) -> Engine | None:
+        return replica_engine(self, device, **options)
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         from torchopt.problems.binary.tensor import tensor_model
