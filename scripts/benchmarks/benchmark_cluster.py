@@ -51,8 +51,10 @@ def ranks(device: str, seconds: float) -> None:
     to.anneal(PROBLEM, steps=100, chains=8, **options)
     alone = to.anneal(PROBLEM, seconds=seconds, strategy="independent", **options)
     bred = to.anneal(PROBLEM, steps=128 * PROBLEM.size, chains=128, seed=0, **options)
+    ladders = to.anneal(PROBLEM, seconds=seconds, strategy="tempering", chains=256, **options)
     if os.environ.get("RANK", "0") == "0":
-        print(f"independent: {alone.steps * alone.chains / alone.seconds:.3g} proposals a second")
+        for run in alone, ladders:
+            print(f"{run.strategy}: {run.evaluations / run.seconds:.3g} proposals a second")
         print(f"recombination of 128 chains: length {bred.value:.4f} in {bred.seconds:.2f} s")
 
 

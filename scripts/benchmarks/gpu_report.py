@@ -44,6 +44,7 @@ PARTS = {
         "-m torchopt tsp {data}/tsplib/pr1002.tsp --device cuda",
         simulated="--chains 4 --steps 200000",
     ),
+    "markov": benchmark(20, "markov", "ising analysis --repeats 1", "analysis --states 50"),
 }
 
 

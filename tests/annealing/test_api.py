@@ -176,6 +176,7 @@ def test_a_callback_sees_the_run_and_may_stop_it_or_raise():
     result = to.anneal(PROBLEM, seconds=60, callback=lambda now: seen.append(now) or len(seen) == 3)
     assert result.stop_reason == "callback"
     assert seen == result.history.records[-3:]
+    assert to.anneal(PROBLEM, seconds=60, callback=lambda now: np.True_).stop_reason == "callback"
     with pytest.raises(ZeroDivisionError):
         to.anneal(PROBLEM, seconds=60, callback=lambda now: 1 / 0)
 

@@ -93,6 +93,12 @@ def test_chains_far_from_equilibrium_give_no_error_bar(stages, size):
     assert details["log_z_error"] == math.inf
 
 
+def test_a_run_cut_short_gives_no_log_z_for_a_temperature_that_it_never_reached():
+    details = estimate(PROBLEMS["ising"], callback=lambda now: now.steps > 100)
+    assert math.isnan(details["log_z"])
+    assert details["log_z_by_stage"].isfinite().all()
+
+
 def test_an_energy_has_log_z_relative_to_its_starts_forbidden_ones_included():
     glass = spin_glass(6)
     half = to.Energy(

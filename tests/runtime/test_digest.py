@@ -15,6 +15,7 @@ import networkx, numba, numpy as np, pandas as pd, scipy.sparse, scipy.interpola
 """
 PROGRAMS = [  # each defines f, and is edited at the @
     "f = lambda x: x + @",
+    "import time\nt = time.time() - 0.5\nf = lambda x: (t, @)",
     "B = @\nf = lambda x: sum(x * B for _ in 'a')",
     "P = {'a': [{'b': @}]}\nf = lambda x: P",
     "P = {'a', 'b', 'c', ('d', @)}\nf = lambda x: P",

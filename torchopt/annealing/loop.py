@@ -28,12 +28,17 @@ def search(
             show(fraction, f"best {problem.quantity} {latest.best:.10g}")
             if checkpoint:
                 checkpoint.save_if_due(run, strategy)
-            if callback and any(run.ranks.all_gather(callback(latest) is True)):
+            if callback and any(run.ranks.all_gather(_says_stop(callback(latest)))):
                 reason = "callback"
                 break
     if checkpoint:
         checkpoint.save(run, strategy)
     return reason
+
+
+def _says_stop(answer: object) -> bool:
+    """True, also as NumPy or PyTorch gives it. What a `write` or the like returns is no answer."""
+    return answer is True or (str(getattr(answer, "dtype", "")).endswith("bool") and bool(answer))
 
 
 def _stop_reason(run: Run, strategy: Strategy) -> str | None:

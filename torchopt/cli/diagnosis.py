@@ -122,5 +122,6 @@ def _annealing(problem: Callable[[], Problem], steps: int) -> Callable[[torch.de
 WORK = {
     "tours": _annealing(_tour, 20_000),
     "max-cut": _annealing(_cut, 20_000),
+    "replicas": lambda device: to.sample(_cut(), [50, 60], 1, chains=4, thin=64, device=device),
     "assignment": _annealing(_assignment, 1000),
 }

@@ -39,6 +39,7 @@ class MarkovChain:
 
     `P` is `[n, n]`, dense or sparse, or a dense batch `[..., n, n]`. Work is on `device`, by
     default the one that `P` is on. What is a Python number for one chain is a tensor for a batch.
+    Rows that miss 1 only by the rounding of two or more decimals are rescaled.
     """
 
     def __init__(
@@ -84,7 +85,10 @@ class MarkovChain:
         )
 
     def law(self, initial: Any, n: int) -> Tensor:
-        """The law after `n` steps from `initial`: a state, a law or a batch of laws."""
+        """The law after `n` steps from `initial`: a state, a law or a batch of laws.
+
+        Where a dense matrix fits, a large `n` costs only its logarithm.
+        """
         return powers.law_after(self.matrix, self._law(initial).clone(), step_count("n", n))
 
     def stationary(self) -> Tensor:
@@ -159,7 +163,10 @@ class MarkovChain:
         return mixing.distance_curve(power, stride, self._stationary, steps // every)
 
     def mixing_time(self, epsilon: float = 0.25) -> Any:
-        """The fewest steps that bring every start within `epsilon` of π; inf if none do."""
+        """The fewest steps that bring every start within `epsilon` of π; inf if none do.
+
+        Past about 1e12 steps only the leading digits are right, and past 1e307 it is inf.
+        """
         if not mixing.FINEST <= epsilon < 1:
             raise InputError(f"epsilon must be from {mixing.FINEST} to below 1, not {epsilon}")
         steps = torch.full(self.batch_shape, math.inf, dtype=torch.float64, device=self.device)

@@ -32,6 +32,8 @@ def annealing_law(
     """The law of an annealing run from `initial`, a state or a law; by default the uniform one.
 
     `schedule` lists a temperature for each step, or is any schedule of `anneal`, run over `steps`.
+    The engines also change the temperature at every step of a run under 2,000 steps. A longer run
+    holds it for up to a thousandth of its steps; list those temperatures to follow it exactly.
     """
     proposals = Proposals(selection, H)
     energies, device = proposals.energies, proposals.device

@@ -15,7 +15,8 @@ def plot_averages(averages: Averages) -> Figure:
     for place, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, place)
         axes.errorbar(table.index, table[name], table[f"{name}_error"], fmt=".-", lw=1, capsize=2)
-        axes.set_ylabel(str(name).replace("_", " "), parse_math=False)
+        label = {"value": averages.quantity, "specific_heat": "specific heat"}.get(name, name)
+        axes.set_ylabel(label, parse_math=False)
         axes.set(xlabel="temperature", xscale="log" if is_wide else "linear")
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)

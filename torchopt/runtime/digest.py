@@ -1,9 +1,10 @@
 """A digest of the code and data that a value reaches, the same in every process.
 
 It follows a function's bytecode, defaults, closure, globals and imports, the attributes that it
-names in modules, and the contents of containers, arrays and objects. Comments, file names and
-devices do not count. An installed library's code counts by its name alone, so that it may be
-upgraded. Bytecode differs between versions of Python, and so does the digest of any function.
+names in modules, and the contents of containers, arrays and objects. Comments, file names,
+devices and recent readings of a clock do not count. An installed library's code counts by its name
+alone, so that it may be upgraded. Bytecode differs between versions of Python, and so does the
+digest of any function.
 """
 
 import dis
@@ -12,6 +13,7 @@ import re
 import site
 import sys
 import sysconfig
+import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -39,6 +41,7 @@ _SERVICES = re.compile(
     r"(_?io|_?thread(ing)?|concurrent|logging|multiprocessing|queue|tempfile|rich|tqdm|matplotlib"
     r"|random|numpy\.random|torch\.utils\.tensorboard)\b"
 )
+_CLOCKS = {clock: clock() for clock in (time.time, time.perf_counter, time.monotonic)}
 MOST_NAMED_KEYS, LONGEST_NAME = 32, 120
 
 Reached = Iterator[tuple[str, Any]]  # what to add to the name, and the value there
@@ -76,7 +79,11 @@ class _Walk:
     def visit(self, name: str, value: Any) -> None:
         part = self.parts[name]
         if type(value) in _PLAIN:
-            part.update(b"device;" if _is_device(value) else f"{value!r};".encode())
+            part.update(
+                b"passing;"
+                if _is_device(value) or _is_clock_reading(value)
+                else f"{value!r};".encode()
+            )
         elif type(value) is memoryview:
             part.update(value)
         elif id(value) in self.seen and type(value) is not tuple:
@@ -211,6 +218,15 @@ class _Walk:
 
 def _is_device(value: Any) -> bool:
     return type(value) is str and _DEVICE.fullmatch(value) is not None
+
+
+def _is_clock_reading(value: Any) -> bool:
+    """Such as the `started = time.time()` of a function that logs its progress."""
+    return (
+        type(value) is float
+        and value != round(value, 2)
+        and any(max(first - 600, 600) < value <= clock() for clock, first in _CLOCKS.items())
+    )
 
 
 def _attributes(members: Mapping[str, Any]) -> Reached:

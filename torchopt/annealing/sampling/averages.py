@@ -83,6 +83,7 @@ class Averages:
     names: list[str]  # "value", then the observables
     size: int  # the entries of a solution, among which the specific heat is shared
     _blocks: Blocks
+    quantity: str = "value"  # what the problem calls it
 
     @cached_property
     def table(self) -> "pandas.DataFrame":

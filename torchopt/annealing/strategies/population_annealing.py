@@ -39,7 +39,8 @@ class PopulationAnnealing(Strategy):
     Args:
         stages: The number of temperatures. They share the budget equally.
         exact: Start from uniform states at infinite temperature, use moves that keep the Gibbs
-            measure, and report log Z and the mean value at each stage.
+            measure, and report log Z and the mean value at each stage. The first stages descend
+            to the schedule, as fast as the effective sample size allows.
     """
 
     stages: int = 200
@@ -99,8 +100,11 @@ class PopulationAnnealing(Strategy):
             return details
         # Two chains share an ancestor with probability 1 / families, and would with 1 / chains.
         families, share = float(figures[FAMILIES, -1]), float(figures[SHARE].min())
-        error = math.inf
-        if families >= FEWEST_FAMILIES and share >= LEAST_SHARE and math.isfinite(self.log_z):
+        log_z, error = float(figures[LOG_Z, -1]), math.inf
+        if self.stage < len(self.temperatures) - 1:
+            log_z = math.nan
+            notice("the run ended before its last temperature, so only log_z_by_stage is known")
+        elif families >= FEWEST_FAMILIES and share >= LEAST_SHARE and math.isfinite(self.log_z):
             error = math.sqrt(max(math.log((1 - 1 / run.chains) / (1 - 1 / families)), 0.0))
         else:
             warn_of_mixing(
@@ -109,7 +113,7 @@ class PopulationAnnealing(Strategy):
                 f"{'steps or chains' if share >= LEAST_SHARE else 'stages and steps'}"
             )
         return details | {
-            "log_z": float(figures[LOG_Z, -1]),
+            "log_z": log_z,
             "log_z_error": error,
             "log_z_by_stage": figures[LOG_Z],
             "mean_values": run.problem.sign * figures[MEAN],

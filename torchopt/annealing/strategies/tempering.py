@@ -142,7 +142,9 @@ class Tempering(Strategy):
         rungs, names = len(self.ladder), ["value", *(self.observables or ())]
         states = run.ranks.concatenate(run.population.states)[: run.chains // rungs * rungs]
         replicas = run.model.decode(states).cpu().unflatten(0, (-1, rungs))
-        averages = Averages(self.ladder, names, replicas[0, 0].numel(), self.blocks)
+        averages = Averages(
+            self.ladder, names, replicas[0, 0].numel(), self.blocks, run.problem.quantity
+        )
         worst = int(np.nan_to_num(r_hats := averages.r_hat()).argmax())
         warn_if_unmixed(r_hats[worst], f"at temperature {self.ladder[worst]:g}, run for longer")
         return details | {

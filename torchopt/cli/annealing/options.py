@@ -29,8 +29,8 @@ class Options:
         str | None,
         _option(
             "NAME",
-            "How the chains cooperate: recombination (for tours, and their default), "
-            "independent (the default otherwise), batch, tempering or population.",
+            "How the chains cooperate: independent, batch, recombination, tempering or "
+            "population. By default, what suits the problem.",
         ),
     ] = None
     initial: Annotated[

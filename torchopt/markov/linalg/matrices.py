@@ -129,9 +129,11 @@ def dense(matrix: Matrix, device: torch.device, copies: int, job: str) -> Tensor
 
 
 def sparse_tensor(matrix: sparse.csr_array, device: torch.device) -> Tensor:
-    parts = (torch.from_numpy(part) for part in (matrix.indptr, matrix.indices, matrix.data))
+    rows, columns, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that CSR is in beta
-        return torch.sparse_csr_tensor(*parts, matrix.shape, device=device, check_invariants=False)
+        return torch.sparse_csr_tensor(
+            rows, columns, values, matrix.shape, device=device, check_invariants=False
+        )
 
 
 def as_graph(matrix: Matrix) -> sparse.csr_array:

@@ -170,7 +170,7 @@ class ReplicaEngine(Engine):
         columns, weights = np.full(starts[-1], BITS, np.int32), np.zeros(starts[-1], np.float32)
         columns[places], weights[places] = BITS + WIDTH * rows.indices, rows.data / self._unit
         tables = starts, columns, weights, (form.linear / self._unit).astype(np.float32)
-        self._tables = [torch.from_numpy(table).to(device) for table in tables]
+        self._tables = tuple(torch.from_numpy(table).to(device) for table in tables)
 
     def advance(
         self, population: Population, plan: Plan, seed: int, step: int, target: float
@@ -188,7 +188,7 @@ class ReplicaEngine(Engine):
             last = min(first + plan.round_steps, step + plan.steps)
             rises = torch.zeros_like(flips, dtype=torch.float64)
             fields = derive_seed(seed), population.first, first, last, betas[level], rises, flips
-            launch(sweep_group, Sweeps(*self._tables, *fields, scratch, keys), groups)
+            launch(sweep_group, Sweeps._make((*self._tables, *fields, scratch, keys)), groups)
             population.assign(states[:chains], population.energies + self._unit * rises[:chains])
             population.keep_best(last, target)
         return flips[:chains]
