@@ -9,7 +9,7 @@ import pytest
 
 from tests.bayes.examples import SQUARE, bowl
 from torchopt import BayesOptimizer, InputError
-from torchopt.bayes import Linear, Real
+from torchopt.bayes import Categorical, Conditional, Integer, Linear, Ordinal, Real
 
 WORKER = """
 import sys
@@ -52,8 +52,8 @@ def test_a_killed_run_goes_on_as_if_it_had_not_stopped(path):
 
 
 def test_a_file_cut_at_any_byte_loses_only_the_line_being_written(path):
-    BayesOptimizer(SQUARE, budget=2, seed=0, storage=path).run(bowl)
-    whole = path.read_bytes()
+    (first := BayesOptimizer(SQUARE, budget=2, seed=0, storage=path)).run(bowl)
+    whole, history = path.read_bytes(), first.history
     for size in range(whole.index(b"\n"), len(whole) + 1):
         path.write_bytes(whole[:size])
         events = sum(
@@ -63,7 +63,7 @@ def test_a_file_cut_at_any_byte_loses_only_the_line_being_written(path):
         assert statuses == ["done"] * (events // 2) + ["pending"] * (events % 2)
         if size % 20 == 0:
             BayesOptimizer(SQUARE, budget=2, storage=path).run(bowl)
-            assert path.read_bytes() == whole
+            assert BayesOptimizer(storage=path).history.equals(history)
 
 
 def test_a_table_is_stored_whole_or_not_at_all(path, monkeypatch):
@@ -120,7 +120,7 @@ def test_version_1_still_opens(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2"),
+        ('"version": 2', '"version": 3', "version 3"),
         ("minimize", "maximize", "made with direction maximize"),
         ('"high": 1.0', '"high": 2.0', "made with space"),
         ('{"format"', 'x,y,{"format"', "not an optimiser's storage"),
@@ -133,3 +133,45 @@ def test_another_file_is_refused_and_left_alone(path, old, new, message):
     with pytest.raises(InputError, match=message):
         BayesOptimizer(SQUARE, storage=path)
     assert path.read_text() == text
+
+
+def test_version_1_opens_without_its_space_and_is_left_alone(path):
+    shutil.copy(Path(__file__).parent / "fixtures" / "storage-v1.jsonl", path)
+    before, optimizer = path.read_bytes(), BayesOptimizer(storage=path)
+    assert optimizer.space.parameters["n"] == Integer(1, 5)
+    assert optimizer.space.constraints == [Linear({"rate": 1, "n": 1}, high=5)]
+    assert (optimizer.best.value, len(optimizer.pending), path.read_bytes()) == (2.5, 1, before)
+
+
+def test_the_whole_problem_and_each_trials_notes_are_stored(path):
+    space = {
+        "a + b": Ordinal([1, 2.5, 4]),
+        "2 c": (-1, 1),
+        "kind": ["p", "q", "r"],
+        "n": Conditional(range(3), when={"kind": "p", "2 c": (0, 1)}),
+    }
+    problem = {
+        "constraints": [Linear({"a + b": -1e-5, "2 c": 1}, -0.9, 0.9), Linear({"a + b": 2}, 2)],
+        "direction": {"gain": "maximize", "size": 4.0},
+        "require": {"load": (None, 3)},
+    }
+    first = BayesOptimizer(space, storage=path, **problem)
+    first.tell(first.ask(), {"gain": 1, "load": 2}, noise={"gain": 0.1}, notes={"by": "AB"})
+    first.run(lambda **_: {"size": 3}, 1)
+    space["kind"] = Categorical(["p", "q", "r"], retired=["q"])
+    (second := BayesOptimizer(space, storage=path, **problem)).ask()
+    third = BayesOptimizer(storage=path)
+    for name in "parameters", "conditions", "constraints":
+        assert getattr(third.space, name) == getattr(second.space, name)
+    assert third.goal.outcomes == first.goal.outcomes
+    assert third.history.equals(first.history)
+    assert third.trials[0].notes == {"by": "AB"}
+    assert [t.duration is not None and t.duration >= 0 for t in third.trials] == [True, True, False]
+
+
+def test_a_pool_is_stored(path):
+    pool = [{"name": name, "x": x} for name, x in zip("abc", [0.1, 0.4, 0.9], strict=True)]
+    BayesOptimizer(candidates=pool, label="name", storage=path).tell({"name": "b"}, 1, duration=60)
+    again = BayesOptimizer(storage=path)
+    assert sorted(point["name"] for point in again.ask(3)) == ["a", "c"]
+    assert again.best.duration == 60

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torchopt import InputError
+from torchopt import BayesOptimizer, InputError
 from torchopt.bayes.sheets.reading import Sheet
-from torchopt.bayes.sheets.runs import read_trials
 from torchopt.bayes.sheets.space_file import read_space, write_space
 
 RUNS = pd.DataFrame(
@@ -46,7 +45,9 @@ def plus(name, position, cells):
 
 
 def trials(sheet):
-    return read_trials(sheet.data, sheet.space, sheet.runs.name(sheet.outcomes[0]))
+    optimizer = BayesOptimizer(sheet.space.parameters)
+    optimizer.tell_table(sheet.data, sheet.runs.name(sheet.outcomes[0]))
+    return optimizer.trials
 
 
 @pytest.mark.parametrize(
@@ -188,7 +189,7 @@ def test_the_state_of_a_run(read, row, status):
 
 def test_a_status_column_overrules_a_number(read):
     text = "x,yield,Status\n1,3,ok\n5,99,Failed\n7,0,planned\n9,4,\n"
-    assert [trial.status for trial in trials(read(text))] == ["done", "failed", "pending", "done"]
+    assert [trial.status for trial in trials(read(text))] == ["done", "failed", "done", "pending"]
     assert {trial.status for trial in trials(read(text, ignore=["status"]))} == {"done"}
     with pytest.raises(InputError, match=r"line 2.*'repeat\?'"):
         trials(read(text.replace("ok", "repeat?")))

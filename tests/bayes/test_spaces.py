@@ -8,7 +8,16 @@ from hypothesis import strategies as st
 
 from tests.bayes.examples import SQUARE, bowl, stream
 from torchopt import BayesOptimizer, InputError
-from torchopt.bayes import Categorical, Integer, Linear, Mixture, Real, SpaceExhaustedError
+from torchopt.bayes import (
+    Categorical,
+    Conditional,
+    Integer,
+    Linear,
+    Mixture,
+    Ordinal,
+    Real,
+    SpaceExhaustedError,
+)
 from torchopt.bayes.criteria.two_step import TwoStep
 from torchopt.bayes.space import Space
 from torchopt.bayes.space.region import Region
@@ -161,3 +170,81 @@ def test_a_space_of_one_point():
 def test_bad_spaces(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+KERNELS = {
+    "degree": Conditional(range(2, 5), when={"kernel": "poly"}),
+    "kernel": ["linear", "rbf", "poly"],
+    "shift": Conditional([False, True], when={"degree": (3, 4)}),
+}
+
+
+def test_a_conditional_space_has_only_its_different_points():
+    optimizer = BayesOptimizer(KERNELS, budget=20, seed=0)
+    optimizer.run(lambda kernel, degree=0, shift=False: len(kernel) + degree + shift / 2)
+    sizes = sorted(len(trial.point) for trial in optimizer.trials)
+    assert sizes == [1, 1, 2, 3, 3, 3, 3]
+    with pytest.raises(InputError, match="no value for 'degree'"):
+        optimizer.tell({"kernel": "poly"}, 1)
+
+
+def test_a_conditional_parameter_is_tuned_only_where_it_exists():
+    space = {"kind": ["flat", "bowl"], "x": Conditional((0, 1), when={"kind": ["bowl"]})}
+    optimizer = BayesOptimizer(space, budget=10, seed=0)
+    best = optimizer.run(lambda kind, x=None: 0.5 if x is None else (x - 0.3) ** 2)
+    assert best.point["x"] == pytest.approx(0.3, abs=0.02)
+    assert (optimizer.history["kind"] == "flat").sum() == 1
+    assert len(optimizer.plot("effects").axes) == 2
+
+
+def test_ordered_levels_obey_constraints():
+    space = {
+        "dose": Ordinal([10, 0.5, 1, 2.5]),
+        "x": (0, 1),
+        "grade": Ordinal(["low", "mid", "top"]),
+    }
+    limit = Linear({"dose": 1, "x": 1}, 1.2, 3)
+    optimizer = BayesOptimizer(space, constraints=[limit], direction="maximize", budget=10, seed=0)
+    best = optimizer.run(lambda dose, x, grade: dose + x / 2 + (grade == "mid"))
+    assert set(optimizer.history["dose"]) <= {0.5, 1, 2.5}
+    assert optimizer.history.eval("dose + x").between(1.2 - 1e-9, 3 + 1e-9).all()
+    assert best.point == {"dose": 2.5, "x": pytest.approx(0.5, abs=0.01), "grade": "mid"}
+    with pytest.raises(InputError, match="no point of the space"):
+        BayesOptimizer(space, constraints=[Linear({"dose": 1, "x": 1}, 4, 9)])
+
+
+@pytest.mark.parametrize("heat", [(0, 1), Real(0, 1, step=0.1)])
+def test_a_retired_choice_is_data_but_is_not_proposed(heat):
+    space = {"heat": heat, "solvent": Categorical(["DMF", "THF", "water"], retired=["DMF"])}
+    optimizer = BayesOptimizer(space, direction="maximize", initial=0, seed=0)
+    for x in 0, 0.2, 0.5, 0.7, 1:
+        optimizer.tell({"heat": x, "solvent": "DMF"}, 1.1 - 4 * (x - 0.7) ** 2)
+    optimizer.tell({"heat": 0.1, "solvent": "THF"}, -0.5)
+    assert "DMF" not in [point["solvent"] for point in optimizer.ask(3)]
+    assert len(optimizer.observations()[0]) == 6
+    assert optimizer.recommend().point["solvent"] == "THF"
+
+
+def test_a_label_names_a_candidate_and_is_not_modelled():
+    pool = [{"name": f"L{i}", "size": i, "angle": i * i % 7} for i in range(12)]
+    optimizer = BayesOptimizer(candidates=pool, label="name", budget=4, seed=0)
+    optimizer.tell({"name": "L3"}, 9.0)
+    optimizer.run(lambda name, size, angle: size)
+    assert optimizer.space.width == 2
+    assert all(trial.point in pool for trial in optimizer.trials)
+    assert optimizer.history["name"].iloc[0] == "L3"
+    with pytest.raises(InputError, match="no candidate has the label 'L99'"):
+        optimizer.tell({"name": "L99"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"degree": Conditional((0, 1), {"kernal": "poly"})}, "did you mean 'kernel'"),
+        ({"degree": Conditional((0, 1), {"kernel": "cubic"})}, "not 'cubic'"),
+        ({"kernel": Conditional(["poly"], {"shift": True})}, "circle"),
+    ],
+)
+def test_bad_conditions(change, message):
+    with pytest.raises(InputError, match=message):
+        BayesOptimizer(KERNELS | change)

@@ -1,4 +1,5 @@
 import io
+import re
 
 import pandas as pd
 import pytest
@@ -159,11 +160,6 @@ def test_bad_spaces(suggest, old, new, message):
         suggest(RUNS, space=SPACE.replace(old, new))
 
 
-def test_one_direction_is_needed(suggest):
-    with pytest.raises(InputError, match="either --maximize"):
-        suggest(RUNS, "--minimize", "yield")
-
-
 @pytest.mark.parametrize(
     ("name", "option", "outcome", "parameters", "quantile"),
     [
@@ -179,3 +175,66 @@ def test_published_experiments(suggest, data, name, option, outcome, parameters,
     assert (predicted > usual.quantile(quantile)) == (option == "--maximize")
     assert result.stderr.count("inferred '") == parameters
     assert ("mixture" in result.stderr) == (name == "Perovskite")
+
+
+SEVERAL = """\
+temperature,time,yield,cost,purity,viscosity
+20,0.5,31,10,99%,30
+80,2.0,70,40,90%,55
+50,1.0,62,20,96%,41
+35,3.0,40,25,97%,35
+65,2.5,66,,95%,48
+"""
+
+
+def test_every_outcome_counts_and_the_front_is_reported(suggest, tmp_path):
+    aims = ["--minimize", "cost", "--require", "purity>=95", "--target", "viscosity = 40"]
+    result = suggest(SEVERAL, *aims, "--noise", "yield=2", "--plot", str(tmp_path / "front.svg"))
+    assert re.findall(r"Pareto front: line (\d)", result.stderr) == ["4", "2"]
+    (row,) = rows(result).to_dict("records")
+    assert all(row[f"predicted {name} low"] for name in ("yield", "cost", "purity", "viscosity"))
+    assert "aim for 40" in (tmp_path / "front.svg").read_text()
+
+
+def test_the_best_run_meets_the_limits(suggest):
+    options = ["--parameters", "temperature,time", "--require", "30>=cost", "--require", "cost>15"]
+    assert "best run so far: line 4, yield 62, cost 20 at temp" in suggest(SEVERAL, *options).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--minimize", "Yield"], "two different aims"),
+        (["--require", "purity"], "in quotes"),
+        (["--require", "purity>=0.95"], "write 0.95% or 95%"),
+        (["--require", "cost<1,000"], "decimals or thousands"),
+        (["--target", "viscosity"], "COLUMN=NUMBER"),
+        (["--minimize", "cost", "--noise", "2"], "whose noise"),
+        (["--require", "time<2"], "cannot be a parameter too"),
+    ],
+)
+def test_bad_aims(suggest, options, message):
+    with pytest.raises(InputError, match=message):
+        suggest(SEVERAL, "--parameters", "temperature,time", *options)
+
+
+def test_a_limit_on_a_setting_does_not_drop_it(suggest):
+    with pytest.raises(InputError, match="named like a setting"):
+        suggest(RUNS, "--require", "time<=2")
+
+
+def test_conditional_ordered_and_retired_parameters(suggest):
+    space = """[parameters]
+    metal = { choices = ["Pd", "Ni", "none"], retired = ["Ni"] }
+    load = { levels = [1, 2.5, 5], when = { metal = ["Pd", "Ni"] } }"""
+    result = suggest("metal,load,yield\nNi,5,80\nPd,1,40\nnone,-,9\n", "-n", "3", space=space)
+    assert sorted(rows(result)[["metal", "load"]].values.tolist()) == [["Pd", 2.5], ["Pd", 5]]
+
+
+def test_a_workbook_gives_the_rows_of_its_csv(suggest, tmp_path):
+    pytest.importorskip("openpyxl")
+    pd.read_csv(io.StringIO(RUNS)).to_excel(tmp_path / "runs.xlsx", index=False)
+    result = CliRunner().invoke(
+        app, ["suggest", str(tmp_path / "runs.xlsx"), "--maximize", "yield"]
+    )
+    assert result.stdout == suggest(RUNS).stdout

@@ -7,7 +7,7 @@ written `...`. A *gain* is a posterior mean less the incumbent, the best value s
 from torchopt.bayes.acquisition import TwoStepExpectedImprovement
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.proposal import SpaceExhaustedError
-from torchopt.bayes.space import Categorical, Integer, Linear, Mixture, Real
+from torchopt.bayes.space import Categorical, Conditional, Integer, Linear, Mixture, Ordinal, Real
 
 __all__ = ["BayesOptimizer", "SpaceExhaustedError", "TwoStepExpectedImprovement"]
-__all__ += ["Categorical", "Integer", "Linear", "Mixture", "Real"]
+__all__ += ["Categorical", "Conditional", "Integer", "Linear", "Mixture", "Ordinal", "Real"]

@@ -11,6 +11,8 @@ from torch import Tensor
 from torchopt.bayes.criteria.step import Situation
 from torchopt.bayes.maximize.search import plans_of
 from torchopt.bayes.optimizer import BayesOptimizer, Estimate
+from torchopt.bayes.space import Point
+from torchopt.runtime.errors import InputError
 
 LEVEL = 0.95
 
@@ -33,14 +35,22 @@ class Grid(NamedTuple):
     two_step: np.ndarray
 
 
+def centre(optimizer: BayesOptimizer) -> Point:
+    """The recommended point or, while no trial meets the limits, the best that was seen."""
+    if any(optimizer.goal.is_met(trial.outcomes) for trial in optimizer.trials):
+        return optimizer.recommend().point
+    return max(optimizer.observations()[0], key=lambda t: optimizer.outcome.utility(t.value)).point
+
+
 def effect(optimizer: BayesOptimizer, name: str) -> Effect:
     """The prediction as one parameter moves away from the recommended point.
 
     The others stay, except as far as a constraint makes them give way.
     """
     space, region = optimizer.space, optimizer.region
-    values, centre = _axis(optimizer, name, 60), optimizer.recommend().point
-    points = space.encode([centre | {name: value} for value in values]).to(optimizer.device)
+    values, point = _axis(optimizer, name, 60), centre(optimizer)
+    points = space.encode([point | {name: value} for value in values]).to(optimizer.device)
+    points = space.canonical(points)
     if space.constraints:
         points = region.settle(points, held=space.columns[name])
     estimate = optimizer.estimate(points, LEVEL)
@@ -58,13 +68,15 @@ def cross_validate(optimizer: BayesOptimizer) -> tuple[np.ndarray, Estimate]:
 def grid_view(optimizer: BayesOptimizer) -> Grid:
     """The prediction and both criteria on a grid over one or two parameters."""
     space, state, region = optimizer.space, optimizer.observations()[1], optimizer.region
+    if space.conditions:
+        raise InputError('this plot cannot show conditional parameters; try "effects"')
     axes = {
         name: _axis(optimizer, name, 400 if len(space.columns) == 1 else 45)
         for name in space.columns
     }
-    shape, centre = tuple(map(len, axes.values())), optimizer.best.point
+    shape, fixed = tuple(map(len, axes.values())), centre(optimizer)
     grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    points = space.encode([centre | point for point in grid]).to(optimizer.device)
+    points = space.encode([fixed | point for point in grid]).to(optimizer.device)
     inside = region.contains(points)
 
     pending = space.encode(optimizer.pending).to(points)

@@ -6,10 +6,11 @@ import logging
 import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -21,13 +22,19 @@ from torchopt.bayes.criteria.draws import Draws
 from torchopt.bayes.criteria.step import Iteration
 from torchopt.bayes.models.state import SurrogateState
 from torchopt.bayes.models.surrogate import Assumptions
-from torchopt.bayes.proposal import SpaceExhaustedError, design_size, observe, propose
-from torchopt.bayes.sheets.runs import read_trials, trials_of_rows
+from torchopt.bayes.outcomes.goal import Direction, Goal
+from torchopt.bayes.outcomes.models import OutcomeModels
+from torchopt.bayes.proposal import SpaceExhaustedError, design_size, propose
+from torchopt.bayes.sheets.runs import read_rows
 from torchopt.bayes.space import Linear, Point, Space, as_points, spanning
+from torchopt.bayes.space.labels import Labels
+from torchopt.bayes.space.parameters import as_finite
 from torchopt.bayes.space.region import Region
-from torchopt.bayes.trials.journal import Journal
-from torchopt.bayes.trials.ledger import Event, Ledger, Trial, as_deviation
+from torchopt.bayes.trials.journal import Journal, is_started
+from torchopt.bayes.trials.ledger import Event, Ledger, Trial, read_noise
 from torchopt.bayes.trials.running import evaluate
+from torchopt.bayes.trials.storage import open_journal, stored_problem
+from torchopt.bayes.trials.tables import as_table, trials_of_rows
 from torchopt.formats.tables import Table, read_table
 from torchopt.runtime.devices import Device, resolve_device
 from torchopt.runtime.errors import InputError, choose, whole_number
@@ -41,6 +48,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 logger = logging.getLogger("torchopt")
+
+_UNMET = "no trial has met the limits with all its outcomes measured"
 
 
 class Estimate(NamedTuple):
@@ -61,26 +70,33 @@ class Recommendation(NamedTuple):
 class BayesOptimizer:
     """Optimises a costly function of named parameters.
 
-    `space` maps each name to a (low, high) pair, a range, a list of choices, or a `Real`, `Integer`
-    or `Categorical`; `candidates` limits the search to the rows of a table. `budget` counts every
+    `space` maps each name to a (low, high) pair, a range, a list of choices, or a parameter such as
+    `Real` or `Conditional`; an existing `storage` file supplies it if it is left out.
+    `candidates` limits the search to the rows of a table, which a `label` column may name.
+    `direction` is "minimize" (the default) or "maximize", or a dict that gives each outcome one of
+    these or a target value; `require` maps outcomes to (low, high) limits. `budget` counts every
     trial, told or asked, and its last one uses one-step EI. `noise` is a standard deviation if
     known; it is inferred otherwise, and "unknown" also allows a point to be repeated.
     `lengthscale` (in shares of a range) and `signal` (a deviation) are fitted unless given.
     `model(X, Y)` builds a BoTorch model of your own, and `criterion` may be a study's function.
     """
 
+    _is_view = False
+
     @torch.inference_mode(False)
     def __init__(
         self,
         space: Mapping[str, Any] | None = None,
         *,
-        direction: str = "minimize",
+        direction: Direction | None = None,
+        require: Mapping[str, tuple[float | None, float | None]] | None = None,
         budget: int | None = None,
         criterion: str | Callable[..., Any] | Criterion | None = None,
         seed: int | None = None,
         constraints: Iterable[Linear] = (),
         candidates: Any = None,
-        noise: float | str | None = None,
+        label: str | None = None,
+        noise: float | str | Mapping[str, float] | None = None,
         storage: FilePath | None = None,
         initial: int | None = None,
         reward: str = "total",
@@ -91,30 +107,52 @@ class BayesOptimizer:
         model: Callable[..., Model] | None = None,
         device: Device = "auto",
     ) -> None:
-        rows = None if candidates is None else as_points(candidates, space is not None)
+        if space is None and candidates is None and storage is not None and is_started(storage):
+            stored = stored_problem(storage)
+            space, candidates, label = stored["space"], stored["candidates"], stored["label"]
+            constraints = constraints or stored["constraints"]
+            direction, require = direction or stored["direction"], require or stored["require"]
+        rows = None
+        if candidates is not None:
+            rows = as_points(candidates, with_index=space is not None or label is not None)
         if space is None:
-            space = {} if rows is None else spanning(rows)
+            unlabelled = [{n: v for n, v in row.items() if n != label} for row in rows or ()]
+            space = {} if rows is None else spanning(unlabelled)
         self.space = Space(space, constraints)
-        self.direction = direction
-        self.sign = choose("direction", direction, {"minimize": -1.0, "maximize": 1.0})
+        self.labels = Labels(self.space, rows, label)
+        self.direction = "minimize" if direction is None else direction
+        self.goal = Goal(self.direction, require)
+        if self.goal.is_named and (both := self.goal.outcomes.keys() & self.space.parameters):
+            raise InputError(f"{min(both)!r} cannot be both a parameter and an outcome")
+        self.outcome = self.goal.objectives[0]  # the one that is modelled in plots
         self.criterion = optimizers_criterion(criterion, budget, reward, num_fantasies)
         self.budget = None if budget is None else whole_number("budget", budget, 0)
         usual = design_size(len(self.space.columns), self.budget)
         self.initial = whole_number("initial", usual if initial is None else initial, 0)
         self.device = resolve_device(device)
-        self._noise = None if noise in (None, "unknown") else as_deviation(noise)
-        self._is_noisy = noise == "unknown" or bool(self._noise)
+        if self.goal.uses_hypervolume and self.criterion.name not in (
+            "ei",
+            "two_step_ei",
+            "lookahead",
+        ):
+            raise InputError(
+                f"criterion {self.criterion.label} needs one outcome to raise or lower"
+            )
+        is_unknown = isinstance(noise, str) and noise == "unknown"
+        self._noise = read_noise(self.goal, None if is_unknown else noise)
+        self._is_noisy = is_unknown or any(self._noise.values())
         is_pool = rows is not None
         self._assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, model, is_pool)
         rows = None if rows is None else [self.space.pick(row) for row in rows]
         self.region = Region(self.space, self.device, rows)
 
         self.seed = resolve_seed(seed)
-        self._ledger, self._mutex = Ledger(self.space), threading.RLock()
-        self._observed: tuple[int, list[Trial], SurrogateState] | None = None
+        self._ledger, self._mutex = Ledger(self.space, self.goal), threading.RLock()
+        self._models: tuple[int, OutcomeModels] | None = None
         self._journal: Journal | None = None
         if storage is not None:
-            self._journal = Journal(storage, self.space, direction, self.seed)
+            pool = rows and [self.labels.add(row) for row in rows]
+            self._journal = open_journal(storage, self.space, self.goal, pool, label, self.seed)
             self.seed = self._journal.seed if seed is None else self.seed
         with self._current():
             pass  # a damaged file is reported now
@@ -128,8 +166,7 @@ class BayesOptimizer:
     def __repr__(self) -> str:
         statuses = [trial.status for trial in self.trials]
         counts = ", ".join(f"{statuses.count(s)} {s}" for s in ("done", "failed", "pending"))
-        best = f"; best {self.best.value:.6g} at {self.best.point}" if "done" in statuses else ""
-        return f"<BayesOptimizer to {self.direction}: {counts}{best}>"
+        return f"<BayesOptimizer to {self.direction}: {counts}; {self._progress(True)}>"
 
     @overload
     def ask(self) -> Point: ...
@@ -149,32 +186,58 @@ class BayesOptimizer:
             notice(f"the space is exhausted: only {len(points)} of {n} points were left")
         return points
 
-    def tell(self, point: Mapping[str, Any], value: Any, *, noise: float | None = None) -> None:
-        """Record an outcome. None, NaN, an infinity or an exception marks a failure."""
-        trial = Trial.of(self.space.check(point), value, noise)
-        self._record([trial])
+    def tell(
+        self,
+        point: Mapping[str, Any],
+        value: Any,
+        *,
+        noise: float | Mapping[str, float] | None = None,
+        notes: Any = None,
+        duration: float | None = None,
+    ) -> None:
+        """Record an outcome, or a dict of named ones, which may lack some.
+
+        None, NaN, an infinity or an exception marks a failure. The `duration`, in seconds, is by
+        default the time since the point was asked for.
+        """
+        trial = Trial.of(self.goal, self._checked(point), value, noise, notes)
+        with self._current() as ledger:
+            if duration is not None:
+                duration = as_finite(duration, "duration")
+            elif (index := ledger.find_pending(trial.point)) is not None and ledger.waiting[index]:
+                duration = round(time.time() - (ledger.waiting[index] or 0), 3)
+            self._record([replace(trial, duration=duration)])
         if trial.status == "failed":
             logger.warning("torchopt: the evaluation at %s failed: %s", trial.point, trial.error)
 
-    def tell_table(self, table: Any, value: str = "value", *, noise: str | None = None) -> None:
-        """Record all the rows of a DataFrame, a list of dicts or a CSV file, or else none.
+    def tell_table(
+        self, table: Any, value: str = "value", *, noise: str | Mapping[str, str] | None = None
+    ) -> None:
+        """Record all the rows of a DataFrame, a list of dicts or a CSV or .xlsx file, or else none.
 
-        `value` and `noise` name columns. Other columns that are not parameters are ignored, but
-        for a `status` such as `history` has. In a file, an empty outcome is pending.
+        `value` and `noise` name columns; named outcomes are in the columns of their own names.
+        Others are ignored, but for `status` and `notes`. In a file, an empty outcome is pending.
         """
+        values = {name: value if name == "value" else name for name in self.goal.outcomes}
+        if isinstance(noise, str) and len(values) > 1:
+            raise InputError(
+                f"say whose noise the column {noise!r} holds: noise={{outcome: column}}"
+            )
+        noises = {self.outcome.name: noise} if isinstance(noise, str) else noise or {}
         if isinstance(table, str | os.PathLike):
-            table = read_table(table, header=True)
+            table = read_table(table, header=values[self.outcome.name])
         if isinstance(table, Table):
-            trials = read_trials(table, self.space, value, noise)
+            rows, blame = read_rows(table, self.space, values, noises), table.error
         else:
-            trials = trials_of_rows(as_points(table), self.space, value, noise)
+            rows, blame = [dict(self.labels.complete(row)) for row in as_points(table)], None
+        trials = trials_of_rows(rows, self.space, self.goal, values, noises, blame)
         # Pending rows go last, or a finished replicate would be taken for their answer.
         self._record(sorted(trials, key=lambda trial: trial.status == "pending"))
 
     def cancel(self, point: Mapping[str, Any]) -> None:
         """Forget a pending point that will not be run."""
         with self._current() as ledger:
-            if ledger.find_pending(point := self.space.check(point)) is None:
+            if ledger.find_pending(point := self._checked(point)) is None:
                 raise InputError(f"the point {point} is not pending")
             self._write([{"event": "cancel", "point": point}])
 
@@ -186,21 +249,27 @@ class BayesOptimizer:
         executor: Executor | None = None,
         workers: int | None = None,
         progress: bool | None = None,
-    ) -> Trial:
+    ) -> Any:
         """Call `function(**point)` to the end of the budget, or `evaluations` times.
 
+        Returns `best`: None if no trial has met the limits, and `pareto` for several objectives.
         Pending points come first. `workers` calls are in flight at a time: in threads, or else in
         `executor`, which by default is kept full.
         """
         if evaluations is None and self.budget is None:
             raise InputError("run needs a limit: give the optimiser a budget, or pass evaluations")
         outcomes: list[Any] = []
+        starts: dict[int, float] = {}
+
+        def started(point: Point) -> Point:
+            starts[id(point)] = time.perf_counter()
+            return point
 
         def record(point: Point, outcome: Any) -> None:
-            self.tell(point, outcome)
+            self.tell(point, outcome, duration=time.perf_counter() - starts.pop(id(point)))
             outcomes.append(outcome)
             if self._ledger.having("done"):
-                update(len(outcomes) / total, f"best {self.best.value:.6g}")
+                update(len(outcomes) / total, self._progress())
             elif len(outcomes) == max(min(self.initial, total), 1):
                 if errors := [error for error in outcomes if isinstance(error, Exception)]:
                     raise errors[0]
@@ -213,76 +282,112 @@ class BayesOptimizer:
             else:
                 total = whole_number("evaluations", evaluations, 0)
             with progress_bar("optimising", progress) as update:
-                points = self._queue(pending, total)
+                points = map(started, self._queue(pending, total))
                 evaluate(function, points, record, executor, workers)
+        if len(self.goal.objectives) > 1:
+            return self.pareto
+        if self._ledger.having("done") and not self._front():
+            return notice(_UNMET)
         return self.best
 
     @property
     def trials(self) -> list[Trial]:
         """Every trial, in the order in which it was first asked or told."""
         with self._current() as ledger:
-            return [replace(trial, point=dict(trial.point)) for trial in ledger.trials]
+            return [self._shown(trial) for trial in ledger.trials]
 
     @property
     def pending(self) -> list[Point]:
         with self._current() as ledger:
-            return [dict(trial.point) for trial in ledger.having("pending")]
+            return [self.labels.add(trial.point) for trial in ledger.having("pending")]
 
     @property
     def best(self) -> Trial:
-        """The best observation. With noise it flatters itself: see `recommend`."""
-        with self._current() as ledger:
-            if not (done := ledger.having("done")):
-                raise InputError("there is no best point yet: no evaluation has succeeded")
-        best = max(done, key=lambda trial: self.sign * trial.value)
-        return replace(best, point=dict(best.point))
+        """The best trial that meets the limits. With noise it flatters itself: see `recommend`."""
+        if len(self.goal.objectives) > 1:
+            raise InputError("with several objectives no one trial is the best; see pareto")
+        return self._shown(self._ledger.trials[self._leading_rows()[0]])
+
+    @property
+    def pareto(self) -> DataFrame:
+        """The rows of `history` that meet the limits and that no other beats in every objective."""
+        with self._current():
+            columns = [*self._names(), *map(self.space.unused_name, self.goal.outcomes)]
+            return self.history.iloc[self._front()][columns]
 
     @property
     def history(self) -> DataFrame:
-        """A row for each trial: its parameters, value, status, known noise and error."""
-        from pandas import DataFrame, RangeIndex
+        """A row for each trial: its parameters, outcomes, status, known noise, error and notes.
 
-        fields = ("value", "status", "noise", "error")
-        rows = [[*t.point.values(), *(getattr(t, name) for name in fields)] for t in self.trials]
-        columns = [*self.space.parameters, *map(self.space.unused_name, fields)]
-        return DataFrame(rows, RangeIndex(1, len(rows) + 1, name="evaluation"), columns)
+        Durations are only in `trials`, so that the same seed gives the same table.
+        """
+        return as_table(self.trials, self._names(), self.space, self.goal)
 
     def recommend(self, level: float = 0.95) -> Recommendation:
-        """The evaluated point with the best posterior mean, and its predicted outcome."""
-        (trials, state), point = self.observations(), self.best.point
-        if state.has_model:
-            point = dict(trials[int(state.leader()[1])].point)
-        return Recommendation(point, *self.predict(point, level))
+        """The evaluated point with the best posterior mean, and its predicted outcome.
 
-    def predict(self, points: Any, level: float = 0.95) -> Estimate:
+        It has met any limits. With several objectives, `about` says which one counts.
+        """
+        if len(self.goal.objectives) > 1 and not self._is_view:
+            raise InputError("with several objectives, see pareto, or about(name).recommend()")
+        point, (_, state) = self._ledger.trials[self._leading_rows()[0]].point, self.observations()
+        if state.has_model:
+            points = [t.point for t in self._ledger.having("done") if self.goal.is_met(t.outcomes)]
+            units, (posterior, warp, _) = self.space.encode(points).to(self.device), state.surrogate
+            means = self.outcome.sign * warp.undo(posterior.marginals(units)[0])
+            inside = self.region.spans(units)
+            scores = self.outcome.utility(means).where(inside | ~inside.any(), -math.inf)
+            point = points[int(scores.argmax())]
+        estimate = self.about(self.outcome.name).predict(point, level)
+        return Recommendation(self.labels.add(point), *estimate)
+
+    def predict(self, points: Any, level: float = 0.95) -> Any:
         """The mean outcome at a point or at a table's rows, and an interval for it (not for a run).
 
-        Until two points have given different outcomes, the interval is unbounded.
+        Named outcomes give a dict of such estimates. Until two points have given different
+        outcomes, the interval is unbounded.
         """
+        if self.goal.is_named and not self._is_view:
+            return {name: self.about(name).predict(points, level) for name in self.goal.outcomes}
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, not {level}")
         is_one = hasattr(points, "keys") and not hasattr(points, "columns")
-        rows = [self.space.check(points)] if is_one else map(self.space.pick, as_points(points))
-        estimate = self.estimate(self.space.encode(list(rows)).to(self.device), level)
+        if is_one:
+            rows = [self._checked(points)]
+        else:
+            rows = [self.space.pick(self.labels.complete(row)) for row in as_points(points)]
+        estimate = self.estimate(self.space.encode(rows).to(self.device), level)
         return Estimate(*(float(t) if is_one else t.cpu().numpy() for t in estimate))
+
+    def about(self, outcome: str) -> BayesOptimizer:
+        """This optimiser, with `predict`, `recommend`, `model` and the plots on one outcome."""
+        self.models()  # so that the two share their fits
+        view = copy(self)
+        view.outcome, view._is_view = choose("outcome", outcome, self.goal.outcomes), True
+        view._mutex = self._mutex
+        return view
 
     def estimate(self, units: Tensor, level: float) -> Estimate:
         """`predict` at points [m, d] of the unit cube, as tensors."""
         state = self.observations()[1]
-        if len(state.y) and not state.has_model:
-            mean = (self.sign * state.y.mean()).repeat(len(units))
+        if (len(state.y) or self.goal.is_named) and not state.has_model:
+            mean = (self.outcome.sign * state.y.mean()).repeat(len(units))
             return Estimate(mean, mean - math.inf, mean + math.inf)
         return self.signed(*state.ensemble.predict(units, level))
 
     def signed(self, mean: Tensor, worst: Tensor, best: Tensor) -> Estimate:
         """An estimate in which larger is better, in the user's own direction."""
-        return Estimate(mean, worst, best) if self.sign > 0 else Estimate(-mean, -best, -worst)
+        is_raised = self.outcome.sign > 0
+        return Estimate(mean, worst, best) if is_raised else Estimate(-mean, -best, -worst)
 
     def plot(self, kind: str = "convergence") -> Figure:
-        """Draw "convergence", "posterior", "effects", "validation" or "model" (the last two)."""
+        """Draw "convergence", "posterior", "effects", "validation", "model" or "pareto"."""
         from torchopt.plots.bayes import PLOTS
 
-        return choose("plot", kind, PLOTS)(self)
+        name = self.outcome.name
+        return choose("plot", kind, PLOTS)(
+            self.about(name), name if self.goal.is_named else "outcome"
+        )
 
     @property
     def model(self) -> Model:
@@ -295,13 +400,16 @@ class BayesOptimizer:
         return self.observations()[1].has_model
 
     def observations(self) -> tuple[list[Trial], SurrogateState]:
-        """The trials that the model sees, and what they say."""
+        """The trials that the outcome's model sees, and what they say."""
+        models = self.models()
+        return models.seen[self.outcome.name], models.states[self.outcome.name]
+
+    def models(self) -> OutcomeModels:
         with self._current() as ledger, torch.inference_mode(False):
-            if self._observed is None or self._observed[0] != ledger.finished:
-                start = ledger.earlier_fit()
-                found = observe(self.region, ledger.trials, self.sign, self._assumptions, start)
-                self._observed = ledger.finished, *found
-            return self._observed[1:]
+            if self._models is None or self._models[0] != ledger.finished:
+                given = ledger.trials, self._assumptions, ledger.earlier_fit()
+                self._models = ledger.finished, OutcomeModels(self.region, self.goal, *given)
+            return self._models[1]
 
     def iteration(self) -> Iteration:
         """The next evaluation."""
@@ -309,16 +417,50 @@ class BayesOptimizer:
             draws = Draws(self.seed, range(1), self.device)
             return Iteration(len(ledger.trials) + 1, self.budget, draws)
 
-    def _ask(self) -> Point:
+    def next_point(self, iteration: Iteration) -> Point:
+        """The point that `ask` would give at `iteration`. Nothing is recorded."""
         with self._current() as ledger, torch.inference_mode(False):
-            state, iteration = self.observations()[1], self.iteration()
-            criterion = self.criterion if iteration.evaluation > self.initial else None
-            point = propose(self.region, state, ledger.trials, criterion, iteration, self._is_noisy)
-            event: Event = {"event": "ask", "point": point}
-            if criterion and state.has_model and (start := state.next_start()) is not None:
-                event["fit"] = start.tolist()
+            models, criterion, search = self.models(), None, None
+            if iteration.evaluation > self.initial:
+                criterion = self.criterion
+                search = models.search(criterion, ledger.having("pending"), iteration)
+            settings = criterion, iteration, self._is_noisy, search
+            return propose(self.region, models.overall(), ledger.trials, *settings)
+
+    def _ask(self) -> Point:
+        with self._current(), torch.inference_mode(False):
+            point = self.next_point(iteration := self.iteration())
+            event: Event = {"event": "ask", "point": point, "time": round(time.time(), 3)}
+            if iteration.evaluation > self.initial and (starts := self.models().next_starts()):
+                event["fit"] = starts
             self._write([event])
-            return dict(point)
+            return self.labels.add(point)
+
+    def _checked(self, point: Mapping[str, Any]) -> Point:
+        return self.space.check(self.labels.complete(point))
+
+    def _shown(self, trial: Trial) -> Trial:
+        return replace(trial, point=self.labels.add(trial.point), outcomes=dict(trial.outcomes))
+
+    def _names(self) -> list[str]:
+        return [*filter(None, [self.labels.column]), *self.space.parameters]
+
+    def _front(self) -> list[int]:
+        with self._current() as ledger:
+            return self.goal.front([trial.outcomes for trial in ledger.trials])
+
+    def _leading_rows(self) -> list[int]:
+        if not (front := self._front()):
+            cause = _UNMET if self._ledger.having("done") else "no evaluation has succeeded"
+            raise InputError(f"there is no best point yet: {cause}")
+        return front
+
+    def _progress(self, with_point: bool = False) -> str:
+        if len(self.goal.objectives) > 1:
+            return f"{len(self._front())} on the Pareto front"
+        if not self._front():
+            return "no best yet"
+        return f"best {self.best.value:.6g}" + f" at {self.best.point}" * with_point
 
     def _queue(self, pending: list[Point], total: int) -> Iterator[Point]:
         yield from pending[:total]
@@ -329,7 +471,7 @@ class BayesOptimizer:
             notice(str(error))
 
     def _record(self, trials: Sequence[Trial]) -> None:
-        self._write([trial.as_event(self._noise) for trial in trials])
+        self._write([trial.as_event(self.goal, self._noise) for trial in trials])
 
     def _write(self, events: Sequence[Event]) -> None:
         with self._current() as ledger:

@@ -7,18 +7,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
-from torchopt.bayes.diagnostics import LEVEL, cross_validate, effect
+from torchopt.bayes.diagnostics import LEVEL, centre, cross_validate, effect
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.plots.bayes_axes import draw_estimate, positions, tidy
+from torchopt.plots.bayes_pareto import plot_pareto
 from torchopt.plots.bayes_posterior import plot_posterior
 
 
 def plot_convergence(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
     figure = Figure((8, 4.5), layout="constrained")
-    axes, trials, sign = figure.add_subplot(), optimizer.trials, optimizer.sign
-    numbers, values = np.arange(1, len(trials) + 1), np.array([t.value for t in trials], float)
+    axes, trials, aim = figure.add_subplot(), optimizer.trials, optimizer.outcome
+    numbers = np.arange(1, len(trials) + 1)
+    values = np.array([trial.only(aim.name).value for trial in trials], float)
+    best = [math.nan]
+    for value, trial in zip(values, trials, strict=True):
+        is_better = math.isnan(best[-1]) or aim.utility(value) > aim.utility(best[-1])
+        best.append(value if is_better and optimizer.goal.is_met(trial.outcomes) else best[-1])
     axes.plot(numbers, values, "o", color="0.6", markersize=4, label="evaluation")
-    axes.step(numbers, sign * np.fmax.accumulate(sign * values), where="post", label="best so far")
+    axes.step(numbers, best[1:], where="post", label="best so far")
     if failed := [n for n, trial in zip(numbers, trials, strict=True) if trial.status == "failed"]:
         edge = axes.get_xaxis_transform()
         axes.plot(failed, [0] * len(failed), "xC3", label="failed", transform=edge, clip_on=False)
@@ -61,12 +67,18 @@ PLOTS = {
     "effects": plot_effects,
     "validation": plot_validation,
     "model": plot_model,
+    "pareto": plot_pareto,
 }
+
+
+def _varied(optimizer: BayesOptimizer) -> list[str]:
+    """The parameters that can vary at the recommended point."""
+    return [name for name in centre(optimizer) if name in optimizer.space.columns]
 
 
 def _grid(optimizer: BayesOptimizer) -> tuple[int, int]:
     optimizer.observations()[1].leader()  # there is nothing to lay out without a model
-    count = len(optimizer.space.columns)
+    count = len(_varied(optimizer))
     rows = 1 if count <= 3 else math.floor(math.sqrt(count))
     return rows, math.ceil(count / rows)
 
@@ -78,13 +90,12 @@ def _effects_size(optimizer: BayesOptimizer) -> tuple[float, float]:
 
 def _draw_effects(figure: FigureBase, optimizer: BayesOptimizer, outcome: str) -> None:
     panels = figure.subplots(*_grid(optimizer), sharey=True, squeeze=False)
-    space, centre = optimizer.space, optimizer.recommend()
-    for axes, name in zip(panels.flat, space.columns, strict=False):
+    space, point, names = optimizer.space, centre(optimizer), _varied(optimizer)
+    mean = optimizer.predict(point).mean
+    for axes, name in zip(panels.flat, names, strict=False):
         draw_estimate(axes, name, space.parameters[name], *effect(optimizer, name))
-        axes.plot(
-            positions(space.parameters[name], [centre.point[name]]), centre.mean, "*C3", ms=11
-        )
-    for axes in panels.flat[len(space.columns) :]:
+        axes.plot(positions(space.parameters[name], [point[name]]), mean, "*C3", ms=11)
+    for axes in panels.flat[len(names) :]:
         axes.remove()
     for axes in panels[:, 0]:
         axes.set_ylabel(outcome, parse_math=False)

@@ -11,19 +11,23 @@ from torchopt.bayes.space import Categorical, Parameter
 
 
 def positions(parameter: Parameter, values: Sequence[Any]) -> np.ndarray:
-    if isinstance(parameter, Categorical):
-        return np.array([parameter.choices.index(value) for value in values])
+    if not parameter.is_numeric:
+        return np.array([_names(parameter).index(value) for value in values])
     return np.array(values, float)
+
+
+def _names(parameter: Parameter) -> Sequence[Any]:
+    return parameter.choices if isinstance(parameter, Categorical) else parameter.levels()
 
 
 def label_axis(axes: Axes, which: str, name: str, parameter: Parameter) -> None:
     """Make the "x" or "y" axis that of `parameter`."""
     axis = getattr(axes, f"{which}axis")
     axis.set_label_text(name, parse_math=False)
-    if isinstance(parameter, Categorical):
+    if isinstance(parameter, Categorical) or not parameter.is_numeric:
         slant = 30 if which == "x" and parameter.size > 4 else 0
-        names = list(map(str, parameter.choices))
-        axis.set_ticks(range(parameter.size), names, parse_math=False, rotation=slant)
+        names = list(map(str, _names(parameter)))
+        axis.set_ticks(range(len(names)), names, parse_math=False, rotation=slant)
     elif parameter.log:
         axes.set(**{f"{which}scale": "log"})
 

@@ -76,6 +76,17 @@ def ask_about(table: Table, doubts: dict[int, str], columns: Sequence[int]) -> N
         )
 
 
+def refuse_chosen_outcome(table: Table, outcomes: Sequence[int]) -> None:
+    """A limit on the temperature, taken for an outcome, would leave it blank in every recipe."""
+    for column in outcomes:
+        if names.is_setting(table.name(column)) and column < max(outcomes):
+            raise table.error(
+                "this is named like a setting. To limit one, give its range in a --space file; to "
+                "raise or lower it, name a copy of the column; if it is measured, add --parameters",
+                column=column,
+            )
+
+
 def refuse_gaps(table: Table, columns: Sequence[int]) -> None:
     for column in columns:
         if "" in (cells := table.column(column)):

@@ -13,13 +13,15 @@ from torchopt.bayes.sheets.columns import (
     ask_about,
     find_bookkeeping,
     find_results,
+    refuse_chosen_outcome,
     refuse_doubtful,
     refuse_gaps,
 )
 from torchopt.bayes.sheets.inference import holds_amounts, infer_space
-from torchopt.bayes.sheets.runs import FAILED, read_points
+from torchopt.bayes.sheets.runs import read_points
 from torchopt.bayes.sheets.space_file import read_space
 from torchopt.bayes.space import Categorical, Parameter, Real, Space, spanning
+from torchopt.bayes.trials.tables import STATUSES
 from torchopt.formats.tables import Table, read_table
 from torchopt.formats.tables.layout import summary_row
 from torchopt.formats.tables.numerals import loose_number
@@ -59,7 +61,7 @@ class Sheet:
         pool = None if candidates is None else read_table(candidates, True, encoding=encoding)
         in_pool_only = set() if pool is None else _folded(pool) - _folded(runs)
         ignored = {runs.find(name) for name in ignore if fold(name) not in in_pool_only}
-        found = Sheet(runs, [runs.find(name) for name in outcomes], ignored, pool)
+        found = Sheet(runs, list(dict.fromkeys(map(runs.find, outcomes))), ignored, pool)
         chosen = [runs.find(name) for name in _split(parameters, runs)]
         if space is not None:
             found.space = read_space(space)
@@ -72,7 +74,14 @@ class Sheet:
             found.remarks += [f"inferred {n!r}: {p}" for n, p in found.space.parameters.items()]
             found.remarks += [f"inferred a mixture: {c}" for c in found.space.constraints]
         else:
-            found._compare_with(found.space.parameters, f"in {space}")
+            found._compare_with(
+                {
+                    n: p
+                    for n, p in found.space.parameters.items()
+                    if n not in found.space.conditions
+                },
+                f"in {space}",
+            )
         return found
 
     @property
@@ -88,6 +97,7 @@ class Sheet:
         if not len(self.runs):
             raise self.runs.error(f"there are no runs to infer a space from; {_DESCRIBE}")
         if not chosen:
+            refuse_chosen_outcome(self.runs, self.outcomes)
             refuse_doubtful(self.runs, columns, self.outcomes)
         refuse_gaps(self.runs, columns)
         if not columns or not (space := infer_space(self.runs, columns)).width:
@@ -166,7 +176,7 @@ class Sheet:
             if first in others and _STATISTIC.fullmatch(fold(cells[first])):
                 raise runs.error(summary_row(cells[first]), row)
             for column in notes:
-                is_failed = FAILED.fullmatch(re.split(r"\W", fold(cells[column]))[0])
+                is_failed = STATUSES["failed"].fullmatch(re.split(r"\W", fold(cells[column]))[0])
                 if is_failed and any(runs.number(row, j) is not None for j in self.outcomes):
                     cause = f"this run has a result, but is marked {excerpt(cells[column])}"
                     remedy = (
@@ -177,7 +187,7 @@ class Sheet:
     def _compare_with(self, parameters: dict[str, Parameter], where: str) -> None:
         """Runs far from a parameter's range are probably in other units."""
         for name, p in parameters.items():
-            if not isinstance(p, Real) or p.size == 1 or not len(self.runs):
+            if not (isinstance(p, Real) and p.is_numeric) or p.size == 1 or not len(self.runs):
                 continue
             values = read_numbers(self.runs, column := self.runs.find(name))
             gap = max(p.low - values.max(), values.min() - p.high)

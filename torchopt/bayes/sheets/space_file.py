@@ -1,17 +1,15 @@
 """A space written in TOML."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torchopt.bayes.space import Categorical, Integer, Linear, Mixture, Real, Space
+from torchopt.bayes.space import Linear, Mixture, Space
+from torchopt.bayes.space.description import build_parameter, describe_parameters
 from torchopt.formats.settings import build, read_settings
 from torchopt.formats.text import read_text, write_text
-from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
-
-_KINDS = {"real": Real, "integer": Integer, "categorical": Categorical}
 
 
 def read_space(path: FilePath) -> Space:
@@ -21,8 +19,7 @@ def read_space(path: FilePath) -> Space:
 def write_space(path: FilePath, space: Space) -> None:
     """Write an inferred space, for the user to edit; so a file that differs is never replaced."""
     lines = ["[parameters]"]
-    for name, parameter in space.parameters.items():
-        fields = {"type": type(parameter).__name__.lower(), **asdict(parameter)}
+    for name, fields in describe_parameters(space).items():
         pairs = [f"{key} = {_toml(value)}" for key, value in fields.items() if value is not None]
         lines.append(f"{_toml(name)} = {{ {', '.join(pairs)} }}")
     for mixture in space.constraints:
@@ -43,20 +40,8 @@ def _space(parameters: Any, constraints: Any = (), version: Any = 1) -> Space:
         raise InputError(f"the file has version {version}, and torchopt reads 1")
     if not isinstance(parameters, dict) or not isinstance(constraints, list | tuple):
         raise InputError("expected one [parameters] table, and any number of [[constraints]]")
-    described = {name: _parameter(name, fields) for name, fields in parameters.items()}
+    described = {name: build_parameter(name, fields) for name, fields in parameters.items()}
     return Space(described, [_constraint(fields) for fields in constraints])
-
-
-def _parameter(name: str, fields: Any) -> Any:
-    try:
-        if isinstance(fields, dict):
-            kind = fields.pop("type", "categorical" if "choices" in fields else "real")
-            return build(choose("type", kind, _KINDS), "key", fields)
-        if not isinstance(fields, list):
-            return Categorical([fields]) if isinstance(fields, str | bool) else Real(fields, fields)
-    except InputError as error:
-        raise InputError(f"parameter {name!r}: {error}") from None
-    return tuple(fields) if len(fields) == 2 else fields  # two numbers are a range
 
 
 def _constraint(fields: Any) -> Linear:

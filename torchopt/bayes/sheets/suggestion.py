@@ -1,31 +1,62 @@
 """From a sheet of runs to the rows to run next."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.bayes.outcomes.goal import Goal
+from torchopt.bayes.sheets.aims import Aims
 from torchopt.bayes.sheets.cells import is_percent
 from torchopt.bayes.sheets.names import PREDICTED
 from torchopt.bayes.sheets.reading import Sheet
-from torchopt.bayes.sheets.runs import read_points
-from torchopt.bayes.space import Point, Real
+from torchopt.bayes.sheets.runs import read_points, read_rows
+from torchopt.bayes.space import Ordinal, Point, Real
+from torchopt.bayes.trials.tables import trials_of_rows
 from torchopt.formats.tables import format_csv
 from torchopt.formats.text import fold
 
+_LISTED = 20  # runs of a Pareto front
 
-def optimizer_of(
-    sheet: Sheet, remaining: int | None, noise_column: str | None, **settings: Any
-) -> BayesOptimizer:
+
+def optimizer_of(sheet: Sheet, aims: Aims, remaining: int | None, **options: Any) -> BayesOptimizer:
     """An optimiser that knows the runs, and may make `remaining` more."""
+    settings, noise_columns = aims.settings(sheet.runs)
     optimizer = BayesOptimizer(
-        sheet.space.parameters,
+        sheet.space.given,
         constraints=sheet.space.constraints,
         candidates=None if sheet.pool is None else read_points(sheet.pool, sheet.space),
         budget=None if remaining is None else len(sheet.runs) + remaining,
-        **settings,
+        **settings | options,
     )
-    optimizer.tell_table(sheet.data, sheet.runs.name(sheet.outcomes[0]), noise=noise_column)
+    optimizer.tell_table(sheet.data, noise=noise_columns)
     return optimizer
+
+
+def describe_best(sheet: Sheet, goal: Goal) -> list[str]:
+    """The best run so far, or those of the Pareto front, each with its line and its cells."""
+    runs, values = sheet.data, {name: name for name in goal.outcomes}
+    rows = read_rows(runs, sheet.space, values, {})
+    trials = trials_of_rows(rows, sheet.space, goal, values, {})
+    front = goal.front([trial.outcomes for trial in trials])
+    if not front:
+        is_started = any(trial.outcomes for trial in trials)
+        return ["no run so far has every outcome measured and within its limits"] * is_started
+
+    def cells(row: int, names: Iterable[str]) -> str:
+        return ", ".join(f"{name} {runs.cell(row, runs.find(name))}" for name in names)
+
+    is_single = len(goal.objectives) == 1
+    title = "best run so far" if is_single else "on the Pareto front"
+    lines = [
+        f"{title}: line {runs.lines[row]}, {cells(row, values)} at {cells(row, trials[row].point)}"
+        for row in front[: 1 if is_single else _LISTED]
+    ]
+    is_cut = not is_single and len(front) > _LISTED
+    return (
+        lines
+        + [f"{title}: lines {', '.join(str(runs.lines[i]) for i in front[_LISTED:])}"] * is_cut
+    )
 
 
 def format_rows(sheet: Sheet, optimizer: BayesOptimizer, points: list[Point]) -> str:
@@ -59,8 +90,8 @@ def _predictions(sheet: Sheet, optimizer: BayesOptimizer, point: Point) -> dict[
     for column in sheet.outcomes:
         added = [PREDICTED + sheet.runs.name(column) + end for end in ("", " low", " high")]
         cells |= dict.fromkeys(added)
-        if optimizer.has_model:
-            estimate = optimizer.predict(point)
+        if (view := optimizer.about(sheet.runs.name(column))).has_model:
+            estimate = view.predict(point)
             rounded = (_round(number, estimate.high - estimate.low, 3) for number in estimate)
             cells |= {n: _styled(sheet, column, r) for n, r in zip(added, rounded, strict=True)}
     return cells
@@ -69,7 +100,7 @@ def _predictions(sheet: Sheet, optimizer: BayesOptimizer, point: Point) -> dict[
 def _setting(sheet: Sheet, name: str, value: Any) -> Any:
     """A value with no more digits than anyone could use."""
     parameter = sheet.space.parameters[name]
-    if not isinstance(parameter, Real):
+    if not isinstance(parameter, Real) or isinstance(parameter, Ordinal):
         return value
     if sheet.pool is None and parameter.size == math.inf:
         is_tied = any(name in c.coefficients for c in sheet.space.constraints)

@@ -1,8 +1,9 @@
 """What may be tried: parameters, their constraints, and their place in the unit cube."""
 
+from torchopt.bayes.space.conditions import Conditional
 from torchopt.bayes.space.constraints import Linear, Mixture
-from torchopt.bayes.space.parameters import Categorical, Integer, Parameter, Real
+from torchopt.bayes.space.parameters import Categorical, Integer, Ordinal, Parameter, Real
 from torchopt.bayes.space.space import Point, Space, as_points, spanning
 
-__all__ = ["Categorical", "Integer", "Linear", "Mixture", "Parameter", "Point", "Real", "Space"]
-__all__ += ["as_points", "spanning"]
+__all__ = ["Categorical", "Conditional", "Integer", "Linear", "Mixture", "Ordinal", "Parameter"]
+__all__ += ["Point", "Real", "Space", "as_points", "spanning"]

@@ -41,6 +41,8 @@ class Real:
     log: bool = False
     step: float | None = None
 
+    is_numeric = True
+
     def __post_init__(self) -> None:
         for name in ("low", "high") if self.step is None else ("low", "high", "step"):
             object.__setattr__(self, name, self._cast(as_finite(getattr(self, name), name), name))
@@ -146,21 +148,76 @@ class Integer(Real):
 
 
 @dataclass(frozen=True, init=False)
+class Ordinal(Real):
+    """One of `levels`: numbers at any spacing, or names in order, which count as 0, 1, 2, ..."""
+
+    values: tuple[Any, ...] = ()
+
+    def __init__(self, levels: Iterable[Any], log: bool = False) -> None:
+        values = _listed("level", levels)
+        if not any(isinstance(value, str) for value in values):
+            values = tuple(sorted(values, key=lambda value: as_finite(value, "a level")))
+        object.__setattr__(self, "values", values)
+        super().__init__(self._number(values[0]), self._number(values[-1]), log)
+
+    def __str__(self) -> str:
+        return "one of " + " < ".join(map(str, self.values))
+
+    @property
+    def is_numeric(self) -> bool:  # type: ignore[override]
+        return not any(isinstance(value, str) for value in self.values)
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def levels(self) -> list[Any]:
+        return list(self.values)
+
+    def check(self, name: str, value: Any) -> Any:
+        if value in self.values:
+            return self.values[self.values.index(value)]
+        if self.is_numeric:
+            return super().check(name, value)
+        raise InputError(f"parameter {name!r} must be {self}, not {value!r}")
+
+    def rounding(self, told: Any, exact: Any) -> float:
+        return math.inf if told in self.values else super().rounding(told, exact)
+
+    def encode(self, values: Sequence[Any]) -> Tensor:
+        return super().encode([self._number(value) for value in values])
+
+    def decode(self, columns: Tensor) -> Any:
+        return self.values[int(self._index(columns)) if self.width else 0]
+
+    def snap(self, columns: Tensor) -> Tensor:
+        return self.encode(self.values).to(columns)[self._index(columns)]
+
+    def _index(self, units: Tensor) -> Tensor:
+        return (units - self.encode(self.values).to(units)[:, 0]).abs().argmin(-1)
+
+    def _number(self, value: Any) -> float:
+        return value if self.is_numeric else self.values.index(value)
+
+
+@dataclass(frozen=True, init=False)
 class Categorical:
-    """One of `choices`, which have no order. Each takes a column of its own."""
+    """One of `choices`, which have no order. Each takes a column of its own.
+
+    Those that are `retired` are never proposed, but their runs stay as data.
+    """
 
     choices: tuple[Any, ...]
+    retired: tuple[Any, ...]
 
-    def __init__(self, choices: Iterable[Any]) -> None:
-        if isinstance(choices, str | set | frozenset) or not isinstance(choices, Iterable):
-            raise InputError(f"choices must be a list, not {choices!r}")
-        plain = tuple(c.item() if isinstance(c, np.generic) else c for c in choices)
-        if not plain:
-            raise InputError("there must be at least one choice")
-        for index, choice in enumerate(plain):
-            if plain.index(choice) < index:
-                raise InputError(f"the choice {choice!r} is listed twice")
-        object.__setattr__(self, "choices", plain)
+    is_numeric = False
+
+    def __init__(self, choices: Iterable[Any], retired: Iterable[Any] = ()) -> None:
+        object.__setattr__(self, "choices", _listed("choice", choices))
+        retired = [retired] if isinstance(retired, str) else retired
+        object.__setattr__(self, "retired", tuple(self.check("retired", c) for c in retired))
+        if not self.levels():
+            raise InputError("every choice is retired")
 
     def __str__(self) -> str:
         return "one of " + ", ".join(map(str, self.choices))
@@ -174,7 +231,7 @@ class Categorical:
         return self.size if self.size > 1 else 0
 
     def levels(self) -> list[Any]:
-        return list(self.choices)
+        return [choice for choice in self.choices if choice not in self.retired]
 
     def check(self, name: str, value: Any) -> Any:
         if value not in self.choices:
@@ -185,17 +242,35 @@ class Categorical:
         return math.inf
 
     def encode(self, values: Sequence[Any]) -> Tensor:
-        rows = torch.eye(self.size, dtype=torch.float64, device="cpu")[:, : self.width]
+        # A retired choice lies just outside the cube, like a run beyond a range's bounds.
+        marks = [1 + 1e-6 * (choice in self.retired) for choice in self.choices]
+        rows = torch.tensor(marks, dtype=torch.float64, device="cpu").diag()[:, : self.width]
         return rows[[self.choices.index(value) for value in values]]
 
     def decode(self, columns: Tensor) -> Any:
         return self.choices[int(columns.argmax()) if self.width else 0]
 
     def snap(self, columns: Tensor) -> Tensor:
+        if self.retired:
+            columns = columns.masked_fill(
+                self.encode(self.retired).any(0).to(columns.device), -math.inf
+            )
         return torch.zeros_like(columns).scatter_(-1, columns.argmax(-1, keepdim=True), 1.0)
 
 
 Parameter = Real | Categorical
+
+
+def _listed(what: str, given: Any) -> tuple[Any, ...]:
+    if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
+        raise InputError(f"{what}s must be a list, not {given!r}")
+    plain = tuple(each.item() if isinstance(each, np.generic) else each for each in given)
+    if not plain:
+        raise InputError(f"there must be at least one {what}")
+    for index, each in enumerate(plain):
+        if plain.index(each) < index:
+            raise InputError(f"the {what} {each!r} is listed twice")
+    return plain
 
 
 def as_parameter(name: str, description: Any) -> Parameter:
@@ -217,7 +292,7 @@ def as_parameter(name: str, description: Any) -> Parameter:
             case list() | tuple((str() | bool(), *_)):
                 return Categorical(description)
         raise InputError(
-            f"expected (low, high), a list of choices, Real, Integer or Categorical, "
+            f"expected (low, high), a list of choices, Real, Integer, Ordinal or Categorical, "
             f"not {description!r}"
         )
     except InputError as error:

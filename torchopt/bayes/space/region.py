@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.space.constraints import Polytope
-from torchopt.bayes.space.parameters import Categorical, Real
+from torchopt.bayes.space.parameters import Categorical, Ordinal, Real
 from torchopt.bayes.space.space import Point, Space
 from torchopt.runtime.errors import InputError
 
@@ -34,12 +34,11 @@ class Region(Domain):
         self._polytope = _polytope(space, device) if space.constraints else None
         self._logarithmic = [(p, c) for p, c in space.varying() if isinstance(p, Real) and p.log]
         self.is_constrained = bool(space.constraints)
-        self.is_plain = not (self._discrete or space.constraints)
+        self.is_plain = not (self._discrete or space.constraints or space.conditions)
         self._anchor = None if self._polytope is None else self._feasible_point(self._polytope)
         if candidates is not None or space.size <= _LISTABLE:
             pool = (space.grid() if candidates is None else space.encode(candidates)).to(device)
-            inside = ((pool > -1e-9) & (pool < 1 + 1e-9)).all(-1)
-            self._rows = (inside & self.contains(pool)).nonzero()[:, 0]
+            self._rows = (self.spans(pool) & self.contains(pool)).nonzero()[:, 0]
             self.pool = pool[self._rows]
             if not len(self.pool):
                 raise InputError("no candidate lies within the bounds and the constraints")
@@ -67,6 +66,10 @@ class Region(Domain):
         region = copy(self)
         region.pool, region._rows = self.pool[kept], self._rows[kept]
         return region
+
+    def spans(self, points: Tensor) -> Tensor:
+        """Which points lie within the bounds."""
+        return ((points > -1e-9) & (points < 1 + 1e-9)).all(-1)
 
     def contains(self, points: Tensor) -> Tensor:
         if self._polytope is None:
@@ -96,6 +99,8 @@ class Region(Domain):
         for (parameter, columns), draw in zip(self._discrete, chosen, strict=True):
             if isinstance(parameter, Categorical):
                 push = 1e3 * pushes[:, columns]
+            elif isinstance(parameter, Ordinal):
+                push = 2 * pushes[:, columns] - 1
             else:
                 push = (pushes[:, columns] - 0.5).sign() / (parameter.size - 1)
             steps[:, columns] = push * (draw < 1)
@@ -103,6 +108,8 @@ class Region(Domain):
 
     def slide(self, points: Tensor, directions: Tensor) -> Tensor:
         directions = super().slide(points, directions).masked_fill_(self._coarse, 0)
+        if self.space.conditions:
+            directions = directions.masked_fill(self.space.inactive(points), 0)
         if self._polytope is None:
             return directions
         nudge = 1e-5 / directions.abs().amax(-1, keepdim=True).clamp_min(1e-290)
@@ -121,7 +128,7 @@ class Region(Domain):
             settled[..., columns] = parameter.snap(source[..., columns])
             kept[columns] = True
             settled = self._project(settled, kept)
-        return settled
+        return self.space.canonical(settled)
 
     def _project(self, points: Tensor, held: Tensor) -> Tensor:
         if self._polytope is None:
@@ -144,26 +151,39 @@ class Region(Domain):
 
     def _feasible_point(self, polytope: Polytope) -> Tensor:
         """One point that satisfies everything, by an integer programme over the grids' levels."""
+        from scipy.linalg import block_diag
         from scipy.optimize import Bounds, LinearConstraint, milp
 
-        stride, top = np.ones(len(self.low)), np.ones(len(self.low))
-        whole = np.zeros(len(self.low))
-        for p, columns in self._discrete:
-            if isinstance(p, Real) and p.step is not None:
-                stride[columns], top[columns], whole[columns] = (
-                    p.step / (p.high - p.low),
-                    p.size - 1,
-                    1,
-                )
+        # A share is one variable, a count of steps, or a pick of exactly one uneven level.
+        blocks, whole, picks = [], [], []
+        tops: list[float] = []
+        for p, _ in self.space.varying():
+            if isinstance(p, Ordinal):
+                units = p.encode(p.levels())
+                block = ((p.from_unit(units) - p.low) / (p.high - p.low)).numpy().T
+                picks.append(slice(len(tops), len(tops) + p.size))
+            elif isinstance(p, Real) and p.step is not None:
+                block = np.array([[p.step / (p.high - p.low)]])
+            else:
+                block = np.eye(p.width)
+            is_counted = isinstance(p, Real) and p.step is not None
+            blocks.append(block)
+            tops += [p.size - 1 if is_counted else 1] * block.shape[1]
+            whole += [is_counted or isinstance(p, Ordinal)] * block.shape[1]
+        shares, ones = block_diag(*blocks), np.zeros((len(picks), len(tops)))
+        for row, pick in zip(ones, picks, strict=True):
+            row[pick] = 1
         matrix, low, high = (
             t.cpu().numpy() for t in (polytope.matrix, polytope.low, polytope.high)
         )
-        rows = LinearConstraint(matrix * stride, low, high)
-        found = milp(0 * top, integrality=whole, bounds=Bounds(0, top), constraints=rows).x
+        rows = [LinearConstraint(matrix @ shares, low, high), LinearConstraint(ones, 1, 1)]
+        found = milp(
+            np.zeros(len(tops)), integrality=whole, bounds=Bounds(0, tops), constraints=rows
+        ).x
         if found is None:
             listed = "; ".join(map(str, self.space.constraints))
             raise InputError(f"no point of the space satisfies the constraints: {listed}")
-        return self.settle(self._from_shares(self.low.new_tensor(found * stride)))
+        return self.settle(self._from_shares(self.low.new_tensor(shares @ found)))
 
 
 def _polytope(space: Space, device: torch.device) -> Polytope:

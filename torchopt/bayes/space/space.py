@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchopt.bayes.space.conditions import Condition, Conditional
 from torchopt.bayes.space.constraints import Linear
 from torchopt.bayes.space.parameters import (
     Categorical,
@@ -24,14 +26,22 @@ Point = dict[str, Any]
 
 
 class Space:
-    """`columns` has the slice of the unit cube of each parameter that is not fixed."""
+    """`columns` has the slice of the unit cube of each parameter that is not fixed.
+
+    Points lack a parameter unless all its `conditions` hold; those list parents before children.
+    """
 
     def __init__(self, parameters: Mapping[str, Any], constraints: Iterable[Linear] = ()) -> None:
         if not isinstance(parameters, Mapping) or not parameters:
             raise InputError(f"expected a space such as {{'x': (0, 1)}}, not {parameters!r}")
         if wrong := [name for name in parameters if not isinstance(name, str)]:
             raise InputError(f"the name of a parameter must be text, not {wrong[0]!r}")
-        self.parameters = {name: as_parameter(name, p) for name, p in parameters.items()}
+        self.parameters = {
+            name: as_parameter(name, p.parameter if isinstance(p, Conditional) else p)
+            for name, p in parameters.items()
+        }
+        self.given = dict(parameters)
+        self.conditions = self._read_conditions(parameters)
         self.columns: dict[str, slice] = {}
         self.width = 0
         for name, parameter in self.parameters.items():
@@ -45,6 +55,41 @@ class Space:
             for name in constraint.coefficients:
                 if isinstance(choose("parameter", name, self.parameters), Categorical):
                     raise InputError(f"a constraint cannot use the categorical parameter {name!r}")
+                if name in self.conditions:
+                    raise InputError(f"a constraint cannot use the conditional parameter {name!r}")
+
+    def _read_conditions(self, given: Mapping[str, Any]) -> dict[str, list[Condition]]:
+        whens = {name: p.when for name, p in given.items() if isinstance(p, Conditional)}
+        conditions = {}
+        for name, when in whens.items():
+            if not isinstance(when, Mapping) or not when:
+                raise InputError(
+                    f"parameter {name!r}: expected when={{name: values}}, not {when!r}"
+                )
+            conditions[name] = [
+                Condition.of(parent, choose("parameter", parent, self.parameters), values)
+                for parent, values in when.items()
+            ]
+        try:
+            return {n: conditions[n] for n in TopologicalSorter(whens).static_order() if n in whens}
+        except CycleError as error:
+            raise InputError(f"the conditions form a circle: {', '.join(error.args[1])}") from None
+
+    def inactive(self, units: Tensor) -> Tensor:
+        """Which columns of `units` [..., width] belong to parameters whose conditions fail."""
+        mask, is_off = torch.zeros_like(units, dtype=torch.bool), {}
+        for name, conditions in self.conditions.items():
+            is_off[name] = torch.zeros_like(mask[..., 0])
+            for c in conditions:
+                columns = units[..., self.columns.get(c.parent, slice(0))]
+                is_off[name] |= ~c.holds_in_cube(self.parameters[c.parent], columns)
+                is_off[name] |= is_off.get(c.parent, False)
+            mask[..., self.columns.get(name, slice(0))] = is_off[name][..., None]
+        return mask
+
+    def canonical(self, units: Tensor) -> Tensor:
+        """`units` with every inactive column at one half, so that equal points coincide."""
+        return units.masked_fill(self.inactive(units), 0.5) if self.conditions else units
 
     @property
     def size(self) -> float:
@@ -67,9 +112,13 @@ class Space:
         point = dict(point)
         for name in point.keys() - self.parameters.keys():
             choose("parameter", name, self.parameters)
-        if missing := [name for name in self.parameters if name not in point]:
-            raise InputError(f"the point has no value for {', '.join(map(repr, missing))}")
-        return {name: p.check(name, point[name]) for name, p in self.parameters.items()}
+        checked: Point = {}
+        for name in [*(n for n in self.parameters if n not in self.conditions), *self.conditions]:
+            if all(condition.holds(checked) for condition in self.conditions.get(name, ())):
+                if name not in point:
+                    raise InputError(f"the point has no value for {name!r}")
+                checked[name] = self.parameters[name].check(name, point[name])
+        return {name: checked[name] for name in self.parameters if name in checked}
 
     def pick(self, row: Mapping[str, Any]) -> Point:
         """Like `check`, for a row of a table that may have other columns."""
@@ -77,21 +126,24 @@ class Space:
 
     def rounding(self, told: Point, exact: Point) -> float:
         """How far `told` is from `exact` if it may be that point rounded, or else infinity."""
-        changed = [name for name in self.parameters if told[name] != exact[name]]
+        if told.keys() != exact.keys():
+            return math.inf
+        changed = [name for name in told if told[name] != exact[name]]
         return max((self.parameters[n].rounding(told[n], exact[n]) for n in changed), default=0.0)
 
     def encode(self, points: Sequence[Point]) -> Tensor:
         """[points, width], on the CPU."""
-        blocks = [
-            p.encode([point[name] for point in points]) for name, p in self.parameters.items()
-        ]
-        return torch.cat(blocks, -1)
+        units = torch.full((len(points), self.width), 0.5, dtype=torch.float64, device="cpu")
+        for name, columns in self.columns.items():
+            rows = [row for row, point in enumerate(points) if name in point]
+            units[rows, columns] = self.parameters[name].encode([points[i][name] for i in rows])
+        return units
 
     def decode(self, unit: Tensor) -> Point:
         unit = unit.cpu()
-        return {
-            n: p.decode(unit[self.columns.get(n, slice(0))]) for n, p in self.parameters.items()
-        }
+        return self.check(
+            {n: p.decode(unit[self.columns.get(n, slice(0))]) for n, p in self.parameters.items()}
+        )
 
     def grid(self) -> Tensor:
         """Every point [size, width] of a finite space, constraints aside."""
@@ -101,7 +153,7 @@ class Space:
             rows = torch.cat(
                 [rows.repeat_interleave(len(levels), 0), levels.repeat(len(rows), 1)], 1
             )
-        return rows
+        return self.canonical(rows).unique(dim=0) if self.conditions else rows
 
 
 def as_points(table: Any, with_index: bool = True) -> list[Point]:

@@ -18,6 +18,12 @@ def suggest(
     ],
     maximize: Annotated[Several, Option(metavar="COLUMN", help="An outcome to raise.")] = None,
     minimize: Annotated[Several, Option(metavar="COLUMN", help="An outcome to lower.")] = None,
+    target: Annotated[
+        Several, Option(metavar="COLUMN=NUMBER", help="An outcome to bring to a value.")
+    ] = None,
+    require: Annotated[
+        Several, Option(metavar="LIMIT", help='A limit on an outcome, such as "purity>=95".')
+    ] = None,
     count: Annotated[int, Option("-n", "--count", min=1, help="How many rows to suggest.")] = 1,
     remaining: Annotated[
         int | None,
@@ -37,56 +43,53 @@ def suggest(
     ] = None,
     candidates: Annotated[Path | None, Option(help="Choose among this table's rows.")] = None,
     noise: Annotated[
-        str | None, Option(metavar="SD", help="A result's standard deviation, or a column of them.")
+        Several,
+        Option(metavar="[OUTCOME=]SD", help="A result's standard deviation, or a column of them."),
     ] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="Which sheet of a workbook.")] = None,
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="Such as cp1252, for text that is not UTF-8.")
     ] = None,
     plot: Annotated[
-        Path | None, Option(help="Draw the effects and the cross-validation in this file.")
+        Path | None, Option(help="Draw the effects and the cross-validation, or the Pareto front.")
     ] = None,
     seed: Annotated[int, Option(help="The same file and seed give the same rows.")] = 0,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
-    """Print the next rows to run, with their predicted outcome. The file is only read."""
-    outcomes = [*(maximize or ()), *(minimize or ())]
-    if len(outcomes) != 1:
-        raise InputError("name the outcome with either --maximize COLUMN or --minimize COLUMN")
+    """Print the next rows to run, with their predicted outcomes. The file is only read.
+
+    --maximize, --minimize, --target, --require and --noise may be repeated.
+    """
     if remaining is not None and count > remaining:
         raise InputError(f"-n {count} asks for more runs than --remaining {remaining}")
     if space is not None and (parameters or write_space):
         raise InputError("--parameters and --write-space are for an inferred space, not a --space")
 
     from torchopt.bayes.sheets import space_file, suggestion
+    from torchopt.bayes.sheets.aims import Aims
     from torchopt.bayes.sheets.reading import Sheet
     from torchopt.cli.outputs import check_outputs
-    from torchopt.formats.tables.numerals import loose_number
 
+    aims = Aims.parse(maximize or (), minimize or (), target or (), require or (), noise or ())
     check_outputs({"--plot": plot, "--write-space": write_space}, [file, space, candidates])
-    deviation = None if noise is None else loose_number(noise)
-    column = noise if deviation is None else None
     runs = Sheet.read(
         file,
-        outcomes,
+        aims.columns,
         parameters=parameters or (),
-        ignore=[*(ignore or ()), *filter(None, [column])],
+        ignore=[*(ignore or ()), *aims.noise_columns],
         space=space,
         candidates=candidates,
         sheet=sheet,
         encoding=encoding,
     )
-    direction = "maximize" if maximize else "minimize"
-    optimizer = suggestion.optimizer_of(
-        runs, remaining, column, direction=direction, noise=deviation, seed=seed, device=device
-    )
+    optimizer = suggestion.optimizer_of(runs, aims, remaining, seed=seed, device=device)
     if write_space is not None:
         space_file.write_space(write_space, runs.space)
-    for remark in runs.remarks:
+    for remark in [*runs.remarks, *suggestion.describe_best(runs, optimizer.goal)]:
         notice(remark)
     print(suggestion.format_rows(runs, optimizer, optimizer.ask(count)), end="")
     if plot is not None:
-        from torchopt.plots.bayes import plot_model
         from torchopt.plots.saving import save_figure
 
-        save_figure(plot_model(optimizer, runs.runs.name(runs.outcomes[0])), plot)
+        kind = "pareto" if len(optimizer.goal.objectives) > 1 else "model"
+        save_figure(optimizer.plot(kind), plot)

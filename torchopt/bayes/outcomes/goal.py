@@ -1,0 +1,138 @@
+"""What is wanted of each outcome: more, less or a target value, and any limits."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torchopt.bayes.space.parameters import as_finite, as_number
+from torchopt.runtime.errors import InputError, choose
+
+Direction = str | Mapping[str, str | float]
+_SIGNS = {"minimize": -1.0, "maximize": 1.0}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`aim` is "maximize", "minimize", a target value, or None if there are only limits."""
+
+    name: str
+    aim: str | float | None
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def target(self) -> float | None:
+        return self.aim if isinstance(self.aim, float) else None
+
+    @property
+    def sign(self) -> float:
+        """The factor that makes larger values the better ones, where there is such a factor."""
+        if isinstance(self.aim, str):
+            return _SIGNS[self.aim]
+        return -1.0 if self.aim is None and self.low == -math.inf else 1.0
+
+    def utility(self, value: Any) -> Any:
+        """Larger is better. `value` may be a tensor."""
+        return self.sign * value if self.target is None else -abs(value - self.target)
+
+    def allows(self, value: Any) -> Any:
+        return (self.low <= value) & (value <= self.high)
+
+
+class Goal:
+    """`outcomes` are the objectives, then those that are only limited.
+
+    A plain direction, such as "maximize", is that of one outcome called "value".
+    """
+
+    def __init__(self, direction: Direction, require: Mapping[str, Any] | None = None) -> None:
+        aims = direction if isinstance(direction, Mapping) else {"value": _word(direction)}
+        if not aims or not isinstance(require := {} if require is None else require, Mapping):
+            raise InputError(
+                "expected direction={name: 'maximize'} and require={name: (low, high)}"
+            )
+        if wrong := [name for name in [*aims, *require] if not isinstance(name, str)]:
+            raise InputError(f"the name of an outcome must be text, not {wrong[0]!r}")
+        self.is_named = isinstance(direction, Mapping) or bool(require)
+        self.outcomes = {
+            name: Outcome(name, _aim(name, aims), *_limits(name, require))
+            for name in [*aims, *require]
+        }
+        self.objectives = [self.outcomes[name] for name in aims]
+        self.limited = [self.outcomes[name] for name in require]
+
+    @property
+    def uses_hypervolume(self) -> bool:
+        """Whether there is more to it than one objective to raise or to lower."""
+        return len(self.objectives) > 1 or self.objectives[0].target is not None
+
+    def describe(self) -> dict[str, Any]:
+        """The arguments that make this goal, in plain values."""
+        aims = {outcome.name: outcome.aim for outcome in self.objectives}
+        limits = {
+            o.name: [end if math.isfinite(end) else None for end in (o.low, o.high)]
+            for o in self.limited
+        }
+        return {"direction": aims if self.is_named else aims["value"], "require": limits or None}
+
+    def read(self, told: Any, what: str = "outcome") -> dict[str, float]:
+        """The finite numbers in `told`: a dict by name, or one number if there is one outcome."""
+        if not hasattr(told, "keys"):
+            if len(self.outcomes) > 1:
+                names = ", ".join(map(repr, self.outcomes))
+                raise InputError(f"expected a dict with the {what} of {names}, not {told!r}")
+            told = {self.objectives[0].name: told}
+        for name in (told := dict(told)):
+            choose("outcome", name, self.outcomes)
+        numbers = {
+            name: as_number(told[name], f"the {what}" + f" {name!r}" * self.is_named)
+            for name in self.outcomes
+            if told.get(name) is not None
+        }
+        return {name: number for name, number in numbers.items() if math.isfinite(number)}
+
+    def is_met(self, outcomes: Mapping[str, float]) -> bool:
+        """Whether every outcome was measured, and lies within its limits."""
+        return all(o.allows(outcomes.get(name, math.nan)) for name, o in self.outcomes.items())
+
+    def front(self, measured: Sequence[Mapping[str, float]]) -> list[int]:
+        """The rows that meet the goal and that no other beats, best first in the first aim."""
+        rows = {
+            row: tuple(o.utility(outcomes[o.name]) for o in self.objectives)
+            for row, outcomes in enumerate(measured)
+            if self.is_met(outcomes)
+        }
+        kept: list[int] = []
+        for row in sorted(rows, key=rows.__getitem__, reverse=True):  # none beats an earlier one
+            others = (rows[other] for other in kept if rows[other] != rows[row])
+            if not any(all(map(float.__ge__, other, rows[row])) for other in others):
+                kept.append(row)
+        return kept
+
+
+def _word(direction: Any) -> str:
+    choose("direction", direction, _SIGNS)
+    return direction
+
+
+def _aim(name: str, aims: Mapping[str, Any]) -> str | float | None:
+    if name not in aims:
+        return None
+    aim = aims[name]
+    return _word(aim) if isinstance(aim, str | bool) else as_finite(aim, f"the target of {name!r}")
+
+
+def _limits(name: str, require: Mapping[str, Any]) -> tuple[float, float]:
+    match require.get(name):
+        case None if name not in require:
+            return -math.inf, math.inf
+        case (low, high):
+            low = -math.inf if low is None else as_number(low, f"the limit of {name!r}")
+            high = math.inf if high is None else as_number(high, f"the limit of {name!r}")
+            if low < high and (math.isfinite(low) or math.isfinite(high)):
+                return low, high
+    raise InputError(
+        f"the limits of {name!r} must be (low, high), in order and with None for at most one, "
+        f"not {require[name]!r}"
+    )
