@@ -11,6 +11,7 @@ PACKAGE = Path(torchopt.__file__).parent
 LAYERS = [
     "cli",
     "plots",
+    "optuna",
     "studies",
     "bayes",
     "dimod",
@@ -21,7 +22,7 @@ LAYERS = [
     "kernels",
     "runtime",
 ]
-HALVES = [{"studies", "bayes"}, {"dimod", "markov", "problems", "annealing"}]
+HALVES = [{"optuna", "studies", "bayes"}, {"dimod", "markov", "problems", "annealing"}]
 MODULES = sorted(
     path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.stem in LAYERS
 )

@@ -1,0 +1,105 @@
+import pickle
+
+import pytest
+
+optuna = pytest.importorskip("optuna", minversion="5")
+
+from optuna.testing import pytest_samplers as checks  # noqa: E402
+
+from torchopt.optuna import LookaheadSampler  # noqa: E402
+from torchopt.optuna.spaces import infer_space  # noqa: E402
+
+
+def study_of(budget=None, **options):
+    return optuna.create_study(sampler=LookaheadSampler(0, budget), **options)
+
+
+def bowl(trial):
+    return (trial.suggest_float("x", 0, 1) - 0.3) ** 2 + (trial.suggest_float("y", 0, 1) - 0.6) ** 2
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "test_nan_objective_value",
+        "test_partial_fixed_sampling",
+        "test_sample_single_distribution",
+        "test_conditional_sample_independent",
+    ],
+)
+def test_optunas_own_checks(name):
+    getattr(checks.BasicSamplerTestCase(), name)(lambda: LookaheadSampler(0))
+
+
+def test_it_finds_an_optimum_and_resumes_from_a_database(tmp_path):
+    whole = study_of(14)
+    whole.optimize(bowl, 14)
+    assert whole.best_value < 1e-4
+    for count in 6, 1:
+        study = study_of(
+            14, storage=f"sqlite:///{tmp_path}/s.db", study_name="s", load_if_exists=True
+        )
+        study.sampler = pickle.loads(pickle.dumps(study.sampler))
+        study.optimize(bowl, count)
+    assert [t.params for t in study.trials] == [t.params for t in whole.trials[:7]]
+
+
+def test_a_small_conditional_space_is_covered_without_a_repeat():
+    def objective(trial):
+        kind = trial.suggest_categorical("kind", [None, "deep", "wide"])
+        if kind == "wide":
+            return trial.suggest_int("width", 1, 3)
+        layers = trial.suggest_int("layers", 1, 2) if kind else 0
+        return 5 + sum(trial.suggest_int(f"units {i}", 0, 1) for i in range(layers))
+
+    (study := study_of()).optimize(objective, 10)
+    assert len({str(trial.params) for trial in study.trials}) == 1 + 3 + 2 + 4
+    known = study.sampler.infer_relative_search_space(study, study.trials[-1])
+    space = infer_space(known, study.trials)
+    assert (space["width"].when, list(space["units 1"].when)) == ({"kind": [2]}, ["layers"])
+
+
+def test_a_range_may_depend_on_a_choice():
+    def objective(trial):
+        low = trial.suggest_categorical("low", [0, 10])
+        return (trial.suggest_float("x", low, low + 1) - 10.3) ** 2
+
+    (study := study_of()).optimize(objective, 12)
+    assert study.best_value < 0.01
+
+
+def test_objectives_and_constraints():
+    def objective(trial):
+        x, y = trial.suggest_float("x", 0, 1), trial.suggest_float("y", 0, 1)
+        trial.set_constraint("size", x - 0.6)
+        return x - y, x * x + y
+
+    (study := study_of(directions=["maximize", "minimize"])).optimize(objective, 11)
+    later = [trial.params for trial in study.trials[6:]]
+    assert sum(point["x"] < 0.61 and point["y"] < 0.05 for point in later) >= 4
+
+
+def test_failed_and_pruned_trials_are_left_behind():
+    def objective(trial):
+        kind = trial.suggest_categorical("kind", ["broken", "slow", "good"])
+        if kind == "broken":
+            raise RuntimeError
+        value = bowl(trial)
+        if kind == "slow":
+            trial.report(value + 5, 0)
+            raise optuna.TrialPruned
+        return value
+
+    (study := study_of()).optimize(objective, 18, catch=RuntimeError)
+    assert sum(trial.params["kind"] == "good" for trial in study.trials[10:]) >= 6
+
+
+def test_running_trials_are_avoided_before_they_have_suggested_everything():
+    (study := study_of()).optimize(bowl, 6)
+    running = [study.ask() for _ in range(3)]
+    for trial in running:
+        trial.suggest_float("x", 0, 1)
+    values = sorted(map(bowl, running))
+    assert min(values[1] - values[0], values[2] - values[1]) > 1e-4
+    study.optimize(bowl, 3, n_jobs=3)
+    assert len({str(trial.params) for trial in study.trials}) == 12
