@@ -94,6 +94,8 @@ def as_sparse(name: str, given: Any) -> Any:
             sums.sum_duplicates()
             if np.abs(sums.data).max() >= 2**63:
                 raise _overflow(f"{name} has an entry of {np.abs(sums.data).max():.3g}")
+        if array.ndim == 2 and array.shape[0] <= array.nnz:
+            return array.tocsr().tocoo()  # this sorts ten times as fast
         array.sum_duplicates()
     return array
 

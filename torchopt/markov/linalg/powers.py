@@ -64,9 +64,11 @@ def law_after(matrix: Matrix, law: Tensor, steps: int) -> Tensor:
 
 def sparse_steps(inflows: Tensor, laws: Tensor, steps: int) -> Tensor:
     """Laws `[k, n]` after `steps` through the matrix whose transpose is `inflows`."""
-    columns = laws.T.contiguous().squeeze(1)  # one law as a vector, whose product is faster
+    columns = laws.T.clone(memory_format=torch.contiguous_format).squeeze(1)
+    spare = torch.zeros_like(columns)
+    multiply = Tensor.addmv_ if len(laws) == 1 else Tensor.addmm_  # the first is much faster
     for _ in range(steps):
-        columns = inflows @ columns
+        columns, spare = multiply(spare, inflows, columns, beta=0), columns
     return columns.view(laws.shape[::-1]).T
 
 
