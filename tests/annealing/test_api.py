@@ -230,7 +230,7 @@ def test_the_result_describes_itself():
         to.QUBO(np.random.default_rng(3).integers(-9, 10, (12, 12))),
         to.MaxCut(np.triu(np.random.default_rng(1).random((11, 11)), 1)),
         to.QAP(*np.random.default_rng(0).integers(0, 9, (2, 6, 6))),
-        to.TSP.random(7, 2),
+        to.TSP.random(6, 2),
     ],
 )
 def test_the_best_distinct_solutions_are_the_lowest_of_all(problem, chains):

@@ -24,12 +24,15 @@ VERSION = 2
 
 def write_tree(path: Path, tree: Any) -> None:
     tensors: dict[str, Tensor] = {}
+    storages: set[int] = set()
 
     def set_aside(value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value.item()  # a NumPy scalar
-        name = str(len(tensors))
-        tensors[name] = value.to("cpu", copy=True).contiguous()  # no two may overlap
+        value, name = value.cpu().contiguous(), str(len(tensors))
+        storage = value.untyped_storage().data_ptr()  # safetensors refuses two that share one
+        tensors[name] = value.clone() if storage in storages else value
+        storages.add(storage)
         return {"$tensor": name}
 
     document = json.dumps(tree, default=set_aside)
