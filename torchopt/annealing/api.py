@@ -5,9 +5,12 @@ from contextlib import nullcontext
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+import torch
+
 from torchopt.annealing.budget import Budget, Clock, share_evaluations
 from torchopt.annealing.checkpoint.checkpointer import Checkpointer
 from torchopt.annealing.checkpoint.identity import Identity
+from torchopt.annealing.engines.base import Engine
 from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.interrupts import stopping_on_signals
 from torchopt.annealing.loop import Callback, search
@@ -115,21 +118,9 @@ def anneal(
         optimum = None if wants_a_search else problem.obvious_optimum()
         if optimum is not None:
             initial, chosen = optimum[None], Independent()
-        exact, shared = (chosen.exact, chosen.one_temperature) if chosen else (False, True)
         may_use_cpu = device == "auto" and ranks.size == 1
-        sizing: dict[str, Any] = {"may_use_cpu": may_use_cpu, "budget": budget, "chains": chains}
-        tempers = exact and not shared and engine in ("auto", "fused") and not compile
-        stepper = (
-            problem.tempering_engine(ranks.device, **sizing) if tempers else None
-        ) or open_engine(
-            problem,
-            engine,
-            ranks.device,
-            exact=exact,
-            compile=compile,
-            one_temperature=shared,
-            **sizing,
-        )
+        sizing = {"may_use_cpu": may_use_cpu, "budget": budget, "chains": chains}
+        stepper = _engine_for(problem, chosen, engine, ranks.device, compile, sizing)
         resumed = saved["strategy"]["name"] if saved else None
         chosen = chosen or default_strategy(problem, stepper.model, chains, resumed)
         if schedule is None and stepper.name == "fused":
@@ -151,3 +142,20 @@ def anneal(
         stepper.finish(run.population, budget.seconds and budget.seconds - clock())
     reason = "evaluations" if reason == "steps" and evaluations else reason
     return gather_result(run, chosen, reason, initial)
+
+
+def _engine_for(
+    problem: Problem,
+    strategy: Strategy | None,
+    name: str,
+    device: torch.device,
+    compile: bool,
+    sizing: dict[str, Any],
+) -> Engine:
+    exact, shared = (strategy.exact, strategy.one_temperature) if strategy else (False, True)
+    tempers = exact and not shared and name in ("auto", "fused") and not compile
+    if tempers and (own := problem.tempering_engine(device, **sizing)):
+        return own
+    return open_engine(
+        problem, name, device, exact=exact, compile=compile, one_temperature=shared, **sizing
+    )
