@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torchopt.problems.continuous import Continuous as Continuous
     from torchopt.problems.energy import Energy as Energy
     from torchopt.problems.qap import QAP as QAP
+    from torchopt.problems.rules import Rules as Rules
     from torchopt.problems.tsp import TSP as TSP
     from torchopt.runtime.errors import InputError as InputError
 
@@ -48,6 +49,7 @@ _HOMES = {
     "QAP": "problems.qap",
     "QUBO": "problems.binary",
     "Result": "annealing.result",
+    "Rules": "problems.rules",
     "TSP": "problems.tsp",
     "anneal": "annealing.api",
     "sample": "markov",

@@ -1,14 +1,16 @@
 """`Energy`: any states, a batched energy, and a proposal."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchopt.annealing.engines.tensor import Memory, Move, Proposal, TensorModel
+from torchopt.annealing.engines.base import Engine
+from torchopt.annealing.engines.tensor import Memory, Move, Proposal
 from torchopt.annealing.engines.tensor.calibration import few
 from torchopt.annealing.engines.tensor.model import working_on
 from torchopt.problems.functions import (
@@ -18,32 +20,54 @@ from torchopt.problems.functions import (
     one_each,
     require_callable,
 )
+from torchopt.problems.penalised import EnergyModel
 from torchopt.problems.proposals import Initial, ReadyMade
 from torchopt.runtime.arrays import as_numbers
 from torchopt.runtime.devices import CPU
-from torchopt.runtime.errors import InputError
+from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.progress import notice
 from torchopt.runtime.seeds import generator
+
+if TYPE_CHECKING:
+    from torchopt.problems.compiled.programs import Compiled
 
 Propose = Callable[[Tensor, Generator], Tensor | Move]
 NULL_SHARE = 1 / 16  # of the exact steps with a user's proposal, which alone may be periodic
 
 
 class Energy(FunctionProblem):
-    """Minimise a function of states of any shape and dtype. Everything is batched over chains.
+    """Minimise a function of states of any shape and dtype.
+
+    With a ready-made proposal it is compiled, and a move recomputes only the terms that it changes.
 
     Args:
-        energy: `energy(states) -> [chains]`, or an `nn.Module`. NaN and +inf forbid a state.
-        propose: `propose(states, generator) -> states`, or one of `torchopt.proposals`. To give a
+        energy: `energy(states, *args) -> [chains]`, or an `nn.Module`. NaN and +inf forbid a state.
+        propose: One of `torchopt.proposals`, or `propose(states, generator) -> states`. To give a
             Hastings correction or a cheap difference of energy, return a `proposals.Move`.
         initial: `initial(chains, generator) -> states`.
+        constraints: Functions by name, called as `energy` is. Each gives numbers of any shape, all
+            of which must be at most 0; True is a violation.
+        batched: If false, the functions are plain Python, and take one state as a NumPy array.
     """
 
     def __init__(
-        self, energy: Batched, propose: Propose, initial: Initial, *, name: str = ""
+        self,
+        energy: Batched,
+        propose: Propose,
+        initial: Initial,
+        *,
+        maximize: bool = False,
+        constraints: Mapping[str, Batched] | None = None,
+        batched: bool = True,
+        args: tuple[Any, ...] = (),
+        name: str = "",
     ) -> None:
-        super().__init__("energy", energy, False, name)
+        super().__init__(
+            "energy", energy, maximize, name, constraints=constraints, batched=batched, args=args
+        )
         self.propose = require_callable("propose", propose)
         self.initial = require_callable("initial", initial)
+        self.quantity = "value" if maximize else "energy"
 
     def as_solutions(self, given: Any) -> Tensor:
         examples = self._examples
@@ -61,26 +85,46 @@ class Energy(FunctionProblem):
             self.propose.check(states, examples)
         return states
 
-    def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
-        def starts(chains: range, seed: int) -> Tensor:
-            return self._draw(len(chains), generator(seed, chains.start, device=device))
+    def tensor_model(self, device: torch.device, exact: bool) -> EnergyModel:
+        return self.model(device, device, exact)
 
-        states = self._trial_states(device).to(device)
-        energy, proposal = self.energy_on(device), self.propose
+    def own_engine(self, engine: str, device: torch.device, **options: Any) -> Engine | None:
+        if not choose("engine", engine, {"auto": True, "fused": True, "tensor": False}):
+            return None
+        if engine == "auto" and not self._has_compiled_moves():
+            return None
+        from torchopt.problems.compiled.opening import open_compiled_engine
+
+        return open_compiled_engine(self, engine == "fused", device, **options)
+
+    def compiled(self, model: EnergyModel, exact: bool) -> "Compiled":
+        """The program of the fused engine. It raises `NotCompilableError` if there is none."""
+        from torchopt.problems.compiled.energies import compile_energy
+
+        return compile_energy(model, exact)
+
+    def without_compiling(self, reason: str) -> None:
+        """Hear that the run is going to the tensor engine."""
+        notice(f"the energy is not compiled, so it runs far more slowly: {reason}")
+
+    def _has_compiled_moves(self) -> bool:
+        return isinstance(self.propose, ReadyMade)
+
+    def model(self, home: torch.device, device: torch.device, exact: bool) -> EnergyModel:
+        """For chains on `device`, whose starts and energies are found on `home`."""
+
+        def starts(chains: range, seed: int) -> Tensor:
+            return self._draw(len(chains), generator(seed, chains.start, device=home))
+
+        states, proposal = self._trial_states(home).to(home), self.propose
         if isinstance(proposal, ReadyMade):
             proposal.check(states, states)
         else:
-            proposal = _UsersProposal(proposal, exact)
-        model = TensorModel(
-            energy,
-            proposal,
-            starts,
-            device=device,
-            sweep=max(states[0].numel(), 1),
-            foreign=(energy.function, self.propose),
-        )
+            proposal = _UsersProposal(proposal, exact, self.sign, bool(self.constraints))
+        functions = self.energy_on(home), self.violations_on(home)
+        model = EnergyModel(*functions, proposal, starts, states, device)
         _try_moves(model, states)
-        self._home = device
+        self._home = home
         return model
 
     def contents(self) -> tuple[Any, ...]:
@@ -105,6 +149,7 @@ class Energy(FunctionProblem):
     def _draw(self, chains: int, source: Generator) -> Tensor:
         with working_on(source.device):
             states = self.initial(chains, source)
+        states = torch.from_numpy(states) if isinstance(states, np.ndarray) else states
         if not isinstance(states, Tensor) or states.shape[:1] != (chains,):
             raise InputError(
                 f"initial({chains}, generator) must give a tensor of shape [{chains}, ...], "
@@ -119,8 +164,8 @@ class Energy(FunctionProblem):
 class _UsersProposal(Proposal):
     """It takes a generator, so all of it runs in `draw`, on a copy of the states."""
 
-    def __init__(self, propose: Propose, exact: bool) -> None:
-        self.propose, self.exact = propose, exact
+    def __init__(self, propose: Propose, exact: bool, sign: float, is_penalised: bool) -> None:
+        self.propose, self.exact, self.sign, self.is_penalised = propose, exact, sign, is_penalised
 
     def draw(self, states: Tensor, generator: Generator) -> Move:
         given = self.propose(states.clone(), generator)
@@ -133,10 +178,10 @@ class _UsersProposal(Proposal):
         if log_ratio is not None:
             log_ratio = one_each("log_ratio", log_ratio, states)
         if delta is not None:
-            delta = one_each("delta", delta, states)
+            delta = None if self.is_penalised else self.sign * one_each("delta", delta, states)
         if self.exact:
-            luck = torch.empty(len(states), dtype=torch.float32, device=states.device)
-            refusal = (luck.uniform_(generator=generator) >= NULL_SHARE).double().log()
+            uniform = torch.empty(len(states), dtype=torch.float32, device=states.device)
+            refusal = (uniform.uniform_(generator=generator) >= NULL_SHARE).double().log()
             log_ratio = refusal if log_ratio is None else log_ratio + refusal
         return Move(proposed, log_ratio, delta)
 
@@ -144,12 +189,13 @@ class _UsersProposal(Proposal):
         return noise
 
 
-def _try_moves(model: TensorModel, states: Tensor) -> None:
+def _try_moves(model: EnergyModel, states: Tensor) -> None:
     """Call each function before the run, and hold any `delta` to the energy itself."""
-    source, energies = generator(0, device=model.device), model.energies(states)
+    source, energies = generator(0, device=states.device), model.energies(states)
     for _ in range(8):
-        with working_on(model.device):
-            move = model.proposal.move(states, model.proposal.draw(states, source), {})
+        with working_on(states.device):
+            noise, memory = model.proposal.draw(states, source), model.proposal.new_memory(states)
+            move = model.proposal.move(states, noise, memory)
         if move.delta is None:
             return
         states, before, energies = move.states.clone(), energies, model.energies(move.states)

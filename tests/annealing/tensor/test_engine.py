@@ -111,7 +111,7 @@ def test_temperatures_follow_the_unit_of_the_energy(scale):
 
 @pytest.mark.parametrize(
     ("fixed", "each", "expected"),
-    [(1e-4, 1e-7, range(4096, 10_000)), (1e-4, 1e-5, range(64, 100)), (1e-4, 1e-2, [16])],
+    [(1e-4, 1e-7, range(4096, 10_000)), (1e-4, 1e-5, range(64, 100)), (1e-4, 1e-2, [1])],
 )
 def test_the_default_chains_fit_the_cost_of_a_step(fixed, each, expected, monkeypatch):
     monkeypatch.setattr(calibration, "_step_seconds", lambda model, _, count: fixed + each * count)
@@ -141,6 +141,7 @@ def test_a_compiled_step_is_one_graph_and_gives_the_same_run(monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu("it cannot run the code that torch.compile writes")
 def test_a_compiled_step_replays_from_a_graph():
     problem = to.Continuous(rastrigin, [(-5, 5)] * 10)
     result = to.anneal(problem, steps=500, seed=0, device="cuda", compile=True)

@@ -9,12 +9,25 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torchopt.annealing.engines.tensor.python_state import UnreplayableError, python_state
+from torchopt.runtime.digest import digest
 
 Work = Callable[[], object]
 WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 WAITING_NAMES = {"is_nonzero", "_linalg_check_errors"}
 _one_capture_at_a_time = threading.Lock()
+
+
+class UnreplayableError(Exception):
+    """A step cannot be replayed from a graph. The message completes "the step ..."."""
+
+
+def operations(work: Work, device: torch.device) -> list[Any]:
+    """All that a graph of `work` would fix: its operations, their numbers and their addresses."""
+    with _Watch(device) as watch:
+        work()
+    if watch.obstacle:
+        raise UnreplayableError(watch.obstacle)
+    return watch.operations
 
 
 def require_replayable(rehearse: Work, functions: tuple[Any, ...], device: torch.device) -> None:
@@ -23,12 +36,11 @@ def require_replayable(rehearse: Work, functions: tuple[Any, ...], device: torch
     `functions` are the users' ones that it calls. Looking first also spares CUDA a failed capture.
     """
     rehearse()  # a first call may fill a cache
-    before = python_state(functions, device)
-    with _Watch(device) as watch:
-        rehearse()
-    if watch.obstacle:
-        raise UnreplayableError(watch.obstacle)
-    if python_state(functions, device) != before:
+    before = digest(functions)
+    first, *later = (operations(rehearse, device) for _ in range(3))
+    if any(other != first for other in later):
+        raise UnreplayableError("does not make the same operations each time")
+    if digest(functions) != before:
         raise UnreplayableError("changes Python objects as it runs")
 
 
@@ -63,16 +75,20 @@ def _record(work: Work, generator: torch.Generator) -> "torch.cuda.CUDAGraph":
 
 
 class _Watch(TorchDispatchMode):
-    """Notes the first operation that needs the host. It raises nothing for users' code to catch."""
+    """Lists the operations, and notes the first that needs the host. It raises nothing."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.device, self.obstacle = device, ""
+        self.operations: list[Any] = []
+        self._made: dict[int, tuple[int, Tensor]] = {}  # each is kept, so that its id is too
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
         given, made = _tensors((args, kwargs)), _tensors(result)
+        self.operations.append([func, *map(self._described, tree_leaves((args, kwargs)))])
+        self._made |= {id(tensor): (len(self.operations), tensor) for tensor in made}
         if name in ("index", "index_put", "index_put_"):  # only a mask makes these wait
             waits = any(index.dtype == torch.bool for index in _tensors(args[1]))
         else:
@@ -89,6 +105,19 @@ class _Watch(TorchDispatchMode):
             need = "reads a value on the host" if waits else "works on the host or copies from it"
             self.obstacle = f"{need} ({name})"
         return result
+
+    def _described(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return None if isinstance(value, torch.Generator) else repr(value)
+        if value.device != self.device and not value.ndim:
+            return repr(value.item())
+        if id(value) in self._made:
+            return self._made[id(value)][0]
+        return (
+            (value.data_ptr(), value.shape, value.stride())
+            if value.layout == torch.strided
+            else id(value)
+        )
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -24,7 +24,7 @@ class Chains(NamedTuple):
     @classmethod
     def trial(cls, model: TensorModel, states: Tensor) -> "Chains":
         """Chains at temperature 0 on a copy of `states`, for measurements."""
-        energies = model.energies(states)
+        energies = as_energies(model.energy(states))
         accepted, invalid = (torch.zeros_like(energies, dtype=torch.int64) for _ in range(2))
         memory = model.proposal.new_memory(states)
         return cls(states.clone(), energies, torch.zeros_like(energies), accepted, invalid, memory)
@@ -34,21 +34,18 @@ class Chains(NamedTuple):
         memory = {name: part.clone() for name, part in self.memory.items()}
         return Chains(states, energies, temperatures, accepted, invalid, memory)
 
-    def addresses(self) -> list[tuple[int, torch.Size]]:
-        return [(part.data_ptr(), part.shape) for part in (*self[:-1], *self.memory.values())]
-
 
 Decide = Callable[[TensorModel, Chains, Any, Tensor, bool], Tensor]
 
 
-def decide(model: TensorModel, chains: Chains, noise: Any, luck: Tensor, adapt: bool) -> Tensor:
+def decide(model: TensorModel, chains: Chains, noise: Any, uniform: Tensor, adapt: bool) -> Tensor:
     """The part of a step that draws nothing. It returns the energies of the proposed states."""
     states, energies = chains.states, chains.energies
     move = model.proposal.move(states, noise, chains.memory)
     proposed = as_energies(
         model.energy(move.states) if move.delta is None else energies + move.delta
     )
-    slack = -luck.log() if move.log_ratio is None else move.log_ratio - luck.log()
+    slack = -uniform.log() if move.log_ratio is None else move.log_ratio - uniform.log()
     invalid = proposed == math.inf
     accepted = (proposed - energies <= chains.temperatures * slack) & ~invalid
     accepted |= energies == math.inf  # a chain that began in a forbidden state wanders out of it
@@ -68,5 +65,5 @@ def step(
     decide: Decide = decide,
 ) -> Tensor:
     noise = model.proposal.draw(chains.states, generator)
-    luck = torch.empty_like(chains.energies).uniform_(generator=generator)
-    return decide(model, chains, noise, luck, adapt)
+    uniform = torch.empty_like(chains.energies).uniform_(generator=generator)
+    return decide(model, chains, noise, uniform, adapt)

@@ -47,6 +47,10 @@ class Proposal(ABC):
     def move(self, states: Tensor, noise: Any, memory: Memory) -> Move:
         """The proposed states, as a new tensor."""
 
+    def count(self, states: Tensor) -> float:
+        """About how many different moves a state has."""
+        return states[0].numel()
+
     def new_memory(self, states: Tensor) -> Memory:
         """What an adaptive proposal knows at first about the chains that hold `states`."""
         return {}
@@ -71,7 +75,7 @@ class TensorModel(Model):
         starts: From the chains' numbers and a seed to their states, on any device.
         uniform_starts: Likewise, from the law at infinite temperature; by default, `starts`.
         temperatures: Hot and cold. By default they are measured.
-        foreign: The users' functions that a step calls. Their Python state is watched.
+        foreign: The users' functions that a step calls. If they change data, no graph is used.
     """
 
     engine_type: Any = None  # a subclass of `TensorEngine`, if the model needs its own

@@ -7,10 +7,15 @@ from typing import Any
 
 import torch
 
-from torchopt.annealing.engines.tensor.graphs import Work, capture, require_replayable
+from torchopt.annealing.engines.tensor.graphs import (
+    UnreplayableError,
+    Work,
+    capture,
+    operations,
+    require_replayable,
+)
 from torchopt.annealing.engines.tensor.metropolis import Chains, Decide, decide, step
 from torchopt.annealing.engines.tensor.model import TensorModel
-from torchopt.annealing.engines.tensor.python_state import UnreplayableError, python_state
 from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.progress import notice
 
@@ -43,31 +48,28 @@ class Stepper:
         work = partial(step, self.model, chains, self.generator, adapt, self._decide)
         if self._capture is None:
             return work
+        model, rehearse = self.model, partial(self._rehearse, chains, adapt)
         try:
-            if self._replay is None or self._premises(chains, adapt) != self._captured:
+            # A callback may have changed a number or replaced a tensor that the step reads.
+            if self._replay is None or operations(rehearse, model.device) != self._captured:
                 self._replay = None  # this frees the old graph's memory
-                model = self.model
-                rehearse = self._rehearsal(chains, adapt)
                 require_replayable(rehearse, model.foreign, model.device)
                 self._replay = self._capture(work, partial(rehearse, self._decide), self.generator)
-                self._captured = self._premises(chains, adapt)
+                self._captured = operations(rehearse, model.device)
         except UnreplayableError as error:
             notice(f"running without CUDA graphs, which is slower: the step {error}")
             self._capture = self._replay = None
         return self._replay or work
 
-    def _premises(self, chains: Chains, adapt: bool) -> tuple[Any, ...]:
-        return chains.addresses(), adapt, python_state(self.model.foreign, self.model.device)
-
-    def _rehearsal(self, chains: Chains, adapt: bool) -> Callable[..., object]:
+    def _rehearse(self, chains: Chains, adapt: bool, decide: Decide = decide) -> None:
         """A step that leaves the run's chains and random numbers alone."""
-        return partial(step, self.model, chains.copy(), torch.Generator(self.model.device), adapt)
+        step(self.model, chains.copy(), torch.Generator(self.model.device), adapt, decide)
 
     def _compile(self, chains: Chains, adapt: bool) -> None:
         self._compiled_for.add((len(chains.states), adapt))
         try:
             with compile_clock.running():
-                self._rehearsal(chains, adapt)(self._decide)
+                self._rehearse(chains, adapt, self._decide)
         except torch._dynamo.exc.TorchDynamoException as error:
             cause = str(error).strip().partition("\n")[0]
             notice(f"running without torch.compile, which failed: {cause}")
