@@ -83,11 +83,13 @@ def test_the_oldest_kernels_make_room(run, monkeypatch):
 
 
 def test_a_users_function_is_frozen_with_its_helpers_and_constants():
-    scope = {"np": np, "numba": numba, "WEIGHT": 2}
-    helpers = "@numba.njit\ndef g(x): return h(x)\ndef h(x): return np.full(3, WEIGHT * x).sum()"
-    exec(f"{helpers}\ndef f(x): return g(x)", scope)
+    helpers = ModuleType("helpers")
+    vars(helpers).update(np=np, WEIGHTS=np.array([2]))
+    exec("def h(x): return np.full(3, WEIGHTS[0] * x).sum()", vars(helpers))
+    scope = {"numba": numba, "helpers": helpers}
+    exec("@numba.njit\ndef g(x): return helpers.h(x)\ndef f(x): return g(x)", scope)
     first, again = as_rule(scope["f"], allocates=True), as_rule(scope["f"], allocates=True)
-    scope["WEIGHT"] = 5
+    helpers.WEIGHTS[0] = 5
     second = as_rule(scope["f"], allocates=True)
     assert first is again
     assert kernel(lambda x: (first(x), second(x)), _nrt=False)(1) == (6, 15)

@@ -119,7 +119,7 @@ def _card_of_result(name, args, given):
     card = next((card for card in cards if card is not None), None)
     if card is None:
         return thread.making
-    if name in ("numpy", "__array__"):
+    if name == "__array__":
         raise TypeError(f"can't convert cuda:{card} device type tensor to numpy")
     if name in FLOATS_ONLY and not (given[0].is_floating_point() or given[0].is_complex()):
         raise NotImplementedError(f"{name} on CUDA is not implemented for {given[0].dtype}")
@@ -176,6 +176,12 @@ def _to(_, tensor, *args, copy=False, **kwargs):
     return _moved(tensor, card, copy, dtype=dtype or tensor.dtype, memory_format=layout)
 
 
+def _numpy(convert, tensor, force=False):
+    if card_of(tensor) is not None and not force:
+        raise TypeError(f"can't convert cuda:{card_of(tensor)} device type tensor to numpy")
+    return convert(_moved(tensor, None), force=force)
+
+
 def _parse_to(parse, *args, **kwargs):
     device, *rest = parse(*args, **kwargs)
     return _device_of(card_of(args[0])) if args and isinstance(args[0], Tensor) else device, *rest
@@ -197,6 +203,7 @@ ANSWERED = {
     "is_cpu": lambda real, t: real(t) and card_of(t) is None,
     "cpu": lambda real, t: _moved(t, None),
     "cuda": lambda real, t, device="cuda", **_: _moved(t, _card_named(device)),
+    "numpy": _numpy,
     "to": _to,
     "type_as": _to,
     "_parse_to": _parse_to,

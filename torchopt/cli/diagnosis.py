@@ -97,7 +97,7 @@ def _rates(device: torch.device) -> Iterator[Finding]:
                 problem, "fused", device, may_use_cpu=False, exact=False, budget=budget, chains=None
             )
             chains = engine.default_chains(budget)
-            rate = chains * pace(engine, chains, probed=chains, seconds=0.05)
+            rate = chains * pace(engine, chains, seconds=0.05)
             yield Finding(f"  {name}", f"{rate:.1e} proposals a second")
 
 

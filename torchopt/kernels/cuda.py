@@ -16,6 +16,7 @@ from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.cuda_compiler import WARP
 from torchopt.kernels.errors import KernelError
 from torchopt.kernels.jobs import Task, classes_of, map_tensors, tensors_of, types_of
+from torchopt.kernels.lanes import i32, i64, u64
 
 # A block's shared memory is sized at compile time, so rows are rounded up to one of these.
 SHARED_BYTES = (4096, 6144, 12288, 24576, 49152)
@@ -129,7 +130,7 @@ class Kernel:
 
 
 def _loop(cuda: Any, shared: int, serial: bool, dtype_name: str) -> Callable[..., None]:
-    dtype, i64, u64 = getattr(np, dtype_name), lanes.i64, lanes.u64
+    dtype = getattr(np, dtype_name)
 
     def by_threads(job: Any, rows: Any, count: int, workers: int) -> None:
         worker = i64(cuda.blockIdx.x) * WARP + i64(cuda.threadIdx.x)
@@ -161,7 +162,7 @@ def _task(job: Any, row: Any, index: int, worker: int) -> None:
 
 def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     """The GPU's version of each function of `lanes`."""
-    i32, i64, product = lanes.i32, lanes.i64, cuda_compiler.rounded_product()
+    product = cuda_compiler.rounded_product()
 
     def times(a: float, b: float) -> float:
         return product(a, b)

@@ -1,5 +1,6 @@
 """Numba kernels on CUDA. This is the only module that imports numba-cuda-mlir."""
 
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -16,6 +17,8 @@ WARP = 32
 EXTRA = "cuda12" if (torch.version.cuda or "").startswith("12.") else "cuda"
 
 Function = Callable[..., Any]
+
+_filtering = threading.Lock()  # the filters of warnings belong to the whole process
 
 
 @cache
@@ -105,16 +108,18 @@ class Compiled:
         self._dispatcher = compiler().jit(kernel, launch_bounds=blocks and (WARP, blocks))
         packing = object.__new__(MLIRCacheImpl)  # its constructor would look for a source file
         self._dispatcher._cache = DiskCache(lambda _: name, packing.reduce, packing.rebuild)
+        self._grids: dict[int, Function] = {}
         self.result = self._dispatcher.compile(tuple(map(typeof, arguments)))
 
     def resident_warps(self) -> int:
         return self.result.max_cooperative_grid_blocks(WARP)
 
     def launch(self, warps: int, *arguments: Any) -> None:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*Grid size")
-            configured = self._dispatcher[warps, WARP]
-        configured(*arguments)
+        if warps not in self._grids:
+            with _filtering, warnings.catch_warnings():  # of a small grid, which no user can mend
+                warnings.filterwarnings("ignore", ".*Grid size")
+                self._grids[warps] = self._dispatcher[warps, WARP]
+        self._grids[warps](*arguments)
 
 
 def _with_device_functions(
@@ -137,14 +142,3 @@ def _with_device_functions(
         return copies[callee, owners]
 
     return rebound(function, partial(device_function, owners=classes))
-
-
-def cuda_kernel(function: Function, versions: Mapping[Function, Function]) -> Any:
-    return compiler().jit(_with_device_functions(function, (), versions))
-
-
-def launch_warps(kernel: Any, warps: int, device: torch.device, *arguments: Any) -> None:
-    with torch.cuda.device(device):
-        torch.cuda.synchronize()
-        kernel[warps, WARP](*arguments)
-        torch.cuda.synchronize()

@@ -1,13 +1,24 @@
 """Python functions as a compiler sees them: what they call, and copies that call others."""
 
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from numba.extending import is_jitted
 
 METHODS: set[Callable[..., Any]] = set()  # see `rules.method`
-_KNOWN_TO_COMPILERS = ("numba", "numba_cuda_mlir", "numpy", "random", "scipy")
+_LIBRARIES = {
+    "cmath",
+    "math",
+    "numba",
+    "numba_cuda_mlir",
+    "numpy",
+    "operator",
+    "random",
+    "scipy",
+    "torch",
+}
 
 
 def as_function(value: Any) -> FunctionType | None:
@@ -15,7 +26,7 @@ def as_function(value: Any) -> FunctionType | None:
     function = value.py_func if is_jitted(value) else value
     if not isinstance(function, FunctionType):
         return None
-    return None if str(function.__module__).partition(".")[0] in _KNOWN_TO_COMPILERS else function
+    return None if _is_library(str(function.__module__)) else function
 
 
 def callees(functions: list[Any], classes: tuple[type, ...] = ()) -> list[FunctionType]:
@@ -35,18 +46,32 @@ def callees(functions: list[Any], classes: tuple[type, ...] = ()) -> list[Functi
 def rebound(function: Any, replace: Callable[[FunctionType], Any]) -> FunctionType:
     """A copy that calls `replace(callee)` for each callee, and sees no later change of a global."""
 
-    def replaced(value: Any) -> Any:
-        callee = as_function(value)
-        return replace(callee) if callee else value
+    used, modules = set(_global_names(function.__code__)), dict[ModuleType, ModuleType]()
 
-    scope = function.__globals__
-    names = {name: scope[name] for name in _global_names(function.__code__) if name in scope}
-    names = {name: replaced(value) for name, value in names.items()}
+    def members(scope: dict[str, Any]) -> dict[str, Any]:
+        return {name: replaced(scope[name]) for name in sorted(used.intersection(scope))}
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, ModuleType) and not _is_library(value.__name__):
+            if value not in modules:
+                modules[value] = ModuleType(value.__name__)
+                vars(modules[value]).update(members(vars(value)))
+            return modules[value]
+        if callee := as_function(value):
+            return replace(callee)
+        return value.copy() if isinstance(value, np.ndarray) else value
+
+    names = members(function.__globals__)
     names["__name__"] = __name__  # Numba imports a function's module, and this one always exists
     cells = tuple(CellType(replaced(cell.cell_contents)) for cell in function.__closure__ or ())
     copy = FunctionType(function.__code__, names, None, function.__defaults__, cells)
     copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
     return copy
+
+
+def _is_library(module: str) -> bool:
+    """The compilers have their own versions of what they support from these."""
+    return module.partition(".")[0] in _LIBRARIES
 
 
 def _global_names(code: CodeType) -> Iterator[str]:

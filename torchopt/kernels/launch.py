@@ -18,7 +18,6 @@ from torch import Tensor
 
 from torchopt.kernels import cpu, cuda
 from torchopt.kernels.jobs import Task
-from torchopt.kernels.jobs import map_tensors as map_tensors
 
 
 def launch(

@@ -82,6 +82,10 @@ class Timed(Engine):
     def advance(self, population, plan, seed, step, target):
         Timed.now += plan.steps * self.seconds * -(-len(population) // self.width)
 
+    @property
+    def workers(self):
+        return self.width
+
     def default_chains(self, budget):
         return self.width
 
@@ -129,7 +133,7 @@ def test_a_refused_launch_means_the_cpu_for_auto_and_an_error_for_cuda(monkeypat
 @pytest.mark.gpu
 def test_the_default_chains_are_those_that_the_card_holds_at_once():
     engine = FusedEngine(cities(300).fused_model(GPU, False), GPU)
-    used = resources_of("metropolis", lambda: probe.pace(engine, 1, 1))
+    used = resources_of("metropolis", lambda: probe.pace(engine, 1))
     warps = (
         engine.default_chains(budget(5)) / torch.cuda.get_device_properties(0).multi_processor_count
     )

@@ -14,6 +14,7 @@ from torchopt.kernels import cuda_compiler
 from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.errors import KernelError
 from torchopt.runtime.devices import CPU
+from torchopt.runtime.errors import InputError
 from torchopt.runtime.progress import notice_once
 
 PROBE_SECONDS = 0.005  # a launch this long is mostly work, and not overhead
@@ -32,25 +33,25 @@ def faster_engine(build: Build, gpu: torch.device, budget: Budget, chains: int |
     try:
         if obstacle := cuda_compiler.obstacle(gpu):
             raise KernelError(obstacle)
-        cpu_chains = chains or torch.get_num_threads()
-        cpu_pace = pace(on_cpu, cpu_chains, probed=torch.get_num_threads())
+        cpu_chains = chains or on_cpu.default_chains(budget)
+        cpu_pace = pace(on_cpu, cpu_chains)
         if _seconds(on_cpu, budget, cpu_pace) < costs.GPU_START:
             return on_cpu
         on_gpu = build(gpu)
         gpu_chains = chains or on_gpu.default_chains(budget)
-        gpu_pace = pace(on_gpu, gpu_chains, probed=gpu_chains)
-    except KernelError as error:
-        notice_once(f"running on the CPU: {error}")
+        gpu_pace = pace(on_gpu, gpu_chains)
+    except (InputError, torch.OutOfMemoryError) as error:  # or the problem does not fit on it
+        notice_once(f"running on the CPU: {str(error).splitlines()[0]}")
         return on_cpu
     sweeps = gpu_pace * (budget.seconds or math.inf) / on_gpu.model.sweep
     has_time_to_cool = chains is not None or sweeps >= FEWEST_SWEEPS
     return on_gpu if has_time_to_cool and gpu_pace * gpu_chains > cpu_pace * cpu_chains else on_cpu
 
 
-def pace(engine: Engine, chains: int, probed: int, seconds: float = PROBE_SECONDS) -> float:
-    """The steps a second of each of `chains` chains, timed on at most `probed` of them."""
+def pace(engine: Engine, chains: int, seconds: float = PROBE_SECONDS) -> float:
+    """The steps a second of each of `chains` chains, timed on those that run at once."""
     start = engine.model.starts(range(1), 0)
-    count = min(chains, probed, max(1, PROBE_BYTES // start.nbytes))
+    count = min(chains, engine.workers, max(1, PROBE_BYTES // start.nbytes))
     states = start.expand(count, *start.shape[1:]).clone()
     population = Population.of(states, engine.model.energies(start).repeat(count))
     hot, cold = engine.temperatures(population, 0)
@@ -65,7 +66,7 @@ def pace(engine: Engine, chains: int, probed: int, seconds: float = PROBE_SECOND
     timed(0, steps)  # it loads the kernel
     while (elapsed := timed(steps, steps)) < seconds:
         steps *= 3
-    return steps / elapsed * count / chains
+    return steps / elapsed / math.ceil(chains / engine.workers)
 
 
 def _seconds(engine: Engine, budget: Budget, pace: float) -> float:
