@@ -86,9 +86,11 @@ class Kernel:
         """Compile, unless it is known to fail. Return the name for a verdict, if there is none."""
         classes = tuple(dict.fromkeys(classes_of(job)))
         sources = [self.task, _loop, _lane_versions]
-        blocks = None
-        if any(getattr(kind, "FEW_REGISTERS", False) for kind in classes):
-            blocks = cuda_compiler.most_blocks(self.device, shared * rows.itemsize)
+        registers = max(
+            getattr(kind, "MOST_REGISTERS", 0) or 64 * getattr(kind, "FEW_REGISTERS", 0)
+            for kind in classes
+        )
+        blocks = cuda_compiler.blocks_within(self.device, registers, shared * rows.itemsize)
         details = types_of((job, rows)), shared, serial, blocks
         key = code_digest(sources, classes, *details, cuda_compiler.target(self.device))
         name = f"{self.task.__name__}_{key}"

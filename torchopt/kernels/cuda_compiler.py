@@ -53,13 +53,17 @@ def driver_version() -> int:
     return cuDriverGetVersion()[1]
 
 
-def most_blocks(device: torch.device, shared_bytes: int) -> int:
-    """That a multiprocessor holds at once, if registers are no limit."""
+def blocks_within(device: torch.device, registers: int, shared_bytes: int) -> int | None:
+    """How many a multiprocessor holds, at so many registers a thread; None if that is 0."""
     from cuda.bindings.driver import CUdevice_attribute, cuDeviceGetAttribute
 
+    if not registers:
+        return None
     limit = CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR
     memory = torch.cuda.get_device_properties(device).shared_memory_per_multiprocessor
-    return min(cuDeviceGetAttribute(limit, device.index)[1], memory // (shared_bytes + 1024))
+    by_registers = 4 * (2**14 // (WARP * registers))  # each of its quarters has its own
+    by_memory = memory // (shared_bytes + 1024)  # the driver takes some for each block
+    return min(cuDeviceGetAttribute(limit, device.index)[1], by_registers, by_memory)
 
 
 @cache

@@ -7,8 +7,8 @@ The first time that a task meets a card, it is compared with the CPU on a few ro
 the same to the same arguments however many lanes it has, except in the fields that the job's class
 lists as `SCRATCH`.
 
-A class of the job may also set `FEW_REGISTERS`. The GPU's compiler then keeps to as many as leave
-room for the most warps, which pays if the task nearly fits in them anyway.
+A class of the job may also set `MOST_REGISTERS`, for a GPU's thread. With 64 the most warps fit on
+a card; a task that needs many more than it is allowed keeps the rest in slow memory.
 """
 
 from typing import Any
