@@ -1,9 +1,9 @@
-"""Tours beside fast-tsp, LKH (through elkai) and simanneal, on TSPLIB with its cities shuffled.
+"""Tours beside LKH-3 and simanneal, on TSPLIB and on generated cities, shuffled.
 
-    python scripts/benchmarks/benchmark_tsp.py --data DIR [PART ...] [--device cuda]
+    python scripts/benchmarks/benchmark_tsp.py --data DIR --lkh BINARY [PART ...] [--device cuda]
 
-torchopt runs with its defaults, and its time includes building the problem. It stops on reaching
-the known optimum, which changes no gap. The peers are handed their matrix for free.
+torchopt runs with its defaults. Both solvers' times include their set-up, and both stop on reaching
+a known optimum, which changes no gap. Set OMP_NUM_THREADS=1 to compare: LKH has one thread.
 """
 
 import argparse
@@ -11,23 +11,21 @@ import csv
 import math
 import random
 import resource
-import sys
-import tempfile
 import time
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-import numba
 import numpy as np
 import torch
+from lkh_runner import lkh_lengths
 
 import torchopt as to
 from torchopt.formats.cities import Cities, read_cities
 
 LINHP318_FIXED_EDGE = 3869  # its published optimum leaves this out
+SIDE = 1e6
 
 
 class Bench:
@@ -48,9 +46,13 @@ class Bench:
         chosen = [name for name in fitting if self.paths[name].suffix == suffix]
         return self.options.instances or sorted(chosen, key=self.sizes.__getitem__)
 
+    def cities(self, name: str) -> Cities:
+        return cached_cities(self.paths[name]) if name in self.paths else generated(name)
+
     def shuffled(self, name: str, seed: int) -> to.TSP:
-        file = cached_cities(self.paths[name])
-        order = np.random.default_rng(seed).permutation(self.sizes[name])
+        file = self.cities(name)
+        size = len(file.points if file.distances is None else file.distances)
+        order = np.random.default_rng(seed).permutation(size)
         return to.TSP(
             points=None if file.points is None else file.points[order],
             distances=None if file.distances is None else file.distances[np.ix_(order, order)],
@@ -62,78 +64,104 @@ class Bench:
         return 100 * (length / self.optima[name] - 1)
 
     def ours(self, name: str, seed: int, seconds: float, **options: Any) -> tuple[float, float]:
-        """The gap in percent, and the time taken."""
-        cached_cities(self.paths[name])
+        """The length, and the time taken."""
+        self.cities(name)
         started = time.perf_counter()
         problem = self.shuffled(name, seed)
         left = seconds - (time.perf_counter() - started)
-        options |= {"seed": seed, "target": self.optima[name], "device": self.options.device}
+        options |= {"seed": seed, "target": self.optima.get(name), "device": self.options.device}
         result = to.anneal(problem, seconds=left, progress=False, **options)
-        return self.gap(name, result.value), time.perf_counter() - started
+        return result.value, time.perf_counter() - started
 
-    def peer(self, name: str, seed: int, solve: Callable[[Any], list[int]]) -> tuple[float, float]:
-        problem = self.shuffled(name, seed)
-        cities = torch.arange(problem.size)
-        matrix = torch.cat(
-            [problem.between(rows[:, None], cities).int() for rows in cities.split(64)]
-        )
-        started = time.perf_counter()
-        tour = solve(matrix.numpy())
-        seconds = time.perf_counter() - started
-        return self.gap(name, problem.evaluate(tour[: problem.size])), seconds
+    def lkh(self, name: str, seed: int, budgets: list[float]) -> list[float]:
+        if self.options.lkh is None:
+            raise SystemExit("this part needs --lkh BINARY")
+        problem, optimum = self.shuffled(name, seed), self.optima.get(name)
+        return lkh_lengths(self.options.lkh, problem, seed, budgets, optimum)
+
+
+cached_cities = cache(read_cities)
 
 
 @cache
-def cached_cities(path: Path) -> Cities:
-    return read_cities(path)
+def generated(name: str) -> Cities:
+    """As "uniform-1000", "clusters-1000" or "grid-1000", in a square of side `SIDE`."""
+    kind, size = name.split("-")[0], int(name.split("-")[1])
+    rng = np.random.default_rng(size)
+    points = rng.random((size, 2))
+    if kind == "clusters":  # of about 100 cities, as in the DIMACS challenge
+        points = (
+            points[rng.integers(size // 100, size=size)] + rng.normal(size=(size, 2)) / size**0.5
+        )
+    elif kind == "grid":  # with a tenth of its holes undrilled
+        width = math.ceil(math.sqrt(size / 0.9))
+        points = np.column_stack(np.divmod(rng.permutation(width**2)[:size], width)) / 1000
+    return Cities(name, (SIDE * points).round(), "euc_2d")
+
+
+def beside_lkh(bench: Bench, names: list[str], budgets: list[float]) -> None:
+    """Mean gaps in percent: to the optimum, or else to the shortest tour that either found."""
+    print("seconds    " + "".join(f"{seconds:>10g}: ours  LKH" for seconds in budgets))
+    rows = {}
+    for name in names:
+        ours = [[bench.ours(name, seed, limit)[0] for limit in budgets] for seed in bench.seeds]
+        lengths = np.stack([ours, [bench.lkh(name, seed, budgets) for seed in bench.seeds]], 2)
+        rows[name] = 100 * (lengths.mean(0) / bench.optima.get(name, lengths.min()) - 1)
+        print(f"{name:15}", *(f"{a:10.4f} {b:.4f}" for a, b in rows[name]), flush=True)
+    print(f"{'mean':15}", *(f"{a:10.4f} {b:.4f}" for a, b in np.mean(list(rows.values()), 0)))
 
 
 def quality(bench: Bench) -> None:
-    """1,000 to 6,000 cities. Target: half of fast-tsp's mean gap, at 5 s and at 30 s."""
-    import fast_tsp
-
-    threads = torch.get_num_threads()
-    for seconds in bench.options.seconds or [1, 5, 30]:
-
-        def solve(matrix: Any, seconds: float = seconds) -> list[int]:
-            return fast_tsp.find_tour(matrix, seconds, max_threads=threads)
-
-        rows = []
-        for name in bench.names(1000, 6000):
-            if name == "dsj1000":  # fast-tsp refuses distances above 65,535
-                continue
-            ours = mean(bench.ours(name, seed, seconds)[0] for seed in bench.seeds)
-            theirs = mean(bench.peer(name, seed, solve)[0] for seed in bench.seeds)
-            rows.append((ours, theirs))
-            print(f"{seconds:g} s {name:9} torchopt {ours:.4f}%  fast-tsp {theirs:.4f}%")
-        ours, theirs = np.mean(rows, axis=0)
-        print(f"{seconds:g} s {'mean':9} torchopt {ours:.4f}%  fast-tsp {theirs:.4f}%")
+    """1,000 to 34,000 cities. Target: half of LKH's mean gap, and nowhere 0.02% behind it."""
+    beside_lkh(bench, bench.names(1000, 34_000), bench.options.seconds or [3, 10, 30])
 
 
-def lkh(bench: Bench) -> None:
-    """One run of LKH, and our time to the optimum within as long."""
-    import elkai
+def unseen(bench: Bench) -> None:
+    """The same on generated cities, to which nothing was tuned."""
+    names = bench.options.instances or [
+        "grid-3000",
+        "grid-20000",
+        "clusters-3000",
+        "clusters-20000",
+    ]
+    beside_lkh(bench, names, bench.options.seconds or [3, 10, 30])
 
-    for name in bench.names(1000, 2500):
-        gap, seconds = bench.peer(name, 0, lambda m: elkai.DistanceMatrix(m.tolist()).solve_tsp(1))
-        ours, taken = bench.ours(name, 0, seconds)
-        print(
-            f"{name:9} elkai {gap:.4f}% in {seconds:.1f} s  torchopt {ours:.4f}% in {taken:.1f} s"
+
+def uniform(bench: Bench) -> None:
+    """100,000 random cities. Target: in 25 s, a tour as short as LKH's at 50 s."""
+    for seed in bench.seeds:
+        ours, theirs = (
+            bench.ours("uniform-100000", seed, 25)[0],
+            bench.lkh("uniform-100000", seed, [25, 50]),
         )
+        print(f"torchopt at 25 s {ours}  LKH at 25 s {theirs[0]:.0f}, at 50 s {theirs[1]:.0f}")
+
+
+def million(bench: Bench) -> None:
+    """Target on two threads: within 2% of 0.7124 sqrt(cities * area), in 60 s and 2 GB."""
+    for seed in bench.seeds:
+        length, seconds = bench.ours("uniform-1000000", seed, (bench.options.seconds or [60])[0])
+        print(
+            f"{100 * (length / (712.4 * SIDE) - 1):.3f}% in {seconds:.1f} s, peak {peak():.2f} GB"
+        )
+
+
+def peak() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def report(bench: Bench, names: list[str], seconds: float, **options: Any) -> None:
     solved = []
     for limit in bench.options.seconds or [seconds]:
         for name in names:
-            gaps, times = zip(
+            lengths, times = zip(
                 *(bench.ours(name, seed, limit, **options) for seed in bench.seeds), strict=True
             )
+            gaps = [bench.gap(name, length) for length in lengths]
             solved += [gap == 0 for gap in gaps]
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
             print(
                 f"{name:9} mean {mean(gaps):.4f}%  worst {max(gaps):.4f}%  "
-                f"median {median(times):.2f} s  peak {peak:.2f} GB"
+                f"median {median(times):.2f} s  peak {peak():.2f} GB"
             )
     print(f"optimal in {sum(solved)} of {len(solved)} runs")
 
@@ -144,8 +172,13 @@ def small(bench: Bench) -> None:
 
 
 def large(bench: Bench) -> None:
-    """Targets in 60 s and 2 GB: 0.5% on usa13509 and d18512, 2% on pla85900."""
-    report(bench, bench.names(10_000, 100_000), 60)
+    """Target on two threads: pla85900 within 0.3% in 60 s."""
+    report(bench, bench.names(80_000, 100_000), 60)
+
+
+def optimum(bench: Bench) -> None:
+    """The time to pr2392's optimum. Target on an H100: a median of 1 s."""
+    report(bench, bench.options.instances or ["pr2392"], 8)
 
 
 def asymmetric(bench: Bench) -> None:
@@ -169,56 +202,35 @@ def unbudgeted(bench: Bench) -> None:
 
 
 def rate(bench: Bench) -> None:
-    """Proposals a second on pr1002, cooling over the default range. Targets: the prototype's on
-    one core, 200 times simanneal's, 1.8 times one core's on two, and 3e10 on an H100."""
-    problem, threads, steps = bench.shuffled("pr1002", 0), torch.get_num_threads(), 20_000_000
+    """Proposals a second on pr1002, cooling over the default range. Targets: 1.8 times one core's
+    on two, and 3e10 on an H100."""
+    problem, device = bench.shuffled("pr1002", 0), bench.options.device
 
-    def ours(device: str, steps: int) -> float:
-        result = to.anneal(
-            problem, steps=steps, strategy="independent", device=device, progress=False
-        )
-        return result.chains * steps / result.seconds
+    def measured() -> float:
+        options: dict[str, Any] = {"strategy": "independent", "device": device, "progress": False}
+        result = to.anneal(problem, seconds=(bench.options.seconds or [1])[0], **options)
+        return result.chains * result.steps / result.seconds
 
-    schedule = to.anneal(problem, steps=1, strategy="independent").schedule
-    temperatures = schedule(np.linspace(0, 1, 1000), np.zeros(1000))
-    for count in sorted({1, threads}):
+    for count in sorted(
+        {1 if device == "cpu" else torch.get_num_threads(), torch.get_num_threads()}
+    ):
         torch.set_num_threads(count)
-        print(f"torchopt, {count} threads {median(ours('cpu', steps) for _ in bench.seeds):.3g}")
-    if bench.options.device.startswith("cuda"):
-        ours(bench.options.device, 1000)
-        print(f"torchopt, GPU {ours(bench.options.device, steps // 2):.3g}")
-    if bench.options.prototype:
-        rates = [prototype_rate(bench, temperatures, steps // 1000) for _ in bench.seeds]
-        print(f"prototype {median(rates):.3g}")
-    print(f"simanneal {simanneal_rate(problem, temperatures):.3g}")
+        print(f"{device}, {count} threads: {median(measured() for _ in bench.seeds):.3g}")
 
 
-def prototype_rate(bench: Bench, temperatures: Any, steps: int) -> float:
-    sys.path.insert(0, str(bench.options.prototype))
-    sys.dont_write_bytecode, numba.config.CACHE_DIR = True, tempfile.mkdtemp()  # leave it clean
-    import chain_drivers
-    import chain_rules
-    import chain_setup
-
-    data = chain_setup.load_tsp(bench.paths["pr1002"])
-    kernel, keys = chain_drivers.cpu_kernel(*chain_rules.TSP), chain_setup.chain_keys(1)
-    for count in (1, steps):  # the first call compiles
-        start, started = chain_setup.tsp_start(data[0], 1), time.perf_counter()
-        kernel(data, *start, keys, temperatures.astype(np.float32), count)
-    return steps * len(temperatures) / (time.perf_counter() - started)
-
-
-def simanneal_rate(problem: to.TSP, temperatures: Any, steps: int = 300_000) -> float:
+def simanneal(bench: Bench) -> None:
+    """The same rate for simanneal, with a 2-opt difference. Target: 200 times it."""
     from simanneal import Annealer
 
-    points = problem.points.tolist()
+    problem, steps = bench.shuffled("pr1002", 0), 300_000
+    points, schedule = problem.points.tolist(), to.anneal(problem, steps=1, chains=1).schedule
 
     def leg(a: int, b: int) -> int:
         return int(math.dist(points[a], points[b]) + 0.5)
 
     class Tour(Annealer):
         copy_strategy, updates = "slice", 0
-        Tmax, Tmin = temperatures[0], temperatures[-1]
+        Tmax, Tmin = schedule.start, schedule.end
 
         def move(self) -> int:
             tour, i = self.state, random.randrange(1, len(points) - 2)
@@ -233,12 +245,16 @@ def simanneal_rate(problem: to.TSP, temperatures: Any, steps: int = 300_000) -> 
     annealer = Tour(list(range(problem.size)))
     annealer.steps, started = steps, time.perf_counter()
     annealer.anneal()
-    return steps / (time.perf_counter() - started)
+    print(f"{steps / (time.perf_counter() - started):.3g}")
 
 
 PARTS = {
     part.__name__: part
-    for part in (rate, independent, small, unbudgeted, asymmetric, large, quality, lkh)
+    for parts in [
+        (rate, simanneal, optimum, independent, small, unbudgeted, asymmetric),
+        (quality, unseen, uniform, large, million),
+    ]
+    for part in parts
 }
 
 
@@ -247,19 +263,15 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--data", type=Path, required=True, help="holds tsplib/ and atsp/")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seconds", type=float, nargs="+")
     parser.add_argument("--instances", nargs="+")
-    parser.add_argument("--prototype", type=Path, help="a folder with the prototype's kernel")
+    parser.add_argument("--lkh", type=Path, help="the binary of LKH-3")
     bench = Bench(parser.parse_args())
-    for name in ("berlin52", "br17", "pla85900"):  # compile each kind of kernel before any timing
+    # Compile or load each kind of kernel before any timing.
+    for name in ["br17", "pr1002", "pla33810"] if bench.options.device == "cpu" else ["pr1002"]:
         to.anneal(
-            bench.shuffled(name, 0),
-            steps=100,
-            chains=2,
-            device=bench.options.device,
-            strategy="recombination",
-            seconds=1,
+            bench.shuffled(name, 0), steps=100, chains=4, device=bench.options.device, seconds=1.5
         )
     for name in bench.options.parts or PARTS:
         print(f"\n{name}: {' '.join(PARTS[name].__doc__.split())}")

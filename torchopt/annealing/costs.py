@@ -29,3 +29,13 @@ def qap_proposal(size: int) -> float:
 def tour_recombination(cities: int) -> float:
     """To anneal one chain and breed it to convergence."""
     return 1.1e-5 * (cities + 50) * (1 + cities / 25_000)
+
+
+def tour_descent(cities: int) -> float:
+    """For Lin-Kernighan moves to take one tour from its start to a local optimum."""
+    return 9e-6 * cities * (1 + cities / 700_000)
+
+
+def tour_breeding(cities: int) -> float:
+    """To breed one such tour to convergence."""
+    return 5e-6 * cities * (1 + cities / 100_000)

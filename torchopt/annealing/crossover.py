@@ -15,6 +15,22 @@ class PopulationPlan(NamedTuple):
     chains: int
     parents: int  # the best so many breed
     anneal_steps: int
+    effort: float = 0.0  # of the local search that follows the anneal; 0 for none
+
+
+class LocalSearch(ABC):
+    """A descent that finishes each anneal, and polishes the best of a converged population."""
+
+    parts: int  # of a state, taken in turn, so that a launch can be short
+    seconds_per_chain: float  # roughly, for one worker at an effort of 1
+
+    @abstractmethod
+    def workers(self, chains: int) -> int:
+        """How many of so many chains descend at once."""
+
+    @abstractmethod
+    def descend(self, states: Tensor, energies: Tensor, parts: range, effort: float) -> None:
+        """Improve `states` and their `energies` in place. More effort finds more, more slowly."""
 
 
 class Crossover(ABC):
@@ -26,6 +42,7 @@ class Crossover(ABC):
     seconds_per_chain: float  # roughly, for one worker to anneal it and breed it to convergence
     mating_steps: float  # roughly, the Metropolis steps that take as long as one mating
     bytes_per_chain: int
+    local_search: LocalSearch | None = None
 
     def plan(self, size: int, workers: int) -> PopulationPlan:
         """How to spend `size * seconds_per_chain` of work."""

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.problems.tsp.instances import DATA, SHAPES, make
 from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.tsp.eax import crossover, frequencies, generation
+from torchopt.problems.tsp.eax.child import become
 from torchopt.runtime.devices import CPU
 
 
@@ -43,7 +44,7 @@ def test_every_child_is_a_valid_tour_of_the_predicted_length(data, shape, size, 
         with np.errstate(all="ignore"):
             count, gain = generation._make_child(job, state, mine, theirs, child, seed, number)
         if gain >= 0:
-            generation._become(state, mine, job.own[0, 1], child, count, n)
+            become(state, job.own[0, 1], child, count, n)
             assert (state[n:][state[:n]] == np.arange(n)).all()
             assert lengths(problem, model, offspring).item() == pytest.approx(
                 energies[0].item() - gain

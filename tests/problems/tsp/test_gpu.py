@@ -19,7 +19,8 @@ def assert_devices_agree(problem, **options):
 def test_whole_distances_need_no_float64_and_few_registers(data):
     problem = make(data, "closed", 50)
     used = resources_of("metropolis", lambda: assert_devices_agree(problem, steps=5000, chains=2))
-    assert used.hot_float64 == 0
+    assert used.hot_float64 == used.stack_bytes == 0
+    assert used.registers <= 64
 
 
 def test_an_open_path_on_a_sphere(monkeypatch):

@@ -8,14 +8,17 @@ from torch import Tensor
 
 from torchopt.annealing import pacing
 from torchopt.annealing.cooling import Cooling
-from torchopt.annealing.crossover import Crossover
+from torchopt.annealing.crossover import Crossover, LocalSearch
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
+from torchopt.annealing.strategies.descent import Descent
 from torchopt.annealing.strategies.restarts import FEWEST, FIRST, GROWTH, Restart, population_size
 from torchopt.annealing.strategies.stalls import Stalls
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
+
+MOST_EFFORT = 128  # of a polish
 
 
 @dataclass
@@ -26,7 +29,7 @@ class Recombination(Strategy):
     """
 
     name = "recombination"
-    state_version = 2
+    state_version = 3
 
     def start(self, run: Run, chains: int | None) -> None:
         if run.model.crossover is None:
@@ -35,6 +38,7 @@ class Recombination(Strategy):
                 "their default moves on the fused engine"
             )
         self.crossover: Crossover = run.model.crossover
+        self.search = self.crossover.local_search
         self.workers = run.capacity.workers()
         fit = run.capacity.most_chains(self.crossover.bytes_per_chain)
         self.most = max(min(fit, max(self.crossover.most_chains, self.workers)), FEWEST)
@@ -45,12 +49,19 @@ class Recombination(Strategy):
             self.elite = run.best_solution()
 
     def advance(self, run: Run) -> None:
+        search, restart = self.search, self.restart
+        may_breed = self._breeding_seconds(run) > 0
         if not self.cooling.done(run):
             self.cooling.advance(run, launches=12)
-        elif not self.restart.has_converged(self.crossover.matings):
+        elif search and self.descent and self.descent.parts_left:
+            self.descent.advance(run, search)
+        elif may_breed and not restart.has_converged(self.crossover.matings):
             self._breed(run)
-        elif self.elite is not None:
+        elif may_breed and self.elite is not None and restart.matings:
             self._admit_elite(run, self.elite)
+        elif search and (effort := self._polish_effort(run, search)):
+            self.descent = Descent.of_the_best(run, search, effort, run.pacer.deadline)
+            restart.polished = run.best_energy
         else:
             self._finish(run)
 
@@ -61,11 +72,18 @@ class Recombination(Strategy):
         return "converged" if self.stalls.count >= patience else None
 
     def state(self) -> State:
-        progress = {"cooling": self.cooling.state(), "restart": asdict(self.restart)}
-        return progress | {"stalls": self.stalls.state(), "chains": self.given, "elite": self.elite}
+        return {
+            "cooling": self.cooling.state(),
+            "descent": self.descent and asdict(self.descent),
+            "restart": asdict(self.restart),
+            "stalls": self.stalls.state(),
+            "chains": self.given,
+            "elite": self.elite,
+        }
 
     def restore(self, state: State) -> None:
         self.cooling, self.restart = Cooling.restored(state["cooling"]), Restart(**state["restart"])
+        self.descent = Descent(**state["descent"]) if state["descent"] else None
         self.stalls = Stalls.restored(state["stalls"])
         self.given, self.elite = state["chains"], state["elite"]
 
@@ -73,24 +91,37 @@ class Recombination(Strategy):
         began, left, steps, ranks = run.elapsed, run.seconds_left, run.steps_left, run.ranks.size
         turns, fewest = left / seconds_per_chain, max(FEWEST, 2 * ranks)
         size = population_size(wanted, turns, self.workers, steps is not None)
-        anneals_only = size < fewest and not self.given and not run.chains
+        is_short = size < fewest and not self.given and not run.chains  # of time, to breed
         size = self.given or max(size, fewest)
         plan = self.crossover.plan(size, self.workers)
         chains = self.given or max(min(plan.chains, self.most) // ranks, 1) * ranks
         size = max(size * min(chains, plan.chains) // plan.chains, 1)
         hot, cold = self.crossover.temperatures
-        if anneals_only:  # what is melted must have the time to cool again
+        if is_short and self.search:
+            chains = min(run.default_chains(), run.ranks.broadcast(self.search.workers(1)) * ranks)
+            plan = self.crossover.plan(chains, self.workers)
+        elif is_short:  # what is melted must have the time to cool again
             chains, hot = run.default_chains(), max(hot * min(turns, 1.0) / 3, cold)
         chains = max(chains, 0 if run.initial is None else len(run.initial))
         run.populate(chains, copy_initial=False, temperatures=(hot, cold))
         self._add_seed_solutions(run, None if left == math.inf else left / 4)
-        if anneals_only:
-            self.cooling = Cooling.begin(run, steps)
-        else:
-            end = began + self.crossover.anneal_share * left
-            self.cooling = Cooling.begin(run, plan.anneal_steps if steps is None else steps, end)
+
+        self.descent: Descent | None = None
+        end = began + (1.0 if is_short else self.crossover.anneal_share) * left
+        if self.search and plan.effort:
+            self.descent = Descent.of_all(run, self.search, plan.effort, end)
+            end = (3 * run.elapsed + end) / 4
+        if steps is None and (self.descent or not is_short):
+            steps = plan.anneal_steps
+        self.cooling = Cooling.begin(run, steps, end)
         parents = chains if plan.parents == plan.chains else min(chains, max(plan.parents, fewest))
         self.restart = Restart(began, size, parents // ranks)
+        if is_short and chains < fewest:
+            self.restart.quiet = math.inf
+
+    def _breeding_seconds(self, run: Run) -> float:
+        """What is left, less the time of a last polish."""
+        return run.seconds_left - (1.5 * self.search.seconds_per_chain if self.search else 0.0)
 
     def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
         """In half of the rows that the user's initial states leave."""
@@ -111,7 +142,7 @@ class Recombination(Strategy):
 
     def _breed(self, run: Run) -> None:
         restart, population, ranks = self.restart, run.population, run.ranks
-        matings, left = self.crossover.matings, run.seconds_left
+        matings, left = self.crossover.matings, self._breeding_seconds(run)
         if restart.matings == 0:
             run.settle()
             if restart.parents < run.chains // ranks.size:
@@ -130,10 +161,10 @@ class Recombination(Strategy):
         parents = ranks.concatenate(states)
         born = self.crossover.breed(parents, first, states, energies, matings, seed)
         population.keep_best(run.step, run.budget.target)
-        figures = ranks.all_gather((born.improvements, run.clock() - started))
-        helpful, seconds = zip(*figures, strict=True)
+        figures = ranks.all_gather((*born, run.clock() - started))
+        helpful, to_come, seconds = zip(*figures, strict=True)
         share = sum(helpful) / (matings * len(parents))
-        restart.note(matings, max(seconds), share, born.matings_left)
+        restart.note(matings, max(seconds), share, max(to_come))
         run.record()
 
     def _keep_parents(self, run: Run) -> None:
@@ -151,10 +182,18 @@ class Recombination(Strategy):
         population.assign(state, run.model.energies(state), where=chosen)
         self.elite, self.restart.quiet = None, 0
 
+    def _polish_effort(self, run: Run, search: LocalSearch) -> int:
+        """A record is polished once, or for as long as that helps if no restart will fit."""
+        if not run.all_energies().min() <= run.best_energy < self.restart.polished:
+            return 0
+        if run.seconds_left < 2 * FEWEST * search.seconds_per_chain:
+            return MOST_EFFORT
+        return min(2 * run.chains, MOST_EFFORT) if self.restart.polished == math.inf else 0
+
     def _finish(self, run: Run) -> None:
         restart = self.restart
         self.stalls.judge(run)
         if not self.stop_reason(run):
             self.elite = run.best_solution()
-            turns = max(restart.size * restart.work / restart.matings / self.workers, 1)
+            turns = max(restart.size * restart.work / max(restart.matings, 1) / self.workers, 1)
             self._restart(run, GROWTH * restart.size, (run.elapsed - restart.began) / turns)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.engines.fused.model import FusedModel
-from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import Array, lane, u32
 from torchopt.kernels.launch import launch
 from torchopt.kernels.rules import rule
@@ -33,17 +32,13 @@ class TourModel(FusedModel):
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self.layout, self.device = layout, device
-        kinds = torch.tensor(DIRECTED_KINDS if layout.doubled else KINDS, device="cpu").int()
-        # The CPU is no faster in float32: the lattice's formula takes it a fifth longer.
-        narrow = layout.narrow_distances() if device.type == "cuda" else None
-        lengths = (layout.lengths.float() if narrow else layout.lengths).flatten()
-        lists = layout.candidates.flatten(), lengths
-        moves = NeighbourMoves(narrow or layout.distances, *lists, kinds, layout.nodes)
-        self.moves = map_tensors(lambda tensor: tensor.to(device), moves)
+        kinds = torch.tensor(DIRECTED_KINDS if layout.doubled else KINDS, device=device).int()
+        graph = layout.graph(device)
+        self.moves = NeighbourMoves(*graph, kinds)
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes
         self.hot, self.cold = temperature_range(layout)
-        self.crossover = EdgeAssembly(layout, self.moves, self.hot, self.cold)
+        self.crossover = EdgeAssembly(layout, graph, self.hot, self.cold)
 
     def starts(self, chains: range, seed: int) -> Tensor:
         return nearest_neighbour_states(self.layout, chains, seed).to(self.device)

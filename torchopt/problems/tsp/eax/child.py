@@ -4,7 +4,7 @@ A cut at position i removes the edge from i to i + 1. Piece s runs from just aft
 s + 1, round the end of the tour if need be. Its head is end 2s, and its tail is end 2s + 1.
 """
 
-from torchopt.kernels.lanes import Array, i64, u64
+from torchopt.kernels.lanes import Array, i64, lane, lanes, sync, u64
 from torchopt.kernels.rules import routine, rule
 
 MOST_CUTS = 512
@@ -112,3 +112,25 @@ def _free_end(child: Child, count: int, position: int) -> int:
         at(child, CUTS + after(piece, count)) == position and at(child, MATES + 2 * piece + 1) < 0
     )
     return 2 * piece + (1 if is_tail else 0)
+
+
+@rule
+def become(state: Array, spare: Array, child: Child, count: int, n: int) -> None:
+    """Rewrite the tour as `child`. Its longest piece stays where it is."""
+    longest = 0
+    for piece in range(count):
+        if piece_length(child, count, piece, n) > piece_length(child, count, longest, n):
+            longest = piece
+    moved, end = 0, at(child, MATES + 2 * longest + 1)
+    while end >> 1 != longest:
+        head, length = at(child, CUTS + (end >> 1)) + 1, piece_length(child, count, end >> 1, n)
+        for k in range(lane(), length, lanes()):
+            i = head + (length - 1 - k if end & 1 else k)
+            spare[u64(moved + k)] = state[u64(i if i < n else i - n)]
+        moved, end = moved + length, at(child, MATES + (end ^ 1))
+    sync()
+    first = at(child, CUTS + after(longest, count)) + 1
+    for k in range(lane(), moved, lanes()):
+        i, node = first + k if first + k < n else first + k - n, at(spare, k)
+        state[u64(i)], state[u64(n + node)] = node, i
+    sync()

@@ -13,19 +13,15 @@ from torchopt.kernels.rules import routine, rule
 from torchopt.problems.tsp.eax.child import (
     CUTS,
     JOINS,
-    MATES,
     Child,
-    add_cut,
     after,
     at,
-    piece_length,
-    set_join,
+    become,
 )
 from torchopt.problems.tsp.eax.cycles import differing_node, trace_cycle, write_links
 from torchopt.problems.tsp.eax.frequencies import uses
-from torchopt.problems.tsp.eax.repair import repair
-from torchopt.problems.tsp.geometry.distances import distance
-from torchopt.problems.tsp.moves.local import NeighbourMoves
+from torchopt.problems.tsp.eax.repair import child_of_cycle
+from torchopt.problems.tsp.geometry.neighbours import Graph
 
 CHILDREN = 32  # of a pair
 
@@ -43,7 +39,7 @@ def take_snapshot(job: Snapshot, state: Array, tour: int, worker: int) -> None:
 
 
 class Generation(NamedTuple):
-    graph: NeighbourMoves
+    graph: Graph
     slack: float  # how much longer a child may be before its repair, which now and then gains
     links: Array  # [tours of all ranks, 2n]
     counts: Array  # of `frequencies`, flat
@@ -85,7 +81,9 @@ def breed(job: Generation, state: Array, row: int, worker: int) -> None:
             # Every lane makes the winner again: cheaper than keeping all, or passing one round.
             count, gain = _make_child(job, state, mine, theirs, child, key, winner)
             sync()
-            _become(state, mine, job.own[worker, 1], child, count, n)
+            become(state, job.own[worker, 1], child, count, n)
+            for k in range(lane(), 2 * count, lanes()):
+                write_links(mine, state, n, at(state, n + at(child, JOINS + k)))
             energy -= gain
             improvements += gain > 0
     sync()
@@ -100,29 +98,12 @@ def _make_child(
 
     A gain of 0 will do: on a grid, equal tours lead on to shorter ones.
     """
-    distances, n = job.graph.distances, job.graph.nodes
-    walk = child  # its first part
-    key = draw(key, number)
+    n, key = job.graph.nodes, draw(key, number)
     node = differing_node(mine, theirs, n * number // CHILDREN, n * (number + 1) // CHILDREN, key)
     if node < 0:
         return 0, -math.inf
-    start, stop = trace_cycle(mine, theirs, node, key, walk)
-    gain, scale = 0.0, 0.0
-    for k in range(start, stop):
-        length = distance(distances, at(walk, k), at(walk, k + 1))
-        gain += -length if k & 1 else length
-        scale += abs(length)
-    if start == stop or not gain > -job.slack:
-        return 0, -math.inf
-    count = 0
-    for k in range(start, stop, 2):
-        cut, join = k + (k & 1), k + 1 - (k & 1)
-        add_cut(child, count, at(state, n + at(walk, cut)), at(state, n + at(walk, cut + 1)), n)
-        set_join(child, count, at(walk, join), at(walk, join + 1))
-        count += 1
-    rounding = 1e-14 * scale  # less is no gain, or tours would trade it for ever
-    count, gain = repair(job.graph, state, child, count, gain, job.slack)
-    return count, 0.0 if abs(gain) <= rounding else gain
+    start, stop = trace_cycle(mine, theirs, node, key, child)
+    return child_of_cycle(job.graph, state, child, start, stop, job.slack)
 
 
 @rule
@@ -135,27 +116,3 @@ def _score(job: Generation, state: Array, child: Child, count: int, gain: float)
         added = uses(job.counts, at(child, JOINS + 2 * edit), at(child, JOINS + 2 * edit + 1))
         lost += job.entropy[max(removed - 1, 0)] - job.entropy[added]
     return gain / max(lost, 1e-3)
-
-
-@rule
-def _become(state: Array, links: Array, spare: Array, child: Child, count: int, n: int) -> None:
-    """Rewrite the tour as `child`. Its longest piece stays where it is."""
-    longest = 0
-    for piece in range(count):
-        if piece_length(child, count, piece, n) > piece_length(child, count, longest, n):
-            longest = piece
-    moved, end = 0, at(child, MATES + 2 * longest + 1)
-    while end >> 1 != longest:
-        head, length = at(child, CUTS + (end >> 1)) + 1, piece_length(child, count, end >> 1, n)
-        for k in range(lane(), length, lanes()):
-            i = head + (length - 1 - k if end & 1 else k)
-            spare[u64(moved + k)] = state[u64(i if i < n else i - n)]
-        moved, end = moved + length, at(child, MATES + (end ^ 1))
-    sync()
-    first = at(child, CUTS + after(longest, count)) + 1
-    for k in range(lane(), moved, lanes()):
-        i, node = first + k if first + k < n else first + k - n, at(spare, k)
-        state[u64(i)], state[u64(n + node)] = node, i
-    sync()
-    for k in range(lane(), 2 * count, lanes()):
-        write_links(links, state, n, at(state, n + at(child, JOINS + k)))

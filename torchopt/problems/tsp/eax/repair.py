@@ -21,13 +21,41 @@ from torchopt.problems.tsp.eax.child import (
     set_join,
 )
 from torchopt.problems.tsp.geometry.distances import distance
-from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
-from torchopt.problems.tsp.moves.local import NeighbourMoves
+from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, Graph
+
+LONGEST_SCAN = 400  # nodes of a piece: the rest seldom has a better exchange, and costs O(n)
+
+
+@routine
+def child_of_cycle(
+    graph: Graph, state: Array, child: Child, start: int, stop: int, slack: float
+) -> tuple[int, float]:
+    """Exchange the edges of a closed walk, held in `child` from `start` to `stop`, and repair.
+
+    The edge from an even index is the tour's. The child may be `slack` longer before its repair.
+    Return its cuts and its gain.
+    """
+    gain, scale, n = 0.0, 0.0, graph.nodes
+    for k in range(start, stop):
+        length = distance(graph.distances, at(child, k), at(child, k + 1))
+        gain += -length if k & 1 else length
+        scale += abs(length)
+    if start == stop or not gain > -slack:
+        return 0, -math.inf
+    count = 0
+    for k in range(start, stop, 2):
+        cut, join = k + (k & 1), k + 1 - (k & 1)
+        add_cut(child, count, at(state, n + at(child, cut)), at(state, n + at(child, cut + 1)), n)
+        set_join(child, count, at(child, join), at(child, join + 1))
+        count += 1
+    rounding = 1e-14 * scale  # less is no gain, or tours would trade it for ever
+    count, gain = _repair(graph, state, child, count, gain, slack)
+    return count, 0.0 if abs(gain) <= rounding else gain
 
 
 @rule
-def repair(
-    graph: NeighbourMoves, state: Array, child: Child, count: int, gain: float, slack: float
+def _repair(
+    graph: Graph, state: Array, child: Child, count: int, gain: float, slack: float
 ) -> tuple[int, float]:
     """Return the new number of cuts, and the length gained: negative if the child fails."""
     while gain > -slack:
@@ -52,7 +80,7 @@ def repair(
 
 @routine
 def _cheapest_exchange(
-    graph: NeighbourMoves, state: Array, child: Child, count: int, subtour: int, limit: float
+    graph: Graph, state: Array, child: Child, count: int, subtour: int, limit: float
 ) -> tuple[float, int, int, int, int]:
     """Its cost, then the positions of an edge inside `subtour` and of one outside it."""
     distances, n = graph.distances, graph.nodes
@@ -63,7 +91,7 @@ def _cheapest_exchange(
         head, length = after(at(child, CUTS + piece), n), piece_length(child, count, piece, n)
         i, left = head, beside(child, count, piece, head, 0, n)
         behind = distance(distances, at(state, left), at(state, i))
-        for offset in range(length):
+        for offset in range(min(length, LONGEST_SCAN)):
             right = after(i, n) if offset + 1 < length else beside(child, count, piece, i, 1, n)
             u = at(state, i)
             ahead = distance(distances, u, at(state, right))

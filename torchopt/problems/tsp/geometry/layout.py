@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.launch import launch
 from torchopt.problems.tsp.geometry.distances import (
     Constrained,
@@ -27,7 +28,13 @@ from torchopt.problems.tsp.geometry.distances import (
     narrowed,
 )
 from torchopt.problems.tsp.geometry.kdtree import build_tree, near_points
-from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, Lists, merge_lists, near_in_matrix
+from torchopt.problems.tsp.geometry.neighbours import (
+    CANDIDATES,
+    Graph,
+    Lists,
+    merge_lists,
+    near_in_matrix,
+)
 from torchopt.problems.tsp.instance import Instance
 
 CROWD = 4  # cities at one point
@@ -81,6 +88,13 @@ class Layout:
         return Matrix(
             data if exact or self.missing_length == np.inf else data.clamp(max=self.missing_length)
         )
+
+    def graph(self, device: torch.device) -> Graph:
+        # The CPU is no faster in float32: the lattice's formula takes it a fifth longer.
+        narrow = self.narrow_distances() if device.type == "cuda" else None
+        lengths = (self.lengths.float() if narrow else self.lengths).flatten()
+        graph = Graph(narrow or self.distances, self.candidates.flatten(), lengths, self.nodes)
+        return map_tensors(lambda tensor: tensor.to(device), graph)
 
     def narrow_distances(self) -> Any | None:
         """The same in float32, where that is exact. Fractional coordinates need a matrix for it."""

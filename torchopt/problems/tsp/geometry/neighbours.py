@@ -1,16 +1,26 @@
 """Candidate lists: the few stops that each stop is worth joining to."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torchopt.kernels.lanes import Array
 from torchopt.kernels.rules import kernel
 from torchopt.kernels.threads import in_threads
 from torchopt.problems.tsp.geometry.kdtree import insert_sorted
 
 CANDIDATES = 8
 Lists = NDArray[np.int32]
+
+
+class Graph(NamedTuple):
+    """An instance, as kernels search it."""
+
+    distances: Any
+    candidates: Array  # [nodes * CANDIDATES], flat
+    lengths: Array  # of the edges to them, rising for each node
+    nodes: int
 
 
 def near_in_matrix(lengths: NDArray[np.float64], count: int) -> tuple[Lists, Lists]:

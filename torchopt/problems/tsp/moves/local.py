@@ -26,11 +26,15 @@ Move = tuple[int, int, int, int, int]
 
 
 class NeighbourMoves(NamedTuple):
+    """The fields of a `Graph`, and the four kinds of move."""
+
     distances: Any
-    candidates: Array  # [n * CANDIDATES], flat
-    lengths: Array  # of the edges to them
-    kinds: Array  # four
+    candidates: Array
+    lengths: Array
     nodes: int
+    kinds: Array
+
+    MOST_REGISTERS = 64  # type: ignore[misc]
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, Move]:
         distances, n = self.distances, i32(self.nodes)
