@@ -1,20 +1,31 @@
-"""The bounds of a continuous problem."""
+"""The bounds of a continuous problem, and which of its variables are integers."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from torchopt.annealing.schedules import Floats
-from torchopt.runtime.arrays import as_numbers, refuse_entries
+from torchopt.runtime.arrays import Labels, aligned, as_numbers, labels_of, refuse_entries
 from torchopt.runtime.errors import InputError
 
+Flags = NDArray[np.bool_]
+LOW_NAMES, HIGH_NAMES = {"low", "lower", "min", "lb"}, {"high", "upper", "max", "ub"}
 
-def checked_bounds(bounds: Any) -> Floats:
-    """`[d, 2]`, from (low, high) pairs or SciPy's `Bounds`."""
-    if hasattr(bounds, "lb"):
+
+def checked_bounds(bounds: Any) -> tuple[Floats, Labels]:
+    """`[d, 2]` and the variables' names, from pairs, a dict or table of them, or `Bounds`."""
+    labels = labels_of(bounds)
+    if isinstance(bounds, dict):
+        labels, bounds = list(bounds), list(bounds.values())
+    elif hasattr(bounds, "keep_feasible"):
         bounds = np.column_stack([bounds.lb, bounds.ub])
+    elif _are_ends(labels):  # a column for each variable, as from `DataFrame.agg(["min", "max"])`
+        labels, bounds = labels_of(bounds, 1), bounds.T
+    if _are_ends(ends := labels_of(bounds, 1)):
+        bounds = aligned("bounds", bounds, sorted(ends or (), key=_is_high), axis=1)
     pairs = as_numbers("bounds", bounds).astype(np.float64)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs):
         raise InputError(
@@ -27,16 +38,43 @@ def checked_bounds(bounds: Any) -> Floats:
     if (backwards := pairs[:, 0] > pairs[:, 1]).any():
         low, high = pairs[row := backwards.argmax()]
         raise InputError(f"bounds[{row}] has its low, {low:g}, above its high, {high:g}")
-    return pairs
+    return pairs, labels
+
+
+def _is_high(label: Any) -> bool:
+    return str(label).lower() in HIGH_NAMES
+
+
+def _are_ends(labels: Labels) -> bool:
+    ends = sorted(labels or (), key=_is_high)
+    return len(ends) == 2 and str(ends[0]).lower() in LOW_NAMES and _is_high(ends[1])
+
+
+def checked_integrality(integrality: Any, bounds: Floats, labels: Labels) -> tuple[Flags, Floats]:
+    """Which variables are integers, and the bounds with theirs rounded inwards."""
+    given = False if integrality is None else aligned("integrality", integrality, labels)
+    flags = as_numbers("integrality", np.atleast_1d(given) if np.isscalar(given) else given)
+    if flags.shape not in ((1,), (len(bounds),)) or not np.isin(flags, (0, 1)).all():
+        raise InputError(
+            f"integrality must be True or False for each of the {len(bounds)} variables, "
+            "or one of them for all"
+        )
+    integers = np.broadcast_to(flags == 1, len(bounds)).copy()
+    inwards = np.column_stack([np.ceil(bounds[:, 0]), np.floor(bounds[:, 1])])
+    if (empty := integers & (inwards[:, 0] > inwards[:, 1])).any():
+        low, high = bounds[row := empty.argmax()]
+        raise InputError(f"bounds[{row}], from {low:g} to {high:g}, hold no integer")
+    return integers, np.where(integers[:, None], inwards, bounds)
 
 
 class Box(NamedTuple):
     low: Tensor
     high: Tensor
     width: Tensor
+    integers: Tensor | None  # flags, or None if there are no integers
 
     @classmethod
-    def of(cls, bounds: Floats, dtype: torch.dtype, device: torch.device) -> "Box":
+    def of(cls, bounds: Floats, integers: Flags, dtype: torch.dtype, device: torch.device) -> "Box":
         """Bounds that `dtype` cannot hold are rounded inwards."""
         exact = torch.from_numpy(bounds).T
         low, high = exact.to(dtype)
@@ -46,17 +84,18 @@ class Box(NamedTuple):
         )
         if not (high - low).isfinite().all():
             raise InputError(f"the bounds are too wide for {dtype}")
-        return cls(low.to(device), high.to(device), (high - low).to(device))
+        flags = torch.from_numpy(integers).to(device) if integers.any() else None
+        return cls(low.to(device), high.to(device), (high - low).to(device), flags)
 
     def uniform(self, count: int, generator: Generator) -> Tensor:
         shares = self.low.new_empty(count, len(self.low)).uniform_(generator=generator)
-        return self.clamp(self.low + shares * self.width)
+        offsets = shares * self.width
+        if self.integers is not None:
+            offsets = (offsets + shares).floor().where(self.integers, offsets)
+        return self.clamp(self.low + offsets)
 
-    def jumps(self, axes: Tensor, shares: Tensor) -> Tensor:
-        """Uniform `shares` as steps of up to the box's width, either way, along `axes`."""
-        return (2 * shares - 1).to(self.width.dtype) * self.width.expand(len(axes), -1).gather(
-            1, axes
-        )
+    def rounded(self, steps: Tensor) -> Tensor:
+        return steps if self.integers is None else steps.round().where(self.integers, steps)
 
     def clamp(self, points: Tensor) -> Tensor:
         return points.clamp(self.low, self.high)

@@ -2,16 +2,17 @@ import copy
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from scipy.optimize import Bounds
-from scipy.stats import kstest, truncnorm
+from scipy.optimize import Bounds, rosen
+from scipy.stats import chisquare, kstest, truncnorm
 from torch import nn
 
 import torchopt as to
 from tests.annealing.tensor.examples import advance, couplings, open_chains, rastrigin
 
-QUICK = {"steps": 150, "chains": 64, "seed": 0}
+QUICK = {"steps": 60, "chains": 32, "seed": 0}
 
 
 def bowl(x):
@@ -25,7 +26,7 @@ def turned(f, size, device="cpu"):
 
 def test_a_rotated_rugged_function_is_solved(device):
     problem = to.Continuous(turned(rastrigin, 6, device), [(-5, 5)] * 6)
-    result = to.anneal(problem, steps=300, chains=1024, seed=0, device=device)
+    result = to.anneal(problem, steps=300, chains=1024, target=1e-10, seed=0, device=device)
     assert result.value < 1e-9
     assert result.solution.tolist() == pytest.approx([1.5] * 6, abs=1e-5)
 
@@ -33,17 +34,18 @@ def test_a_rotated_rugged_function_is_solved(device):
 def test_scale_and_correlation_are_learnt_without_gradients():
     valley = turned(lambda x: (x * torch.logspace(0, 3, 6)).square().sum(1), 6)
     problem = to.Continuous(valley, [(-5, 5)] * 6, polish=False)
-    result = to.anneal(problem, steps=200, chains=256, seed=0, device="cpu")
+    result = to.anneal(problem, steps=200, chains=32, seed=0, device="cpu")
     assert result.value < 1e-12
     assert not result.details["polished"]
 
 
 def test_many_dimensions_keep_only_a_diagonal():
-    engine, population = open_chains(to.Continuous(bowl, [(-5, 5)] * 400), 64)
+    problem = to.Continuous(bowl, [(-5, 5)] * 400, polish=False)
+    engine, population = open_chains(problem, 64)
     before = population.energies.min()
-    advance(engine, population, 200, temperature=0.0)
-    assert population.energies.min() < before / 20
-    assert max(part.numel() for part in engine.memory.values()) <= 64 * 400
+    advance(engine, population, 100, temperature=0.0)
+    assert engine.portfolio.cma_es.record < before / 20
+    assert engine.portfolio.cma_es.law.factor.size == 400
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -68,11 +70,10 @@ def test_units_do_not_matter(unit, height):
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-def test_the_polish_gives_the_last_digits(mode, device):
+def test_gradients_give_the_last_digits(mode, device):
     with mode():
         result = to.anneal(to.Continuous(bowl, [(-5, 5)] * 20), steps=5, seed=0, device=device)
-    assert result.details["polished"]
-    assert result.history.best[-1] > 1
+    assert result.details["components"]["local descent"]["best"] < 1e-15
     assert result.value < 1e-15
 
 
@@ -88,13 +89,6 @@ def test_the_polish_gives_the_last_digits(mode, device):
 def test_functions_with_no_gradient_or_with_gaps(f):
     result = to.anneal(to.Continuous(f, [(-1, 1)] * 2), device="cpu", **QUICK)
     assert result.solution.tolist() == pytest.approx([0.3, 0.3], abs=1e-3)
-
-
-def test_many_variables_leave_more_time_for_gradients_if_there_are_any():
-    def seconds(f, size):
-        return open_chains(to.Continuous(f, [(0, 1)] * size), 2)[0].model.polish_seconds
-
-    assert seconds(bowl, 2000) > seconds(bowl, 2) > seconds(lambda x: bowl(x.detach()), 2000)
 
 
 def test_a_module_is_left_as_it_was(device):
@@ -135,13 +129,12 @@ def test_the_best_point_ever_evaluated_is_returned():
     lowest = []
 
     def f(x):
-        if len(x) == 40:
-            lowest.append(float(bowl(x).min()))
+        lowest.append(float(bowl(x).min()))
         return bowl(x)
 
     problem = to.Continuous(f, [(-1, 1)] * 8, polish=False)
     result = to.anneal(problem, steps=60, chains=40, seed=0, schedule=math.inf, device="cpu")
-    assert result.value == pytest.approx(min(lowest), rel=1e-12)
+    assert result.value == pytest.approx(min(lowest[1:]), rel=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +145,7 @@ def test_the_best_point_ever_evaluated_is_returned():
         ([(0, 1), (2, 1)], r"bounds\[1\] has its low, 2, above its high, 1"),
         ([(0, math.inf)], r"bounds\[0, 1\] is inf"),
         ([(None, 1)], r"bounds\[0, 0\] is NaN"),
+        (pd.DataFrame({"max": [0], "min": [1]}), "its low, 1, above its high, 0"),
     ],
 )
 def test_bad_bounds_are_named(bounds, message):
@@ -165,9 +159,57 @@ def test_a_bad_start_is_named(given, message):
         to.anneal(to.Continuous(bowl, [(0, 1)] * 2), initial=given)
 
 
+ENDS = {"width": (0, 1), "count": (2, 9)}
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        ENDS,
+        pd.DataFrame(ENDS, index=["min", "max"]),
+        pd.DataFrame(ENDS, index=["low", "High"]).T[["High", "low"]],
+    ],
+)
+def test_labels_name_the_variables_and_align_other_arguments(bounds):
+    integrality = pd.Series({"count": True, "width": False})
+    problem = to.Continuous(lambda x: x[:, 0] - 2 * x[:, 1], bounds, integrality=integrality)
+    assert problem.evaluate(pd.Series({"count": 3, "width": 0.5})) == -5.5
+    assert problem.evaluate({"count": 3, "width": 0.5}) == -5.5
+    assert to.anneal(problem, steps=20, chains=8, seed=0).labelled == {"width": 0, "count": 9}
+
+
+def test_exact_moves_sample_integers_uniformly_and_count_them():
+    problem = to.Continuous(lambda x: 0 * x[:, 0], [(0, 1), (-0.5, 4.7)], integrality=True)
+    engine, population = open_chains(problem, 2000, exact=True)
+    advance(engine, population, 48)
+    cells = (population.states @ torch.tensor([5.0, 1.0]).double()).unique(return_counts=True)
+    assert cells[0].tolist() == list(range(10))
+    assert chisquare(cells[1]).pvalue > 1e-3
+    assert problem.log_solution_count() == pytest.approx(math.log(10))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"integrality": [True, False, True]}, "for each of the 2 variables"),
+        ({"integrality": [2, 0]}, "True or False"),
+        ({"integrality": [False, True]}, r"bounds\[1\], from 0.2 to 0.8, hold no integer"),
+    ],
+)
+def test_bad_integrality_is_named(options, message):
+    with pytest.raises(to.InputError, match=message):
+        to.Continuous(bowl, [(0, 1), (0.2, 0.8)], **options)
+
+
+@pytest.mark.parametrize("f", [rosen, lambda x: x[0] ** 2 + math.sin(x[1]), lambda x: x @ x])
+def test_a_function_of_one_point_gets_an_error_that_names_the_option(f):
+    with pytest.raises(to.InputError, match="batched=False"):
+        to.anneal(to.Continuous(f, [(-1, 1)] * 3), steps=1)
+
+
 @pytest.mark.parametrize("exact", [True, False])
 def test_only_exact_moves_sample_a_gaussian_cut_by_the_box(exact, device):
-    problem = to.Continuous(lambda x: x.square().sum(1) / 2, [(-0.5, 4), (-20, 20)])
+    problem = to.Continuous(lambda x: x.square().sum(1) / 2, [(-0.5, 4), (-20, 20)], polish=False)
     engine, population = open_chains(problem, 2000, device, exact)
     engine.adapting = True
     advance(engine, population, 64)

@@ -1,0 +1,33 @@
+"""What the portfolio asks of a component."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from torchopt.problems.continuous.objective import Objective
+from torchopt.problems.continuous.saved import Saved
+
+
+class Component(Saved, ABC):
+    """One way of searching. An evaluation may raise `ExhaustedError`, which it must survive."""
+
+    name: ClassVar[str]
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._random = objective, objective.random
+        self.record = math.inf  # the lowest value that it has found
+        self.due = 0.0  # when its next turn is; a turn puts it off by its cost over its weight
+        self.evaluations = self.improved_at = 0  # the second counts those of all components
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Take one short turn."""
+
+    def forget(self) -> None:
+        """Drop the values that it has kept, because the function has changed."""
+        self.record = math.inf
+
+
+def is_below(value: float, other: float) -> bool:
+    """By more than two searches that end in one minimum would differ."""
+    return value + 1e-6 * abs(value) < other

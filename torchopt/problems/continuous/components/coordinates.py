@@ -1,0 +1,94 @@
+"""Coordinate search: global searches along single axes through the best point, at every scale.
+
+It settles at once the variables that do not interact.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchopt.annealing.schedules import Floats
+from torchopt.problems.continuous.components.base import Component
+from torchopt.problems.continuous.objective import INFEASIBLE, ExhaustedError, Objective
+
+GRID, DIPS, HALVINGS = 16, 3, 3  # a line is sampled on a grid, and its lowest dips are refined
+DECADES = 9  # of the lines' lengths, below the box's width; most lie in the first
+LONG = 1e-3  # of the width: a shorter move stays within its basin
+THERMAL = 0.03  # of the width: how far the hottest chains should stray from a minimum
+
+
+class CoordinateSearch(Component):
+    name = "coordinate search"
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        self._axes = np.flatnonzero(objective.width)
+        self._whole = np.isin(np.arange(objective.size), objective.integers)  # 1 is the least move
+        self.waiting = self._axes[:0]  # the rest of a sweep over the axes
+        self.failures = 0.0  # sweeps since a long move succeeded
+
+    def advance(self) -> None:
+        objective, random, (start, value) = self._objective, self._random, self._objective.best
+        if not len(self.waiting):
+            self.waiting = random.permutation(self._axes)
+        count = max(
+            min(
+                objective.meter.batch // 8,
+                objective.meter.most_rows // GRID,
+                1 + self.evaluations // 100,
+            ),
+            1,
+        )
+        axes, self.waiting = self.waiting[:count], self.waiting[count:]
+        lines, here, width = np.arange(len(axes)), start[axes], objective.width[axes]
+        reach = width * 10 ** (-DECADES * random.random(len(axes)) ** 5) + self._whole[axes]
+        low = np.maximum(here - reach, objective.low[axes])[:, None]
+        spacing = (np.minimum(here + reach, objective.high[axes])[:, None] - low) / GRID
+        places = low + spacing * (np.arange(GRID) + random.random((len(axes), 1)))
+        values = self._along(start, axes, places)
+        walled = np.pad(values, ((0, 0), (1, 1)), "edge")
+        is_dip = (values <= walled[:, :-2]) & (values <= walled[:, 2:])
+        dips = np.where(is_dip, values, np.inf).argsort(1)[:, :DIPS]
+        places, values = places[lines[:, None], dips], values[lines[:, None], dips]
+        for _ in range(HALVINGS):
+            spacing = spacing / 2
+            sides = np.stack([places - spacing, places + spacing], 1)
+            for side, found in zip(
+                sides.swapaxes(0, 1), self._along(start, axes, sides).swapaxes(0, 1), strict=True
+            ):
+                places, values = np.where(found < values, side, places), np.minimum(found, values)
+        places, values = places[lines, values.argmin(1)], values.min(1)
+        self.failures += len(axes) / len(self._axes)
+        if ((values < value) & (np.abs(places - here) > LONG * width)).any():
+            self.failures = 0.0
+        self._combine(start, axes, places, values.argsort()[: np.count_nonzero(values < value)])
+
+    def thermal_changes(self, count: int) -> Floats:
+        """What short moves from the best point cost. Near a minimum, no such energy is huge."""
+        (start, value), changes = self._objective.best, np.zeros(0)
+        if len(self._axes) and value < INFEASIBLE:
+            axes, signs = (
+                self._random.choice(self._axes, count),
+                self._random.choice([-1, 1], count),
+            )
+            sizes = np.maximum(THERMAL * self._objective.width[axes], self._whole[axes])
+            with suppress(ExhaustedError):
+                changes = np.abs(self._along(start, axes, start[axes] + signs * sizes) - value)
+        return changes[(changes > 0) & (changes < INFEASIBLE / 2)]
+
+    def _along(self, start: Floats, axes: NDArray[np.int64], places: Floats) -> Floats:
+        """The values with each of `axes` in turn moved to each of its `places`, `[axes, ...]`."""
+        points = np.tile(start, (places.size, 1))
+        points[np.arange(places.size), axes.repeat(places.size // len(axes))] = places.ravel()
+        return self._objective(self._objective.snapped(points)).reshape(places.shape)
+
+    def _combine(
+        self, start: Floats, axes: NDArray[np.int64], places: Floats, best: NDArray[np.int64]
+    ) -> None:
+        """Try the best moves together: two of them, four, and so on."""
+        if len(best) > 1:
+            points = np.tile(start, ((len(best) - 1).bit_length(), 1))
+            for power, point in enumerate(points):
+                point[axes[best[: 2 << power]]] = places[best[: 2 << power]]
+            self._objective(self._objective.snapped(points))
