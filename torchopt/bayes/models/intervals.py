@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchopt.bayes.criteria.fantasies import draw_fantasies
 from torchopt.bayes.models.fit import SUBSET, some_rows
-from torchopt.bayes.models.kernels import build_model
+from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.bayes.models.likelihood import NUGGET
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import (
@@ -99,12 +99,11 @@ def fit_ensemble(
     if not weights.any():
         return Ensemble([(posterior, likeliest.warp)], y.new_ones(1))
 
+    deviations = (noise * slopes).where(~noise.isnan(), guessed)
     members, kept = [], (weights > _NEGLIGIBLE).nonzero()[:, 0]
     for k in kept.tolist():
-        found = fit.hyperparameters._make(each[k] for each in fit.hyperparameters)
-        noises = (noise * slopes[k]).where(
-            ~noise.isnan(), guessed[k]
-        ).square() + NUGGET * found.variance
+        found = Hyperparameters(*(each[k] for each in fit.hyperparameters))
+        noises = deviations[k].square() + NUGGET * found.variance
         model = build_model(assumptions.kernel, x, warped[k], found._replace(noises=noises))
         members.append((Posterior(model), warps._replace(knee=warps.knee[k])))
     is_fixed = not math.isnan(assumptions.signal)

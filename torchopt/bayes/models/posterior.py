@@ -139,6 +139,8 @@ class Posterior:
 
     def _prior_covariance(self, a: Tensor, b: Tensor) -> Tensor:
         if self._constants:
+            if a.ndim > 2 and b.ndim == 2:  # or the kernel would make a copy of b for each
+                return self._prior_covariance(a.flatten(end_dim=-2), b).view(*a.shape[:-1], -1)
             return self.model.covar_module.forward(a, b)
         batch, count = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2]
         both = torch.cat([a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)], -2)

@@ -57,22 +57,26 @@ class Warp(NamedTuple):
     """Linear near the best outcome `top`, and logarithmic from `knee` units below it: [..., 1].
 
     Without it, a few very bad outcomes set the variance and hide the differences that matter.
+    Beyond `top` and the `worst` outcome it is straight, so that predictions do not explode.
     """
 
     top: Tensor
     unit: Tensor
     knee: Tensor
+    worst: Tensor
 
     def apply(self, y: Tensor) -> Tensor:
-        gap = (y - self.top) / self.unit
-        return gap.where(gap > 0, self.knee * (gap / self.knee).asinh())
+        inside = y.clamp(self.worst, self.top)
+        curved = self.knee * ((inside - self.top) / self.unit / self.knee).asinh()
+        return curved + (y - inside) * self.slope(inside)
 
     def slope(self, y: Tensor) -> Tensor:
         return (1 + ((y - self.top) / self.unit / self.knee).square()).rsqrt() / self.unit
 
     def undo(self, warped: Tensor) -> Tensor:
-        below = self.knee * (warped / self.knee).clamp_min(-100).sinh()
-        return self.top + self.unit * below.where(warped < 0, warped)
+        inside = warped.clamp_max(0).maximum(self.apply(self.worst))
+        y = self.top + self.unit * self.knee * (inside / self.knee).sinh()
+        return y + (warped - inside) / self.slope(y)
 
 
 class Surrogate(NamedTuple):
@@ -93,7 +97,11 @@ def fit_surrogate(
         if posterior.y.ndim > 1:
             raise InputError("model must return one model, not a batch of them")
         return Surrogate(
-            posterior, Warp(posterior.shift, posterior.scale, y.new_tensor(1e100)), None
+            posterior,
+            Warp(
+                posterior.shift, posterior.scale, torch.ones_like(posterior.scale), posterior.shift
+            ),
+            None,
         )
 
     warps, rows = possible_warps(y, assumptions), some_rows(y, SUBSET)
@@ -120,7 +128,9 @@ def possible_warps(y: Tensor, assumptions: Assumptions) -> Warp:
         _KNEES if assumptions.is_warped and math.isnan(assumptions.signal) else _KNEES[:1]
     )
     unit = (top - y).mean(-1, keepdim=True)
-    return Warp(top, unit.where(unit > 0, 1), knees.view(-1, *[1] * y.ndim))
+    return Warp(
+        top, unit.where(unit > 0, 1), knees.view(-1, *[1] * y.ndim), y.amin(-1, keepdim=True)
+    )
 
 
 def fit_warped(
