@@ -1,4 +1,4 @@
-"""The full study of EI against two-step EI, sized for a GPU. Run it again to resume.
+"""The full study of looking ahead against EI, sized for a GPU. Run it again to resume.
 
 python scripts/lookahead_paper/full_study.py --out out/full
 torchrun --nproc-per-node 8 scripts/lookahead_paper/full_study.py --out out/full
@@ -9,11 +9,13 @@ import argparse
 from pathlib import Path
 
 import pandas as pd
+from botorch.test_functions import Shekel
 
 from torchopt.runtime.ranks import join_ranks, under_torchrun
 from torchopt.studies import Criterion, Function, Model, Paths, Study, run_study
 
 PAIR = ["ei", "two_step_ei"]
+AHEAD = ["ei", "lookahead"]
 READINGS = [
     Criterion("two_step_ei", reward=reward, last_step_ei=last)
     for reward in ("total", "fixed_incumbent", "second_step")
@@ -27,12 +29,50 @@ def on_paths(paths, budget, criteria=PAIR, replicates=PATHS, **more):
     return {"criteria": criteria, "replicates": replicates, "budget": budget, "paths": paths} | more
 
 
-def on_function(name, budget, **more):
-    function = Function(name, **more)
-    return {"criteria": PAIR, "replicates": FUNCTIONS, "budget": budget, "function": function}
+def on_function(name, budget, criteria=PAIR, initial_points=None, **more):
+    settings = {"criteria": criteria, "replicates": FUNCTIONS, "budget": budget}
+    return settings | {"function": Function(name, **more), "initial_points": initial_points}
 
 
-STUDIES = {
+def rugged(name, d, **more):
+    """The protocol of Jiang et al. (NeurIPS 2020): 2d first points, then 20d evaluations."""
+    return on_function(name, 22 * d, AHEAD, 2 * d, **more)
+
+
+def shubert(x):
+    k = x.new_tensor([1, 2, 3, 4, 5])
+    return (k * ((k + 1) * x[..., None] + k).cos()).sum(-1).prod(-1)
+
+
+def shekel(wells, optimum):
+    function = Shekel(m=wells)
+    box = {"bounds": [(0, 10)] * 4, "direction": "minimize", "optimum": optimum}
+    return rugged(lambda x: function.to(x.device).evaluate_true(x), 4, **box)
+
+
+LINE, SQUARE = Paths("matern52", 1, 256, 0.05), Paths("matern52", 2, 400, 0.2)
+CUBE, NOISY = Paths("matern52", 6, 512, 0.7), Paths("matern52", 1, 128, 0.05, noise=0.2)
+LOOKAHEAD = {
+    "ahead_1d_short": on_paths(LINE, 12, AHEAD),
+    "ahead_1d_long": on_paths(LINE, 18, AHEAD),
+    "ahead_2d_short": on_paths(SQUARE, 15, AHEAD),
+    "ahead_2d_long": on_paths(SQUARE, 30, AHEAD),
+    "ahead_6d_short": on_paths(CUBE, 15, AHEAD),
+    "ahead_6d_long": on_paths(CUBE, 40, AHEAD),
+    "ahead_noisy": on_paths(NOISY, 20, AHEAD),
+    "eggholder": rugged("eggholder", 2),
+    "drop_wave": rugged("dropwave", 2),
+    "shubert": rugged(
+        shubert, 2, bounds=[(-5.12, 5.12)] * 2, direction="minimize", optimum=-186.7309
+    ),
+    "ackley_2": rugged("ackley", 2, dimensions=2),
+    "bukin": rugged("bukin", 2),
+    "rastrigin_4": rugged("rastrigin", 4, dimensions=4),
+    "shekel_5": shekel(5, -10.1532),
+    "shekel_7": shekel(7, -10.4029),
+    "ackley_5": rugged("ackley", 5, dimensions=5),
+}
+STUDIES = LOOKAHEAD | {
     "rough_1d": on_paths(Paths("matern52", 1, 256, 0.05), 10),
     "smooth_1d": on_paths(Paths("matern52", 1, 256, 0.2), 5),
     "square": on_paths(Paths("matern52", 2, 256, 0.3), 10),

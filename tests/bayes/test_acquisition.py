@@ -3,9 +3,11 @@ import pytest
 import torch
 from botorch import models
 from botorch.acquisition import ExpectedImprovement, qMultiStepLookahead
+from botorch.acquisition.input_constructors import get_acqf_input_constructor
+from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.models import SingleTaskGP, transforms
 from botorch.models.map_saas import EnsembleMapSaasSingleTaskGP
-from botorch.optim import optimize_acqf
+from botorch.optim import optimize_acqf, optimize_acqf_discrete
 from botorch.sampling import IIDNormalSampler
 from gpytorch import kernels, means
 from scipy.spatial.distance import cdist
@@ -237,3 +239,46 @@ def test_bad_arguments(options, message):
 def test_only_one_point_at_a_time():
     with pytest.raises(InputError, match="q=1"):
         TwoStepExpectedImprovement(plain_model(2), cube(2))(uniform(1, 2, 2))
+
+
+def test_pending_points_send_a_batch_elsewhere():
+    model, choices = plain_model(2), uniform(24, 2, seed=3)
+    acquisition = TwoStepExpectedImprovement(model, cube(2), num_fantasies=4)
+    first = acquisition.optimize()[0]
+    options = {"raw_samples": 16, "options": {"maxiter": 2, "seed": 0}, "sequential": True}
+    batch = optimize_acqf(acquisition, cube(2), q=2, num_restarts=1, **options)[0]
+    assert torch.pdist(batch).min() > 0.05
+    batch = optimize_acqf_discrete(acquisition, 3, choices, unique=False)[0]
+    assert len(batch.unique(dim=0)) == 3
+    assert torch.equal(acquisition.optimize()[0], first)
+    busy = TwoStepExpectedImprovement(model, cube(2), num_fantasies=4, X_pending=first)
+    assert (busy.optimize()[0] - first).norm() > 0.05
+
+
+def test_ax_can_build_it():
+    model, flip = plain_model(2), ScalarizedPosteriorTransform(torch.tensor([-1.0]))
+    given = {"model": model, "bounds": [(0, 1)] * 2, "training_data": None, "num_fantasies": 4}
+    construct = get_acqf_input_constructor(TwoStepExpectedImprovement)
+    built = TwoStepExpectedImprovement(**construct(**given, posterior_transform=flip))
+    direct = TwoStepExpectedImprovement(model, cube(2), None, 4, maximize=False)
+    assert torch.equal(built.optimize()[0], direct.optimize()[0])
+    with pytest.raises(InputError, match="no outcome constraints"):
+        construct(**given, constraints=[abs])
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_a_mixed_model_gets_valid_categories(one_hot):
+    x, kinds = uniform(9, 1), torch.arange(9) % 3
+    y, valid = (7 * x).sin() + (kinds[:, None] == 1), torch.arange(3.0).double()[:, None]
+    if one_hot:
+        valid, transform = torch.eye(3).double(), transforms.input.OneHotToNumeric(4, {1: 3})
+        model = SingleTaskGP(torch.cat([x, valid[kinds]], 1), y, input_transform=transform)
+    else:
+        model = models.MixedSingleTaskGP(torch.cat([x, valid[kinds]], 1), y, cat_dims=[1])
+    bounds = torch.cat([cube(1), torch.stack(list(valid.aminmax(dim=0)))], 1)
+    acquisition = TwoStepExpectedImprovement(model, bounds, num_fantasies=4)
+    point = acquisition.optimize()[0]
+    for chosen in torch.cat([point, acquisition.follow_ups(point[None])[0]]):
+        assert chosen[1:].tolist() in valid.tolist()
+    with pytest.raises(InputError, match="hold a category"):
+        acquisition(0.95 * bounds[None, 1:])

@@ -28,7 +28,7 @@ def array(points):
     return np.array([list(point.values()) for point in points])
 
 
-@pytest.mark.parametrize("criterion", ["two_step_ei", "ei"])
+@pytest.mark.parametrize("criterion", ["lookahead", "ei"])
 def test_it_solves_branin(criterion, device):
     optimizer = BayesOptimizer(BRANIN_BOX, budget=35, criterion=criterion, seed=1, device=device)
     best = optimizer.run(branin)
@@ -42,9 +42,10 @@ def test_maximising_mirrors_minimising():
 
 
 def test_only_the_last_evaluation_of_a_budget_uses_ei():
-    greedy = told(criterion="ei").ask()
-    assert told(budget=9).ask() == greedy
-    assert told(budget=10).ask() == told().ask() != greedy
+    def ask(budget):
+        return told(criterion="two_step_ei", budget=budget).ask()
+
+    assert ask(10) == ask(None) != ask(9) == told(criterion="ei").ask()
 
 
 def test_the_start_fills_the_space():

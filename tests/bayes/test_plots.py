@@ -11,7 +11,7 @@ from torchopt.bayes.diagnostics import cross_validate, effect, grid_view
 
 @pytest.fixture(scope="module")
 def line():
-    optimizer = BayesOptimizer({"x": (0, 6)}, seed=0)
+    optimizer = BayesOptimizer({"x": (0, 6)}, criterion="two_step_ei", seed=0)
     optimizer.tell_table([{"x": x, "value": math.sin(x)} for x in (0, 0.7, 1.5, 2.2, 3, 3.9, 6)])
     return optimizer
 

@@ -60,7 +60,7 @@ def optimism(step):
     return step.mean + step.sd
 
 
-@pytest.mark.parametrize("criterion", ["ei", "two_step_ei", optimism])
+@pytest.mark.parametrize("criterion", ["ei", "lookahead", optimism])
 def test_the_first_replicate_is_the_optimiser_with_that_seed(criterion):
     study = Study([criterion], 3, 11, seed=4, function=Function(steep, None, SQUARE, "minimize"))
     table = run_study(study, device="cpu").table.set_index("replicate")[["x1", "x2"]]

@@ -11,6 +11,7 @@ from torchopt.studies.simulate.searches import first_best
 EVERY_KIND = [
     "ei",
     "two_step_ei",
+    "lookahead",
     Criterion("two_step_ei", reward="fixed_incumbent", last_step_ei=False),
     Criterion("two_step_ei", reward="second_step"),
     Criterion("three_step_ei", num_fantasies=4),
@@ -164,6 +165,7 @@ def test_global_state_is_neither_used_nor_changed():
         (Paths("matern52", 2, 256, 0.3), 10, 0.1754, -0.0063, 0.0010),
     ],
 )
+@pytest.mark.real_gpu("65,536 paths")
 def test_the_reference_figures_are_reproduced(paths, budget, regret, difference, error, device):
     """The reference has 65,536 paths. A GPU matches that; the CPU only catches gross errors."""
     sizes = (4096, 64) if device == "cpu" else (65_536, 65_536)

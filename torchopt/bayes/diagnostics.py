@@ -82,7 +82,7 @@ def grid_view(optimizer: BayesOptimizer) -> Grid:
     pending = space.encode(optimizer.pending).to(points)
     situation = Situation(*state.believer(pending), optimizer.iteration())
     one_step = situation.log_ei(points).exp()
-    plans = plans_of(optimizer.criterion, situation, region)
+    plans = plans_of(optimizer.criterion.at(situation.iteration), situation, region)
     safe = inside & state.is_safe(points) if len(state.failures) else inside
     safe = safe if safe.any() else inside
     inner = points[safe] if safe.any() else points

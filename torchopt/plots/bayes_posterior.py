@@ -29,8 +29,9 @@ def plot_posterior(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figur
     return (_curves if count == 1 else _maps)(optimizer, view, outcome)
 
 
-def _criteria(view: Grid) -> dict[str, np.ndarray]:
-    return {"EI": view.one_step, "Two-step EI": view.two_step}
+def _criteria(optimizer: BayesOptimizer, view: Grid) -> dict[str, np.ndarray]:
+    plans_ahead = optimizer.criterion.at(optimizer.iteration()).name == "lookahead"
+    return {"EI": view.one_step, "Look-ahead" if plans_ahead else "Two-step EI": view.two_step}
 
 
 def _places(optimizer: BayesOptimizer, name: str, trials: list[Trial]) -> np.ndarray:
@@ -48,7 +49,7 @@ def _curves(optimizer: BayesOptimizer, view: Grid, outcome: str) -> Figure:
     first.set_title(f"Posterior mean and {LEVEL:.0%} interval")
     first.set_ylabel(outcome, parse_math=False)
     x = positions(parameter, values)
-    for axes, (title, criterion) in zip(others, _criteria(view).items(), strict=True):
+    for axes, (title, criterion) in zip(others, _criteria(optimizer, view).items(), strict=True):
         axes.plot(x, criterion, color="C1")
         axes.plot(x[np.nanargmax(criterion)], np.nanmax(criterion), **_PEAK)
         axes.set_title(title)
@@ -65,12 +66,12 @@ def _maps(optimizer: BayesOptimizer, view: Grid, outcome: str) -> Figure:
     fields = {
         f"Posterior mean of {outcome}": view.estimate.mean,
         f"Width of the {LEVEL:.0%} interval": view.estimate.high - view.estimate.low,
-    } | _criteria(view)
+    } | _criteria(optimizer, view)
     for axes, (title, field) in zip(figure.subplots(2, 2).flat, fields.items(), strict=True):
         figure.colorbar(axes.pcolormesh(x, y, field.T, shading="nearest"), ax=axes)
         for trials, style in ((optimizer.observations()[0], "ow"), (failed, "Xr")):
             axes.plot(*(_places(optimizer, name, trials) for name in view.axes), style, mec="k")
-        if title in _criteria(view):
+        if title in _criteria(optimizer, view):
             i, j = np.unravel_index(np.nanargmax(field), field.shape)
             axes.plot(x[i], y[j], **_PEAK)
         axes.set_title(title, parse_math=False)

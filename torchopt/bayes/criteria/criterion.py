@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.builtin import ei, random, three_step_ei, two_step_ei
+from torchopt.bayes.criteria.builtin import ei, lookahead, random, three_step_ei, two_step_ei
 from torchopt.bayes.criteria.iago import iago
 from torchopt.bayes.criteria.step import Iteration, Step
 from torchopt.bayes.criteria.two_step import REWARDS
@@ -19,14 +19,15 @@ from torchopt.formats.settings import check_keys
 from torchopt.runtime.errors import InputError, choose, whole_number
 
 CRITERIA: dict[str, Callable[..., Tensor]] = {
-    function.__name__: function for function in (ei, two_step_ei, three_step_ei, iago, random)
+    function.__name__: function
+    for function in (ei, two_step_ei, lookahead, three_step_ei, iago, random)
 }
 
 
 class Criterion:
     """A criterion, by `name` or as a function of your own, with its options.
 
-    `last_step_ei` gives the last evaluation to EI; by default, only two- and three-step EI do.
+    `last_step_ei` gives the last evaluation to EI; by default, only those that look ahead do.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Criterion:
             defaults = {parameter.name: parameter.default for parameter in parameters}
             options = {key: _checked(key, value) for key, value in options.items()}
         self.options = defaults | options
-        defaults["last_step_ei"] = self.function in (two_step_ei, three_step_ei)
+        defaults["last_step_ei"] = self.function in (two_step_ei, lookahead, three_step_ei)
         self.last_step_ei = flag(
             "last_step_ei", defaults["last_step_ei"] if last_step_ei is None else last_step_ei
         )
@@ -80,10 +81,15 @@ class Criterion:
 
 def optimizers_criterion(given: Any, budget: Any, reward: str, num_fantasies: int) -> Criterion:
     """The criterion that `BayesOptimizer`'s arguments describe."""
-    options = {"reward": reward, "num_fantasies": num_fantasies}
-    two_step = Criterion("two_step_ei", None, None, **options)
-    if given in (None, "two_step_ei"):
+    two_step = Criterion("two_step_ei", reward=reward, num_fantasies=num_fantasies)
+    if given is None:
+        given = "two_step_ei" if reward != "total" else "ei" if budget is None else "lookahead"
+    if given == "two_step_ei":
         return two_step
+    if reward != "total" and given != "ei":
+        raise InputError('reward applies only to criterion="two_step_ei"')
+    if given == "lookahead":
+        return Criterion(given, num_fantasies=num_fantasies)
     return given if isinstance(given, Criterion) else Criterion(given)
 
 

@@ -54,9 +54,12 @@ class Situation(NamedTuple):
     posterior: Posterior
     incumbent: Tensor
     iteration: Iteration
+    widening: float = 1.0
 
     def belief(self, prediction: Prediction) -> Belief:
-        return Belief(prediction.mean - self.incumbent[..., None], prediction.variance)
+        """Narrower gains rank points as wider deviations would, and leave covariances alone."""
+        gain = prediction.mean - self.incumbent[..., None]
+        return Belief(gain / self.widening, prediction.variance)
 
     def weighted(self, log_weight: Callable[[Tensor], Tensor]) -> "Situation":
         """Each point's improvement times a weight, such as its chance of being feasible.
@@ -150,7 +153,7 @@ class ModelStep(Step):
     """A situation at `points` [replicates, m, d], or [m, d] if its model has no batch."""
 
     def __init__(self, situation: Situation, points: Tensor, unseen: Tensor | None = None) -> None:
-        posterior, best, iteration = situation
+        posterior, best, iteration, _ = situation
         points = points.reshape(-1, *points.shape[-2:])
         self._posterior, self._prediction = posterior, posterior.at(points)
         mean, variance, noise = *self._prediction[:2], posterior.noise.reshape(-1, 1)

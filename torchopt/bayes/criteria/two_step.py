@@ -54,6 +54,7 @@ class TwoStep:
 
     fantasies: Fantasies
     reward: Reward = REWARDS["total"]
+    second_weight: float = 1.0
 
     def values(self, outer: Belief, inner: Belief, covariance: Tensor, noise: Tensor) -> Tensor:
         """The value [..., outer] of each outer point."""
@@ -85,12 +86,12 @@ class TwoStep:
         nodes = self.fantasies.nodes
         spread = (outer.variance + noise).sqrt()
         if not self.reward.raises_incumbent:
-            return spread, spread.new_zeros(*spread.shape, len(nodes))
+            return spread, torch.zeros_like(spread[..., None] * nodes)
         slope = outer.variance / spread
         return spread, torch.addcmul(outer.gain[..., None], slope[..., None], nodes).relu()
 
     def _total(self, outer: Belief, second: Tensor) -> Tensor:
-        value = (second * self.fantasies.weights).sum(-1)
+        value = self.second_weight * (second * self.fantasies.weights).sum(-1)
         if self.reward.counts_first_step:
             value = value + expected_improvement(outer.gain, outer.sd)
         return value

@@ -4,7 +4,8 @@ A *plan* is an outer point, then an inner point for each of its fantasies. Plans
 front, as [outer, ..., 1 + k, d], so that they broadcast against the posterior's batch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,6 +32,11 @@ class Plans:
     def posterior(self) -> Posterior:
         return self.situation.posterior
 
+    @property
+    def _thrift(self) -> int:
+        """Where the second step counts for less than the first, half the search for it will do."""
+        return 1 if self.criterion.second_weight == 1 else 2
+
     def maximize(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """The best point [..., d] and the logarithm of its value [...].
 
@@ -50,11 +56,11 @@ class Plans:
         """Outer and inner candidates [..., m, d]: EI's peaks, their environs and the next best."""
         posterior, domain = self.posterior, self.domain
         found = multistart(self.situation.log_ei, posterior, domain, generator, roughly=True)
-        peaks = found.peaks.top(8).points
+        peaks = found.peaks.top(8 // self._thrift).points
         around = domain.scatter(peaks, 1.5 * clearance(peaks, posterior), 32, generator)
         around[..., 0, :] = peaks
-        others = found.candidates.best_of_groups(4).top(256).points
-        outer = [around[..., :10, :].flatten(-3, -2), others[..., :48, :]]
+        others = found.candidates.best_of_groups(4).top(256 // self._thrift).points
+        outer = [around[..., :10, :].flatten(-3, -2), others[..., : 48 // self._thrift, :]]
         return torch.cat(outer, -2), torch.cat([around.flatten(-3, -2), others], -2)
 
     def moments(self, outer: Tensor, inner: Tensor) -> tuple[Belief, Belief, Tensor, Tensor]:
@@ -79,15 +85,26 @@ class Plans:
         starts = torch.stack([take(inner, shared), take(near, local)])
         seen = self.posterior.at(first)
 
-        def score(points: Tensor) -> Tensor:
-            after = self._after(seen, self.posterior.at(points))
+        def score(points: Tensor, seen: Prediction = seen, nodes: Tensor | None = None) -> Tensor:
+            after = self._after(seen, self.posterior.at(points), nodes)
             return log_expected_improvement(after.gain, after.sd)
+
+        def objective(points: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
+            if self.posterior.y.ndim > 1:  # a batch must keep its shape
+                return with_gradient(score)(points)
+            _, rows, fantasies = active.nonzero().T
+            own = Prediction(*(part[rows] for part in seen))
+            nodes = self.criterion.fantasies.nodes[fantasies, None]
+            values, gradient = torch.zeros_like(points[..., 0]), torch.zeros_like(points)
+            found = with_gradient(partial(score, seen=own, nodes=nodes))(points[active][:, None])
+            values[active], gradient[active] = (each[:, 0] for each in found)
+            return values, gradient
 
         # A fantasy that adds little to the value needs less precision.
         shares = (score(starts).amax(0) + self.criterion.fantasies.weights.log()).softmax(-1)
         tolerance = (1e-10 / shares).clamp_max(1e-2)
         radius = 0.2 * clearance(starts, self.posterior)
-        found, values = ascend(with_gradient(score), starts, self.domain, radius, 40, tolerance)
+        found, values = ascend(objective, starts, self.domain, radius, 40, tolerance)
         return torch.where((values[0] >= values[1])[..., None], found[0], found[1])
 
     def log_value(self, plans: Tensor) -> Tensor:
@@ -95,7 +112,7 @@ class Plans:
         prediction = self.posterior.at(plans)
         first = prediction.part(slice(1))
         steps = self._after(first, prediction.part(slice(1, None)))
-        weights = self.criterion.fantasies.weights
+        weights = self.criterion.second_weight * self.criterion.fantasies.weights
         if self.criterion.reward.counts_first_step:
             both = zip(self.situation.belief(first), steps, strict=True)
             steps = Belief(*(torch.cat(moments, -1) for moments in both))
@@ -109,13 +126,17 @@ class Plans:
         is_near = torch.cdist(outer, outer) < 0.4 * clearance(outer, self.posterior)[..., None]
         is_beaten = (is_near & (values[..., None] < values[..., None, :])).any(-1)
         order = values.where(~is_beaten, values / 1e3).argsort(descending=True, stable=True)
-        rows = order[..., :_STARTS]
+        rows = order[..., : _STARTS // self._thrift]
         first = Belief(*(moment.gather(-1, rows) for moment in first))
         winners = self.criterion.winners(first, second, take(covariance, rows), noise)
         followers = take(inner, winners.flatten(-2)).unflatten(-2, winners.shape[-2:])
         return torch.cat([take(outer, rows)[..., None, :], followers], -2).movedim(-3, 0)
 
-    def _after(self, first: Prediction, second: Prediction) -> Belief:
+    def _after(self, first: Prediction, second: Prediction, nodes: Tensor | None = None) -> Belief:
+        """`nodes` [..., 1] give each pair a fantasy of its own."""
         outer = Belief(*(moment[..., 0] for moment in self.situation.belief(first)))
         inner, covariance = self.situation.belief(second), self.posterior.covariance(first, second)
-        return self.criterion.after(outer, inner, covariance[..., 0, :], self.posterior.noise)
+        criterion = self.criterion
+        if nodes is not None:
+            criterion = replace(criterion, fantasies=criterion.fantasies._replace(nodes=nodes))
+        return criterion.after(outer, inner, covariance[..., 0, :], self.posterior.noise)

@@ -5,9 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.builtin import ei, random, two_step_criterion, two_step_ei
+from torchopt.bayes.criteria.builtin import ei, lookahead, random, two_step_ei
 from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.criteria.fantasies import draw_fantasies
+from torchopt.bayes.criteria.horizon import Horizon, horizon
 from torchopt.bayes.criteria.step import ModelStep, Situation
+from torchopt.bayes.criteria.two_step import REWARDS, TwoStep
 from torchopt.bayes.maximize.ascent import Score
 from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.maximize.multistart import Scored, multistart
@@ -19,8 +22,7 @@ _JOINT = 512  # rows of a pool that a criterion is shown at once
 
 def maximize(criterion: Criterion, situation: Situation, domain: Domain) -> Tensor:
     """The best point [..., d], or NaN if the domain allows none."""
-    posterior, _, iteration = situation
-    stream = iteration.draws.shared()
+    posterior, stream = situation.posterior, situation.iteration.draws.shared()
 
     def score(points: Tensor) -> Tensor:
         scores = criterion.score(ModelStep(situation, points))
@@ -31,14 +33,17 @@ def maximize(criterion: Criterion, situation: Situation, domain: Domain) -> Tens
         if not len(pool):
             return domain.low * math.nan
         if len(pool) > _JOINT and criterion.function is not random:
-            rank = score if _is_pointwise(score, situation, pool[:2]) else situation.log_ei
+            is_pointwise = _is_pointwise(score, situation, pool[:2])
+            rank = (
+                score if is_pointwise else plans_of(criterion, situation, domain).situation.log_ei
+            )
             pool = Scored(pool, torch.cat([*map(rank, pool.split(_JOINT))])).top(_JOINT).points
         point = pool[score(pool).argmax()]
     elif criterion.function is random:
         point = domain.sample(1, stream)[..., 0, :]
     elif criterion.function is ei:
         point = multistart(situation.log_ei, posterior, domain, stream).peaks.best()[0]
-    elif criterion.function is two_step_ei:
+    elif criterion.function in (two_step_ei, lookahead):
         point = plans_of(criterion, situation, domain).maximize(stream)[0]
     elif _is_pointwise(score, situation, posterior.x[..., :2, :]):
         has_gradient = _has_gradient(score, posterior.x[..., :2, :])
@@ -52,8 +57,14 @@ def maximize(criterion: Criterion, situation: Situation, domain: Domain) -> Tens
 
 def plans_of(criterion: Criterion, situation: Situation, domain: Domain) -> Plans:
     """The look-ahead that `criterion` makes; for one that makes none, plain two-step EI."""
-    options = (criterion if criterion.function is two_step_ei else Criterion(two_step_ei)).options
-    return Plans(situation, two_step_criterion(None, situation.incumbent.device, **options), domain)
+    if criterion.function not in (two_step_ei, lookahead):
+        criterion = Criterion(two_step_ei)
+    options, reach = criterion.options, Horizon()
+    if criterion.function is lookahead:
+        reach = horizon(situation.iteration, is_continuous=domain.pool is None)
+    fantasies = draw_fantasies(options["num_fantasies"], device=situation.incumbent.device)
+    two_step = TwoStep(fantasies, REWARDS[options.get("reward", "total")], reach.second_weight)
+    return Plans(situation._replace(widening=reach.widening), two_step, domain)
 
 
 def _is_pointwise(score: Score, situation: Situation, points: Tensor) -> bool:
