@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import torch
 from torch import Tensor
 
-from torchopt.annealing import pacing
+from torchopt.annealing import costs, pacing
 from torchopt.annealing.cooling import Cooling
 from torchopt.annealing.crossover import Crossover, LocalSearch
 from torchopt.annealing.resumable import State
@@ -147,9 +147,14 @@ class Recombination(Strategy):
             run.settle()
             if restart.parents < run.chains // ranks.size:
                 self._keep_parents(run)
-            restart.mating_seconds = self.crossover.mating_steps / (run.pacer.pace or 1e3)
+            # The brief, hot anneal before a descent is no guide to the pace.
+            usual = min(self.workers / run.chains, 1) / costs.PROPOSAL
+            pace = usual if self.descent else run.pacer.pace or 1e3
+            restart.mating_seconds = self.crossover.mating_steps / pace
         if left < math.inf:
-            if restart.shrink_to_fit(left, matings, max(FEWEST, self.workers) // ranks.size):
+            # Chains that have descended cost too much to drop early, and later matings are faster.
+            hoped, fewest = 2 * left if self.descent else left, max(FEWEST, self.workers)
+            if restart.shrink_to_fit(hoped, matings, fewest // ranks.size):
                 self._keep_parents(run)
             within = left if run.budget.steps else min(left, 3 * pacing.LAUNCH_SECONDS)
             matings = max(1, min(matings, int(within / restart.mating_seconds)))
