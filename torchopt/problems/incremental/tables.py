@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchopt.kernels.lanes import Array, i64, times, u32, u64
+from torchopt.kernels.lanes import Array, i64, u32, u64
 from torchopt.kernels.rules import routine, rule
 from torchopt.problems.incremental.expressions import (
     CELL,
@@ -66,9 +66,7 @@ def spread(tables: Tables, table: Array, site: int, own: int, sign: int) -> None
         for entry in range(tables.row_starts[u64(row)], tables.row_starts[u64(row + 1)]):
             offset, value = tables.offsets[u64(entry)], sign * tables.values[u64(entry)]
             for k in range(tables.runs[u64(run), 1], tables.runs[u64(run), 2]):
-                table[u32(offset + tables.neighbours[u64(k)])] += times(
-                    value, tables.weights[u64(k)]
-                )
+                table[u32(offset + tables.neighbours[u64(k)])] += value * tables.weights[u64(k)]
 
 
 @dataclass

@@ -49,7 +49,9 @@ def trial_starts(model: TensorModel, population: Population, seed: int, count: i
     """Fresh ones, since a user's start may be a minimum. But it may be the only allowed state."""
     starts = model.starts(range(count), derive_seed(seed, 3))
     if len(allowed := population.energies.isfinite().nonzero()[:, 0]):
-        stand_ins = population.states[allowed[torch.arange(count) % len(allowed)]]
+        stand_ins = population.states[
+            allowed[torch.arange(count, device=model.device) % len(allowed)]
+        ]
         overwrite_rows(~model.energies(starts).isfinite(), (starts, stand_ins))
     return starts
 
