@@ -1,3 +1,4 @@
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,11 +9,22 @@ from hypothesis import strategies as st
 
 import torchopt as to
 from tests.problems.tsp.instances import DATA, SHAPES, make
+from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 from torchopt.problems.tsp.lin_kernighan import descent
 from torchopt.problems.tsp.lin_kernighan.descent import LinKernighan
 from torchopt.runtime.devices import CPU
 
 PROBLEM = to.TSP.random(600, 0)
+
+
+@pytest.fixture
+def now(monkeypatch):
+    """The run's clock, which hardly moves unless a test moves it."""
+    seconds, ticks = [0.0], itertools.count(0, 1e-5)
+    clock = SimpleNamespace(perf_counter=lambda: seconds[0] + next(ticks))
+    monkeypatch.setattr("torchopt.annealing.budget.time", clock)
+    monkeypatch.setattr("torchopt.annealing.budget.compile_clock", SimpleNamespace(seconds=float))
+    return seconds
 
 
 def descended(problem, effort=1.0, device=CPU):
@@ -62,8 +74,8 @@ def test_a_run_stopped_in_any_phase_resumes_to_the_same_tours(monkeypatch, tmp_p
     assert result.solutions.equal(whole.solutions)
 
 
-def test_a_descent_that_runs_late_lowers_its_effort_to_reach_every_region(monkeypatch):
-    now, real = [0.0], LinKernighan.descend
+def test_a_descent_that_runs_late_lowers_its_effort_to_reach_every_region(monkeypatch, now):
+    real = LinKernighan.descend
 
     def slow(self, states, energies, parts, effort):
         now[0] += 0.002 * len(parts) * effort**0.5
@@ -72,14 +84,20 @@ def test_a_descent_that_runs_late_lowers_its_effort_to_reach_every_region(monkey
     monkeypatch.setattr(descent, "REGION", 30)
     monkeypatch.setattr(LinKernighan, "descend", slow)
     monkeypatch.setattr("torchopt.annealing.pacing.LAUNCH_SECONDS", 1e-9)
-    monkeypatch.setattr(
-        "torchopt.annealing.budget.time", SimpleNamespace(perf_counter=lambda: now[0] + tick())
-    )
-    monkeypatch.setattr("torchopt.annealing.budget.compile_clock", SimpleNamespace(seconds=float))
-    tick = iter(np.arange(0, 1, 1e-5)).__next__
     result = to.anneal(PROBLEM, seconds=0.025, seed=0)  # 20 regions at full effort would take 0.04
     assert result.seconds < 0.027
     assert result.value < 1.02 * descended(PROBLEM)[1].mean()
+
+
+def test_matings_far_slower_than_expected_do_not_overrun_the_budget(monkeypatch, now):
+    real = EdgeAssembly.breed
+
+    def slow(self, parents, first, states, energies, matings, seed):
+        now[0] += 0.1 * matings
+        return real(self, parents, first, states, energies, matings, seed)
+
+    monkeypatch.setattr(EdgeAssembly, "breed", slow)
+    assert 0.1 < to.anneal(PROBLEM, seconds=0.3, chains=4, seed=0).seconds < 0.41
 
 
 @pytest.mark.gpu

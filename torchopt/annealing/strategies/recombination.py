@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import torch
 from torch import Tensor
 
-from torchopt.annealing import costs, pacing
+from torchopt.annealing import pacing
 from torchopt.annealing.cooling import Cooling
 from torchopt.annealing.crossover import Crossover, LocalSearch
 from torchopt.annealing.resumable import State
@@ -29,7 +29,7 @@ class Recombination(Strategy):
     """
 
     name = "recombination"
-    state_version = 3
+    state_version = 2
 
     def start(self, run: Run, chains: int | None) -> None:
         if run.model.crossover is None:
@@ -147,17 +147,9 @@ class Recombination(Strategy):
             run.settle()
             if restart.parents < run.chains // ranks.size:
                 self._keep_parents(run)
-            # The brief, hot anneal before a descent is no guide to the pace.
-            usual = min(self.workers / run.chains, 1) / costs.PROPOSAL
-            pace = usual if self.descent else run.pacer.pace or 1e3
-            restart.mating_seconds = self.crossover.mating_steps / pace
+            restart.mating_seconds = self.crossover.mating_steps / (run.pacer.pace or 1e3)
         if left < math.inf:
-            # Chains that have descended cost too much to drop early, and later matings are faster.
-            hoped, fewest = 2 * left if self.descent else left, max(FEWEST, self.workers)
-            if restart.shrink_to_fit(hoped, matings, fewest // ranks.size):
-                self._keep_parents(run)
-            within = left if run.budget.steps else min(left, 3 * pacing.LAUNCH_SECONDS)
-            matings = max(1, min(matings, int(within / restart.mating_seconds)))
+            matings = self._matings_within(run, left)
         # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
         rows = len(population) if restart.parents == run.chains // ranks.size else restart.parents
         first = population.first if rows == len(population) else rows * ranks.rank
@@ -171,6 +163,20 @@ class Recombination(Strategy):
         share = sum(helpful) / (matings * len(parents))
         restart.note(matings, max(seconds), share, max(to_come))
         run.record()
+
+    def _matings_within(self, run: Run, left: float) -> int:
+        """For the next generation, once the parents that there is no time for are dropped."""
+        restart, matings, hoped = self.restart, self.crossover.matings, left
+        if self.descent:
+            # Such chains cost too much to drop on a guess, and later matings are faster.
+            hoped = 2 * left if restart.matings > max(matings // 4, 1) else math.inf
+        if restart.shrink_to_fit(hoped, matings, max(FEWEST, self.workers) // run.ranks.size):
+            self._keep_parents(run)
+        if run.budget.steps is None:
+            left = min(left, 3 * pacing.LAUNCH_SECONDS)
+            if self.descent:  # its brief anneal was no guide to the time of a mating
+                matings = min(matings, 1 + 4 * restart.matings)
+        return max(1, min(matings, int(left / restart.mating_seconds)))
 
     def _keep_parents(self, run: Run) -> None:
         population = run.population

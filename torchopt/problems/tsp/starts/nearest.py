@@ -12,7 +12,7 @@ from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.layout import Layout
 
-WINDOW = 128
+WINDOW, MATRIX_WINDOW = 128, 384
 
 
 class Walk(NamedTuple):
@@ -30,14 +30,14 @@ def nearest_neighbour_states(layout: Layout, chains: range, seed: int) -> Tensor
     """`[chains, 2 * nodes]`: the tour, then each node's position in it.
 
     When all of a node's `nearest` are taken, the walk picks among the `WINDOW` unvisited nodes
-    on either side of it in their numbering, which follows the map. A matrix has no map: there
-    it looks at all.
+    on either side of it in their numbering, which follows the map. A matrix has no map, so there
+    it looks at more.
     """
     states = torch.empty(len(chains), 2 * layout.nodes, dtype=layout.dtype, device="cpu")
     workers = torch.get_num_threads()
     ring = torch.empty(workers, layout.nodes, 2, dtype=torch.int32, device="cpu")
     dummy = layout.stops << layout.doubled
-    window = WINDOW if layout.instance.distances is None else layout.nodes
+    window = WINDOW if layout.instance.distances is None else MATRIX_WINDOW
     job = Walk(
         layout.distances, layout.nearest, layout.fixed, dummy, window, seed, chains.start, ring
     )
