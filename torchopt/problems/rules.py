@@ -169,7 +169,10 @@ class Rules(Energy):
             rules[name] = as_rule(generated(source, name, f=compilable(function)), allocates=True)
         kind = generated(PROGRAM.format(sign=self.sign), "UsersRules", **rules)
         program = kind(
-            as_fields(args), (*state.shape, 0), torch.tensor(self.moves, device=CPU), exact
+            as_fields(args),
+            (*state.shape, state.numel()),
+            torch.tensor(self.moves, device=CPU),
+            exact,
         )
         dtype = torch.float64 if state.is_floating_point() else torch.int64
         return Compiled(

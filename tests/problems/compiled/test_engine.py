@@ -1,6 +1,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
@@ -15,6 +16,7 @@ from tests.problems.compiled.examples import (
     optimum,
     potts,
 )
+from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.compiled.workspace import Workspace
 from torchopt.problems.proposals import Flip, Swap, random_arrangements, random_bits
 
@@ -90,6 +92,20 @@ def test_a_run_is_the_same_on_any_threads_and_after_a_resume(threads, tmp_path):
     saving = RUN | {"checkpoint": tmp_path / "run", "checkpoint_every": 0}
     to.anneal(knapsacks(items=40), callback=lambda record: record.steps > 1300, **saving)
     assert to.anneal(knapsacks(items=40), **saving).solutions.equal(expected.solutions)
+
+
+@pytest.mark.parametrize("make", [potts, knapsacks])
+def test_the_kernel_as_plain_python_stays_within_its_arrays(make, monkeypatch):
+    def interpreted(task, job, rows, serial):
+        with np.errstate(all="ignore"):
+            for chain, row in enumerate(rows.numpy()):
+                task(map_tensors(torch.Tensor.numpy, job), row, chain, 0)
+
+    options = RUN | {"steps": 300, "chains": 1, "schedule": 1.0}
+    expected = to.anneal(make(), **options)
+    monkeypatch.setattr("torchopt.problems.compiled.workspace.launch", interpreted)
+    found = to.anneal(make(), engine="fused", **options)
+    assert np.array_equal(found.history.mean[-1], expected.history.mean[-1])
 
 
 def test_the_users_function_is_seldom_called():

@@ -168,6 +168,9 @@ IDIOMS = {
     ),
     "logarithms": lambda x: -(x + 0.5).double().log().logsumexp(1) + x.double().var(1),
     "a product": lambda x: (x.view(-1, 8, 3) - 1).prod(2).sum(1),
+    "rounding": lambda x: (
+        (x / 2 - 1).round().sum(1) + (x * 0.7).floor().sum(1) - (x / -2).long().sum(1)
+    ),
     "a constant": lambda x: torch.full((len(x),), 7.0),
     **{
         f.__name__: f for f in (in_a_loop, in_place, loads, in_one_hot, counted, put, unused_values)

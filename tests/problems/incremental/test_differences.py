@@ -55,6 +55,7 @@ def follow(model, compiled, moves=24):
             for part in (job.old, job.marks, job.log, job.table, job.trial, job.bounds, job.totals)
         ),
     )
+    trial = job.trial[0, : len(job.outputs)]
     never_in_full = job.program.evaluator._replace(most_changes=sites)
     programs, chance = (
         [job.program, job.program._replace(evaluator=never_in_full)],
@@ -64,7 +65,7 @@ def follow(model, compiled, moves=24):
     with np.errstate(all="ignore"):
         job.program.refresh(work)
         for move in range(moves):
-            states.append(new[:sites].copy()), derived.append(job.trial[0].copy())
+            states.append(new[:sites].copy()), derived.append(trial.copy())
             job.totals[0] = job.trial[0]
             program, kind = programs[move % 4 > 0], chance.randrange(len(compiled.shares))
             while not (
@@ -73,10 +74,10 @@ def follow(model, compiled, moves=24):
                 )
             ):
                 pass
-            states.append(new[:sites].copy()), derived.append(job.trial[0].copy())
+            states.append(new[:sites].copy()), derived.append(trial.copy())
             program.conclude(work, count, is_kept := chance.random() < 0.6)
             assert np.array_equal(new[:sites], states[-1 if is_kept else -2])
-            job.trial[0] = derived[-1 if is_kept else -2]
+            trial[:] = derived[-1 if is_kept else -2]
     expected = model.totals(
         torch.tensor(np.array(states)).to(start.dtype).view(-1, *start.shape[1:])
     )

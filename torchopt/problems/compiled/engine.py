@@ -84,7 +84,7 @@ class CompiledEngine(Engine):
             workspace.job.rises.fill_(math.nan)
             workspace.advance(_held(steps, temperature), derive_seed(seed, 3), made)
             made += steps
-            return workspace.job.rises, workspace.job.totals[:, 0]
+            return workspace.job.rises, workspace.totals[:, 0]
 
         steps = self.budget.steps
         if steps is None:
@@ -120,7 +120,6 @@ class CompiledEngine(Engine):
         invalid = sum(ranks.all_gather(self._invalid + later))
         return {
             "invalid_states": invalid,
-            "polished": False,
             "cuda_graphs": False,
             "compiled": not self._substitute,
         }
@@ -160,10 +159,10 @@ class CompiledEngine(Engine):
         temperatures = torch.tensor([[math.inf, 0.0]], dtype=torch.float64, device="cpu").repeat(
             1, len(states)
         )
-        for steps in (0, 1, 8, 256):
+        for steps in (4, 32, 256):
             workspace.advance(Plan(steps, 256, temperatures[:, : len(states)]), 0, made)
             made += steps
-            if fault := self._disagreement(workspace.population.states, workspace.job.totals):
+            if fault := self._disagreement(workspace.population.states, workspace.totals):
                 raise NotCompilableError(fault)
         # The launch itself costs as much as thousands of quick steps, so time enough of them.
         timer, steps = self._trial(states[:1]), 256
@@ -179,7 +178,7 @@ class CompiledEngine(Engine):
         count = few(CHECKED_CHAINS, self.model.sweep)
         rows = population.best_energies.argsort(stable=True)[:count]
         best = population.best_states[rows]
-        fault = self._disagreement(population.states[rows], workspace.job.totals[rows])
+        fault = self._disagreement(population.states[rows], workspace.totals[rows])
         if fault := fault or self._disagreement(best, population.best_energies[rows, None]):
             self._recover(population, torch.cat([population.states[rows], best]), fault)
         self._elite = population.best_states[population.best_energies.argmin()][None].clone()

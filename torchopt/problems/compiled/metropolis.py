@@ -88,7 +88,7 @@ def metropolis(job: Job, new: Array, chain: int, worker: int) -> None:
                     site -= job.sites
                 bits, kind = draw(key, step), 0
                 if len(job.moves) > 1:
-                    kind = _kind(len(job.moves), kinds, draw(bits, -1))
+                    kind = _kind(len(job.moves), kinds, draw(bits, 1))
                 count = attempt(job.program, work, kind, site, bits)
                 step, site = step + 1, site + 1 if site + 1 < job.sites else 0
                 if len(job.moves) > 1:

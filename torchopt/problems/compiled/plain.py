@@ -57,7 +57,9 @@ def plain_evaluator(
             else f"    trial[0] = {sign} * {call}\n"
         )
     outputs = as_rule(generated(source, "outputs", **names), allocates=True)
-    return generated(EVALUATOR, "Plain", outputs=outputs)(as_fields(args), (*state.shape, 0))
+    return generated(EVALUATOR, "Plain", outputs=outputs)(
+        as_fields(args), (*state.shape, state.numel())
+    )
 
 
 def plain_epsilon(objective: Any, state: Tensor) -> float:
@@ -71,9 +73,10 @@ def plain_epsilon(objective: Any, state: Tensor) -> float:
 
 
 def state_code(state: Tensor) -> str:
-    """The state in its own shape, from the flat row `new`."""
+    """The state in its own shape, from the row `new`. `shape` ends with its size."""
+    flat = f"new[: shape[{state.ndim}]]"
     lengths = "".join(f"shape[{dim}], " for dim in range(state.ndim))
-    return {0: "new[0]", 1: "new"}.get(state.ndim, f"new.reshape(({lengths}))")
+    return {0: "new[0]", 1: flat}.get(state.ndim, f"{flat}.reshape(({lengths}))")
 
 
 def arguments_code(args: tuple[Any, ...]) -> str:

@@ -18,6 +18,7 @@ from torchopt.problems.compiled.programs import Compiled
 from torchopt.problems.compiled.reviews import FIRST_SHARE, SHARE
 from torchopt.problems.penalties import first_weights
 
+CACHE_LINE = 128  # bytes, with its prefetched neighbour
 COLDEST = 1e300  # stands for 1 / 0, and keeps a move that changes nothing from giving NaN
 
 
@@ -38,7 +39,9 @@ class Workspace:
         interleaves = device.type == "cuda" and compiled.stages > 0
 
         def rows(*shape: int, dtype: torch.dtype = torch.float64, fill: float = 0) -> Tensor:
-            return torch.full((chains, *shape), fill, dtype=dtype, device=device)
+            """Threads write to these at every step, so no two may share a line of the cache."""
+            last = [length + -length % (CACHE_LINE // dtype.itemsize) for length in shape[-1:]]
+            return torch.full((chains, *shape[:-1], *last), fill, dtype=dtype, device=device)
 
         def cells(count: int, dtype: torch.dtype) -> Tensor:
             if interleaves:
@@ -47,7 +50,7 @@ class Workspace:
 
         self.new = cells(compiled.cells, compiled.dtype)
         weights, kinds = rows(1 + len(scales), fill=1), rows(len(compiled.shares), 4)
-        weights[:, 1:] = first_weights(scales).to(device)
+        weights[:, 1 : 1 + len(scales)] = first_weights(scales).to(device)
         kinds[..., SHARE] = kinds[..., FIRST_SHARE] = kinds.new_tensor(compiled.shares)
         self.job = Job(
             program=map_tensors(lambda tensor: tensor.to(device), compiled.program),
@@ -112,6 +115,10 @@ class Workspace:
         states.copy_(held)
         overwrite_rows(improved, (best, job.best_states.to(best.dtype)))
 
+    @property
+    def totals(self) -> Tensor:
+        return self.job.totals[:, : len(self.job.outputs)]
+
     def capacity(self) -> int:
         return capacity(metropolis, self.job, self.new, serial=True)
 
@@ -120,4 +127,4 @@ class Workspace:
 
 
 def bytes_per_chain(compiled: Compiled, sites: int) -> int:
-    return 21 * compiled.cells + 8 * (compiled.table + 3 * sites) + 512
+    return 21 * compiled.cells + 8 * (compiled.table + 3 * sites) + 12 * CACHE_LINE

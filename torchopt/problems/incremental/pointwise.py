@@ -68,6 +68,12 @@ def _truncate(x: Expression) -> Expression:
     return apply("pick({0} < 0, np.ceil({0}), np.floor({0}))", x) if x.is_real else x
 
 
+def _round(x: Expression) -> Expression:
+    """Halves go to the even neighbour."""
+    up = apply("np.floor({0} + 0.5)", x)
+    return apply("{1} - i64({1} - {0} == 0.5) * ({1} % 2)", x, up) if x.is_real else x
+
+
 def _power(base: Expression, exponent: Expression) -> Expression:
     if exponent.code == CONSTANT and not exponent.entries.ndim and exponent.entries in (1, 2, 3, 4):
         step = "times({}, {{0}})" if base.is_real else "{} * {{0}}"
@@ -119,7 +125,7 @@ POINTWISE: dict[str, Builder] = {
     "rshift": _integer("{0} >> {1}"),
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
-    "round": _rounding("rint"),
+    "round": _round,
     "trunc": _truncate,
     "rsqrt": _real("1.0 / np.sqrt(f64({0}))"),
     "sigmoid": _real("1.0 / (1.0 + math.exp(-f64({0})))"),

@@ -35,14 +35,11 @@ class TensorEngine(Engine):
         self, model: TensorModel, budget: Budget, *, exact: bool, compile: bool = False
     ) -> None:
         self.model, self.device = model, model.device
-        if model.polish_seconds and budget.seconds:
-            self.closing_share = min(max(model.polish_seconds / budget.seconds, 0.02), 0.5)
         self.budget, self.adapting = budget, not exact
         self.memory: Memory = {}
         self.invalid = 0
         self._stepper = Stepper(model, compile)
         self._chains: Chains | None = None
-        self._polished = False
         # glibc returns freed memory to the system until it has seen a larger block freed. Faulting
         # a step's temporaries back in would take as long as the step.
         torch.empty(31 << 20, dtype=torch.uint8, device=CPU)
@@ -89,14 +86,9 @@ class TensorEngine(Engine):
         """With room for the temporaries of a plain energy."""
         return super().bytes_per_chain(state) + 8 * state.nbytes + 256
 
-    def finish(self, population: Population, seconds: float | None) -> None:
-        self._polished = self.model.polish(population, self.memory, seconds)
-
     def details(self, ranks: Ranks) -> dict[str, Any]:
-        invalid, polished = zip(*ranks.all_gather((self.invalid, self._polished)), strict=True)
         return {
-            "invalid_states": sum(invalid),
-            "polished": any(polished),
+            "invalid_states": sum(ranks.all_gather(self.invalid)),
             "cuda_graphs": self._stepper.replays,
             "compiled": self._stepper.is_compiled,
         }

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import torch
@@ -81,14 +82,14 @@ class _Watch(TorchDispatchMode):
         super().__init__()
         self.device, self.obstacle = device, ""
         self.operations: list[Any] = []
-        self._made: dict[int, tuple[int, Tensor]] = {}  # each is kept, so that its id is too
+        self._made: dict[int, tuple[int, Tensor]] = {}  # each is kept, and so is its address
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
         given, made = _tensors((args, kwargs)), _tensors(result)
         self.operations.append([func, *map(self._described, tree_leaves((args, kwargs)))])
-        self._made |= {id(tensor): (len(self.operations), tensor) for tensor in made}
+        self._made |= {_address(tensor): (len(self.operations), tensor) for tensor in made}
         if name in ("index", "index_put", "index_put_"):  # only a mask makes these wait
             waits = any(index.dtype == torch.bool for index in _tensors(args[1]))
         else:
@@ -108,16 +109,15 @@ class _Watch(TorchDispatchMode):
 
     def _described(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
-            return None if isinstance(value, torch.Generator) else repr(value)
+            return repr(value) if isinstance(value, Number | str | torch.dtype) else None
         if value.device != self.device and not value.ndim:
             return repr(value.item())
-        if id(value) in self._made:
-            return self._made[id(value)][0]
-        return (
-            (value.data_ptr(), value.shape, value.stride())
-            if value.layout == torch.strided
-            else id(value)
-        )
+        address = _address(value)
+        return self._made[address][0] if address in self._made else address, value.shape
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.data_ptr() if tensor.layout == torch.strided else id(tensor)
 
 
 def _tensors(tree: Any) -> list[Tensor]:

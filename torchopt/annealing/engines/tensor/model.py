@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Model
 
 Memory = dict[str, Tensor]
@@ -79,8 +78,6 @@ class TensorModel(Model):
     """
 
     engine_type: Any = None  # a subclass of `TensorEngine`, if the model needs its own
-    polish_seconds = 0.0  # that `polish` would like
-    has_moves_of_all_sizes = False  # so their changes of energy say nothing of temperatures
 
     def __init__(
         self,
@@ -108,10 +105,6 @@ class TensorModel(Model):
     def energies(self, states: Tensor) -> Tensor:
         with working_on(self.device):
             return as_energies(self.energy(states))
-
-    def polish(self, population: Population, memory: Memory, seconds: float | None) -> bool:
-        """Improve the best states once the search is over. Return whether any improved."""
-        return False
 
     def _placed(self, states: Tensor) -> Tensor:
         return states.detach().to(self.device, copy=True, memory_format=torch.contiguous_format)
