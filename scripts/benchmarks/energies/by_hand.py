@@ -13,15 +13,15 @@ from numpy.random import random
 compiled = njit(cache=True, error_model="numpy")
 TUNED = {  # hot, cold, penalty
     "colouring": (0.25, 0.14, 0),
-    "exams": (200, 10, 1000),
-    "flow_shop": (6, 1, 0),
-    "job_shop": (10, 2, 0),
-    "routing": (80, 5, 20),
-    "max_sat": (0.35, 0.12, 0),
-    "roster": (2, 0.15, 0),
-    "packing": (1, 0.15, 0),
-    "set_cover": (2, 0.5, 10),
-    "maximin": (10, 1, 0),
+    "exams": (125, 10, 1600),
+    "flow_shop": (24, 0.4, 0),
+    "job_shop": (16, 1.25, 0),
+    "routing": (80, 5, 130),
+    "max_sat": (0.56, 0.12, 0),
+    "roster": (3.2, 0.04, 0),
+    "packing": (4, 0.3, 0),
+    "set_cover": (3.2, 0.5, 6.25),
+    "maximin": (10, 0.1, 0),
 }
 
 
@@ -164,7 +164,7 @@ def _routing(steps, temperature, cooling, penalty, d, demands, capacity, vehicle
     best, length, excess = np.inf, sum([d[x[k], x[k + 1]] for k in range(len(x) - 1)]), 10**6
     for _ in range(steps):
         temperature *= cooling
-        kind, a, b = randint(3), randint(1, len(x) - 1), randint(1, len(x) - 1)
+        kind, a, b = randint(3), 1 + randint(len(x) - 2), 1 + randint(len(x) - 2)
         i, j = min(a, b), max(a, b)
         p, u, v, q = x[i - 1], x[i], x[j], x[j + 1]
         delta = -d[p, u] - d[v, q]
