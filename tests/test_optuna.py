@@ -6,6 +6,7 @@ optuna = pytest.importorskip("optuna", minversion="5")
 
 from optuna.testing import pytest_samplers as checks  # noqa: E402
 
+from torchopt.bayes import Integer, Real  # noqa: E402
 from torchopt.optuna import LookaheadSampler  # noqa: E402
 from torchopt.optuna.spaces import infer_space  # noqa: E402
 
@@ -18,17 +19,14 @@ def bowl(trial):
     return (trial.suggest_float("x", 0, 1) - 0.3) ** 2 + (trial.suggest_float("y", 0, 1) - 0.6) ** 2
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "test_nan_objective_value",
-        "test_partial_fixed_sampling",
-        "test_sample_single_distribution",
-        "test_conditional_sample_independent",
-    ],
-)
-def test_optunas_own_checks(name):
-    getattr(checks.BasicSamplerTestCase(), name)(lambda: LookaheadSampler(0))
+class TestOptunasOwnChecks(
+    checks.BasicSamplerTestCase,
+    checks.RelativeSamplerTestCase,
+    checks.MultiObjectiveSamplerTestCase,
+):
+    @pytest.fixture
+    def sampler(self):
+        return lambda: LookaheadSampler(0)
 
 
 def test_it_finds_an_optimum_and_resumes_from_a_database(tmp_path):
@@ -57,6 +55,15 @@ def test_a_small_conditional_space_is_covered_without_a_repeat():
     known = study.sampler.infer_relative_search_space(study, study.trials[-1])
     space = infer_space(known, study.trials)
     assert (space["width"].when, list(space["units 1"].when)) == ({"kind": [2]}, ["layers"])
+
+
+def test_an_edited_objective_loses_one_parameter_and_gains_another():
+    (study := study_of()).optimize(lambda t: t.suggest_int("a", 0, 9) + t.suggest_int("b", 0, 9), 2)
+    for value in (trial.params["a"] for trial in study.trials):
+        study.enqueue_trial({"a": value})
+    study.optimize(lambda t: t.suggest_int("a", 0, 9) + t.suggest_float("c", 0, 1), 2)
+    known = study.sampler.infer_relative_search_space(study, study.trials[-1])
+    assert infer_space(known, study.trials) == {"a": Integer(0, 9), "c": Real(0, 1)}
 
 
 def test_a_range_may_depend_on_a_choice():

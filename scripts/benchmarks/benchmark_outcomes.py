@@ -27,6 +27,8 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.optimize import minimize
 from tuning_tasks import TASKS
 
+from torchopt.optuna import LookaheadSampler
+
 TRIALS = 35
 PARETO = {
     "branin-currin": multi_objective.BraninCurrin(),
@@ -42,14 +44,8 @@ LIMITS = {
 }
 
 
-def lookahead(seed):
-    from torchopt.optuna import LookaheadSampler
-
-    return LookaheadSampler(seed, TRIALS)
-
-
 SAMPLERS = {
-    "torchopt": lookahead,
+    "torchopt": lambda seed: LookaheadSampler(seed, TRIALS),
     "tpe": lambda seed: optuna.samplers.TPESampler(seed=seed),
     "gp": lambda seed: optuna.samplers.GPSampler(seed=seed),
     "random": optuna.samplers.RandomSampler,

@@ -33,7 +33,7 @@ def test_the_criterion_is_botorchs_and_handles_targets(targets):
     models = [
         SingleTaskGP(x, y[:, [k]], outcome_transform=None).eval() for k in range(len(targets))
     ]
-    straight = Warp(*x.new_tensor([[0.0], [1.0], [1e100]]))
+    straight = Warp(*x.new_tensor([[0.0], [1.0], [1.0], [0.0]]))
     objectives = [
         Objective(Posterior(m), straight, t) for m, t in zip(models, targets, strict=True)
     ]
@@ -143,3 +143,15 @@ def test_missing_outcomes_are_data_but_not_on_the_front_and_survive_a_file(tmp_p
 def test_refusals(options, told, message):
     with pytest.raises(InputError, match=message):
         optimizer(**options).tell({"x": 0, "y": 0}, told)
+
+
+def test_a_model_of_some_trials_keeps_a_narrow_peak_and_repeats_none():
+    levels = [(x / 10, y / 10) for x in range(11) for y in range(11)]
+    rows = [{"x": x, "y": y, "value": x + 3 * ((x, y) == (0.2, 0.7))} for x, y in levels]
+    pool = [{"x": x, "y": y} for x, y in levels]
+    search = optimizer("maximize", candidates=pool, max_observations=30)
+    search.tell_table(rows[1:])
+    seen = [trial.point for trial in search.observations()[0]]
+    assert len(seen) == 30
+    assert {"x": 0.2, "y": 0.7} in seen
+    assert search.ask() == pool[0]

@@ -72,8 +72,8 @@ def test_pasted_rows_are_pending(suggest):
 
 
 def test_the_last_run_is_greedy(suggest):
-    assert suggest(RUNS, "--remaining", "5").stdout == suggest(RUNS).stdout
-    assert suggest(RUNS, "--remaining", "1").stdout != suggest(RUNS).stdout
+    assert suggest(RUNS, "--remaining", "5").stdout != suggest(RUNS).stdout
+    assert suggest(RUNS, "--remaining", "1").stdout == suggest(RUNS).stdout
 
 
 def test_the_files_own_separator_and_decimal_mark(suggest):

@@ -79,6 +79,7 @@ class BayesOptimizer:
     known; it is inferred otherwise, and "unknown" also allows a point to be repeated.
     `lengthscale` (in shares of a range) and `signal` (a deviation) are fitted unless given.
     `model(X, Y)` builds a BoTorch model of your own, and `criterion` may be a study's function.
+    With `max_observations`, a model sees only that many trials, most of them the promising ones.
     """
 
     _is_view = False
@@ -105,6 +106,7 @@ class BayesOptimizer:
         lengthscale: float | Mapping[str, float] | None = None,
         signal: float | None = None,
         model: Callable[..., Model] | None = None,
+        max_observations: int | None = None,
         device: Device = "auto",
     ) -> None:
         if space is None and candidates is None and storage is not None and is_started(storage):
@@ -144,6 +146,8 @@ class BayesOptimizer:
         is_pool = rows is not None
         self._assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, model, is_pool)
         rows = None if rows is None else [self.space.pick(row) for row in rows]
+        most = max_observations
+        self._most = math.inf if most is None else whole_number("max_observations", most, 10)
         self.region = Region(self.space, self.device, rows)
 
         self.seed = resolve_seed(seed)
@@ -218,11 +222,15 @@ class BayesOptimizer:
         `value` and `noise` name columns; named outcomes are in the columns of their own names.
         Others are ignored, but for `status` and `notes`. In a file, an empty outcome is pending.
         """
+        self.tell_trials(self.read_trials(table, value, noise))
+
+    def read_trials(
+        self, table: Any, value: str = "value", noise: str | Mapping[str, str] | None = None
+    ) -> list[Trial]:
+        """The trial of each row that `tell_table` would record."""
         values = {name: value if name == "value" else name for name in self.goal.outcomes}
         if isinstance(noise, str) and len(values) > 1:
-            raise InputError(
-                f"say whose noise the column {noise!r} holds: noise={{outcome: column}}"
-            )
+            raise InputError(f"say whose noise {noise!r} holds: noise={{outcome: column}}")
         noises = {self.outcome.name: noise} if isinstance(noise, str) else noise or {}
         if isinstance(table, str | os.PathLike):
             table = read_table(table, header=values[self.outcome.name])
@@ -230,9 +238,13 @@ class BayesOptimizer:
             rows, blame = read_rows(table, self.space, values, noises), table.error
         else:
             rows, blame = [dict(self.labels.complete(row)) for row in as_points(table)], None
-        trials = trials_of_rows(rows, self.space, self.goal, values, noises, blame)
-        # Pending rows go last, or a finished replicate would be taken for their answer.
-        self._record(sorted(trials, key=lambda trial: trial.status == "pending"))
+        return trials_of_rows(rows, self.space, self.goal, values, noises, blame)
+
+    def tell_trials(self, trials: Iterable[Trial]) -> None:
+        """Record trials as they are, such as another optimiser's, all of them or none."""
+        checked = [replace(trial, point=self._checked(trial.point)) for trial in trials]
+        # Pending ones go last, or a finished replicate would be taken for their answer.
+        self._record(sorted(checked, key=lambda trial: trial.status == "pending"))
 
     def cancel(self, point: Mapping[str, Any]) -> None:
         """Forget a pending point that will not be run."""
@@ -407,7 +419,7 @@ class BayesOptimizer:
     def models(self) -> OutcomeModels:
         with self._current() as ledger, torch.inference_mode(False):
             if self._models is None or self._models[0] != ledger.finished:
-                given = ledger.trials, self._assumptions, ledger.earlier_fit()
+                given = ledger.trials, self._assumptions, ledger.earlier_fit(), self._most
                 self._models = ledger.finished, OutcomeModels(self.region, self.goal, *given)
             return self._models[1]
 

@@ -46,6 +46,7 @@ def observe(
     sign: float,
     assumptions: Assumptions,
     start: list[list[float]] | None = None,
+    find_failures: Callable[[Tensor, Tensor], Tensor] = find_failures,
 ) -> tuple[list[Trial], SurrogateState]:
     """The trials that a model should see, and what they say."""
     finished, like = [trial for trial in trials if trial.status != "pending"], region.low

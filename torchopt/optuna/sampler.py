@@ -19,6 +19,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.bayes.outcomes.models import QUICK
 from torchopt.bayes.proposal import SpaceExhaustedError
 from torchopt.bayes.space import Categorical, Conditional, Point, Space
 from torchopt.optuna.spaces import Distributions, infer_space, point_of
@@ -70,23 +71,32 @@ class LookaheadSampler(BaseSampler):
             point = self._choose(study, trial, known | {param_name: param_distribution})
             if param_name in point:
                 return param_distribution.to_external_repr(point[param_name])
-        seed = derive_seed(self.seed, trial.number, zlib.crc32(param_name.encode())) % 2**32
-        return RandomSampler(seed).sample_independent(study, trial, param_name, param_distribution)
+        return self._draw(study, trial, param_name, param_distribution)
+
+    def _draw(self, study: Study, trial: FrozenTrial, name: str, law: BaseDistribution) -> Any:
+        seed = derive_seed(self.seed, trial.number, zlib.crc32(name.encode())) % 2**32
+        return RandomSampler(seed).sample_independent(study, trial, name, law)
 
     def _choose(self, study: Study, trial: FrozenTrial, distributions: Distributions) -> Point:
         # Not `study.get_trials`, which may answer from a cache that lacks other workers' plans.
         trials = study._storage.get_all_trials(study._study_id, deepcopy=False)
         others = [t for t in trials if t.number != trial.number and t.state != TrialState.WAITING]
-        whole = [t for t in others if t.state == TrialState.COMPLETE or t.intermediate_values]
-        space = infer_space(distributions, whole)
+        if not (space := infer_space(distributions, others)):
+            return {}
         for name, value in (trial.system_attrs.get("fixed_params", {}) | trial.params).items():
-            if isinstance(distribution := distributions.get(name), CategoricalDistribution):
-                space[name] = _settled(space[name], distribution.to_internal_repr(value))
+            if name in space and isinstance(each := distributions[name], CategoricalDistribution):
+                space[name] = _settled(space[name], each.to_internal_repr(value))
 
         aims = {f"objective {i}": way.name.lower() for i, way in enumerate(study.directions)}
-        limits = {_LIMIT + name: (None, 0) for t in whole for name in _constraints(t)}
+        limits = {_LIMIT + name: (None, 0) for t in others for name in _constraints(t)}
         optimizer = BayesOptimizer(
-            space, direction=aims, require=limits, budget=self.budget, seed=self.seed, device="cpu"
+            space,
+            direction=aims,
+            require=limits,
+            budget=self.budget,
+            seed=self.seed,
+            device="cpu",
+            max_observations=QUICK,
         )
         values = [t.values[0] for t in others if t.state == TrialState.COMPLETE]
         completed = sorted(filter(math.isfinite, values), reverse=aims["objective 0"] == "maximize")
@@ -99,7 +109,9 @@ class LookaheadSampler(BaseSampler):
         try:
             return optimizer.next_point(replace(optimizer.iteration(), evaluation=trial.number + 1))
         except SpaceExhaustedError:
-            return {}  # Optuna must be given something, so the trial is a random repeat
+            # Optuna must be given something, so the trial is a random repeat.
+            drawn = {name: self._draw(study, trial, name, distributions[name]) for name in space}
+            return {name: distributions[name].to_internal_repr(drawn[name]) for name in space}
 
 
 def _row(trial: FrozenTrial, space: Space) -> Point:

@@ -3,11 +3,11 @@
 A choice is held as its index, since Optuna's choices may be None, NaN, or both 1 and True.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from torchopt.bayes.space import Categorical, Conditional, Integer, Parameter, Point, Real
 
@@ -28,25 +28,35 @@ def point_of(trial: FrozenTrial) -> Point:
     }
 
 
+def is_whole(trial: FrozenTrial) -> bool:
+    """Whether a trial got far enough to have suggested all its parameters."""
+    return trial.state == TrialState.COMPLETE or bool(trial.intermediate_values)
+
+
 def infer_space(distributions: Distributions, trials: Sequence[FrozenTrial]) -> dict[str, Any]:
-    """Each parameter, conditional if earlier ones explain which of the `trials` lack it."""
-    points = [point_of(trial) for trial in trials]
-    parameters = {name: as_parameter(each) for name, each in distributions.items()}
+    """Each parameter, conditional if earlier ones explain which of the `trials` lack it.
+
+    If nothing explains that, the objective was edited, and the latest trial shows what it uses now.
+    """
+    points = [(point_of(trial), is_whole(trial)) for trial in trials]
+    latest = next((point for point, whole in reversed(points) if whole), {})
+    parameters: dict[str, Parameter] = {}
     space: dict[str, Any] = {}
-    for name, parameter in parameters.items():
-        earlier = {other: parameters[other] for other in space}
-        when = dict(_conditions(name, earlier, points))
-        space[name] = Conditional(parameter, when) if when else parameter
+    for name, parameter in ((name, as_parameter(each)) for name, each in distributions.items()):
+        having = [point for point, _ in points if name in point]
+        lacking = [point for point, whole in points if whole and name not in point]
+        when = _conditions(parameters, having, lacking) if having else {}
+        if when is not None or name in latest:
+            parameters[name] = parameter
+            space[name] = Conditional(parameter, when) if when else parameter
     return space
 
 
 def _conditions(
-    name: str, earlier: Mapping[str, Parameter], points: Sequence[Point]
-) -> Iterator[tuple[str, Any]]:
-    """The fewest conditions that hold wherever `name` is, and fail wherever it is not."""
-    having, lacking = ([p for p in points if (name in p) == has] for has in (True, False))
-    if not having:
-        return
+    earlier: Mapping[str, Parameter], having: list[Point], lacking: list[Point]
+) -> dict[str, Any] | None:
+    """The fewest conditions that hold for all of `having` and none of `lacking`, if any do."""
+    when: dict[str, Any] = {}
     options: dict[str, Any] = {}
     for other, parameter in earlier.items():
         if all(other in point for point in having):
@@ -68,14 +78,12 @@ def _conditions(
         return explained > 0 and is_discrete, explained, isinstance(earlier[other], Categorical)
 
     while lacking and options and rank(parent := max(options, key=rank))[1]:
-        allowed = options[parent]
-        if isinstance(allowed, tuple):
+        if isinstance(allowed := options[parent], tuple):
             allowed = _widened(allowed, [point[parent] for point in lacking if parent in point])
-            if not isinstance(earlier[parent], Integer) and any(holds(parent, p) for p in lacking):
-                return
-        yield parent, allowed
-        lacking = [point for point in lacking if holds(parent, point)]
-        del options[parent]
+        when[parent], lacking = allowed, [point for point in lacking if holds(parent, point)]
+        if lacking and not isinstance(earlier[parent], Categorical | Integer):
+            return None
+    return None if lacking else when
 
 
 def _widened(span: tuple[float, float], outside: list[float]) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from torchopt.bayes.criteria.improvement import log_expected_improvement
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Warp
 
-_MARGIN = 0.3  # of the front's extent: how far beyond it the reference point lies
+_MARGIN = 0.1
 _EXACT = 4  # objectives up to which the cells are few enough to list them all
 _FAR = 1e3  # spreads above the front, standing in for infinity
 
@@ -44,9 +44,8 @@ class Objective(NamedTuple):
         if self.target is None:
             a, b = self.warp.apply(low), self.warp.apply(high)
             # The warp counts as straight across a cell. One with no top is mostly entered low down.
-            stretch = ((high - low) / (b - a)).where(
-                b < 10, 1 / self.warp.slope(low.clamp_max(self.warp.top))
-            )
+            entry = self.warp.slope(low.clamp(self.warp.worst, self.warp.top))
+            stretch = ((high - low) / (b - a)).where(b < 10, 1 / entry)
             return between(mean, variance.sqrt(), a, b) + stretch.nan_to_num(1).log()
         # By symmetry the outcome is below its target, and the chance of overshooting is subtracted.
         mean, sd = -(self.warp.undo(mean) - self.target).abs(), self.warp.unit * variance.sqrt()
@@ -61,9 +60,9 @@ class HypervolumeImprovement:
     def __init__(self, objectives: Sequence[Objective], utilities: Tensor) -> None:
         self._objectives = objectives
         front, units = utilities[is_non_dominated(utilities)], [o.warp.unit for o in objectives]
-        ideal, nadir, spread = front.amax(0), front.amin(0), torch.cat(units)
-        # A front of few points says little of its final extent, so it is given more room.
-        reference = nadir - (_MARGIN * (ideal - nadir)).maximum(spread / len(front))
+        ideal, worst, spread = front.amax(0), utilities.amin(0), torch.cat(units)
+        # Beyond the worst run, not just the front, so that the front's two ends are sought too.
+        reference = worst - _MARGIN * (ideal - worst).maximum(spread)
         if len(objectives) == 1:
             cells = torch.stack([ideal, ideal + torch.inf])[:, None]
         elif len(objectives) <= _EXACT:

@@ -1,7 +1,7 @@
 """A model for each outcome, and the search that they make together."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -14,25 +14,28 @@ from torch import Tensor
 
 from torchopt.bayes.criteria.criterion import Criterion
 from torchopt.bayes.criteria.step import Iteration, Situation
+from torchopt.bayes.maximize.ascent import Score
 from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.maximize.multistart import multistart
 from torchopt.bayes.maximize.search import maximize
+from torchopt.bayes.models.fit import some_rows
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.state import SurrogateState
-from torchopt.bayes.models.surrogate import Assumptions
+from torchopt.bayes.models.surrogate import Assumptions, find_failures
 from torchopt.bayes.outcomes.goal import Goal, Outcome
 from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, Objective
+from torchopt.bayes.outcomes.limits import centred_on_limit
 from torchopt.bayes.proposal import Search, observe
 from torchopt.bayes.space.region import Region
 from torchopt.bayes.trials import Trial
 
-Score = Callable[[Tensor], Tensor]
+QUICK = 400  # observations with which a choice still takes well under a second
 
 
 class OutcomeModels:
     """`states` has each outcome's model, and `seen` the trials that measured it.
 
-    `starts` are what `next_starts` gave for earlier trials.
+    `starts` are what `next_starts` gave for earlier trials. No model sees over `most` trials.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class OutcomeModels:
         trials: Sequence[Trial],
         assumptions: Assumptions,
         starts: Mapping[str, Any],
+        most: float = math.inf,
     ) -> None:
         self._region, self._goal = region, goal
         self._done = [trial for trial in trials if trial.status == "done"]
@@ -50,17 +54,21 @@ class OutcomeModels:
         for name, outcome in goal.outcomes.items():
             told = [t.only(name) for t in trials if t.status == "failed" or name in t.outcomes]
             assumed = replace(assumptions, is_warped=outcome.target is None)
-            found = observe(region, told, outcome.sign, assumed, starts.get(name))
-            self.seen[name], self.states[name] = found
+            is_descended = outcome in goal.objectives and not goal.uses_hypervolume
+            rule = find_failures if is_descended else _find_gross_failures
+            found = observe(region, told, outcome.sign, assumed, starts.get(name), rule)
+            self.seen[name], self.states[name] = _most_relevant(*found, most)
+        self._searched = {n: centred_on_limit(s, goal.outcomes[n]) for n, s in self.states.items()}
+        self._is_thinned = len(self._done) > most
 
     def next_starts(self) -> dict[str, Any]:
-        starts = {name: s.next_start() for name, s in self.states.items() if s.has_model}
+        starts = {name: s.next_start() for name, s in self._searched.items() if s.has_model}
         return {name: start.tolist() for name, start in starts.items() if start is not None}
 
     def overall(self) -> SurrogateState:
         """Where runs have succeeded or failed, and whether they are noisy, in any outcome."""
         first, *others = states = list(self.states.values())
-        if not others:
+        if not (others or self._is_thinned):
             return first
         noisy = any((state.noise > 0).any() for state in states)
         y = first.y.new_tensor([sum(trial.outcomes.values()) for trial in self._done])
@@ -76,9 +84,10 @@ class OutcomeModels:
         Improvement is weighted by the chance of meeting the limits (Gardner et al., 2014), and
         until they have been met, that chance is all that counts.
         """
-        if not (self._goal.uses_hypervolume or self._goal.limited):
+        if not (self._goal.uses_hypervolume or self._goal.limited or self._is_thinned):
             return None
-        trials = [*self._done, *pending]
+        first, *others = self.seen.values()
+        trials = [*(self._done if others else first), *pending]
         x, posteriors = self._encode(trials), self._believers(trials)
         if not posteriors:
             return lambda domain: domain.low * math.nan
@@ -105,7 +114,8 @@ class OutcomeModels:
         if len(objectives) == 1 and objectives[0].target is None:
             posterior = posteriors[objectives[0].name]
             incumbent = posterior.marginals(x[is_feasible])[0].max()
-            situation = Situation(posterior, incumbent, iteration).weighted(log_feasible)
+            situation = Situation(posterior, incumbent, iteration)
+            situation = situation.weighted(log_feasible) if limits else situation
             return partial(maximize, criterion.at(iteration), situation)
 
         utilities = torch.stack([o.utility(means[o.name]) for o in objectives], -1)[is_feasible]
@@ -124,7 +134,7 @@ class OutcomeModels:
     def _believers(self, trials: Sequence[Trial]) -> dict[str, Posterior]:
         """The posteriors, had each run that lacks an outcome given what is predicted of it."""
         posteriors = {}
-        for name, state in self.states.items():
+        for name, state in self._searched.items():
             if state.has_model:
                 lacking = self._encode([trial for trial in trials if name not in trial.outcomes])
                 posterior, points = state.surrogate.posterior, torch.cat([lacking, state.failures])
@@ -137,19 +147,48 @@ class OutcomeModels:
         return [o for o, s in states if s.has_model or not o.allows(o.sign * s.y).all()]
 
     def _means(self, name: str, posterior: Posterior, x: Tensor) -> Tensor:
-        warp = self.states[name].surrogate.warp
+        warp = self._searched[name].surrogate.warp
         return self._goal.outcomes[name].sign * warp.undo(posterior.marginals(x)[0])
 
     def _log_within(self, outcome: Outcome, posterior: Posterior, points: Tensor) -> Tensor:
         mean, variance = posterior.at(points)[:2]
         ends = sorted(outcome.sign * end for end in (outcome.low, outcome.high))
-        low, high = self.states[outcome.name].surrogate.warp.apply(mean.new_tensor(ends))
+        low, high = self._searched[outcome.name].surrogate.warp.apply(mean.new_tensor(ends))
         if math.isinf(ends[0]) or math.isinf(ends[1]):
             return log_ndtr((high - mean if math.isinf(ends[0]) else mean - low) / variance.sqrt())
         return log_prob_normal_in((low - mean) / variance.sqrt(), (high - mean) / variance.sqrt())
 
     def _encode(self, trials: Sequence[Trial]) -> Tensor:
         return self._region.space.encode([trial.point for trial in trials]).to(self._region.low)
+
+
+def _find_gross_failures(x: Tensor, y: Tensor) -> Tensor:
+    """Only rare outcomes can be penalties: at one end of a front, many runs tie for the best."""
+    failed = find_failures(x, y)
+    return failed if (failed & ~y.isnan()).sum() <= 0.1 * len(y) + 1 else y.isnan()
+
+
+def _most_relevant(
+    trials: list[Trial], state: SurrogateState, most: float
+) -> tuple[list[Trial], SurrogateState]:
+    """A random sample for the overall shape, and the rows that a model of it finds most promising.
+
+    A row's own outcome counts only as far as noise cannot explain it, or the lucky would be kept.
+    """
+
+    def part(rows: Tensor) -> SurrogateState:
+        return replace(state, x=state.x[rows], y=state.y[rows], noise=state.noise[rows])
+
+    if len(trials) <= most:
+        return trials, state
+    promise, sample = state.y.clone(), some_rows(state.y, int(0.4 * most))
+    if (pilot := part(sample)).has_model:
+        posterior, warp, _ = pilot.surrogate
+        mean, variance = posterior.marginals(state.x)
+        promise = (mean + variance.sqrt()).maximum(warp.apply(state.y) - 3 * posterior.noise.sqrt())
+        state = replace(state, start=pilot.surrogate.start)
+    rows = promise.index_fill(0, sample, math.inf).topk(int(most)).indices.sort().values
+    return [trials[row] for row in rows.tolist()], part(rows)
 
 
 def _best_point(score: Score, guide: Posterior, stream: torch.Generator, domain: Domain) -> Tensor:

@@ -222,7 +222,7 @@ def _is_pasted(cells: list[str]) -> bool:
     if fold(cells[0]).startswith(names.PREDICTED):
         return True
     numbers = [n for cell in cells[:3] if (n := loose_number(cell)) is not None]
-    return len(numbers) == 3 and numbers[1] <= numbers[0] <= numbers[2]
+    return len(numbers) == 3 and numbers[1] <= numbers[2]
 
 
 def _split(lists: Sequence[str], table: Table) -> list[str]:

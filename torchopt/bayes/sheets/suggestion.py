@@ -6,38 +6,39 @@ from typing import Any
 
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.outcomes.goal import Goal
+from torchopt.bayes.outcomes.models import QUICK
 from torchopt.bayes.sheets.aims import Aims
 from torchopt.bayes.sheets.cells import is_percent
 from torchopt.bayes.sheets.names import PREDICTED
 from torchopt.bayes.sheets.reading import Sheet
-from torchopt.bayes.sheets.runs import read_points, read_rows
+from torchopt.bayes.sheets.runs import read_points
 from torchopt.bayes.space import Ordinal, Point, Real
-from torchopt.bayes.trials.tables import trials_of_rows
-from torchopt.formats.tables import format_csv
+from torchopt.bayes.trials import Trial
+from torchopt.formats.tables import Table, format_csv
 from torchopt.formats.text import fold
 
 _LISTED = 20  # runs of a Pareto front
 
 
 def optimizer_of(sheet: Sheet, aims: Aims, remaining: int | None, **options: Any) -> BayesOptimizer:
-    """An optimiser that knows the runs, and may make `remaining` more."""
+    """An optimiser that knows the runs, and may make `remaining` more. It remarks on the best."""
     settings, noise_columns = aims.settings(sheet.runs)
     optimizer = BayesOptimizer(
         sheet.space.given,
         constraints=sheet.space.constraints,
         candidates=None if sheet.pool is None else read_points(sheet.pool, sheet.space),
         budget=None if remaining is None else len(sheet.runs) + remaining,
+        max_observations=QUICK,
         **settings | options,
     )
-    optimizer.tell_table(sheet.data, noise=noise_columns)
+    trials = optimizer.read_trials(sheet.data, noise=noise_columns)
+    optimizer.tell_trials(trials)
+    sheet.remarks += _describe_best(sheet.runs, optimizer.goal, trials)
     return optimizer
 
 
-def describe_best(sheet: Sheet, goal: Goal) -> list[str]:
+def _describe_best(runs: Table, goal: Goal, trials: list[Trial]) -> list[str]:
     """The best run so far, or those of the Pareto front, each with its line and its cells."""
-    runs, values = sheet.data, {name: name for name in goal.outcomes}
-    rows = read_rows(runs, sheet.space, values, {})
-    trials = trials_of_rows(rows, sheet.space, goal, values, {})
     front = goal.front([trial.outcomes for trial in trials])
     if not front:
         is_started = any(trial.outcomes for trial in trials)
@@ -48,15 +49,14 @@ def describe_best(sheet: Sheet, goal: Goal) -> list[str]:
 
     is_single = len(goal.objectives) == 1
     title = "best run so far" if is_single else "on the Pareto front"
+    front = front[:1] if is_single else front
     lines = [
-        f"{title}: line {runs.lines[row]}, {cells(row, values)} at {cells(row, trials[row].point)}"
-        for row in front[: 1 if is_single else _LISTED]
+        f"line {runs.lines[row]}, {cells(row, goal.outcomes)} at {cells(row, trials[row].point)}"
+        for row in front[:_LISTED]
     ]
-    is_cut = not is_single and len(front) > _LISTED
-    return (
-        lines
-        + [f"{title}: lines {', '.join(str(runs.lines[i]) for i in front[_LISTED:])}"] * is_cut
-    )
+    if rest := [str(runs.lines[row]) for row in front[_LISTED:]]:
+        lines.append(f"lines {', '.join(rest)}")
+    return [f"{title}: {line}" for line in lines]
 
 
 def format_rows(sheet: Sheet, optimizer: BayesOptimizer, points: list[Point]) -> str:

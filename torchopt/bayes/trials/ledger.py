@@ -47,7 +47,8 @@ class Trial:
     def only(self, name: str) -> "Trial":
         """The trial as if it had the one outcome."""
         noise = self.noise.get(name) if isinstance(self.noise, dict) else self.noise
-        return Trial(self.point, self.outcomes.get(name, math.nan), self.status, noise)
+        value = self.outcomes.get(name, math.nan)
+        return replace(self, value=value, noise=noise)
 
     def as_event(self, goal: Goal, usual_noise: dict[str, float]) -> Event:
         if self.status == "pending":

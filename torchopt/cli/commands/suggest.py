@@ -85,7 +85,7 @@ def suggest(
     optimizer = suggestion.optimizer_of(runs, aims, remaining, seed=seed, device=device)
     if write_space is not None:
         space_file.write_space(write_space, runs.space)
-    for remark in [*runs.remarks, *suggestion.describe_best(runs, optimizer.goal)]:
+    for remark in runs.remarks:
         notice(remark)
     print(suggestion.format_rows(runs, optimizer, optimizer.ask(count)), end="")
     if plot is not None:

@@ -53,6 +53,8 @@ class Table:
         return cells + [""] * (self.width - len(cells))
 
     def column(self, column: int) -> list[str]:
+        if "cells" in vars(self):
+            return [row[column] for row in self.cells]
         gaps = GAP * column
         return [clean((row + gaps).split(GAP, column + 1)[column]) for row in self.rows]
 
