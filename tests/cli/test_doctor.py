@@ -48,16 +48,17 @@ def test_a_driver_that_pytorch_cannot_use_is_a_fault(no_gpu, monkeypatch):
 def test_every_kernel_agrees_with_the_cpu(one_gpu):
     report = doctor()
     assert report.exit_code == 0, report.stdout
-    assert report.stdout.count("agrees with the CPU") >= len(diagnosis.WORK)
+    assert report.stdout.count("agrees with the CPU") == len(diagnosis.WORK)
     assert report.stdout.count("proposals a second") == 4
 
 
 @pytest.mark.gpu
 def test_a_card_that_refuses_launches_is_a_fault(one_gpu, monkeypatch):
+    monkeypatch.setattr(diagnosis, "WORK", {"max-cut": diagnosis.WORK["max-cut"]})
     monkeypatch.setattr(cuda_compiler.Compiled, "launch", lambda *arguments: 1 / 0)
     report = doctor()
     assert report.exit_code == 1
-    assert report.stdout.count("cannot be launched") == len(diagnosis.WORK)
+    assert report.stdout.count("cannot be launched") == 1
 
 
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])

@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -78,15 +79,23 @@ def _gpu(device: torch.device) -> Iterator[Finding]:
         yield Finding("  kernels", "none can run", obstacle)
         return
     for name, work in WORK.items():
-        try:
-            work(device)
-        except KernelError as error:
-            yield Finding(f"  {name}", str(error).partition("; see `")[0], KERNEL_REMEDY)
-    sound = [k for k in cuda.kernels.values() if k.device == device and not k.fault]
-    for kernel in sound:
-        name = kernel.task.__name__.strip("_")
-        yield Finding(f"  {name}", f"agrees with the CPU; {kernel.capacity:,} rows at once")
+        cuda.kernels.clear()  # so that it holds just those of this work
+        yield _trial(f"  {name}", work, device)
     yield from _rates(device)
+
+
+def _trial(subject: str, work: Callable[[torch.device], object], device: torch.device) -> Finding:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of runs too short to mean anything
+            work(device)
+        for kernel in cuda.kernels.values():  # some work goes on without one that fails
+            kernel.require_sound()
+    except KernelError as error:
+        return Finding(subject, str(error).partition("; see `")[0], KERNEL_REMEDY)
+    if not cuda.kernels:
+        return Finding(subject, "no kernel could be launched", KERNEL_REMEDY)
+    checked = (f"{k.name} ({k.capacity:,} at once)" for k in cuda.kernels.values())
+    return Finding(subject, f"agrees with the CPU: {', '.join(dict.fromkeys(checked))}")
 
 
 def _rates(device: torch.device) -> Iterator[Finding]:
@@ -114,14 +123,30 @@ def _assignment() -> Problem:
     return to.QAP(*np.random.default_rng(0).integers(0, 9, (2, 12, 12)))
 
 
+def _own_energy() -> Problem:
+    def clashes(colours: torch.Tensor) -> torch.Tensor:
+        return (colours == colours.roll(1, 1)).sum(1)
+
+    return to.Energy(clashes, to.proposals.Relabel(3), to.proposals.random_categories(20, 3))
+
+
+def _look_ahead(device: torch.device) -> None:
+    optimizer = to.BayesOptimizer({"x": (0.0, 1.0)}, criterion="two_step_ei", seed=0, device=device)
+    for x in np.linspace(0, 1, 6).tolist():
+        optimizer.tell({"x": x}, (x - 0.3) ** 2)
+    optimizer.ask()
+
+
 def _annealing(problem: Callable[[], Problem], steps: int) -> Callable[[torch.device], object]:
     return lambda device: to.anneal(problem(), steps=steps, chains=4, seed=0, device=device)
 
 
-# Between them, these launch every kind of kernel.
+# A small run of each kind. Any other kernel is checked when it is first used.
 WORK = {
     "tours": _annealing(_tour, 20_000),
     "max-cut": _annealing(_cut, 20_000),
     "replicas": lambda device: to.sample(_cut(), [50, 60], 1, chains=4, thin=64, device=device),
     "assignment": _annealing(_assignment, 1000),
+    "your own energy": _annealing(_own_energy, 100),
+    "look-ahead": _look_ahead,
 }

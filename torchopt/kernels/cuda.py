@@ -41,9 +41,8 @@ def checked_kernel(
     if key not in kernels:
         with _first_use, compile_clock.running():
             kernels[key] = Kernel(task, job, rows, shared, serial, fastmath)
-    if (kernel := kernels[key]).fault:
-        raise kernel.error(kernel.fault) from kernel.cause
-    return kernel
+    kernels[key].require_sound()
+    return kernels[key]
 
 
 class Kernel:
@@ -57,9 +56,9 @@ class Kernel:
         if strays := [name for name, part in tensors_of(job) if part.device != rows.device]:
             raise TypeError(f"{task.__name__} runs on {rows.device}, but not its {strays[0]}")
         self.task, self.device, self.rows_per_warp = task, rows.device, WARP if serial else 1
-        self.card = torch.cuda.get_device_name(self.device)
+        self.name, self.card = task.__name__.strip("_"), torch.cuda.get_device_name(self.device)
         self.fault: str | None = None
-        self.cause: Exception | None = None
+        self._cause: Exception | None = None
         with self._on_the_card():
             unchecked = self._compile(job, rows, shared, serial)
         if unchecked:
@@ -78,9 +77,12 @@ class Kernel:
         with self._on_the_card():
             return self.compiled.resident_warps() * self.rows_per_warp
 
-    def error(self, fault: str) -> KernelError:
-        name = self.task.__name__.strip("_")
-        return KernelError(f"on {self.card}, the {name} kernel {fault}; see `torchopt doctor`")
+    def require_sound(self) -> None:
+        if self.fault:
+            raise self._error(self.fault) from self._cause
+
+    def _error(self, fault: str) -> KernelError:
+        return KernelError(f"on {self.card}, the {self.name} kernel {fault}; see `torchopt doctor`")
 
     def _compile(self, job: Any, rows: Tensor, shared: int, serial: bool) -> str | None:
         """Compile, unless it is known to fail. Return the name for a verdict, if there is none."""
@@ -106,7 +108,7 @@ class Kernel:
                 name, loop, classes, versions, blocks, job, rows, 0, 0
             )
         except Exception as error:  # the compiler has no one class for its errors
-            self.fault, self.cause = f"does not compile ({_first_line(error)})", error
+            self.fault, self._cause = f"does not compile ({_first_line(error)})", error
         return None if verdict else on_card
 
     def _compare(self, job: Any, rows: Tensor, fastmath: bool) -> str | None:
@@ -128,7 +130,7 @@ class Kernel:
                 yield
                 torch.cuda.synchronize()
         except Exception as error:  # the driver, its bindings and the launcher have their own
-            raise self.error(f"cannot be launched ({_first_line(error)})") from error
+            raise self._error(f"cannot be launched ({_first_line(error)})") from error
 
 
 def _loop(cuda: Any, shared: int, serial: bool, dtype_name: str) -> Callable[..., None]:

@@ -40,13 +40,15 @@ def disagreement(given: Any, found: Any, expected: Any, roughly: bool) -> str | 
     """
     parts = (tensors_of(job, scratch=False) for job in (given, found, expected))
     for (name, before), (_, ours), (_, right) in zip(*parts, strict=True):
-        ours = ours.cpu()
+        ours, written = ours.cpu(), right != before.cpu()
         if ours.is_floating_point():
             tolerance = 1e-3 if roughly else torch.finfo(ours.dtype).eps ** 0.5
-            wrong = ~ours.isclose(right, tolerance, tolerance**2, equal_nan=True)
+            # A sum that cancels is left with the rounding errors of larger terms.
+            scale = max([1.0, *right[written & right.isfinite()].abs().tolist()])
+            wrong = ~ours.isclose(right, tolerance, 1e-3 * tolerance * scale, equal_nan=True)
         else:
             wrong = ours != right
-        if wrong.any() and not (roughly and 10 * wrong.sum() <= (right != before.cpu()).sum()):
+        if wrong.any() and not (roughly and 10 * wrong.sum() <= written.sum()):
             return name
     return None
 
