@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from torchopt.kernels.errors import KernelError
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -29,6 +31,16 @@ def threads():
     earlier = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(earlier)
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_fails_unnoticed(request, monkeypatch):
+    """A run that fell back to the CPU would pass most tests."""
+    errors, marks = [], request.node.get_closest_marker
+    if marks("gpu") and not marks("failing_kernel"):
+        monkeypatch.setattr(KernelError, "__init__", lambda self, cause: errors.append(cause))
+    yield
+    assert not errors
 
 
 def pytest_addoption(parser):

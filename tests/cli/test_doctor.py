@@ -53,6 +53,7 @@ def test_every_kernel_agrees_with_the_cpu(one_gpu):
 
 
 @pytest.mark.gpu
+@pytest.mark.failing_kernel
 def test_a_card_that_refuses_launches_is_a_fault(one_gpu, monkeypatch):
     monkeypatch.setattr(diagnosis, "WORK", {"max-cut": diagnosis.WORK["max-cut"]})
     monkeypatch.setattr(cuda_compiler.Compiled, "launch", lambda *arguments: 1 / 0)

@@ -10,7 +10,7 @@ import torch
 from torchopt.kernels import cpu, cuda, cuda_compiler, verdicts
 from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.errors import KernelError
-from torchopt.kernels.lanes import f32, first_lane, lane, lanes, sync, times
+from torchopt.kernels.lanes import bits_of, first_lane, float_of, lane, lanes, sync, times
 from torchopt.kernels.launch import capacity, launch, worker_count
 from torchopt.kernels.rules import rule
 
@@ -88,6 +88,7 @@ def test_a_sound_kernel_is_compared_with_the_cpu_only_once(new_process, monkeypa
     assert reversed_rows()
 
 
+@pytest.mark.failing_kernel
 def test_a_kernel_that_disagrees_is_refused_from_then_on(new_process):
     for flaw in (COUNTS_LANES, SOUND):
         with pytest.raises(KernelError, match="the reverse kernel disagrees with the CPU"):
@@ -105,6 +106,7 @@ def test_verdicts_are_kept_on_disk_until_the_faults_are_forgotten(tmp_path, monk
     assert [*map(verdicts.recall, "ab")] == [sound, None]
 
 
+@pytest.mark.failing_kernel
 def test_a_kernel_that_does_not_compile_is_named(new_process):
     def sorts(job, row, index, worker):
         row.sort()
@@ -113,14 +115,16 @@ def test_a_kernel_that_does_not_compile_is_named(new_process):
         launch(sorts, (), torch.zeros(2, 2, device="cuda"))
 
 
-def test_a_product_is_not_fused_with_the_next_sum():
+def test_scalar_rules_give_the_bits_that_they_do_on_the_cpu():
     @rule
-    def residue(job, row, index, worker):
-        row[0] = times(f32(row[0]), f32(row[0])) - f32(row[1])
+    def scalars(job, row, index, worker):
+        row[0] = times(row[0], row[0]) - row[1]  # not zero if they are fused
+        row[1] = float_of(bits_of(row[1]) + times(index + 1, 2))
+        row[2] = times(row[2], len(job[0]))
 
-    rows = torch.tensor([[1 + 2**-12, 1 + 2**-11]], device="cuda")
-    launch(residue, (), rows, serial=True)
-    assert rows[0, 0] == 0
+    rows = torch.tensor([[1 + 2**-12, 1 + 2**-11, 0.5]], device="cuda")
+    launch(scalars, (rows.new_zeros(3, 2),), rows, serial=True)
+    assert rows.tolist() == [[0, 1 + 2**-11 + 2**-22, 1.5]]
 
 
 @simulated
@@ -133,6 +137,7 @@ def test_large_rows_leave_room_for_fewer_warps():
 
 
 @simulated
+@pytest.mark.failing_kernel
 @pytest.mark.parametrize(
     ("flaw", "report"),
     [

@@ -1,5 +1,6 @@
 """The CUDA driver: a warp, or a single thread, takes a row."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.cuda_compiler import WARP
 from torchopt.kernels.errors import KernelError
 from torchopt.kernels.jobs import Task, classes_of, map_tensors, tensors_of, types_of
-from torchopt.kernels.lanes import i32, i64, u64
+from torchopt.kernels.lanes import f32, i32, i64, u64
 
 # A block's shared memory is sized at compile time, so rows are rounded up to one of these.
 SHARED_BYTES = (4096, 6144, 12288, 24576, 49152)
@@ -174,6 +175,12 @@ def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     def counter(value: int) -> int:
         return i32(value)
 
+    def bits_of(value: float) -> int:
+        return cuda.libdevice.float_as_int(f32(value))
+
+    def float_of(bits: int) -> float:
+        return cuda.libdevice.int_as_float(i32(bits))
+
     def lane() -> int:
         return i64(cuda.threadIdx.x)
 
@@ -186,10 +193,18 @@ def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     def first_lane(flag: bool) -> int:
         return i64(cuda.ffs(cuda.ballot_sync(0xFFFFFFFF, flag))) - 1
 
+    versions = {
+        lanes.times: times,
+        lanes.counter: counter,
+        lanes.bits_of: bits_of,
+        lanes.float_of: float_of,
+    }
     warp = {lanes.lane: lane, lanes.lanes: count, lanes.sync: sync, lanes.first_lane: first_lane}
-    return {lanes.times: times, lanes.counter: counter, **({} if serial else warp)}
+    return versions if serial else {**versions, **warp}
 
 
 def _first_line(error: Exception) -> str:
+    """The compiler begins with the passes that it was in."""
     lines = (line.strip() for line in str(error).splitlines())
-    return next((line for line in lines if line and "pipeline" not in line), type(error).__name__)
+    causes = (line for line in lines if line and not re.match("Failed in |- Resolution", line))
+    return next(causes, type(error).__name__)

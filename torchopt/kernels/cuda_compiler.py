@@ -8,6 +8,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchopt.kernels.cache import DiskCache
@@ -40,11 +41,12 @@ def compiler() -> Any:
 
 
 def target(device: torch.device) -> tuple[Any, ...]:
-    """All that decides the machine code, apart from the source."""
+    """All that decides the machine code, apart from the rules."""
     from numba_cuda_mlir.tools import get_cuda_runtime_version
 
     capability = torch.cuda.get_device_capability(device)
-    return version("numba-cuda-mlir"), get_cuda_runtime_version(), capability
+    versions = version("numba-cuda-mlir"), get_cuda_runtime_version()
+    return versions, capability, _with_device_functions.__code__, _length
 
 
 def driver_version() -> int:
@@ -69,20 +71,42 @@ def blocks_within(device: torch.device, registers: int, shared_bytes: int) -> in
 @cache
 def rounded_product() -> Function:
     """A product that the compiler will not fuse with a sum, in the type of its operands."""
-    from numba_cuda_mlir import extending, types
+    from numba_cuda_mlir import types
 
     single, double = compiler().libdevice.fmul_rn, compiler().libdevice.dmul_rn
 
-    def product(a: float, b: float) -> float:
+    def product(a: Any, b: Any) -> Any:
+        if not any(isinstance(operand, types.Float) for operand in (a, b)):
+            return lambda a, b: a * b
+        real = np.result_type(*(str(getattr(kind, "literal_type", kind)) for kind in (a, b))).type
+        multiply = single if real is np.float32 else double
+        return lambda a, b: multiply(real(a), real(b))
+
+    return _overloaded(product)
+
+
+@cache
+def _length() -> Function:
+    """This compiler's own `len` of a matrix is its number of entries."""
+
+    def length(value: Any) -> Any:
+        return (
+            (lambda value: value.shape[0]) if hasattr(value, "ndim") else lambda value: len(value)
+        )
+
+    return _overloaded(length)
+
+
+def _overloaded(choose: Function) -> Function:
+    """A function for kernels, whose code `choose` returns given the types of its arguments."""
+    from numba_cuda_mlir import extending
+
+    def function(*arguments: Any) -> Any:
         raise NotImplementedError
 
-    @extending.overload(product, strict=False, typing_registry=extending.typing_registry)
-    def _(a: Any, b: Any) -> Any:
-        multiply = single if a == b == types.float32 else double
-        return lambda a, b: multiply(a, b)
-
-    product.__module__ = "numba_cuda_mlir"  # so that it is called, and not copied
-    return product
+    function.__module__ = "numba_cuda_mlir"  # so that it is called, and not copied
+    extending.overload(function, strict=False, typing_registry=extending.typing_registry)(choose)
+    return function
 
 
 class Compiled:
@@ -141,6 +165,10 @@ def _with_device_functions(
         owners = owners if METHODS.intersection(callees([callee])) else ()
         if (callee, owners) not in copies:
             copy = rebound(callee, partial(device_function, owners=owners))
+            if "len" not in copy.__globals__:  # the compiler refuses a builtin that is replaced
+                names = ("len()" if name == "len" else name for name in copy.__code__.co_names)
+                copy.__code__ = copy.__code__.replace(co_names=tuple(names))
+                copy.__globals__["len()"] = _length()
             copy.__qualname__ += f"_{len(copies)}"  # the compiler tells functions apart by name
             copies[callee, owners] = compiler().jit(copy, device=True, inline="never")
         return copies[callee, owners]

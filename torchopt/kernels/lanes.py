@@ -54,3 +54,14 @@ def times(a: float, b: float) -> float:
 def counter(value: int) -> int:
     """A number under 2**31, in the integer that the device counts fastest in."""
     return i64(value)
+
+
+@rule
+def bits_of(value: float) -> int:
+    """The bits of a float32, as an int32. The CUDA compiler has no `view`."""
+    return f32(value).view(i32)
+
+
+@rule
+def float_of(bits: int) -> float:
+    return i32(bits).view(f32)

@@ -116,6 +116,7 @@ def test_the_gpu_is_taken_where_it_measures_faster(
 
 
 @pytest.mark.gpu
+@pytest.mark.failing_kernel
 def test_a_refused_launch_means_the_cpu_for_auto_and_an_error_for_cuda(monkeypatch, capsys):
     def refuse(*arguments):
         raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU")
