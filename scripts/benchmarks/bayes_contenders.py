@@ -129,6 +129,7 @@ def replay_botorch(pool, seed, device):
 
 
 ON_FUNCTIONS = {
+    "lookahead": partial(run_torchopt, "lookahead"),
     "two_step_ei": partial(run_torchopt, "two_step_ei"),
     "ei": partial(run_torchopt, "ei"),
     "optuna": run_optuna,

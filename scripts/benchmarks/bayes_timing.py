@@ -111,7 +111,7 @@ def memory(options):
 
 
 def ask_torchopt(problem, points, losses, device):
-    optimizer = to.BayesOptimizer(problem.space, seed=0, device=device)
+    optimizer = to.BayesOptimizer(problem.space, budget=len(points) + 30, seed=0, device=device)
     for point, loss in zip(points, losses, strict=True):
         optimizer.tell(point, loss)
     while True:
@@ -151,7 +151,9 @@ def large(options):
     for count, dimensions in [(30, 2), (1000, 10), (200, 100), (1000, 100)]:
         x = np.random.default_rng(0).random((count, dimensions))
         table = pd.DataFrame(x).add_prefix("x")
-        optimizer = to.BayesOptimizer(dict.fromkeys(table, (0, 1)), seed=0, device=options.device)
+        optimizer = to.BayesOptimizer(
+            dict.fromkeys(table, (0, 1)), budget=count + 30, seed=0, device=options.device
+        )
         optimizer.tell_table(table.assign(value=np.sin(5 * x).sum(1) + x[:, 0] * x[:, 1]))
         taken = clock(optimizer.ask, options.device)[0]
         if count > 30:  # the first loads the kernels

@@ -44,7 +44,7 @@ def remembered(run, folder, name):
 def compare_regret(problems, contenders, options):
     table = collect(problems, contenders, options).median().unstack(sort=False)
     peers = table.filter(["optuna", "botorch"]).min(axis=1)
-    for ours in table.filter(["two_step_ei", "ei"]):
+    for ours in table.filter(["lookahead", "two_step_ei", "ei"]):
         table[f"{ours} / best peer"] = table[ours] / peers
     table.loc["geometric mean"] = np.exp(np.log(table).mean())
     return table

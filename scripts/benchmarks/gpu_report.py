@@ -45,6 +45,7 @@ PARTS = {
         simulated="--chains 4 --steps 200000",
     ),
     "markov": benchmark(20, "markov", "ising analysis --repeats 1", "analysis --states 50"),
+    "study": benchmark(70, "study", "", "--only decisions choice --scale 0"),
     "tours": benchmark(
         50, "tsp", "--data {data} rate optimum", "--data {data} rate --seeds 1 --seconds 0.2"
     ),

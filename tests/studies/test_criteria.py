@@ -116,7 +116,9 @@ def test_with_two_evaluations_left_two_step_ei_gains_at_least_as_much_as_ei_twic
 @pytest.mark.parametrize("reward", REWARDS)
 @pytest.mark.parametrize("incumbent_raised_by", [0, 3, 15])
 def test_screening_keeps_the_optimisers_best_point(reward, incumbent_raised_by, device):
-    step = Replicates(70, [5, 30, 33, 60], 0.1, 40, torch.device(device)).step()
+    step = Replicates(
+        70, [5, 30, 33, 60], 0.1, 40 if device == "cpu" else 2, torch.device(device)
+    ).step()
     step.best = step.best + incumbent_raised_by
     criterion = TwoStep(draw_fantasies(32, step.iteration.draws.shared(), device), REWARDS[reward])
     belief = Belief(step.gain, step.variance)

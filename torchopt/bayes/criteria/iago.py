@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchopt.bayes.criteria.scan import here_or_on_cpu
 from torchopt.bayes.criteria.step import Step
-from torchopt.kernels.lanes import Array, f32, i32, lane, lanes, sync
+from torchopt.kernels.lanes import Array, bits_of, i32, lane, lanes, sync
 from torchopt.kernels.launch import launch, worker_count
 from torchopt.kernels.rules import rule
 
@@ -73,7 +73,7 @@ def _entropies(job: _Paths, entropies: Array, index: int, worker: int) -> None:
             level = heights[index % size] + slopes[index % size] * surprise
             top, high_bits = i32(index % size), i32(~low_bits)
             for j in range(size):
-                bits = f32(heights[j] + slopes[j] * surprise - level).view(i32)
+                bits = bits_of(heights[j] + slopes[j] * surprise - level)
                 top = max(top, i32(bits & high_bits | i32(j)))
             peaks[s] = top & low_bits
         sync()

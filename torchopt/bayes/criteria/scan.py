@@ -18,7 +18,7 @@ from torch import Tensor
 from torchopt.bayes.criteria.improvement import DENSITY_AT_ZERO
 from torchopt.kernels.cuda_compiler import obstacle
 from torchopt.kernels.errors import KernelError
-from torchopt.kernels.lanes import Array, f32, i32, i64, lane, lanes, sync
+from torchopt.kernels.lanes import Array, bits_of, f32, float_of, i32, i64, lane, lanes, sync
 from torchopt.kernels.launch import launch, worker_count
 from torchopt.kernels.rules import rule
 from torchopt.runtime.devices import CPU
@@ -79,7 +79,7 @@ def here_or_on_cpu(run: Callable[[torch.device], Tensor], device: torch.device) 
 @rule
 def _scan_row(job: Scan, tops: Array, index: int, worker: int) -> None:
     """Lanes share the inner points to prepare them, and then the fantasies."""
-    member, inner = index // (len(job.spread) // len(job.gain)), job.gain.shape[1]
+    member, inner = index // (len(job.spread) // job.gain.shape[0]), job.gain.shape[1]
     gain, slope = job.scratch[worker, 0], job.scratch[worker, 1]
     sd, inverse_sd = job.scratch[worker, 2], job.scratch[worker, 3]
     gains, variances, covariances = job.gain[member], job.variance[member], job.covariance[index]
@@ -93,18 +93,18 @@ def _scan_row(job: Scan, tops: Array, index: int, worker: int) -> None:
     for k in range(lane(), len(job.nodes), lanes()):
         z, lift = f32(job.nodes[k]), f32(job.lift[index, k])
         # Positive floats order as their bits do, and only a maximum of integers vectorises.
-        if len(job.winners):
+        if job.winners.shape[0]:
             key = i64(0)  # with the index in its low half; ties go to the first
             for j in range(inner):
                 value = _improvement(gain[j] + slope[j] * z - lift, sd[j], inverse_sd[j])
-                key = max(key, (i64(f32(value).view(i32)) << 32) + (inner - 1 - j))
+                key = max(key, (i64(bits_of(value)) << 32) + (inner - 1 - j))
             job.winners[index, k] = inner - 1 - (key & 0xFFFFFFFF)
         else:
             top = i32(0)
             for j in range(inner):
                 value = _improvement(gain[j] + slope[j] * z - lift, sd[j], inverse_sd[j])
-                top = max(top, f32(value).view(i32))
-            tops[k] = i32(top).view(f32)
+                top = max(top, bits_of(value))
+            tops[k] = float_of(top)
 
 
 def _fit_tail() -> tuple[Any, ...]:
