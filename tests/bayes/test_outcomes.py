@@ -8,9 +8,10 @@ from botorch.models import ModelListGP, SingleTaskGP
 from botorch.utils.multi_objective.box_decompositions import FastNondominatedPartitioning
 
 from torchopt import BayesOptimizer, InputError
+from torchopt.bayes import Conditional, Ordinal
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Warp
-from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, Objective
+from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, ObjectiveModel
 
 SQUARE = {"x": (0, 1), "y": (0, 1)}
 TRADE = {"gain": "maximize", "cost": "minimize"}
@@ -35,7 +36,7 @@ def test_the_criterion_is_botorchs_and_handles_targets(targets):
     ]
     straight = Warp(*x.new_tensor([[0.0], [1.0], [1.0], [0.0]]))
     objectives = [
-        Objective(Posterior(m), straight, t) for m, t in zip(models, targets, strict=True)
+        ObjectiveModel(Posterior(m), straight, t) for m, t in zip(models, targets, strict=True)
     ]
 
     def utility(y):
@@ -98,6 +99,21 @@ def test_a_criterion_still_chooses_under_limits():
         optimizer(TRADE, criterion=greedy)
 
 
+def test_limits_targets_and_conditions_on_each_device(device):
+    space = {"kind": ["a", "b"], "x": Conditional((0, 1), {"kind": "b"}), "y": Ordinal([0, 0.3, 1])}
+    rows = [{"kind": "b", "x": x, "y": y} for x, y in [(0.1, 0), (0.9, 1), (0.3, 0.3), (0.7, 0)]]
+    for direction in {"gain": "maximize"}, {"gain": "maximize", "cost": 0.2}:
+        options = {"require": {"purity": (95, None)}, "initial": 0, "seed": 0, "device": device}
+        search = BayesOptimizer(space, direction=direction, **options)
+        search.tell_table(
+            [row | lab(row["x"], row["y"]) for row in rows]
+            + [{"kind": "a", "y": 0, "gain": -1, "purity": 80}]
+        )
+        point = search.ask()
+        assert point["kind"] == "b"
+        assert 0.2 < point["x"] < 0.6
+
+
 def test_a_target():
     best = optimizer({"viscosity": 40.0}, 10).run(lambda x, y: 10 + 50 * x + 20 * y * y)
     assert best.value == pytest.approx(40, abs=0.1)
@@ -121,6 +137,10 @@ def test_missing_outcomes_are_data_but_not_on_the_front_and_survive_a_file(tmp_p
     assert search.history["status"].tolist() == ["done"] * 3 + ["failed"] + ["pending"] * 2
     assert search.pareto.index.tolist() == [2]
     assert [len(search.about(name).observations()[0]) for name in TRADE] == [2, 2]
+    (copy := optimizer(TRADE)).tell_trials(search.trials)
+    assert copy.trials == search.trials
+    with pytest.raises(InputError, match="unknown outcome 'gain'"):
+        optimizer("minimize").tell_trials(search.trials)
     search.history.to_csv(tmp_path / "runs.csv")
     for table in search.history, tmp_path / "runs.csv":
         other = optimizer(TRADE)

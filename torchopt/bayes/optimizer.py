@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 import math
-import os
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from copy import copy, deepcopy
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import torch
@@ -25,17 +21,14 @@ from torchopt.bayes.models.surrogate import Assumptions
 from torchopt.bayes.outcomes.goal import Direction, Goal
 from torchopt.bayes.outcomes.models import OutcomeModels
 from torchopt.bayes.proposal import SpaceExhaustedError, design_size, propose
-from torchopt.bayes.sheets.runs import read_rows
 from torchopt.bayes.space import Linear, Point, Space, as_points, spanning
 from torchopt.bayes.space.labels import Labels
-from torchopt.bayes.space.parameters import as_finite
 from torchopt.bayes.space.region import Region
-from torchopt.bayes.trials.journal import Journal, is_started
-from torchopt.bayes.trials.ledger import Event, Ledger, Trial, read_noise
+from torchopt.bayes.trials.journal import is_started
+from torchopt.bayes.trials.ledger import Event, Trial
+from torchopt.bayes.trials.logbook import UNMET, Logbook
 from torchopt.bayes.trials.running import evaluate
 from torchopt.bayes.trials.storage import open_journal, stored_problem
-from torchopt.bayes.trials.tables import as_table, trials_of_rows
-from torchopt.formats.tables import Table, read_table
 from torchopt.runtime.devices import Device, resolve_device
 from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath
@@ -45,11 +38,8 @@ from torchopt.runtime.seeds import resolve_seed
 if TYPE_CHECKING:
     from botorch.models.model import Model
     from matplotlib.figure import Figure
-    from pandas import DataFrame
 
-logger = logging.getLogger("torchopt")
-
-_UNMET = "no trial has met the limits with all its outcomes measured"
+_IMPROVEMENTS = ("ei", "two_step_ei", "lookahead")  # for which hypervolume improvement can stand
 
 
 class Estimate(NamedTuple):
@@ -67,7 +57,7 @@ class Recommendation(NamedTuple):
     high: float
 
 
-class BayesOptimizer:
+class BayesOptimizer(Logbook):
     """Optimises a costly function of named parameters.
 
     `space` maps each name to a (low, high) pair, a range, a list of choices, or a parameter such as
@@ -120,28 +110,18 @@ class BayesOptimizer:
         if space is None:
             unlabelled = [{n: v for n, v in row.items() if n != label} for row in rows or ()]
             space = {} if rows is None else spanning(unlabelled)
-        self.space = Space(space, constraints)
-        self.labels = Labels(self.space, rows, label)
         self.direction = "minimize" if direction is None else direction
-        self.goal = Goal(self.direction, require)
-        if self.goal.is_named and (both := self.goal.outcomes.keys() & self.space.parameters):
-            raise InputError(f"{min(both)!r} cannot be both a parameter and an outcome")
+        is_unknown = isinstance(noise, str) and noise == "unknown"
+        checked, goal = Space(space, constraints), Goal(self.direction, require)
+        super().__init__(checked, goal, Labels(checked, rows, label), None if is_unknown else noise)
         self.outcome = self.goal.objectives[0]  # the one that is modelled in plots
         self.criterion = optimizers_criterion(criterion, budget, reward, num_fantasies)
         self.budget = None if budget is None else whole_number("budget", budget, 0)
         usual = design_size(len(self.space.columns), self.budget)
         self.initial = whole_number("initial", usual if initial is None else initial, 0)
         self.device = resolve_device(device)
-        if self.goal.uses_hypervolume and self.criterion.name not in (
-            "ei",
-            "two_step_ei",
-            "lookahead",
-        ):
-            raise InputError(
-                f"criterion {self.criterion.label} needs one outcome to raise or lower"
-            )
-        is_unknown = isinstance(noise, str) and noise == "unknown"
-        self._noise = read_noise(self.goal, None if is_unknown else noise)
+        if self.goal.uses_hypervolume and self.criterion.name not in _IMPROVEMENTS:
+            raise InputError(f"criterion {self.criterion.name} needs one outcome to raise or lower")
         self._is_noisy = is_unknown or any(self._noise.values())
         is_pool = rows is not None
         self._assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, model, is_pool)
@@ -151,21 +131,13 @@ class BayesOptimizer:
         self.region = Region(self.space, self.device, rows)
 
         self.seed = resolve_seed(seed)
-        self._ledger, self._mutex = Ledger(self.space, self.goal), threading.RLock()
         self._models: tuple[int, OutcomeModels] | None = None
-        self._journal: Journal | None = None
         if storage is not None:
             pool = rows and [self.labels.add(row) for row in rows]
             self._journal = open_journal(storage, self.space, self.goal, pool, label, self.seed)
             self.seed = self._journal.seed if seed is None else self.seed
         with self._current():
             pass  # a damaged file is reported now
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_mutex"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _mutex=threading.RLock())
 
     def __repr__(self) -> str:
         statuses = [trial.status for trial in self.trials]
@@ -189,69 +161,6 @@ class BayesOptimizer:
                 raise
             notice(f"the space is exhausted: only {len(points)} of {n} points were left")
         return points
-
-    def tell(
-        self,
-        point: Mapping[str, Any],
-        value: Any,
-        *,
-        noise: float | Mapping[str, float] | None = None,
-        notes: Any = None,
-        duration: float | None = None,
-    ) -> None:
-        """Record an outcome, or a dict of named ones, which may lack some.
-
-        None, NaN, an infinity or an exception marks a failure. The `duration`, in seconds, is by
-        default the time since the point was asked for.
-        """
-        trial = Trial.of(self.goal, self._checked(point), value, noise, notes)
-        with self._current() as ledger:
-            if duration is not None:
-                duration = as_finite(duration, "duration")
-            elif (index := ledger.find_pending(trial.point)) is not None and ledger.waiting[index]:
-                duration = round(time.time() - (ledger.waiting[index] or 0), 3)
-            self._record([replace(trial, duration=duration)])
-        if trial.status == "failed":
-            logger.warning("torchopt: the evaluation at %s failed: %s", trial.point, trial.error)
-
-    def tell_table(
-        self, table: Any, value: str = "value", *, noise: str | Mapping[str, str] | None = None
-    ) -> None:
-        """Record all the rows of a DataFrame, a list of dicts or a CSV or .xlsx file, or else none.
-
-        `value` and `noise` name columns; named outcomes are in the columns of their own names.
-        Others are ignored, but for `status` and `notes`. In a file, an empty outcome is pending.
-        """
-        self.tell_trials(self.read_trials(table, value, noise))
-
-    def read_trials(
-        self, table: Any, value: str = "value", noise: str | Mapping[str, str] | None = None
-    ) -> list[Trial]:
-        """The trial of each row that `tell_table` would record."""
-        values = {name: value if name == "value" else name for name in self.goal.outcomes}
-        if isinstance(noise, str) and len(values) > 1:
-            raise InputError(f"say whose noise {noise!r} holds: noise={{outcome: column}}")
-        noises = {self.outcome.name: noise} if isinstance(noise, str) else noise or {}
-        if isinstance(table, str | os.PathLike):
-            table = read_table(table, header=values[self.outcome.name])
-        if isinstance(table, Table):
-            rows, blame = read_rows(table, self.space, values, noises), table.error
-        else:
-            rows, blame = [dict(self.labels.complete(row)) for row in as_points(table)], None
-        return trials_of_rows(rows, self.space, self.goal, values, noises, blame)
-
-    def tell_trials(self, trials: Iterable[Trial]) -> None:
-        """Record trials as they are, such as another optimiser's, all of them or none."""
-        checked = [replace(trial, point=self._checked(trial.point)) for trial in trials]
-        # Pending ones go last, or a finished replicate would be taken for their answer.
-        self._record(sorted(checked, key=lambda trial: trial.status == "pending"))
-
-    def cancel(self, point: Mapping[str, Any]) -> None:
-        """Forget a pending point that will not be run."""
-        with self._current() as ledger:
-            if ledger.find_pending(point := self._checked(point)) is None:
-                raise InputError(f"the point {point} is not pending")
-            self._write([{"event": "cancel", "point": point}])
 
     def run(
         self,
@@ -299,41 +208,8 @@ class BayesOptimizer:
         if len(self.goal.objectives) > 1:
             return self.pareto
         if self._ledger.having("done") and not self._front():
-            return notice(_UNMET)
+            return notice(UNMET)
         return self.best
-
-    @property
-    def trials(self) -> list[Trial]:
-        """Every trial, in the order in which it was first asked or told."""
-        with self._current() as ledger:
-            return [self._shown(trial) for trial in ledger.trials]
-
-    @property
-    def pending(self) -> list[Point]:
-        with self._current() as ledger:
-            return [self.labels.add(trial.point) for trial in ledger.having("pending")]
-
-    @property
-    def best(self) -> Trial:
-        """The best trial that meets the limits. With noise it flatters itself: see `recommend`."""
-        if len(self.goal.objectives) > 1:
-            raise InputError("with several objectives no one trial is the best; see pareto")
-        return self._shown(self._ledger.trials[self._leading_rows()[0]])
-
-    @property
-    def pareto(self) -> DataFrame:
-        """The rows of `history` that meet the limits and that no other beats in every objective."""
-        with self._current():
-            columns = [*self._names(), *map(self.space.unused_name, self.goal.outcomes)]
-            return self.history.iloc[self._front()][columns]
-
-    @property
-    def history(self) -> DataFrame:
-        """A row for each trial: its parameters, outcomes, status, known noise, error and notes.
-
-        Durations are only in `trials`, so that the same seed gives the same table.
-        """
-        return as_table(self.trials, self._names(), self.space, self.goal)
 
     def recommend(self, level: float = 0.95) -> Recommendation:
         """The evaluated point with the best posterior mean, and its predicted outcome.
@@ -342,9 +218,8 @@ class BayesOptimizer:
         """
         if len(self.goal.objectives) > 1 and not self._is_view:
             raise InputError("with several objectives, see pareto, or about(name).recommend()")
-        point, (_, state) = self._ledger.trials[self._leading_rows()[0]].point, self.observations()
-        if state.has_model:
-            points = [t.point for t in self._ledger.having("done") if self.goal.is_met(t.outcomes)]
+        point, (seen, state) = self._leader().point, self.observations()
+        if state.has_model and (points := [t.point for t in seen if self.goal.is_met(t.outcomes)]):
             units, (posterior, warp, _) = self.space.encode(points).to(self.device), state.surrogate
             means = self.outcome.sign * warp.undo(posterior.marginals(units)[0])
             inside = self.region.spans(units)
@@ -396,10 +271,8 @@ class BayesOptimizer:
         """Draw "convergence", "posterior", "effects", "validation", "model" or "pareto"."""
         from torchopt.plots.bayes import PLOTS
 
-        name = self.outcome.name
-        return choose("plot", kind, PLOTS)(
-            self.about(name), name if self.goal.is_named else "outcome"
-        )
+        draw, name = choose("plot", kind, PLOTS), self.outcome.name
+        return draw(self.about(name), name if self.goal.is_named else "outcome")
 
     @property
     def model(self) -> Model:
@@ -448,32 +321,6 @@ class BayesOptimizer:
             self._write([event])
             return self.labels.add(point)
 
-    def _checked(self, point: Mapping[str, Any]) -> Point:
-        return self.space.check(self.labels.complete(point))
-
-    def _shown(self, trial: Trial) -> Trial:
-        return replace(trial, point=self.labels.add(trial.point), outcomes=dict(trial.outcomes))
-
-    def _names(self) -> list[str]:
-        return [*filter(None, [self.labels.column]), *self.space.parameters]
-
-    def _front(self) -> list[int]:
-        with self._current() as ledger:
-            return self.goal.front([trial.outcomes for trial in ledger.trials])
-
-    def _leading_rows(self) -> list[int]:
-        if not (front := self._front()):
-            cause = _UNMET if self._ledger.having("done") else "no evaluation has succeeded"
-            raise InputError(f"there is no best point yet: {cause}")
-        return front
-
-    def _progress(self, with_point: bool = False) -> str:
-        if len(self.goal.objectives) > 1:
-            return f"{len(self._front())} on the Pareto front"
-        if not self._front():
-            return "no best yet"
-        return f"best {self.best.value:.6g}" + f" at {self.best.point}" * with_point
-
     def _queue(self, pending: list[Point], total: int) -> Iterator[Point]:
         yield from pending[:total]
         try:
@@ -481,20 +328,3 @@ class BayesOptimizer:
                 yield self._ask()
         except SpaceExhaustedError as error:
             notice(str(error))
-
-    def _record(self, trials: Sequence[Trial]) -> None:
-        self._write([trial.as_event(self.goal, self._noise) for trial in trials])
-
-    def _write(self, events: Sequence[Event]) -> None:
-        with self._current() as ledger:
-            if self._journal is not None:
-                self._journal.append(events)
-            for event in events:
-                ledger.apply(event)
-
-    @contextmanager
-    def _current(self) -> Iterator[Ledger]:
-        """The ledger, up to date, with other threads and processes kept out."""
-        journal = self._journal
-        with self._mutex, journal.locked(self._ledger.apply) if journal else nullcontext():
-            yield self._ledger

@@ -26,7 +26,7 @@ _EXACT = 4  # objectives up to which the cells are few enough to list them all
 _FAR = 1e3  # spreads above the front, standing in for infinity
 
 
-class Objective(NamedTuple):
+class ObjectiveModel(NamedTuple):
     """A model of a warped outcome, to be raised or else brought to a `target`."""
 
     posterior: Posterior
@@ -57,7 +57,7 @@ class Objective(NamedTuple):
 class HypervolumeImprovement:
     """Its logarithm [..., m] at points [..., m, d], over the `utilities` [n, objectives] so far."""
 
-    def __init__(self, objectives: Sequence[Objective], utilities: Tensor) -> None:
+    def __init__(self, objectives: Sequence[ObjectiveModel], utilities: Tensor) -> None:
         self._objectives = objectives
         front, units = utilities[is_non_dominated(utilities)], [o.warp.unit for o in objectives]
         ideal, worst, spread = front.amax(0), utilities.amin(0), torch.cat(units)

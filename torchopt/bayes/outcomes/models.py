@@ -23,7 +23,7 @@ from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.state import SurrogateState
 from torchopt.bayes.models.surrogate import Assumptions, find_failures
 from torchopt.bayes.outcomes.goal import Goal, Outcome
-from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, Objective
+from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, ObjectiveModel
 from torchopt.bayes.outcomes.limits import centred_on_limit
 from torchopt.bayes.proposal import Search, observe
 from torchopt.bayes.space.region import Region
@@ -120,7 +120,7 @@ class OutcomeModels:
 
         utilities = torch.stack([o.utility(means[o.name]) for o in objectives], -1)[is_feasible]
         parts = [
-            Objective(posteriors[o.name], self.states[o.name].surrogate.warp, o.target)
+            ObjectiveModel(posteriors[o.name], self.states[o.name].surrogate.warp, o.target)
             for o in objectives
         ]
         improvement = HypervolumeImprovement(parts, utilities)

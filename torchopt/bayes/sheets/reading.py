@@ -219,7 +219,7 @@ def _without_labels(pool: Table, columns: list[int]) -> list[int]:
 
 def _is_pasted(cells: list[str]) -> bool:
     """Whether cells beyond the header are the predictions of a row that `suggest` printed."""
-    if fold(cells[0]).startswith(names.PREDICTED):
+    if fold(cells[0]).startswith(names.PREDICTED) or not any(cells[:3]):
         return True
     numbers = [n for cell in cells[:3] if (n := loose_number(cell)) is not None]
     return len(numbers) == 3 and numbers[1] <= numbers[2]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchopt.bayes.outcomes.goal import Goal
@@ -53,7 +53,7 @@ def as_table(
 
 
 def trials_of_rows(
-    rows: Iterable[Point],
+    rows: Sequence[Point],
     space: Space,
     goal: Goal,
     values: Mapping[str, str],
@@ -62,9 +62,13 @@ def trials_of_rows(
 ) -> list[Trial]:
     """`values` and `noises` name each outcome's columns. A status overrules the outcomes."""
     trials = []
+    named = [*values.values(), *noises.values()]
+    blanks = {column: None for column in named if any(column in row for row in rows)}
     for number, row in enumerate(rows):
         try:
-            trials.append(_trial(row, space, goal, values, noises))
+            trials.append(
+                _trial(blanks | row if goal.is_named else row, space, goal, values, noises)
+            )
         except InputError as error:
             if blame is not None:
                 raise blame(str(error), number) from None
