@@ -1,3 +1,4 @@
+import time
 import unittest
 
 import numpy as np
@@ -7,7 +8,8 @@ dimod = pytest.importorskip("dimod")
 
 from dimod.testing import assert_sampler_api, load_sampler_bqm_tests  # noqa: E402
 
-from torchopt import InputError  # noqa: E402
+from torchopt import QUBO, InputError, anneal  # noqa: E402
+from torchopt.annealing.engines.fused.engine import FusedEngine  # noqa: E402
 from torchopt.dimod import SimulatedAnnealingSampler  # noqa: E402
 
 sampler = SimulatedAnnealingSampler("cpu")
@@ -112,6 +114,36 @@ def test_what_dwave_samplers_accepts():
 def test_a_constrained_model_is_refused_with_the_remedy():
     with pytest.raises(InputError, match="cqm_to_bqm"):
         sampler.sample(dimod.ConstrainedQuadraticModel())
+    with pytest.raises(InputError, match="cqm_to_bqm"):
+        QUBO(dimod.ConstrainedQuadraticModel())
+
+
+@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
+@pytest.mark.parametrize("maximize", [False, True])
+def test_a_model_keeps_its_labels_values_and_offset_as_a_qubo(vartype, maximize):
+    model = random_model(vartype)
+    result = anneal(QUBO(model, maximize=maximize), steps=2000, chains=8, seed=0)
+    energies = dimod.ExactSolver().sample(model).record.energy
+    assert result.value == pytest.approx(energies.max() if maximize else energies.min())
+    assert result.value == pytest.approx(model.energy(result.labelled))
+    assert result.values.numpy() == pytest.approx(result.value)
+
+
+def test_seconds_stand_in_for_sweeps(monkeypatch):
+    now, advance = [0.0], FusedEngine.advance
+
+    def slowly(engine, population, plan, *more):
+        now[0] += 1e-4 * plan.steps
+        return advance(engine, population, plan, *more)
+
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(FusedEngine, "advance", slowly)
+    model = random_model()
+    found = sampler.sample(model, num_reads=20, seconds=2, seed=0)
+    assert now[0] == pytest.approx(2, abs=0.01)
+    assert found.first.sample == dimod.ExactSolver().sample(model).first.sample
+    sampler.sample(model, num_sweeps=1000, seconds=100, seed=0)
+    assert now[0] == pytest.approx(2.8, abs=0.01)
 
 
 def test_an_interrupt_stops_a_long_run():
@@ -124,6 +156,7 @@ def test_an_interrupt_stops_a_long_run():
     ("options", "cause"),
     [
         ({"num_reads": 0}, "num_reads"),
+        ({"seconds": -1}, "seconds"),
         ({"num_sweeps": -1}, "num_sweeps"),
         ({"num_sweeps": 10, "num_sweeps_per_beta": 3}, "must divide"),
         ({"beta_range": (0, 1)}, "above 0"),

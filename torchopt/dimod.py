@@ -1,19 +1,21 @@
 """A `dimod` sampler that stands in for the simulated annealer of dwave-samplers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dimod
 import numpy as np
 import torch
-from scipy import sparse
 
-from torchopt.annealing.budget import Budget
+from torchopt.annealing.budget import Budget, Clock
+from torchopt.annealing.cooling import Cooling
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.run import Run
-from torchopt.annealing.schedules import Floats, Geometric
-from torchopt.problems.binary import QUBO, Ising
+from torchopt.annealing.schedules import Custom, Floats, Geometric
+from torchopt.problems.binary import QUBO
+from torchopt.problems.binary.terms import binary_quadratic
 from torchopt.runtime.arrays import as_numbers, refuse_entries
 from torchopt.runtime.devices import Device, resolve_device
 from torchopt.runtime.errors import InputError, choose, whole_number
@@ -53,33 +55,39 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         proposal_acceptance_criteria: str = "Metropolis",
         interrupt_function: Callable[[], object] | None = None,
         seed: int | None = None,
+        seconds: float | None = None,
         **unknown: Any,
     ) -> dimod.SampleSet:
         """The last state of each read. The options mean what they do in dwave-samplers.
 
         With no range or schedule, the temperatures are those of `torchopt.anneal`, and a quench.
         `interrupt_function` is called between launches, and stops all reads where they are.
+        `seconds` fits the cooling to that time; with `num_sweeps` too, the shorter decides.
         """
         self.remove_unknown_kwargs(**unknown)
-        if not isinstance(bqm, dimod.BinaryQuadraticModel):
-            raise InputError(
-                f"expected a BinaryQuadraticModel, not a {type(bqm).__name__}; "
-                "dimod.cqm_to_bqm converts a constrained model"
-            )
+        budget = Budget.of(seconds, 0, None, 1.0)
+        clock, is_empty = Clock(budget), isinstance(bqm, dimod.BQM) and not bqm.num_variables
+        problem = None if is_empty else QUBO(binary_quadratic(bqm))
         choose("acceptance", proposal_acceptance_criteria.lower(), {"metropolis": None})
-        given, reads = self._starts(bqm, initial_states, initial_states_generator, num_reads)
+        labels = problem.labels if problem else []
+        given, reads = self._starts(
+            bqm, labels, initial_states, initial_states_generator, num_reads
+        )
         hold = whole_number("num_sweeps_per_beta", num_sweeps_per_beta, 1)
+        has_length = seconds is None or num_sweeps is not None or beta_schedule is not None
         if num_sweeps is None:
             num_sweeps = 1000 if beta_schedule is None else hold * len(beta_schedule)
         levels, left = divmod(whole_number("num_sweeps", num_sweeps, 0), hold)
-        if left:
+        if left and has_length:
             raise InputError(f"num_sweeps_per_beta ({hold}) must divide num_sweeps ({num_sweeps})")
         seed = resolve_seed(seed)
-        if not bqm.num_variables:
+        if problem is None:
             return dimod.SampleSet.from_samples_bqm((np.empty((reads, 0)), []), bqm)
 
-        problem, round_steps = _as_problem(bqm), hold * bqm.num_variables
-        budget = Budget(steps=levels * round_steps)
+        if beta_range is not None or beta_schedule is not None:
+            problem.groups = None  # only single flips give Boltzmann samples
+        round_steps = hold * problem.size
+        budget = replace(budget, steps=levels * round_steps if has_length else None)
         engine = open_engine(
             problem,
             "auto",
@@ -88,16 +96,13 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
             exact=bool(randomize_order),
             budget=budget,
             chains=reads,
+            one_temperature=False,  # which rules out packed chains: they share random numbers
         )
         schedule = problem.default_schedule() or Geometric()
-        run = Run(problem, engine, budget, schedule, seed, initial=given)
+        run = Run(problem, engine, budget, schedule, seed, initial=given, clock=clock)
         run.populate(reads, copy_initial=False)
         betas = _betas(run, levels, beta_range, beta_schedule_type, beta_schedule)
-        remaining = torch.from_numpy(betas).reciprocal()[:, None]
-        while len(remaining):
-            count = max(1, run.steps_within() // round_steps)
-            now, remaining = remaining[:count], remaining[count:]
-            run.sweep(Plan(len(now) * round_steps, round_steps, now))
+        for _ in _anneal(run, betas, round_steps):
             if interrupt_function and interrupt_function():
                 break
 
@@ -108,10 +113,10 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
             "beta_schedule_type": beta_schedule_type or shape,
             "seed": seed,
         }
-        return dimod.SampleSet.from_samples_bqm((samples, bqm.variables), bqm, info=info)
+        return dimod.SampleSet.from_samples_bqm((samples, labels), bqm, info=info)
 
     def _starts(
-        self, bqm: Any, states: Any, generator: str, reads: int | None
+        self, bqm: Any, labels: Any, states: Any, generator: str, reads: int | None
     ) -> tuple[torch.Tensor | None, int]:
         """The given states in the order of the variables, and the number of reads."""
         choose("initial_states_generator", generator, dict.fromkeys(("random", "tile", "none")))
@@ -121,18 +126,29 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         # Missing random states are left to the engine.
         filling: Any = ("none", None) if generator == "random" else (generator, reads)
         parsed = self.parse_initial_states(bqm, states, *filling).initial_states
-        columns = [parsed.variables.index(variable) for variable in bqm.variables]
+        columns = [parsed.variables.index(variable) for variable in labels]
         given = parsed.record.sample[:reads, columns].astype(np.int64)
         return torch.from_numpy(given), reads or len(given)
 
 
-def _as_problem(bqm: dimod.BinaryQuadraticModel) -> Ising | QUBO:
-    linear, (rows, columns, weights), *_ = bqm.to_numpy_vectors(list(bqm.variables))
-    linear, size = linear.astype(np.float64), len(linear)
-    pairs = sparse.coo_array((weights.astype(np.float64), (rows, columns)), (size, size))
-    if bqm.vartype is dimod.SPIN:
-        return Ising(pairs, linear)
-    return QUBO(pairs + sparse.diags_array(linear))
+def _anneal(run: Run, betas: Floats, round_steps: int) -> Iterator[None]:
+    """One launch at a time."""
+    remaining = torch.from_numpy(betas).reciprocal()[:, None]
+    if run.budget.seconds is not None and len(betas):
+        levels = remaining[:, 0].numpy()
+        run.schedule = Custom(lambda progress: levels[round(progress * (len(levels) - 1))])
+        cooling = Cooling.begin(run, run.budget.steps)
+        while not cooling.done(run):
+            cooling.advance(run)
+            yield
+        # The clock may have cut the last launch short of the coldest level.
+        remaining = remaining[:0] if run.step == run.budget.steps else remaining[-1:]
+        round_steps = run.model.sweep
+    while len(remaining):
+        count = max(1, run.steps_within() // round_steps)
+        now, remaining = remaining[:count], remaining[count:]
+        run.sweep(Plan(len(now) * round_steps, round_steps, now))
+        yield
 
 
 def _betas(run: Run, levels: int, span: Any, shape: str | None, listed: Any) -> Floats:

@@ -7,6 +7,8 @@ budget in steps and a given number of chains depends on them.
 PROPOSAL = 2e-8  # of a fused model that gives no figure of its own
 REPLICA_PROPOSAL = 1e-9  # on a sparse binary problem, with many chains side by side
 FIRST_LAUNCH = 1e-4  # aimed at, so that a figure far too low does no harm
+GPU_THREAD = 50  # times as long as a core, at following links
+EXCHANGE = 2e-8  # a proposal within the groups of a penalty QUBO
 EXACT_TERM = 3e-9  # of the value of a QUBO or an assignment
 GPU_START = 1.0  # its context, the compiler's import, and loading kernels
 LINEAR_ASSIGNMENT_ENTRY = 5e-8
@@ -20,6 +22,15 @@ def closing(state_size: int, chains: float) -> float:
 
 def binary_proposal(degree: float) -> float:
     return 2e-9 + 2e-11 * degree
+
+
+def packed_proposal(degree: float) -> float:
+    """For a whole group of chains."""
+    return 2e-9 + 8e-10 * degree
+
+
+def patch_mating(sites: int, edges: int, effort: int) -> float:
+    return (2e-8 + 4e-9 * effort) * sites + 8e-9 * edges
 
 
 def qap_proposal(size: int) -> float:

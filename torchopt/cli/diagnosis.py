@@ -137,6 +137,11 @@ def _look_ahead(device: torch.device) -> None:
     optimizer.ask()
 
 
+def _spin_glass(device: torch.device) -> None:
+    ladder = to.MaxCut(np.eye(200, k=1) + np.eye(200, k=3))
+    to.anneal(ladder, steps=1000, chains=32, strategy="recombination", seed=0, device=device)
+
+
 def _annealing(problem: Callable[[], Problem], steps: int) -> Callable[[torch.device], object]:
     return lambda device: to.anneal(problem(), steps=steps, chains=4, seed=0, device=device)
 
@@ -146,6 +151,8 @@ WORK = {
     "tours": _annealing(_tour, 20_000),
     "max-cut": _annealing(_cut, 20_000),
     "replicas": lambda device: to.sample(_cut(), [50, 60], 1, chains=4, thin=64, device=device),
+    "spin glass": _spin_glass,
+    "penalties": _annealing(lambda: to.QUBO(9 - np.diag(np.arange(18, 30))), 1000),
     "assignment": _annealing(_assignment, 1000),
     "your own energy": _annealing(_own_energy, 100),
     "look-ahead": _look_ahead,

@@ -64,7 +64,7 @@ def read_gset(path: FilePath, instance: int | None = None) -> Entries:
         return _entries(first, body, header[0], header[1] + header[2], False, first_id=0)
     if len(header) != 2:
         raise first.error("expected two counts on this line: the size, and how many lines follow")
-    return _entries(first, body, *header, True, may_count_twice=bool(dimacs))
+    return _entries(first, body, header[0], header[1], True, may_count_twice=bool(dimacs))
 
 
 def read_biqmac(path: FilePath, instance: int | None = None) -> Entries:
@@ -92,7 +92,8 @@ def _or_library(first: Block, body: Block, instance: int | None) -> Entries:
         raise InputError(f"{cause} with --instance (in Python, instance=)", body.path)
     line = body.line + sum(text.count("\n") for text in (before, *problems[: chosen - 1]))
     first, body = Block(problems[chosen - 1], body.path, line).split_first_line()
-    return replace(_entries(first, body, *first.numbers(), True), maximize=True)
+    size, lines = first.numbers()
+    return replace(_entries(first, body, size, lines, True), maximize=True)
 
 
 def _matrix_market(first: Block, body: Block, layout: str, symmetry: str) -> Entries:

@@ -8,15 +8,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchopt.annealing.engines.fused.model import apply, propose
+from torchopt.kernels.draws import below, draw
 from torchopt.kernels.lanes import Array
 from torchopt.kernels.launch import launch
 from torchopt.kernels.rules import rule
 
 
-def costs_after_descent(moves: Any, state: Tensor, sites: int, sweeps: int) -> NDArray[np.float64]:
-    """The cost of each site's one move, after `sweeps` of taking all that help. On the CPU."""
+def costs_after_descent(
+    moves: Any, state: Tensor, sites: int, sweeps: int, variants: int = 1
+) -> NDArray[np.float64]:
+    """Take all moves that help, in place on the CPU, and return the cost of one at each site.
+
+    Variants are drawn at random, but those whose costs are returned are even.
+    """
     costs = torch.empty(sites, dtype=torch.float64, device="cpu")
-    launch(_descend, Descent(moves, sweeps, costs), state[None].clone())
+    launch(_descend, Descent(moves, sweeps, variants, costs), state[None])
     return costs.numpy()
 
 
@@ -29,6 +35,7 @@ def typical_large(costs: NDArray[np.float64]) -> float:
 class Descent(NamedTuple):
     moves: Any
     sweeps: int
+    variants: int
     costs: Array
 
 
@@ -36,6 +43,7 @@ class Descent(NamedTuple):
 def _descend(job: Descent, state: Array, chain: int, worker: int) -> None:
     for sweep in range(job.sweeps + 1):
         for site in range(len(job.costs)):
-            job.costs[site], move = propose(job.moves, state, site, 0)
+            variant = below(draw(sweep, site), job.variants) & (-1 if sweep < job.sweeps else -2)
+            job.costs[site], move = propose(job.moves, state, site, variant)
             if job.costs[site] < 0 and sweep < job.sweeps:
                 apply(job.moves, state, move)

@@ -1,6 +1,7 @@
 """Random instances, and their values written out from the definitions."""
 
 import numpy as np
+from scipy import sparse
 
 import torchopt as to
 
@@ -29,3 +30,14 @@ def instance(kind, matrix):
 def optimum(problem, values):
     every = values(problem.all_solutions().numpy())
     return every.max() if problem.maximize else every.min()
+
+
+def lattice(side, dimensions, weights, seed=0):
+    """A torus whose edges weigh a random one of `weights`, or a Gaussian if that is None."""
+    sites, rng = (
+        np.arange(side**dimensions).reshape([side] * dimensions),
+        np.random.default_rng(seed),
+    )
+    ends = np.concatenate([np.roll(sites, 1, axis).ravel() for axis in range(dimensions)])
+    values = rng.normal(size=len(ends)) if weights is None else rng.choice(weights, len(ends))
+    return sparse.csr_array((values, (np.tile(sites.ravel(), dimensions), ends)))

@@ -97,7 +97,7 @@ def test_a_start_is_returned_as_given_and_never_worsened():
 def test_a_cut_and_its_mirror_image_are_one_solution():
     triangle = solve(to.MaxCut(1 - np.eye(3, dtype=int)), chains=64)
     assert len(triangle.solutions.unique(dim=0)) == 6
-    assert [value for _, value in triangle.best_distinct()] == [2, 2, 2]
+    assert [value for _, value in triangle.best_distinct()] == [2, 2, 2, 0]
 
 
 @pytest.mark.real_gpu("too many steps to simulate")

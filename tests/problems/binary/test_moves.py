@@ -77,5 +77,5 @@ def test_a_gpu_makes_the_same_cuts_with_few_registers_and_no_float64():
 
     problem, _ = instance("maxcut", random_matrix(300, 1, 0.03))
     used = resources_of("metropolis", lambda: assert_devices_agree(problem, 1.0, 10))
-    assert used.registers <= 70
+    assert used.registers <= 64
     assert used.stack_bytes == used.hot_float64 == 0

@@ -33,10 +33,13 @@ def default_strategy(
     problem: Problem, model: Model, chains: int | None, resumed: str | None = None
 ) -> Strategy:
     """A run that began under another default, named `resumed`, keeps it if it can."""
-    can_recombine = model.crossover is not None and (chains is None or chains >= FEWEST)
+
+    def can_recombine() -> bool:  # a model may make its crossover only when asked for it
+        return (chains is None or chains >= FEWEST) and model.crossover is not None
+
     usual = problem.default_strategy(model, chains) or (
-        Recombination() if can_recombine else Independent()
+        Recombination() if can_recombine() else Independent()
     )
-    if resumed in BY_NAME.keys() - {usual.name} and (can_recombine or resumed != "recombination"):
+    if resumed in BY_NAME.keys() - {usual.name} and (resumed != "recombination" or can_recombine()):
         return BY_NAME[str(resumed)]()
     return usual

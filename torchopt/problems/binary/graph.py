@@ -1,10 +1,11 @@
 """The shape of the couplings' graph: its runs of uncoupled variables, and its plain cycles."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, shortest_path
 
 from torchopt.kernels.rules import kernel
 from torchopt.problems.binary.terms import Matrix
@@ -31,6 +32,17 @@ def has_cycle(couplings: Matrix) -> bool:
     count, parts = connected_components(chains, directed=False)
     loose_ends = np.bincount(parts, np.diff(chains.indptr) < 2, count)
     return bool((loose_ends == 0).any())
+
+
+def dimension(couplings: Matrix) -> float:
+    """That of the lattice whose widest breadth-first level holds the same share of the vertices.
+
+    It is a little under 2 for a plane and 3 for a cube, and grows with the size of a random graph.
+    """
+    size, busiest = couplings.shape[0], np.diff(couplings.indptr).argmax()
+    levels = shortest_path(abs(couplings), "D", unweighted=True, indices=busiest)
+    widest = np.bincount(levels[np.isfinite(levels)].astype(int)).max()
+    return math.log(size) / math.log(2 * size / widest)
 
 
 @kernel

@@ -11,7 +11,13 @@ from torch import Tensor
 from torchopt.formats.graphs import Entries, read_biqmac, read_gset
 from torchopt.problems.binary.form import QuadraticForm, symmetrised
 from torchopt.problems.binary.problem import BinaryProblem
-from torchopt.problems.binary.terms import Matrix, as_couplings_and_biases, as_matrix, entry_name
+from torchopt.problems.binary.terms import (
+    Matrix,
+    as_couplings_and_biases,
+    as_matrix,
+    entry_name,
+    from_dimod,
+)
 from torchopt.problems.sums import exact_sum
 from torchopt.runtime.arrays import Labels
 from torchopt.runtime.errors import InputError
@@ -24,12 +30,18 @@ class QUBO(BinaryProblem):
     Args:
         Q: A tensor, an array, a DataFrame, a sparse matrix, a dict `{(u, v): weight}` or a NetworkX
             graph. Each entry counts as given, so it may be upper, lower or full.
+            A `dimod` model keeps its labels, its offset and its own values, 0 and 1 or -1 and 1.
     """
 
     quantity = "value"
 
     def __init__(self, Q: Any, *, maximize: bool = False, name: str = "") -> None:
-        super().__init__(*as_matrix("Q", Q), name)
+        if any(kind.__module__.startswith("dimod.") for kind in type(Q).__mro__):
+            matrix, labels, self.offset = from_dimod(Q)
+            self.low = min(Q.vartype.value)
+        else:
+            (matrix, labels), self.offset = as_matrix("Q", Q), 0.0
+        super().__init__(matrix, labels, name)
         self.maximize = bool(maximize)
 
     @classmethod
@@ -48,12 +60,15 @@ class QUBO(BinaryProblem):
         return cls(_as_sparse(file), maximize=maximize, name=file.name)
 
     def form(self) -> QuadraticForm:
-        return QuadraticForm(
-            symmetrised(self.matrix, self.sign), self.sign * self.matrix.diagonal()
-        )
+        linear, offset = self.sign * self.matrix.diagonal(), self.sign * self.offset
+        return QuadraticForm(symmetrised(self.matrix, self.sign), linear, offset)
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
-        return exact_sum(w * (x & y) for x, y, w in self._terms(bits))
+        value = exact_sum(w * (x & y) for x, y, w in self._terms(bits))
+        return value + self.offset if self.offset else value
+
+    def contents(self) -> tuple[Any, ...]:
+        return super().contents() + ((self.offset, self.low) if self.offset or self.low else ())
 
 
 class Ising(BinaryProblem):

@@ -17,13 +17,13 @@ Flip = tuple[int, int]  # the site, and what the flip adds to its bit
 
 class Flips(NamedTuple):
     starts: Array  # of each site's row in `weights`
-    columns: Array  # of sparse rows
+    columns: Array  # of sparse rows, in ascending order
     weights: Array  # what setting the row's bit adds to the state of the column
     units: Array
     run_ends: Array  # see `RoundsInRuns`
     is_sparse: int
 
-    FEW_REGISTERS = True  # type: ignore[misc]
+    MOST_REGISTERS = 64  # type: ignore[misc]
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, Flip]:
         packed = i64(state[u64(site)])
@@ -31,6 +31,9 @@ class Flips(NamedTuple):
 
     def apply(self, state: Array, move: Flip) -> None:
         flip(self, state, move[0], move[1])
+
+    def set_bit(self, state: Array, site: int) -> None:
+        flip(self, state, site, 1)
 
 
 class Float32Flips(Flips):
@@ -67,3 +70,25 @@ def flip(flips: Any, state: Array, site: int, sign: int) -> None:
             state[u64(k)] += sign * flips.weights[u64(start + k)]
     if lane() == site & (lanes() - 1):  # in a dense row, the lane that has just rewritten it
         state[u32(site)] += sign
+
+
+@rule
+def coupling(flips: Any, site: int, other: int) -> int:
+    """What setting `site` adds to the field of `other`."""
+    start = flips.starts[u32(site)]
+    if not flips.is_sparse:
+        return i64(flips.weights[u64(start + other)]) >> 1
+    stop = flips.starts[u32(site + 1)]
+    k = u64(position(flips.columns, start, stop, other))
+    return i64(flips.weights[k]) >> 1 if start < stop and flips.columns[k] == other else i64(0)
+
+
+@rule
+def position(ordered: Array, start: int, stop: int, wanted: int) -> int:
+    """Where `wanted` is in `ordered[start:stop]`, if it is there. It bisects without branches."""
+    first, count = i64(start), stop - start
+    while count > 1:
+        half = count >> 1
+        first += half * (ordered[u64(first + half)] <= wanted)
+        count -= half
+    return first

@@ -16,11 +16,16 @@ from torch import Tensor
 from torchopt.annealing import costs
 from torchopt.annealing.engines.base import Engine
 from torchopt.annealing.engines.fused.model import FusedModel
-from torchopt.annealing.problem import Problem
+from torchopt.annealing.problem import Model, Problem
 from torchopt.annealing.schedules import Linear, Schedule
+from torchopt.annealing.strategies import Independent, Recombination, Strategy
+from torchopt.problems.binary.base import BinaryModel
 from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.model import FlipModel
+from torchopt.problems.binary.penalties.groups import penalised_groups
+from torchopt.problems.binary.penalties.model import ExchangeModel
 from torchopt.problems.binary.replicas import replica_engine
+from torchopt.problems.binary.spins import SpinGraph, spin_graph
 from torchopt.problems.binary.tables import FlipTables
 from torchopt.problems.binary.temperatures import TemperatureRange, measure_temperatures
 from torchopt.problems.binary.terms import Matrix, entries_of, row_blocks
@@ -98,8 +103,19 @@ class BinaryProblem(Problem):
     def temperatures(self) -> TemperatureRange:
         return measure_temperatures(self.tables)
 
+    @cached_property
+    def spins(self) -> SpinGraph:
+        return spin_graph(self.tables)
+
+    @cached_property
+    def groups(self) -> NDArray[np.int32] | None:
+        # Triangles are common in lattices, and a one-hot penalty on three bits gives them biases.
+        return penalised_groups(self.tables, 4 if self.temperatures.is_glass else 3)
+
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        return FlipModel(self, device, exact)
+        if exact or self.groups is None:
+            return FlipModel(self, device, exact)
+        return ExchangeModel(self, device, self.groups)
 
     def tempering_engine(self, device: torch.device, **options: Any) -> Engine | None:
         return replica_engine(self, device, **options)
@@ -110,7 +126,11 @@ class BinaryProblem(Problem):
         return tensor_model(self.form(), self.low, device)
 
     def default_schedule(self) -> Schedule | None:
-        return Linear() if self.temperatures.is_glass else None
+        return Linear() if self.temperatures.is_glass and self.groups is None else None
+
+    def default_strategy(self, model: Model, chains: int | None) -> Strategy:
+        recombines = isinstance(model, BinaryModel) and model.should_recombine
+        return Recombination() if recombines else Independent()
 
     def fused_sweep(self) -> int:
         return self.size

@@ -36,8 +36,9 @@ class FlipTables:
         if form.is_dense:
             starts, columns, weights = size * np.arange(size + 1), order[:1], form.couplings
         else:
-            rows = form.couplings[order]
-            starts, columns, weights = _padded(rows.indptr, places[rows.indices], rows.data)
+            self.rows = rows = form.couplings[order][:, order]
+            rows.sort_indices()
+            starts, columns, weights = _padded(rows.indptr, rows.indices, rows.data)
         self.degree = weights.size / size
         linear = form.linear[order]
         scales, dtype = _scales(weights, linear, form.field_bounds()[order])
@@ -51,7 +52,8 @@ class FlipTables:
         bounds = form.field_bounds()[order] * scales
         is_short = dtype != np.int64 and bounds.max() < 2**24 and 1e-15 < scales[0] < 1e15
         units = np.append(1 / scales, np.inf).astype(np.float32 if is_short else np.float64)
-        self.moves = (Float32Flips if is_short else Flips)(
+        kind: Any = Float32Flips if is_short else Flips
+        self.moves: Flips = kind(
             starts=torch.from_numpy(starts),
             columns=torch.from_numpy(columns.astype(np.int32, copy=False)),
             weights=torch.from_numpy(weights),

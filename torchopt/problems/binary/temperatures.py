@@ -21,7 +21,7 @@ class TemperatureRange(NamedTuple):
 
 def measure_temperatures(tables: FlipTables) -> TemperatureRange:
     form = tables.form
-    costs = costs_after_descent(tables.moves, tables.all_clear, tables.size, DESCENT_SWEEPS)
+    costs = costs_after_descent(tables.moves, tables.all_clear.clone(), tables.size, DESCENT_SWEEPS)
     flips = np.abs(costs[tables.places.numpy()])
     largest = np.maximum(form.row_norms, np.abs(form.linear))
     flips[flips < 1e-15 * largest] = 0.0  # a tie, but for rounding
@@ -35,7 +35,7 @@ def measure_temperatures(tables: FlipTables) -> TemperatureRange:
     uphill = np.where((form.couplings != 0).sum(1) <= 3, flips / 2, flips)[flips > 0]
     cold = _freezing_point(uphill)
     biases = np.abs(form.linear + form.couplings.sum(1) / 2)  # on the spins
-    is_glass = biases.sum() < 0.1 * flips.sum() and np.quantile(uphill, 0.02) > hot / 30
+    is_glass = biases.sum() < 0.1 * flips.sum() and np.quantile(uphill, 0.1) > hot / 10
     return TemperatureRange(max(hot, 2 * cold), cold, bool(is_glass))
 
 

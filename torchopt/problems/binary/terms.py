@@ -43,6 +43,30 @@ def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Mat
     return matrix, labels
 
 
+def binary_quadratic(model: Any) -> Any:
+    if not hasattr(model, "to_numpy_vectors"):
+        raise InputError(
+            f"expected a BinaryQuadraticModel, not a {type(model).__name__}; "
+            "dimod.cqm_to_bqm converts a constrained model"
+        )
+    return model
+
+
+def from_dimod(model: Any) -> tuple[Matrix, Labels, float]:
+    """Q, its labels and a constant. They are for bits, even if the model is for spins."""
+    labels = _in_order(binary_quadratic(model).variables)
+    _check_shape("Q", shape := (len(labels), len(labels)))
+    linear, (rows, columns, weights), offset, *_ = model.to_numpy_vectors(labels)
+    linear = linear.astype(np.float64)
+    pairs = sparse.csr_array((weights.astype(np.float64), (rows, columns)), shape)
+    if model.vartype.name == "SPIN":  # s = 2x - 1
+        offset = float(offset) + pairs.sum() - linear.sum()
+        linear, pairs = 2 * (linear - pairs.sum(0) - pairs.sum(1)), 4 * pairs
+    matrix = pairs + sparse.diags_array(linear)
+    _check_entries("Q", matrix, labels)
+    return matrix, labels, float(offset)
+
+
 def as_couplings_and_biases(J: Any, h: Any) -> tuple[Matrix, NDArray[Any], Labels]:
     """`h` is a sequence in the variables' order, or by label: then it may omit or add some."""
     names = labels_of(h)
@@ -101,9 +125,7 @@ def _from_pairs(
         if not isinstance(pair, tuple) or len(pair) != 2:
             raise InputError(f"the keys of {name} must be pairs (u, v), not {pair!r}")
     ends = list(chain.from_iterable(pairs))
-    labels = list(dict.fromkeys(chain(nodes, ends, more)))
-    if set(labels) == set(range(len(labels))):  # so that `solution[label]` is right too
-        labels.sort()
+    labels = _in_order(chain(nodes, ends, more))
     index = {label: k for k, label in enumerate(labels)}
     places = np.fromiter(map(index.__getitem__, ends), np.int32, len(ends))
     _check_shape(name, shape := (len(labels), len(labels)))
@@ -112,6 +134,12 @@ def _from_pairs(
         raise InputError(f"each entry of {name} must be one number")
     entries = sparse.coo_array((numbers, (places[::2], places[1::2])), shape)
     return as_sparse(name, entries).tocsr(), labels
+
+
+def _in_order(given: Iterable[Any]) -> list[Any]:
+    """As they first come. But 0 to n - 1 keep their places, so that `solution[label]` is right."""
+    labels = list(dict.fromkeys(given))
+    return sorted(labels) if set(labels) == set(range(len(labels))) else labels
 
 
 def _check_entries(name: str, array: Matrix, labels: Labels) -> None:

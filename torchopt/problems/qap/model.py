@@ -75,7 +75,7 @@ def temperature_range(tables: Swaps) -> tuple[float, float]:
     noise = 1e-13 * float(start[: -tables.flows.shape[2]].abs().max())
 
     def sizes(sweeps: int) -> Any:
-        changes = np.abs(costs_after_descent(tables, start, len(tables.pairs), sweeps))
+        changes = np.abs(costs_after_descent(tables, start.clone(), len(tables.pairs), sweeps))
         return changes[np.isfinite(changes) & (changes > noise)]
 
     if not len(at_random := sizes(0)):

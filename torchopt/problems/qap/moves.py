@@ -24,6 +24,8 @@ class Swaps(NamedTuple):
     own_distances: Array
     pairs: Array  # [sites, 2]: the facilities of each move
 
+    MOST_REGISTERS = 96  # type: ignore[misc]
+
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, Move]:
         """Integer tables give an integer. A facility with itself is the null move, and costs 0."""
         r, s = i32(self.pairs[u32(site), 0]), i32(self.pairs[u32(site), 1])

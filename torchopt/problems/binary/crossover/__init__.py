@@ -1,0 +1,1 @@
+"""The crossover of sparse problems, in which chains take connected patches from each other."""

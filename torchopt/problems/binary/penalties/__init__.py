@@ -1,0 +1,1 @@
+"""QUBOs with one-hot and cardinality penalties, behind which single flips freeze."""
