@@ -1,4 +1,4 @@
-"""Max-cut, QUBO and QAP at their default settings, beside openjij, dwave-samplers and SciPy.
+"""Max-cut, QUBO and QAP by default settings, beside openjij, dwave-samplers, MQLib and SciPy.
 
     python scripts/benchmarks/benchmark_quadratic.py --data DIR [--parts rate ...] [--only G22]
 
@@ -9,17 +9,21 @@ The peers use one core, and their budgets are in CPU time, so they may run on a 
 import argparse
 import csv
 import json
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import mean, median
+from tempfile import NamedTemporaryFile
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from scipy import optimize, sparse
 
 import torchopt as to
+from torchopt.formats.qaplib import read_sln
 from torchopt.runtime.files import atomic_path
 
 FAMILIES = {"gset": (to.MaxCut, "txt"), "qubo": (to.QUBO, "sparse"), "qaplib": (to.QAP, "dat")}
@@ -35,8 +39,18 @@ def instances(args: argparse.Namespace, family: str) -> Iterator[tuple[Any, int]
         if not args.only or row["name"] in args.only:
             path = args.data / family / f"{row['name']}.{suffix}"
             if args.parts != ["peers"]:
-                to.anneal(kind.read(path), seconds=0.02, device=args.device, progress=False)
+                warm_up(args, kind.read(path))
             yield kind.read(path), int(row["best_known"])
+
+
+def warm_up(args: argparse.Namespace, problem: Any) -> None:
+    for options in ({"seconds": 0.02}, {"steps": 100, "chains": 32}):
+        strategy = "recombination" if "chains" in options and is_sparse(problem) else None
+        to.anneal(problem, strategy=strategy, device=args.device, progress=False, **options)
+
+
+def is_sparse(problem: Any) -> bool:
+    return isinstance(problem, to.MaxCut | to.Ising)
 
 
 def runs(args: argparse.Namespace, problem: Any, **options: Any) -> list[to.Result]:
@@ -114,6 +128,53 @@ def faq_costs(args: argparse.Namespace, problem: Any) -> list[int]:
     ]
 
 
+@numba.njit
+def swap_anneal(pairs: Any, count: int, steps: int, hot: float, cold: float, seed: int) -> Any:
+    """The usual annealer for the best `count` bits, under a symmetric matrix with no diagonal."""
+    np.random.seed(seed)  # noqa: NPY002
+    order = np.random.permutation(len(pairs))  # noqa: NPY002
+    fields, temperature = pairs[order[:count]].sum(0), hot
+    factor, best, chosen = (cold / hot) ** (1 / steps), 0, order[:count].copy()
+    energy = 0
+    for _ in range(steps):
+        a, b, uniform = np.random.random(), np.random.random(), np.random.random()  # noqa: NPY002
+        i, j = int(a * count), count + int(b * (len(pairs) - count))
+        out, new = order[i], order[j]
+        change = fields[new] - fields[out] - pairs[out, new]
+        if change < 20 * temperature and uniform < np.exp(-change / temperature):
+            order[i], order[j], energy = new, out, energy + change
+            for k in range(len(pairs)):
+                fields[k] += pairs[new, k] - pairs[out, k]
+            if energy < best:
+                best, chosen[:] = energy, order[:count]
+        temperature *= factor
+    return chosen
+
+
+def swap_search(pairs: Any, count: int, anneals: int, seed: int) -> tuple[int, Any]:
+    """The best of so many anneals in one second of CPU time, and its bits."""
+    settings = 220.0, 90.0  # found by trial, for these weights
+    swap_anneal(pairs, count, 1, *settings, 0)
+    started = time.process_time()
+    swap_anneal(pairs, count, 10**6, *settings, 0)
+    steps = int(10**6 / (time.process_time() - started) / anneals)
+    found = [
+        swap_anneal(pairs, count, steps, *settings, anneals * seed + k) for k in range(anneals)
+    ]
+    return min(((pairs[np.ix_(c, c)].sum() // 2, c) for c in found), key=lambda pair: pair[0])
+
+
+def mqlib_value(args: argparse.Namespace, Q: Any, seed: int) -> float:
+    """In one second. MQLib maximises, and counts an entry off the diagonal twice."""
+    entries = sparse.triu((Q + Q.T) / -2)
+    with NamedTemporaryFile("w") as file:
+        lines = np.column_stack([entries.row + 1, entries.col + 1, entries.data])
+        np.savetxt(file.name, lines, "%.17g", header=f"{len(Q)} {len(lines)}", comments="")
+        options = ["-fQ", file.name, "-h", "PALUBECKIS2004bMST2", "-r", "1", "-s", str(seed), "-nv"]
+        output = subprocess.run([args.mqlib, *options], capture_output=True, text=True, check=True)
+    return -float(output.stdout.split(",")[3])
+
+
 def cached(args: argparse.Namespace, key: str, measure: Callable[..., Any], *given: Any) -> Any:
     if args.cache is None:
         return measure(*given)
@@ -130,7 +191,7 @@ def cached(args: argparse.Namespace, key: str, measure: Callable[..., Any], *giv
 
 def peers(args: argparse.Namespace) -> None:
     for problem, _ in instances(args, "gset"):
-        for peer in ANNEALERS:
+        for peer in args.peers:
             peer_cuts(args, peer, problem)
     for problem, _ in instances(args, "qaplib"):
         faq_costs(args, problem)
@@ -140,20 +201,25 @@ def rate(args: argparse.Namespace) -> None:
     """On one core, or on the GPU; over a whole default cooling, set-up included."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    heading("Updates a second", "torchopt", *ANNEALERS, "Over the faster")
+    heading("Updates a second", "torchopt", *args.peers)
     for problem, _ in instances(args, "gset"):
-        results = runs(args, problem, seconds=0.3 if args.device == "cpu" else 2.0)
+        results = runs(args, problem, seconds=args.seconds, strategy="independent")
         ours = median(result.steps * result.chains / result.seconds for result in results)
-        theirs = [peer_rate(peer, problem) for peer in ANNEALERS]
-        show(problem.name, *(f"{r:.2g}" for r in (ours, *theirs)), f"{ours / max(theirs):.1f}")
+        theirs = [peer_rate(peer, problem) for peer in args.peers]
+        show(problem.name, *(f"{figure:.2g}" for figure in (ours, *theirs)))
     torch.set_num_threads(threads)
 
 
 def cuts(args: argparse.Namespace) -> None:
-    heading("Mean cut", "Best known", "torchopt, 1 s", *(f"{peer}, 10 s" for peer in ANNEALERS))
+    heading(
+        "Mean cut",
+        "Best known",
+        f"torchopt, {args.seconds:g} s",
+        *(f"{peer}, 10 s" for peer in args.peers),
+    )
     for problem, best in instances(args, "gset"):
-        ours = mean(result.value for result in runs(args, problem, seconds=1))
-        theirs = [np.mean(peer_cuts(args, peer, problem), axis=0) for peer in ANNEALERS]
+        ours = mean(result.value for result in runs(args, problem, seconds=args.seconds))
+        theirs = [np.mean(peer_cuts(args, peer, problem), axis=0) for peer in args.peers]
         show(problem.name, best, f"{ours:.1f}", *(f"{c:.1f} ({s:.1f} s)" for c, s in theirs))
 
 
@@ -162,6 +228,53 @@ def qubo(args: argparse.Namespace) -> None:
     for problem, best in instances(args, "qubo"):
         found = sum(result.value <= best for result in runs(args, problem, seconds=1, target=best))
         show(problem.name, best, f"{found} of {args.seeds}", time_to(args, problem, best))
+
+
+def lattices(args: argparse.Namespace) -> None:
+    """Gaussian weights on a periodic cube, beside one plain geometric cooling a thread."""
+    heading("Mean energy", f"Default, {args.seconds:g} s", "Plain annealing, 10 s")
+    for side in (16, 20):
+        sites = np.arange(side**3).reshape(side, side, side)
+        ends = np.tile(sites.ravel(), 3), np.ravel([np.roll(sites, 1, axis) for axis in range(3)])
+        weights = np.random.default_rng(0).normal(size=3 * side**3)
+        warm_up(args, problem := to.Ising(sparse.coo_array((weights, ends))))
+        plain = {"seconds": 10, "chains": torch.get_num_threads(), "schedule": "geometric"}
+        found = runs(args, problem, seconds=args.seconds), runs(args, problem, **plain)
+        show(f"{side}³ spins", *(f"{mean(r.value for r in results):.1f}" for results in found))
+
+
+def penalties(args: argparse.Namespace) -> None:
+    """In one second on one core: the gap to a swap annealer, or to the known optimum."""
+    threads, seeds = torch.get_num_threads(), range(args.seeds)
+    torch.set_num_threads(1)
+
+    def compare(name: str, Q: Any, constant: int, best: float) -> None:
+        warm_up(args, to.QUBO(Q))
+        found = [[result.value for result in runs(args, to.QUBO(Q), seconds=1)]]
+        found += [[mqlib_value(args, Q, seed) for seed in seeds]] if args.mqlib else []
+        show(name, *(f"{(mean(values) + constant - best) / abs(best):+.2%}" for values in found))
+
+    heading("Mean gap", "torchopt", *["MQLib's MST2"] * bool(args.mqlib))
+    upper = np.triu(np.random.default_rng(1).integers(-100, 101, (1000, 1000)), 1)
+    pairs = (upper + upper.T).astype(np.int32)
+    searches = [[swap_search(pairs, 100, anneals, seed) for seed in seeds] for anneals in (1, 8)]
+    swapped = min(mean(float(value) for value, _ in found) for found in searches)
+    least = -np.delete(pairs[chosen := searches[1][0][1]].sum(0), chosen).min()
+    squares = 1 - 200 * np.eye(1000, dtype=int)
+    for factor in (1, 4, 20):  # times the least at which a 101st bit does not pay
+        weight = factor * least
+        compare(
+            f"100 of 1,000, penalty {factor}", upper + weight * squares, weight * 100**2, swapped
+        )
+
+    layout, eye = to.QAP.read(args.data / "qaplib" / "nug30.dat"), np.eye(30, dtype=int)
+    places, best = read_sln(args.data / "qaplib" / "nug30.sln")
+    dearest = (layout.flows * layout.distances[places][:, places]).sum(1).max()
+    squares = np.kron(eye, eye | 1) + np.kron(eye | 1, eye) - 4 * np.eye(900, dtype=int)
+    for factor in (4, 20):  # times the dearest facility's cost, which is itself too little
+        Q = np.kron(layout.flows, layout.distances) + factor * dearest * squares
+        compare(f"nug30, penalty {factor}", Q, 60 * factor * dearest, best)
+    torch.set_num_threads(threads)
 
 
 def qap(args: argparse.Namespace) -> None:
@@ -177,10 +290,9 @@ def qap(args: argparse.Namespace) -> None:
 
 
 def targets(args: argparse.Namespace) -> None:
-    """Meant for a GPU."""
     heading("Graph", "Best known", "Median seconds with target= alone")
     for problem, best in instances(args, "gset"):
-        if args.only or problem.name in ("G22", "G55"):
+        if args.only or problem.name in ("G22", "G55", "G81"):
             show(problem.name, best, time_to(args, problem, best))
 
 
@@ -190,14 +302,19 @@ def time_to(args: argparse.Namespace, problem: Any, best: int) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rate, cuts, qubo, qap, targets, peers)}
+    parts = {
+        part.__name__: part for part in (rate, cuts, lattices, penalties, qubo, qap, targets, peers)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", type=Path, required=True, help="holds gset/, qubo/ and qaplib/")
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:4])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:6])
     parser.add_argument("--only", nargs="+", metavar="NAME", help="instances")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1.0, help="for rates, cuts and lattices")
+    parser.add_argument("--peers", nargs="*", choices=ANNEALERS, default=ANNEALERS)
+    parser.add_argument("--mqlib", help="the path of MQLib's program")
     parser.add_argument("--peer-seeds", type=int, help="by default, as many")
     parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peers' long runs")
     parser.add_argument("--device", default="cpu")

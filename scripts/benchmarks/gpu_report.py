@@ -46,6 +46,12 @@ PARTS = {
     ),
     "markov": benchmark(20, "markov", "ising analysis --repeats 1", "analysis --states 50"),
     "study": benchmark(70, "study", "", "--only decisions choice --scale 0"),
+    "max-cut": benchmark(
+        40,
+        "quadratic",
+        "--data {data} --parts rate cuts --only G22 G55 G81 --seeds 1 --seconds 4 --peers",
+        "--data {data} --parts rate --only G11 --seeds 1 --seconds 0.01 --peers",
+    ),
     "tours": benchmark(
         50, "tsp", "--data {data} rate optimum", "--data {data} rate --seeds 1 --seconds 0.2"
     ),
