@@ -19,7 +19,7 @@ TUNED = {  # hot, cold, penalty
     "routing": (80, 5, 130),
     "max_sat": (0.56, 0.12, 0),
     "roster": (3.2, 0.04, 0),
-    "packing": (4, 0.3, 0),
+    "packing": (96, 0.5, 0),
     "set_cover": (3.2, 0.5, 6.25),
     "maximin": (10, 0.1, 0),
 }

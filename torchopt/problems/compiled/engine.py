@@ -58,8 +58,10 @@ class CompiledEngine(Engine):
         # The largest values met so far, against which rounding errors are judged.
         self._sizes = torch.cat([model.scales.new_zeros(1), model.scales[:, 2]])
         self._elite: Tensor | None = None  # the best state at the last check
-        self.compiled = compile()
-        self.step_seconds = self._try_out()
+        with compile_clock.running():
+            self.compiled = compile()
+            self._try_out(model.starts(range(few(CHECKED_CHAINS, model.sweep)), 0))
+        self.step_seconds = self._time_a_step()
 
     def advance(
         self, population: Population, plan: Plan, seed: int, step: int, target: float
@@ -151,10 +153,8 @@ class CompiledEngine(Engine):
         population = Population.of(states.clone(), unknown)
         return Workspace(self.compiled, population, self.model.scales, self.exact, rises)
 
-    def _try_out(self, states: Tensor | None = None) -> float:
-        """Compare on random moves, some accepted and some refused. Return a step's seconds."""
-        if states is None:
-            states = self.model.starts(range(few(CHECKED_CHAINS, self.model.sweep)), 0)
+    def _try_out(self, states: Tensor) -> None:
+        """Compare on random moves, some accepted and some refused."""
         workspace, made = self._trial(states), 0
         temperatures = torch.tensor([[math.inf, 0.0]], dtype=torch.float64, device="cpu").repeat(
             1, len(states)
@@ -164,11 +164,13 @@ class CompiledEngine(Engine):
             made += steps
             if fault := self._disagreement(workspace.population.states, workspace.totals):
                 raise NotCompilableError(fault)
-        # The launch itself costs as much as thousands of quick steps, so time enough of them.
-        timer, steps = self._trial(states[:1]), 256
+
+    def _time_a_step(self) -> float:
+        """A launch itself costs as much as thousands of quick steps, so this times enough."""
+        workspace, steps = self._trial(self.model.starts(range(2), 0)[:1]), 256
         while True:
             started = time.perf_counter() - compile_clock.seconds()
-            timer.advance(_held(steps, 0.0), 0, 0)
+            workspace.advance(_held(steps, 0.0), 0, 0)
             if (seconds := time.perf_counter() - compile_clock.seconds() - started) > 1e-3:
                 return seconds / steps
             steps *= 4
