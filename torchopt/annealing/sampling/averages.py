@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from torchopt.annealing.resumable import State
@@ -163,7 +162,8 @@ def _shares(offsets: Floats, usual: Floats, betas: Floats) -> Floats:
     free_energies = np.append(0, (steps * (usual[1:] + usual[:-1]) / 2).cumsum())
     exponents = free_energies - betas * (offsets + usual[:, None])
     groups = np.append(0, (abs(steps * np.diff(usual)) > WIDEST_GAP).cumsum())
-    return softmax(np.where(groups[:, None] == groups, exponents, -np.inf), -1)
+    exponents = np.where(groups[:, None] == groups, exponents, -np.inf)
+    return torch.from_numpy(exponents).softmax(-1).numpy()
 
 
 def _moments(sums: Floats, origin: Floats) -> Floats:

@@ -11,7 +11,6 @@ import warnings
 from typing import Any
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from torchopt.runtime.arrays import as_doubles
@@ -71,7 +70,7 @@ def effective_sample_size(values: Any) -> Tensor:
     scores = _normal_scores(halves)
     draws, total = scores.shape[-1], scores[0].numel()
     pooled, within = _variances(scores)
-    padded = next_fast_len(2 * draws, real=True)
+    padded = 1 << (2 * draws - 1).bit_length()
     spectrum = torch.fft.rfft(scores - scores.mean(-1, keepdim=True), padded)
     power = (spectrum.real.square() + spectrum.imag.square()).mean(1)
     covariances = torch.fft.irfft(power, padded)[:, : draws // 2 * 2] / draws

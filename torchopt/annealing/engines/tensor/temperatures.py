@@ -15,7 +15,7 @@ from torchopt.annealing.schedules import Floats
 TRIAL_SHARE = 0.03  # of the budget
 TRIAL_CHAINS = 4
 LEVELS = 8  # of temperature, that a trial expects to need
-HOT_ACCEPTANCE = 0.03  # of all proposals
+HOT_ACCEPTANCES = 0.03, 0.15  # of all proposals
 COLD_MARGIN = 1.35  # below the temperature at which one of a state's moves would go uphill
 
 Trial = Callable[[float, int], tuple[Tensor, Tensor]]
@@ -31,21 +31,24 @@ def cooling_range(trial: Trial, steps: int, sites: int, moves: float) -> tuple[f
     rises, proposals = _uphill(trial(math.inf, min(level_steps, 1024))[0])
     if not len(rises):
         return 1.0, 1.0
-    cold_acceptance = min(max(1.0, 1e-4 * sites) / moves, HOT_ACCEPTANCE / 16)
+    cold_acceptance = min(max(1.0, 1e-4 * sites) / moves, 0.002)
     temperature = hottest = _temperature(rises, 0.5 * len(rises))
-    hot = None
+    found: dict[float, float] = {}  # the temperature for each of `HOT_ACCEPTANCES`
     for _ in range(2 * LEVELS):
         changes, energies = trial(temperature, level_steps)
         if len((latest := _uphill(changes))[0]):
             rises, proposals = latest
         accepted = float(np.exp(-rises / temperature).sum())
-        if hot is None and accepted <= 1.5 * HOT_ACCEPTANCE * proposals:
-            hot = _temperature(rises, min(HOT_ACCEPTANCE * proposals, len(rises) / 3))
-        if hot and accepted <= 3 * cold_acceptance * proposals:
+        for share in HOT_ACCEPTANCES:
+            if share not in found and accepted <= 1.5 * share * proposals:
+                found[share] = _temperature(rises, min(share * proposals, len(rises) / 3))
+        if accepted <= 3 * cold_acceptance * proposals:
             break
         temperature = _temperature(rises, accepted / 3)
-    hot = hot or temperature
     cold = _temperature(rises, min(cold_acceptance * proposals, len(rises) / 20)) / COLD_MARGIN
+    # Where changes come in many sizes, some traps are deep, and a hotter start adds little time.
+    hot, hotter = (found.get(share, temperature) for share in HOT_ACCEPTANCES)
+    hot *= (hotter / hot) ** min(max(math.log(hot / cold) / 1.5 - 1, 0), 1)
     # Chains that ended further apart than `hot` could bridge were trapped by a penalty.
     reached = energies[energies.isfinite()].cpu().numpy()
     spread = float(reached.std()) if len(reached) else 0.0
