@@ -25,7 +25,7 @@ frontier = []
 for wanted in 0.03, 0.04, 0.05, 0.06, 0.07, 0.08:
     limits = {"return": shortfall}
     problem = to.Energy(risk, to.proposals.Swap(), start, constraints=limits, args=(wanted,))
-    result = to.anneal(problem, seconds=0.2, seed=0)
+    result = to.anneal(problem, steps=200_000, chains=2, seed=0)
     print(f"At least {wanted:.0%}: {result}")
     frontier.append(result.solution)
 

@@ -29,7 +29,7 @@ problem = to.Energy(
         "nineteen shifts at most": lambda s: (s != OFF).sum(2) - 19,
     },
 )
-result = to.anneal(problem, seconds=1, seed=0)
+result = to.anneal(problem, steps=2_000_000, chains=2, seed=0)
 print(result)
 
 figure = Figure(figsize=(9, 4), layout="constrained")

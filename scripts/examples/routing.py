@@ -26,7 +26,7 @@ def overload(stops):
 
 start = random_arrangements([0] * (VANS - 1) + list(range(1, 1 + CUSTOMERS)))
 problem = to.Energy(length, Mix(Insert(), Reversal()), start, constraints={"capacity": overload})
-result = to.anneal(problem, seconds=1, seed=0)
+result = to.anneal(problem, steps=1_000_000, chains=2, seed=0)
 print(result)
 
 stops = result.solution

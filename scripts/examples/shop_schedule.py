@@ -25,7 +25,7 @@ def makespan(order, times):
 
 start = to.proposals.random_permutations(JOBS)
 problem = to.Energy(makespan, to.proposals.Insert(), start, batched=False, args=(times,))
-result = to.anneal(problem, seconds=0.5, seed=0)
+result = to.anneal(problem, steps=300_000, chains=2, seed=0)
 print(result)
 
 order = result.solution.numpy()

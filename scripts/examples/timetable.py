@@ -19,11 +19,11 @@ problem = to.Energy(
     to.proposals.random_categories(EXAMS, PERIODS),
     constraints={"clash": lambda periods: periods[:, a] == periods[:, b]},
 )
-result = to.anneal(problem, seconds=1, seed=0)
+result = to.anneal(problem, steps=2_000_000, chains=2, seed=0)
 print(result)
 
 figure = Figure(figsize=(9, 4), layout="constrained")
-title = f"Exams by period; {result.value} times, a student sits two in a row"
+title = f"Exams by period; students sit two in a row {result.value} times"
 axes = figure.add_subplot(xlabel="Period", ylabel="Students", title=title, xticks=range(PERIODS))
 seated = torch.zeros(PERIODS)
 for exam, period in enumerate(result.solution.tolist()):

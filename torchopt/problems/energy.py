@@ -105,7 +105,7 @@ class Energy(FunctionProblem):
 
     def without_compiling(self, reason: str) -> None:
         """Hear that the run is going to the tensor engine."""
-        notice(f"the energy is not compiled, so it runs far more slowly: {reason}")
+        notice(f"the energy is not compiled, and runs on the tensor engine: {reason}")
 
     def _has_compiled_moves(self) -> bool:
         return isinstance(self.propose, ReadyMade)

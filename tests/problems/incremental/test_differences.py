@@ -148,6 +148,13 @@ def test_memory_grows_with_the_terms():
     assert size(20_000) < 11 * size(2000)
 
 
+def test_a_dense_network_is_left_to_pytorch():
+    sizes = (SITES, 128), (128, 128), (128, 1)
+    network = torch.nn.Sequential(*(torch.nn.Linear(*size) for size in sizes))
+    with pytest.raises(NotCompilableError, match="changes a whole matrix product"):
+        compiled(lambda x: network(x.float()))
+
+
 def branches(x):
     if x.sum() > 3:
         return x.sum(1)

@@ -33,6 +33,8 @@ from torchopt.problems.incremental.templates import (
 )
 
 MOST_FORMS = 48  # of links; more would take minutes to compile
+LARGE_PRODUCT = 20_000  # operations; PyTorch multiplies whole matrices of this size faster
+NO_INDEX = {"index": 0, "lowest": 0, "labels": 1}
 UPDATE_COST = 3  # of a term, against computing it once
 
 
@@ -92,6 +94,12 @@ class _Generator:
             self._add_stage(stage)
         if len(self.update.forms) + len(self.recompute.forms) > MOST_FORMS:
             raise NotCompilableError("it is made of too many different expressions")
+        cost, terms = (
+            self.update_cost[0],
+            sum(terms.count for stage in self.graph.stages for terms in stage.groups),
+        )
+        if cost > max(self.recompute_cost / 2, LARGE_PRODUCT) and 2 * self.graph.products > terms:
+            raise NotCompilableError("each move changes a whole matrix product, as in a network")
         source = filled(EVALUATOR, recompute=self.recompute.source(), update=self.update.source())
         kind = generated(source, "Incremental", fill_table=fill_table, label=label, spread=spread)
         starts = [self.ints.add(part) for part in (self.recompute.starts, self.update.starts, [])]
@@ -159,19 +167,19 @@ class _Generator:
         guards = None if reads_anywhere else _guards(terms)
         for source in read[:1] if reads_anywhere else read:
             changes, link = self.changes[source], fields | {"source": self.places[source]}
+            is_used = terms.count > 0 and terms not in self.tables.taken
             if kind.startswith("cum"):
                 loop, index = LINES, self._lines(records, stage, source, reads_anywhere)
                 visits = np.where((changes > 1) | reads_anywhere, terms.count, stage.line) / 2
             elif reads_anywhere:
                 loop, index, visits = ALL_TERMS, {}, terms.count + 0 * changes
             else:
-                index, listed = self._index(records, source, guards)
+                index, listed = self._index(records, source, guards) if is_used else (NO_INDEX, 0)
                 loop = LABELLED_TERMS if guards else CHANGED_TERMS
                 visits = changes * listed / len(source.cells) * min(2 / index["labels"], 1)
             if loop is not LINES:
                 loop = filled(loop, body=UPDATE["scatter" if moving else kind])
                 loop = filled(TOTAL, loop=loop) if kind == "total" else loop
-            is_used = terms.count > 0 and terms not in self.tables.taken
             self.update.add(filled(loop, **parts), link | index, is_used=is_used)
             if is_used:
                 self.update_cost = self.update_cost + UPDATE_COST * visits * len(records.nodes)

@@ -56,6 +56,7 @@ class Graph:
     def __init__(self, sites: int, is_real: bool) -> None:
         self.stages = [Stage("state", range(sites), is_real)]
         self.outputs: list[Stage] = []  # of one cell each: the energy, then each violation
+        self.products = 0  # terms that come from matrix products
         self.epsilon = 0.0  # of the least precise floats that the function computed with
 
     @property

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Given = dict[str, Any]
 Operation = Callable[["Trace", Any, Given, Tensor], Expression]
+MOST_PRODUCTS = 20_000_000  # each takes about 150 bytes while it is compiled
 # An index that PyTorch would refuse must not read outside its table.
 WITHIN = "smaller(larger(pick({0} < 0, {0} + {1}, {0}), 0), {1} - 1)"
 
@@ -162,6 +163,9 @@ def matrix_product(trace: "Trace", op: Any, given: Given, result: Tensor) -> Exp
     entries = left.to_sparse_coo().coalesce()
     *batch, rows, columns = entries.indices().numpy(force=True)
     shape = len(rows), right.shape[-1]
+    trace.graph.products += math.prod(shape)
+    if trace.graph.products > MOST_PRODUCTS:
+        raise NotImplementedError(f"matrix products of over {MOST_PRODUCTS:,} terms")
     weights = trace.read(entries.values(), whole=True).moved(lambda weights: weights[:, None])
     read = trace.read(right).moved(lambda leaf: np.broadcast_to(leaf, right.shape))
     value = (weights * read.taken((*batch, columns))).flattened(shape)
