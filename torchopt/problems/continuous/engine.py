@@ -40,7 +40,7 @@ class PortfolioEngine(TensorEngine):
     """
 
     model: "BoxModel"
-    state_version = 2  # raise it when any component's attributes change
+    state_version = 3  # raise it when any component's attributes change
 
     def __init__(
         self, model: "BoxModel", budget: Budget, *, exact: bool, compile: bool = False
@@ -105,7 +105,8 @@ class PortfolioEngine(TensorEngine):
     def default_chains(self, budget: Budget) -> int:
         """Few enough that their step is a small part of the time."""
         objective, meter = self.objective, self.meter
-        chains = 32 if not objective.energy.batched else 4096 if self.device.type == "cuda" else 256
+        chains = 4096 if self.device.type == "cuda" else 128 if meter.is_timed else 256
+        chains = chains if objective.energy.batched else 32
         if meter.is_timed and (seconds := 0.01 * (budget.seconds or 0)):
             if meter.fastest_call < 10 * seconds < 10 * chains * meter.row_seconds:
                 # The first call may have been slow only for being the first.

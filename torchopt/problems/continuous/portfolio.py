@@ -18,6 +18,7 @@ from torchopt.problems.continuous.saved import Saved
 
 FRUGAL = 1000  # evaluations a variable, within which they count as effort even if they are quick
 EVALUATION_SECONDS = 1e-5  # what one then counts for
+AMPLE = 20_000  # evaluations a variable, in a budget that gives the annealed chains time to cool
 
 
 class Portfolio(Saved):
@@ -53,11 +54,16 @@ class Portfolio(Saved):
         if self.descent and objective.affords_gradients:
             ready = [self.descent, *self._others] if self.descent.has_work else self._others
         component = min(ready, key=lambda part: part.due)
-        started = time.perf_counter()
+        started, descent = time.perf_counter(), self.descent
+        was_promising = component is descent and descent.is_promising
         cost = float(max(self._take_turn(component), 1))
         if objective.meter.is_timed:
             cost *= objective.meter.count < FRUGAL * objective.size
             cost += (time.perf_counter() - started) / EVALUATION_SECONDS
+        if was_promising and isinstance(descent, LocalDescent) and descent.has_slowed:
+            self.cma_es.take_over(descent.spread())
+        if self.hopping and component in (self.cma_es, self.chains):
+            self.hopping.follow(component)
         self.now = max(self.now, component.due)
         component.due = self.now + cost / self._weight(component)
 
@@ -91,23 +97,35 @@ class Portfolio(Saved):
         return objective.meter.count - before
 
     def _weight(self, component: Component) -> float:
-        objective, autograd = self._objective, self._objective.has_autograd
+        objective, cma_es = self._objective, self.cma_es
         if self.descent and component is self.descent and self.descent.is_promising:
             return 3.0
-        if not (self.cma_es.runs or autograd):  # its first run has yet to show what it can do
-            return 1.0 if component is self.cma_es else 0.03
+        is_rugged = self.coordinates.crossings > 2
+        if cma_es.is_promising and not (objective.has_autograd or is_rugged):
+            return 1.0 if component is cma_es else 0.03
         if component is self.descent:
-            return 0.3 if self.hopping is None else 0.1 if autograd else 0.04
+            return 0.3 if self.hopping is None else 0.1 if objective.has_autograd else 0.04
         if component is self.coordinates:
-            return max(1 / (1 + (self.coordinates.failures / 3) ** 2), 0.02)
-        # The global searches. Hopping is cheap only with autograd, and then does the chains' job.
-        if component is self.cma_es:
-            weight = 0.6 if autograd else 1.0
-        elif self.hopping and component is self.hopping:
-            weight = (1.0 if autograd else 0.3) * max(self.hopping.allowed, 0.03)
-        else:
-            weight = 0.15 if autograd else 1.0
-        best = min(part.record for part in self._others if part is not self.coordinates)
-        if is_below(best, component.record):
-            return weight / 4
-        return weight if 3 * component.improved_at > objective.meter.count else weight / 2
+            return max(self.coordinates.promise, 0.02)
+        return self._usual_weight(component) * self._standing(component)
+
+    def _usual_weight(self, search: Component) -> float:
+        """Hopping does the chains' job better with autograd, or if they have no time to cool."""
+        objective = self._objective
+        ample = min(objective.meter.expected / (AMPLE * objective.size), 1.0)
+        chains = 0.1 if objective.has_autograd else max(ample, 0.1)
+        if self.hopping and search is self.hopping:
+            return (1.05 - 0.5 * chains) * max(self.hopping.allowed, 0.03)
+        return chains if search is self.chains else 0.7 if objective.has_autograd else 1.0
+
+    def _standing(self, search: Component) -> float:
+        """1 for a global search that leads and improves, and at least a quarter."""
+        rivals: list[Component] = [self.cma_es, self.chains]
+        if self.hopping and not self.hopping.follows:
+            rivals.append(self.hopping)
+        if search in rivals and not any(is_below(rival.record, search.record) for rival in rivals):
+            if 3 * search.improved_at > self._objective.meter.count:
+                return 1.0
+            if self._objective.has_autograd:  # on a cluster, new records are far apart
+                return 0.5
+        return 0.5 if search is self.cma_es and self.cma_es.has_more_to_show else 0.25

@@ -6,7 +6,7 @@ import numpy as np
 
 from torchopt.annealing.schedules import Floats
 from torchopt.problems.continuous.components.base import Component, is_below
-from torchopt.problems.continuous.components.gaussian import Gaussian, sample, update
+from torchopt.problems.continuous.components.gaussian import Gaussian, sample, smallest_size, update
 from torchopt.problems.continuous.objective import Objective
 
 WIDEST = 0.2  # a run's first deviation, as a share of the box
@@ -23,14 +23,24 @@ class CMAES(Component):
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
         self._d = int(np.count_nonzero(objective.width)) or 1
-        self._smallest = 4 + int(3 * math.log(self._d))
+        self._smallest = smallest_size(self._d)
         self._widths = objective.width.copy()
         self._widths[objective.integers] += 1
         self.law = Gaussian.around(np.zeros(1), np.ones(1), objective.integers[:0], 4)
-        self.runs, self.size = 0, 0  # no run is under way while the size is 0
+        self.runs = self.large_runs = self.size = 0  # no run is under way while the size is 0
         self.large_size, self.large_cost = 0, 0  # of the latest large run
         self.credit = 0.0  # evaluations that small runs are owed
         self.best_end, self.small_leads = math.inf, False  # of the run that ended lowest
+
+    @property
+    def is_promising(self) -> bool:
+        """Whether its first run is within the evaluations that a narrow valley takes."""
+        return not self.runs and self.evaluations < 40 * (self._d + 1) ** 2
+
+    @property
+    def has_more_to_show(self) -> bool:
+        """Whether its first large population is yet to converge, and the budget allows for it."""
+        return self.large_runs < 2 and 100 * self._d**2 < self._objective.meter.expected
 
     def advance(self) -> None:
         if not self.size:
@@ -38,9 +48,19 @@ class CMAES(Component):
         generations = 4 if self.size < 100 else 1
         for _ in range(generations):
             ranked = self._generation()
-        self.cost += generations * self.size
+        # A small batch takes longer than its size says.
+        self.cost += generations * max(self.size, self._objective.meter.batch // 8)
         if self._is_over(float(ranked[0]), float(ranked[self.size // 2]), generations):
             self._end()
+
+    def take_over(self, factor: Floats) -> None:
+        """Let the first run finish a valley in which a descent has slowed, in its shape."""
+        deviations = np.linalg.norm(factor, axis=1)
+        if self.size and not self.runs and np.isfinite(deviations).all() and deviations.any():
+            share = min(WIDEST / np.fmax.reduce(deviations / self._widths), 1.0)
+            self.law.factor[:], self.law.deviations[:] = share * factor, share * deviations
+            self.law.mean[:], self.lowest_median = self._objective.best_point, math.inf
+            self.large_size, self.large_runs = 0, -1  # so it does not count as a global search
 
     def forget(self) -> None:
         super().forget()
@@ -73,19 +93,24 @@ class CMAES(Component):
         self.is_large, sigma, last = self.credit <= 0, WIDEST, self.large_size
         if self.is_large:
             largest = min(max(64 * self._d, objective.meter.batch), objective.meter.most_rows)
-            size = min(max(2 * last, min(4 * self._d, 10 * last)), largest)
+            size = min(
+                max(2 * last, min(4 * self._d, 10 * last), min(objective.meter.batch, 4 * last)),
+                largest,
+            )
             self.size = self.large_size = max(size, self._smallest)
         else:
             smallest = max(self._smallest, min(objective.meter.batch, last) // 4)
             self.size = int(smallest * max(last / 2 / smallest, 1) ** share**2)
             sigma *= 0.01**spread
-        goes_on = not self.is_large and (place < 0.5 or self.runs == 1)
+        self.goes_on = not self.is_large and (place < 0.5 or self.runs == 1)
         centre = objective.low + objective.width / 2
         mean = centre + 0.8 * (objective.random_point() - centre)
-        if goes_on or not self.runs:
+        if self.goes_on:
             mean = objective.best_point.copy()
         self.law = Gaussian.around(mean, sigma * self._widths, objective.integers, self.size)
-        if goes_on and self.best_end < math.inf:  # a run may end early, but its shape still holds
+        if (
+            self.goes_on and self.best_end < math.inf
+        ):  # a run may end early, but its shape still holds
             deviations = np.linalg.norm(self.best_factor, axis=1)
             scale = sigma / np.fmax.reduce(deviations / self._widths)
             self.law.factor[:] = scale * self.best_factor
@@ -120,10 +145,12 @@ class CMAES(Component):
         self._objective.minima.append((self.best_point, self.lowest))
         if is_below(self.lowest, self.best_end):
             self.best_end, self.best_factor = self.lowest, self.law.factor
-            self.small_leads = not self.is_large
+            if not self.goes_on:  # it gains a little on any rugged function
+                self.small_leads = not self.is_large
         if not self.is_large:
             self.credit -= self.cost
         elif self.runs or self.stalls < 60:  # a first run that ripples stalled needs a larger one
             self.large_cost = self.cost
             self.credit += self.cost * (2 if self.small_leads else 1 / 3)
+        self.large_runs += self.is_large
         self.runs, self.size = self.runs + 1, 0

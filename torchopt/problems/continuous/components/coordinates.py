@@ -14,7 +14,6 @@ from torchopt.problems.continuous.objective import INFEASIBLE, ExhaustedError, O
 
 GRID, DIPS, HALVINGS = 16, 3, 3  # a line is sampled on a grid, and its lowest dips are refined
 DECADES = 9  # of the lines' lengths, below the box's width; most lie in the first
-LONG = 1e-3  # of the width: a shorter move stays within its basin
 THERMAL = 0.03  # of the width: how far the hottest chains should stray from a minimum
 
 
@@ -26,7 +25,13 @@ class CoordinateSearch(Component):
         self._axes = np.flatnonzero(objective.width)
         self._whole = np.isin(np.arange(objective.size), objective.integers)  # 1 is the least move
         self.waiting = self._axes[:0]  # the rest of a sweep over the axes
-        self.failures = 0.0  # sweeps since a long move succeeded
+        self.crossings = self.failures = 0  # lines that led over a barrier, and the rest since
+
+    @property
+    def promise(self) -> float:
+        """From 1 down to 0. It is the more patient, the more axes have held a lower basin."""
+        patience = 10 + 6 * min(self.crossings, len(self._axes))
+        return 1 / (1 + (self.failures / patience) ** 2)
 
     def advance(self) -> None:
         objective, random, (start, value) = self._objective, self._random, self._objective.best
@@ -47,6 +52,7 @@ class CoordinateSearch(Component):
         spacing = (np.minimum(here + reach, objective.high[axes])[:, None] - low) / GRID
         places = low + spacing * (np.arange(GRID) + random.random((len(axes), 1)))
         values = self._along(start, axes, places)
+        grid, is_uphill = places, values > value
         walled = np.pad(values, ((0, 0), (1, 1)), "edge")
         is_dip = (values <= walled[:, :-2]) & (values <= walled[:, 2:])
         dips = np.where(is_dip, values, np.inf).argsort(1)[:, :DIPS]
@@ -59,9 +65,10 @@ class CoordinateSearch(Component):
             ):
                 places, values = np.where(found < values, side, places), np.minimum(found, values)
         places, values = places[lines, values.argmin(1)], values.min(1)
-        self.failures += len(axes) / len(self._axes)
-        if ((values < value) & (np.abs(places - here) > LONG * width)).any():
-            self.failures = 0.0
+        between = (grid - here[:, None]) * (grid - places[:, None]) < 0
+        crossings = int(np.count_nonzero((values < value) & (between & is_uphill).any(1)))
+        self.crossings += crossings
+        self.failures = 0 if crossings else self.failures + len(axes)
         self._combine(start, axes, places, values.argsort()[: np.count_nonzero(values < value)])
 
     def thermal_changes(self, count: int) -> Floats:

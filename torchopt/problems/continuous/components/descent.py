@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from torchopt.annealing.schedules import Floats
 from torchopt.problems.continuous.components.base import Component
+from torchopt.problems.continuous.components.gaussian import MOST_CORRELATED
 from torchopt.problems.continuous.components.lbfgs import Descents
 from torchopt.problems.continuous.objective import Objective
 
@@ -48,10 +51,24 @@ class LocalDescent(Descent):
         pairs = min(2 * len(objective.smooth) + 20, max(MEMORY_ENTRIES // objective.size, 8))
         self.descents, self.central = Descents.empty(1, pairs, objective.size), False
 
+    @property
+    def has_slowed(self) -> bool:
+        """Whether its first run is overdue, in few enough variables to hand on a covariance."""
+        return not (self.runs or self.is_promising) and self._objective.size <= MOST_CORRELATED
+
     def restart(self, point: Floats) -> None:
         super().restart(point)
         self.descents.restart(0, self.start, FIRST_STEP)
         self.central = False
+
+    def spread(self) -> Floats:
+        """A factor of the covariance of points that are about as good as its latest."""
+        descents, objective = self.descents, self._objective
+        variances, axes = np.linalg.eigh(np.nan_to_num(descents.inverse_hessian(0), posinf=0))
+        # The curvature is rough, or the descent would not have slowed: trust it half way.
+        variances = np.sqrt((variances / variances[-1]).clip(1e-12)) * variances[-1]
+        deviations = np.sqrt(variances * 10 * descents.gains[0] / objective.size)
+        return (axes * deviations) @ axes.T * objective.width[:, None]
 
     def advance(self) -> None:
         objective, descents = self._objective, self.descents

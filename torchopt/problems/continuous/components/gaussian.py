@@ -17,6 +17,10 @@ from torchopt.problems.continuous.vectors import add, dot, scale
 MOST_CORRELATED = 200  # variables; above these, the factor is its diagonal
 
 
+def smallest_size(d: int) -> int:
+    return 4 + int(3 * math.log(d))
+
+
 class Gaussian(NamedTuple):
     """A sample is `mean + factor @ z`, where z is standard normal."""
 
@@ -37,7 +41,8 @@ class Gaussian(NamedTuple):
         raw = math.log((size + 1) / 2) - np.log(np.arange(1, size + 1))
         good, bad = raw[: size // 2], raw[size // 2 :]
         mass = good.sum() ** 2 / (good @ good)  # the effective number of parents
-        haste = 1.0 if is_full else (d + 2) / 3  # a diagonal can be learnt faster
+        # A diagonal can be learnt faster. So can a valley, which is all that a small run is for.
+        haste = (d + 2) / 3 if not is_full else 1.6 if size <= smallest_size(d) else 1.0
         one = 2 * haste / ((d + 1.3) ** 2 + mass)
         mu = min(1 - one, 2 * haste * (mass - 1.75 + 1 / mass) / ((d + 2) ** 2 + mass))
         negative = min(1 + one / mu, (1 - one - mu) / (d * mu))

@@ -35,21 +35,15 @@ class BasinHopping(Component):
         self.reach, self.temperature = 0.1, 0.0  # a shake's reach is a share of the box's width
         self.rises = np.zeros(0)  # the latest
         self.tries, self.wins = np.ones((2, len(KINDS)))  # fading counts
+        self.follows = False  # whether its record builds on another component's
         self.allowed = 1.0  # the fading share of kicks that land where the function is finite
-        self.adopted = math.inf  # the latest best value that was another component's
 
     def advance(self) -> None:
         objective = self._objective
         if not len(self.descents.points):
             self._begin()
-        best = objective.best_value
-        if best + self._tolerance(best) < min(self.record, self.adopted) and len(self.rises):
-            self.minima[0], self.stalls[0] = objective.best_point, 0
-            self.adopted = self.values[0] = self.lows[0] = best
         descents = self.descents
         descents.iterate(objective)
-        if abs(objective.lowest - self.adopted) <= self._tolerance(self.adopted) < math.inf:
-            objective.lowest = math.inf  # it earns nothing by falling back into that basin
         # The Metropolis threshold is drawn first, so a hop that cannot meet it is cut short.
         matters = np.fmax(descents.values - self.thresholds, 0.05 * self.temperature)
         matters[descents.values <= objective.best_value] *= 1e-6
@@ -65,17 +59,23 @@ class BasinHopping(Component):
 
     def forget(self) -> None:
         super().forget()
-        self.descents, self.adopted = Descents.empty(0, PAIRS, 0), math.inf
+        self.descents = Descents.empty(0, PAIRS, 0)
+
+    def follow(self, rival: Component) -> None:
+        """Move the chains to the best point, if `rival` has passed all that hopping has found."""
+        has_hopped = len(self.rises) and len(self.descents.points)
+        if has_hopped and rival.record + self._tolerance(rival.record) < self.record:
+            self.record, self.follows = self._objective.best_value, True
+            self._move_to_best(slice(None))
 
     def _begin(self) -> None:
         objective = self._objective
-        cost = 1 if objective.has_autograd else 1 + len(objective.smooth)
-        rows = max(
-            min(objective.meter.batch // cost, objective.meter.most_rows // (4 * PAIRS), MOST_HOPS),
-            1,
-        )
+        rows = objective.meter.batch
+        rows = max(rows, HOPS_A_CHAIN) if objective.has_autograd else rows // (1 + objective.size)
+        rows = max(min(rows, objective.meter.most_rows // (4 * PAIRS), MOST_HOPS), 1)
+        pairs = PAIRS if objective.has_autograd else min(2 * objective.size + PAIRS, 64)
         chains = -(-rows // HOPS_A_CHAIN)
-        self.descents = Descents.empty(rows, PAIRS, objective.size)
+        self.descents = Descents.empty(rows, pairs, objective.size)
         self.minima, self.values = np.zeros((chains, objective.size)), np.full(chains, math.inf)
         self.lows, self.stalls = self.values.copy(), np.zeros(chains, np.int64)
         self.origins, self.allowances, self.thresholds = np.zeros((3, rows))
@@ -108,8 +108,14 @@ class BasinHopping(Component):
             self.lows[chain], self.stalls[chain] = value, 0
         if self.stalls[chain] > 50 + 3 * len(point):  # start afresh, in another funnel
             self.values[chain] = self.lows[chain] = math.inf
+            if self.follows and self._random.random() < 0.7:
+                self._move_to_best(chain)
             for other in range(chain, len(self.origins), len(self.values)):
                 self._kick(other)
+
+    def _move_to_best(self, chains: int | slice) -> None:
+        self.minima[chains], value = self._objective.best
+        self.values[chains], self.lows[chains], self.stalls[chains] = value, value, 0
 
     def _kick(self, row: int) -> None:
         objective, random, chain = self._objective, self._random, row % len(self.values)

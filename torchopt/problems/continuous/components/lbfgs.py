@@ -45,6 +45,16 @@ class Descents(NamedTuple):
         """Evaluate the point again, but keep what is known of the curvature."""
         self.values[row], self.gains[row], self.radii[row] = math.inf, math.inf, radius
 
+    def inverse_hessian(self, row: int) -> Floats:
+        """The dense matrix that the pairs stand for."""
+        count, (pairs, d) = self.counts[row], self.steps.shape[1:]
+        matrix = self.scales[row] * np.eye(d)
+        for k in np.arange(max(count - pairs, 0), count) % pairs:
+            step, change = self.steps[row, k] / self.curvatures[row, k], self.changes[row, k]
+            matrix -= np.outer(step, change @ matrix)
+            matrix -= np.outer(matrix @ change - self.steps[row, k], step)
+        return matrix
+
     def iterate(self, objective: Objective, central: bool = False) -> None:
         box = objective.low, objective.high, objective.units
         trials = _propose(self, *box)

@@ -51,15 +51,15 @@ class ConstrainedDescent(Descent):
 
         @_latest
         def values(offset: Floats) -> Floats:
-            return np.nan_to_num(
-                objective.with_constraints(point(offset))[0], nan=1e100, posinf=1e100
-            )
+            found = objective.with_constraints(point(offset))[0]
+            return np.nan_to_num(found, nan=1e100, posinf=1e100)
 
         @_latest
         def slopes(offset: Floats) -> Floats:
             found = objective.jacobian(point(offset))[axes].T * width
             return np.where(np.isfinite(found), found, 0.0)
 
+        low, high = ((side - start)[axes] / width for side in (objective.low, objective.high))
         origin = np.zeros(len(axes))
         units = np.linalg.norm(slopes(origin), axis=1)
         units[units == 0] = 1.0
@@ -73,9 +73,7 @@ class ConstrainedDescent(Descent):
             origin,
             method="SLSQP",
             jac=lambda offset: slopes(offset)[0] / units[0],
-            bounds=Bounds(
-                *((side - start)[axes] / width for side in (objective.low, objective.high))
-            ),
+            bounds=Bounds(low, high),
             constraints=inequalities,
             options={"maxiter": 50 + 2 * len(axes), "ftol": 100 * objective.precision},
         ).x
