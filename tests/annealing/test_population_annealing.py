@@ -44,7 +44,10 @@ def tolerances(energies, temperatures):
     return 5 * (2 * ((laws**2 / earlier).sum(1) - 1).cumsum(0) / CHAINS).sqrt()
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "engine",
+    [pytest.param("fused", marks=pytest.mark.real_gpu("too many steps to simulate")), "tensor"],
+)
 @pytest.mark.parametrize("kind", PROBLEMS)
 def test_log_z_and_the_means_match_enumeration(kind, engine, device):
     problem = PROBLEMS[kind]

@@ -81,6 +81,14 @@ def test_a_second_set_of_types_compiles_off_the_clock(new_process, monkeypatch):
     assert is_timed == [True]
 
 
+def test_the_kernel_that_is_checked_is_the_one_that_runs(new_process):
+    rows = torch.arange(12, dtype=torch.int32, device="cuda").view(2, 6)
+    launch(reverse, Reversal(rows.new_zeros(2, 40), SOUND), rows[:, 1::2])
+    [kernel] = cuda.kernels.values()
+    assert len(kernel.compiled._dispatcher.signatures) == 1
+    assert rows[1].tolist() == [6, 11, 8, 9, 10, 7]
+
+
 def test_a_sound_kernel_is_compared_with_the_cpu_only_once(new_process, monkeypatch):
     assert reversed_rows()
     new_process()

@@ -13,7 +13,10 @@ from torchopt.annealing.strategies import Independent
 from torchopt.markov import Landscape, total_variation
 
 CHAINS, STEPS = 40_000, 8
-ENGINES = ["fused", "tensor"]
+ENGINES = [
+    pytest.param("fused", marks=pytest.mark.real_gpu("too many steps to simulate")),
+    "tensor",
+]
 
 
 @dataclass

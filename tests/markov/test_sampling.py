@@ -12,7 +12,10 @@ from torchopt.markov import Landscape, MixingWarning, sample_with_diagnostics, t
 pytestmark = pytest.mark.filterwarnings("error::torchopt.markov.MixingWarning")
 
 
-@pytest.mark.parametrize("engine", ["fused", "tensor"])
+@pytest.mark.parametrize(
+    "engine",
+    [pytest.param("fused", marks=pytest.mark.real_gpu("too many steps to simulate")), "tensor"],
+)
 @pytest.mark.parametrize("name", SMALL)
 def test_draws_follow_the_gibbs_measure(name, engine, device):
     build, T = SMALL[name]

@@ -57,6 +57,7 @@ except InputError as error:
 """
 
 
+@pytest.mark.real_gpu("it has no NCCL")
 def test_a_dead_rank_is_an_error_and_the_restarted_job_communicates(tmp_path, device):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("NCCL needs a GPU for each rank")

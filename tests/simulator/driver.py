@@ -20,8 +20,9 @@ from torchopt.runtime.files import atomic_path
 HERE = Path(__file__).parent
 LAUNCH_FAILED = 719
 DLPACK_CUDA = 2
+MOST_OPTIMISED_LINES = 8000  # past these, gcc takes longer than it saves
 ATTRIBUTES = {16: "multi_processor_count", 75: "major", 76: "minor", 106: "most_blocks"}
-FLAGS = "-w -O1 -shared -fPIC -fwrapv -fno-strict-aliasing -ffp-contract=off -frounding-math"
+FLAGS = "-w -shared -fPIC -fwrapv -fno-strict-aliasing -ffp-contract=off -frounding-math"
 
 compiled = {}  # each kernel's PTX and cubin, by its name
 _given = threading.local()  # the arrays of the launch being made: start, size and card
@@ -130,4 +131,5 @@ def run(code, card, blocks, threads, parameters, arrays):
 
 @cache
 def _translated(code):
-    return build(ptx.to_c(code))
+    source = ptx.to_c(code)
+    return build(source, "-O1" if source.count("\n") < MOST_OPTIMISED_LINES else "-O0")

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from torchopt.kernels.cuda_compiler import WARP
 from torchopt.kernels.errors import KernelError
 from torchopt.kernels.jobs import Task, classes_of, map_tensors, tensors_of, types_of
 from torchopt.kernels.lanes import f32, i32, i64, u64
+from torchopt.runtime.devices import CPU
 
 # A block's shared memory is sized at compile time, so rows are rounded up to one of these.
 SHARED_BYTES = (4096, 6144, 12288, 24576, 49152)
@@ -89,10 +90,7 @@ class Kernel:
         """Compile, unless it is known to fail. Return the name for a verdict, if there is none."""
         classes = tuple(dict.fromkeys(classes_of(job)))
         sources = [self.task, _loop, _lane_versions]
-        registers = max(
-            getattr(kind, "MOST_REGISTERS", 0) or 64 * getattr(kind, "FEW_REGISTERS", 0)
-            for kind in classes
-        )
+        registers = max(getattr(kind, "MOST_REGISTERS", 0) for kind in classes)
         blocks = cuda_compiler.blocks_within(self.device, registers, shared * rows.itemsize)
         details = types_of((job, rows)), shared, serial, blocks
         key = code_digest(sources, classes, *details, cuda_compiler.target(self.device))
@@ -114,8 +112,8 @@ class Kernel:
 
     def _compare(self, job: Any, rows: Tensor, fastmath: bool) -> str | None:
         count = min(len(rows), CHECKED_ROWS)
-        found = map_tensors(Tensor.clone, (job, rows))
-        expected = map_tensors(Tensor.cpu, (job, rows))
+        found = map_tensors(partial(_twin, device=self.device), (job, rows))
+        expected = map_tensors(partial(_twin, device=CPU), (job, rows))
         self.launch(found[0], found[1], count, 1)  # scratch space may have room for only one worker
         cpu.launch(self.task, expected[0], expected[1], count, 1, fastmath)
         wrong = verdicts.disagreement((job, rows), found, expected, fastmath)
@@ -201,6 +199,14 @@ def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     }
     warp = {lanes.lane: lane, lanes.lanes: count, lanes.sync: sync, lanes.first_lane: first_lane}
     return versions if serial else {**versions, **warp}
+
+
+def _twin(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy with the same strides, since other strides would call for another kernel."""
+    shape, strides = tensor.shape, tensor.stride()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    memory = tensor.as_strided([span if tensor.numel() else 0], [1])
+    return memory.to(device, copy=True).as_strided(shape, strides)
 
 
 def _first_line(error: Exception) -> str:

@@ -13,6 +13,7 @@ import torch
 
 from torchopt.kernels.cache import DiskCache
 from torchopt.kernels.functions import METHODS, callees, rebound
+from torchopt.runtime.digest import digest
 
 WARP = 32
 EXTRA = "cuda12" if (torch.version.cuda or "").startswith("12.") else "cuda"
@@ -135,7 +136,9 @@ class Compiled:
         # No fastmath: its approximate square root would change rounded distances.
         self._dispatcher = compiler().jit(kernel, launch_bounds=blocks and (WARP, blocks))
         packing = object.__new__(MLIRCacheImpl)  # its constructor would look for a source file
-        self._dispatcher._cache = DiskCache(lambda _: name, packing.reduce, packing.rebuild)
+        self._dispatcher._cache = DiskCache(
+            lambda types: f"{name}_{digest(str(types))}", packing.reduce, packing.rebuild
+        )
         self._grids: dict[int, Function] = {}
         self.result = self._dispatcher.compile(tuple(map(typeof, arguments)))
 

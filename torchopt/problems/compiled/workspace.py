@@ -44,8 +44,8 @@ class Workspace:
             return torch.full((chains, *shape[:-1], *last), fill, dtype=dtype, device=device)
 
         def cells(count: int, dtype: torch.dtype) -> Tensor:
-            if interleaves:
-                return torch.zeros((count, chains), dtype=dtype, device=device).T
+            if interleaves:  # with spare columns, one chain has the layout, and the kernel, of many
+                return torch.zeros((count, chains + 32), dtype=dtype, device=device).T[:chains]
             return rows(count, dtype=dtype)
 
         self.new = cells(compiled.cells, compiled.dtype)
