@@ -10,7 +10,7 @@ import torch
 from torchopt.kernels import cpu, cuda, cuda_compiler, verdicts
 from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.errors import KernelError
-from torchopt.kernels.lanes import bits_of, first_lane, float_of, lane, lanes, sync, times
+from torchopt.kernels.lanes import bits_of, f32, first_lane, float_of, lane, lanes, sync, times
 from torchopt.kernels.launch import capacity, launch, worker_count
 from torchopt.kernels.rules import rule
 
@@ -128,7 +128,7 @@ def test_scalar_rules_give_the_bits_that_they_do_on_the_cpu():
     def scalars(job, row, index, worker):
         row[0] = times(row[0], row[0]) - row[1]  # not zero if they are fused
         row[1] = float_of(bits_of(row[1]) + times(index + 1, 2))
-        row[2] = times(row[2], len(job[0]))
+        row[2] = times(row[2], len(job[0])) if job[0].shape[1] else f32(0)
 
     rows = torch.tensor([[1 + 2**-12, 1 + 2**-11, 0.5]], device="cuda")
     launch(scalars, (rows.new_zeros(3, 2),), rows, serial=True)

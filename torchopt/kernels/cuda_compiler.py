@@ -36,8 +36,17 @@ def obstacle(device: torch.device) -> str | None:
 
 @cache
 def compiler() -> Any:
-    from numba_cuda_mlir import cuda
+    from numba_cuda_mlir import cuda, extending, lowering_utilities, types
 
+    @extending.lower_builtin(bool, types.Integer)
+    def _(builder: Any, target: Any, arguments: Any, keywords: Any) -> None:
+        """Left to itself, it takes `if array.shape[0]` for false whenever that is even."""
+        value = builder.load_var(arguments[0])
+        for kind in (types.int64, types.boolean):
+            value = lowering_utilities.convert(value, builder.get_mlir_type(kind))
+        builder.store_var(target, value)
+
+    extending.refresh_registries()
     return cuda
 
 
@@ -47,7 +56,7 @@ def target(device: torch.device) -> tuple[Any, ...]:
 
     capability = torch.cuda.get_device_capability(device)
     versions = version("numba-cuda-mlir"), get_cuda_runtime_version()
-    return versions, capability, _with_device_functions.__code__, _length
+    return versions, capability, _with_device_functions.__code__, _length, compiler
 
 
 def driver_version() -> int:
