@@ -44,6 +44,10 @@ class Portfolio(Saved):
         every = self.descent, self.cma_es, self.coordinates, self.hopping, self.chains
         return [component for component in every if component is not None]
 
+    @property
+    def _is_rugged(self) -> bool:
+        return self.coordinates.crossings > 2
+
     def advance(self) -> None:
         objective = self._objective
         if objective.best_value == math.inf or self._is_fixed:
@@ -55,7 +59,7 @@ class Portfolio(Saved):
             ready = [self.descent, *self._others] if self.descent.has_work else self._others
         component = min(ready, key=lambda part: part.due)
         started, descent = time.perf_counter(), self.descent
-        was_promising = component is descent and descent.is_promising
+        was_promising = component is descent and descent.is_promising and not self._is_rugged
         cost = float(max(self._take_turn(component), 1))
         if objective.meter.is_timed:
             cost *= objective.meter.count < FRUGAL * objective.size
@@ -100,8 +104,7 @@ class Portfolio(Saved):
         objective, cma_es = self._objective, self.cma_es
         if self.descent and component is self.descent and self.descent.is_promising:
             return 3.0
-        is_rugged = self.coordinates.crossings > 2
-        if cma_es.is_promising and not (objective.has_autograd or is_rugged):
+        if cma_es.is_promising and not (objective.has_autograd or self._is_rugged):
             return 1.0 if component is cma_es else 0.03
         if component is self.descent:
             return 0.3 if self.hopping is None else 0.1 if objective.has_autograd else 0.04

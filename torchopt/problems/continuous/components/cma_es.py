@@ -60,7 +60,8 @@ class CMAES(Component):
             share = min(WIDEST / np.fmax.reduce(deviations / self._widths), 1.0)
             self.law.factor[:], self.law.deviations[:] = share * factor, share * deviations
             self.law.mean[:], self.lowest_median = self._objective.best_point, math.inf
-            self.large_size, self.large_runs = 0, -1  # so it does not count as a global search
+            if self._d <= 20:  # it is then cheap to make up for the global search that is lost
+                self.large_size, self.large_runs = 0, -1
 
     def forget(self) -> None:
         super().forget()

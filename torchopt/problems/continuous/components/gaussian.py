@@ -42,7 +42,7 @@ class Gaussian(NamedTuple):
         good, bad = raw[: size // 2], raw[size // 2 :]
         mass = good.sum() ** 2 / (good @ good)  # the effective number of parents
         # A diagonal can be learnt faster. So can a valley, which is all that a small run is for.
-        haste = (d + 2) / 3 if not is_full else 1.6 if size <= smallest_size(d) else 1.0
+        haste = (d + 2) / 3 if not is_full else 1 + 6 / max(d, 10) * (size <= smallest_size(d))
         one = 2 * haste / ((d + 1.3) ** 2 + mass)
         mu = min(1 - one, 2 * haste * (mass - 1.75 + 1 / mass) / ((d + 2) ** 2 + mass))
         negative = min(1 + one / mu, (1 - one - mu) / (d * mu))
