@@ -102,7 +102,7 @@ def test_matings_far_slower_than_expected_do_not_overrun_the_budget(monkeypatch,
 
 @pytest.mark.gpu
 def test_a_warp_descends_as_a_core_does(monkeypatch):
-    monkeypatch.setattr(descent, "CORES_A_LANE", 0)
+    monkeypatch.setattr(descent, "LANES_A_CORE", 0)
     problem = make("integer", "closed", 80)
     cpu, gpu = (descended(problem, 0.1, torch.device(name)) for name in ("cpu", "cuda"))
     assert cpu[0].equal(gpu[0])

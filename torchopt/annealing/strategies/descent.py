@@ -13,7 +13,7 @@ POLISH_COST = 0.35  # of a descent, when it starts from a good state
 
 
 @dataclass
-class Descent:
+class DescentPass:
     """A launch takes some parts of every state in a group. Chain c is in group `c % groups`."""
 
     most_effort: float
@@ -25,7 +25,7 @@ class Descent:
     effort: float = 1.0  # that `part_seconds` is for
 
     @classmethod
-    def of_all(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "Descent":
+    def of_all(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":
         seconds = search.seconds_per_chain / search.parts
         workers = search.workers(run.chains // run.ranks.size) * run.ranks.size
         workers = run.ranks.broadcast(workers)
@@ -34,7 +34,7 @@ class Descent:
         return cls(effort, end, 0, groups, groups * search.parts, seconds)
 
     @classmethod
-    def of_the_best(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "Descent":
+    def of_the_best(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":
         seconds = POLISH_COST * search.seconds_per_chain / search.parts
         return cls(effort, end, int(run.all_energies().argmin()), run.chains, search.parts, seconds)
 

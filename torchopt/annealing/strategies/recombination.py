@@ -12,7 +12,7 @@ from torchopt.annealing.crossover import Crossover, LocalSearch
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
-from torchopt.annealing.strategies.descent import Descent
+from torchopt.annealing.strategies.descent import DescentPass
 from torchopt.annealing.strategies.restarts import FEWEST, FIRST, GROWTH, Restart, population_size
 from torchopt.annealing.strategies.stalls import Stalls
 from torchopt.runtime.errors import InputError
@@ -44,6 +44,7 @@ class Recombination(Strategy):
         self.most = max(min(fit, max(self.crossover.most_chains, self.workers)), FEWEST)
         self.given, self.stalls = chains, Stalls()
         self.elite: Tensor | None = None
+        self.descent: DescentPass | None
         self._restart(run, FIRST, self.crossover.seconds_per_chain)
         if run.initial is not None:
             self.elite = run.best_solution()
@@ -60,7 +61,7 @@ class Recombination(Strategy):
         elif may_breed and self.elite is not None and restart.matings:
             self._admit_elite(run, self.elite)
         elif search and (effort := self._polish_effort(run, search)):
-            self.descent = Descent.of_the_best(run, search, effort, run.pacer.deadline)
+            self.descent = DescentPass.of_the_best(run, search, effort, run.pacer.deadline)
             restart.polished = run.best_energy
         else:
             self._finish(run)
@@ -83,7 +84,7 @@ class Recombination(Strategy):
 
     def restore(self, state: State) -> None:
         self.cooling, self.restart = Cooling.restored(state["cooling"]), Restart(**state["restart"])
-        self.descent = Descent(**state["descent"]) if state["descent"] else None
+        self.descent = DescentPass(**state["descent"]) if state["descent"] else None
         self.stalls = Stalls.restored(state["stalls"])
         self.given, self.elite = state["chains"], state["elite"]
 
@@ -106,10 +107,10 @@ class Recombination(Strategy):
         run.populate(chains, copy_initial=False, temperatures=(hot, cold))
         self._add_seed_solutions(run, None if left == math.inf else left / 4)
 
-        self.descent: Descent | None = None
+        self.descent = None
         end = began + (1.0 if is_short else self.crossover.anneal_share) * left
         if self.search and plan.effort:
-            self.descent = Descent.of_all(run, self.search, plan.effort, end)
+            self.descent = DescentPass.of_all(run, self.search, plan.effort, end)
             end = (3 * run.elapsed + end) / 4
         if steps is None and (self.descent or not is_short):
             steps = plan.anneal_steps

@@ -34,11 +34,11 @@ def refuse_ambiguous(given: Any) -> None:
 
 def coordinates(given: Any, metric: str | None) -> tuple[Any, str, list[str] | None]:
     """The coordinates, their metric and their columns. A DataFrame is read as its CSV would be."""
-    if (header := labels_of(given, 1)) is not None:
-        implied, axes = named_axes(header := [str(label) for label in header])
-        if axes:
-            return given.take(axes, axis=1), metric or implied, [header[j] for j in axes]
-    return given, metric or "euclidean", header
+    header = [str(label) for label in labels_of(given, 1) or ()]
+    implied, axes = named_axes(header) if header else ("euclidean", [])
+    if axes:
+        given, header = given.take(axes, axis=1), [header[j] for j in axes]
+    return given, metric or implied, header or None
 
 
 def named_rows(given: Any, names: Sequence[Any] | None) -> Any:
@@ -93,7 +93,7 @@ def check_size(size: int) -> int:
 
 
 def checked_city(
-    role: str, city: int | str | None, size: int, names: Sequence[str] | None
+    role: str, city: int | str | None, size: int, names: Sequence[Any] | None
 ) -> int | None:
     """A city by its index from 0, or by its name."""
     if city is None:

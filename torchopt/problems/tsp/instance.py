@@ -28,6 +28,7 @@ class Instance:
     ) -> None:
         self.points = self.distances = self.metric = self.geometry = None
         self.columns: list[str] | None = None
+        names = None if names is None else list(names)
         if distances is None:
             labels = checks.row_labels(points := checks.named_rows(points, names))
             points, metric, self.columns = checks.coordinates(points, metric)
@@ -44,7 +45,7 @@ class Instance:
         else:
             raise InputError(f"the metric {metric!r} applies to points, not to distances")
         self.size = size = len(self.data)
-        self.names: list[Any] | None = labels if names is None else list(names)
+        self.names: list[Any] | None = labels if names is None else names
         if self.names is not None and len(self.names) != size:
             raise InputError(f"there are {len(self.names)} names for {size} cities")
 

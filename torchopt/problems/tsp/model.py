@@ -34,7 +34,7 @@ class TourModel(FusedModel):
         self.layout, self.device = layout, device
         kinds = torch.tensor(DIRECTED_KINDS if layout.doubled else KINDS, device=device).int()
         graph = layout.graph(device)
-        self.moves = NeighbourMoves(*graph, kinds)
+        self.moves = NeighbourMoves._make([*graph, kinds])
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes
         self.hot, self.cold = temperature_range(layout)

@@ -89,7 +89,8 @@ class TSP(Instance, Problem):
         """
         file = read_cities(path, columns, encoding)
         parts = "name", "names", "points", "distances", "fixed_edges"
-        found = {part: getattr(file, part) for part in parts} | {"metric": metric or file.metric}
+        found: dict[str, Any] = {part: getattr(file, part) for part in parts}
+        found["metric"] = metric or file.metric
         try:
             problem = cls(**found | options)
         except InputError as error:

@@ -18,7 +18,7 @@ from torchopt.problems.tsp.eax.generation import (
     take_snapshot,
 )
 from torchopt.problems.tsp.geometry.layout import Layout
-from torchopt.problems.tsp.geometry.neighbours import Graph
+from torchopt.problems.tsp.geometry.neighbours import TourGraph
 from torchopt.problems.tsp.lin_kernighan.descent import LinKernighan
 from torchopt.problems.tsp.starts.assignment import patched_assignments
 from torchopt.problems.tsp.starts.clusters import ordered_clusters
@@ -29,7 +29,7 @@ MOST_TO_DESCEND = 256  # chains; more of them hold all the good edges anyway
 
 
 class EdgeAssembly(Crossover):
-    def __init__(self, layout: Layout, graph: Graph, hot: float, cold: float) -> None:
+    def __init__(self, layout: Layout, graph: TourGraph, hot: float, cold: float) -> None:
         # Hotter than suits one long anneal: the starts must lose what they have in common.
         self.layout, self.graph, self.hot = layout, graph, 3 * hot
         self.temperatures = self.hot, cold
@@ -74,7 +74,7 @@ class EdgeAssembly(Crossover):
         launch(frequencies.count_edges, frequencies.EdgeCounts(links, agreement), counts)
         workers = min(worker_count(device), len(states))
         uses = np.arange(1, tours + 2)
-        job = Generation(
+        job = Generation(  # type: ignore[call-arg]
             graph=self.graph,
             slack=self.hot / 6,
             links=links,

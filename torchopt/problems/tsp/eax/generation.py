@@ -21,7 +21,7 @@ from torchopt.problems.tsp.eax.child import (
 from torchopt.problems.tsp.eax.cycles import differing_node, trace_cycle, write_links
 from torchopt.problems.tsp.eax.frequencies import uses
 from torchopt.problems.tsp.eax.repair import child_of_cycle
-from torchopt.problems.tsp.geometry.neighbours import Graph
+from torchopt.problems.tsp.geometry.neighbours import TourGraph
 
 CHILDREN = 32  # of a pair
 
@@ -39,7 +39,7 @@ def take_snapshot(job: Snapshot, state: Array, tour: int, worker: int) -> None:
 
 
 class Generation(NamedTuple):
-    graph: Graph
+    graph: TourGraph
     slack: float  # how much longer a child may be before its repair, which now and then gains
     links: Array  # [tours of all ranks, 2n]
     counts: Array  # of `frequencies`, flat

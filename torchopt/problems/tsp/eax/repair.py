@@ -21,14 +21,14 @@ from torchopt.problems.tsp.eax.child import (
     set_join,
 )
 from torchopt.problems.tsp.geometry.distances import distance
-from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, Graph
+from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, TourGraph
 
 LONGEST_SCAN = 400  # nodes of a piece: the rest seldom has a better exchange, and costs O(n)
 
 
 @routine
 def child_of_cycle(
-    graph: Graph, state: Array, child: Child, start: int, stop: int, slack: float
+    graph: TourGraph, state: Array, child: Child, start: int, stop: int, slack: float
 ) -> tuple[int, float]:
     """Exchange the edges of a closed walk, held in `child` from `start` to `stop`, and repair.
 
@@ -55,7 +55,7 @@ def child_of_cycle(
 
 @rule
 def _repair(
-    graph: Graph, state: Array, child: Child, count: int, gain: float, slack: float
+    graph: TourGraph, state: Array, child: Child, count: int, gain: float, slack: float
 ) -> tuple[int, float]:
     """Return the new number of cuts, and the length gained: negative if the child fails."""
     while gain > -slack:
@@ -80,7 +80,7 @@ def _repair(
 
 @routine
 def _cheapest_exchange(
-    graph: Graph, state: Array, child: Child, count: int, subtour: int, limit: float
+    graph: TourGraph, state: Array, child: Child, count: int, subtour: int, limit: float
 ) -> tuple[float, int, int, int, int]:
     """Its cost, then the positions of an edge inside `subtour` and of one outside it."""
     distances, n = graph.distances, graph.nodes

@@ -136,13 +136,13 @@ def fixed_neighbours(edges: NDArray[np.int64], nodes: int) -> Tensor:
     return torch.from_numpy(fixed)
 
 
-class Measure(NamedTuple):
+class EdgeEnds(NamedTuple):
     distances: Any
     ends: Array  # [n, count], or [1, count] for the same ends from every node
 
 
 @rule
-def measure(job: Measure, lengths: Array, node: int, worker: int) -> None:
+def measure(job: EdgeEnds, lengths: Array, node: int, worker: int) -> None:
     """Task: the lengths of the edges from `node` to its `ends`."""
     row = min(node, job.ends.shape[0] - 1)
     for k in range(lane(), job.ends.shape[1], lanes()):

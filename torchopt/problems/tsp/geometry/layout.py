@@ -19,8 +19,8 @@ from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.launch import launch
 from torchopt.problems.tsp.geometry.distances import (
     Constrained,
+    EdgeEnds,
     Matrix,
-    Measure,
     Plane,
     distances_between,
     fixed_neighbours,
@@ -30,8 +30,8 @@ from torchopt.problems.tsp.geometry.distances import (
 from torchopt.problems.tsp.geometry.kdtree import build_tree, near_points
 from torchopt.problems.tsp.geometry.neighbours import (
     CANDIDATES,
-    Graph,
     Lists,
+    TourGraph,
     merge_lists,
     near_in_matrix,
 )
@@ -89,11 +89,11 @@ class Layout:
             data if exact or self.missing_length == np.inf else data.clamp(max=self.missing_length)
         )
 
-    def graph(self, device: torch.device) -> Graph:
+    def graph(self, device: torch.device) -> TourGraph:
         # The CPU is no faster in float32: the lattice's formula takes it a fifth longer.
         narrow = self.narrow_distances() if device.type == "cuda" else None
         lengths = (self.lengths.float() if narrow else self.lengths).flatten()
-        graph = Graph(narrow or self.distances, self.candidates.flatten(), lengths, self.nodes)
+        graph = TourGraph(narrow or self.distances, self.candidates.flatten(), lengths, self.nodes)
         return map_tensors(lambda tensor: tensor.to(device), graph)
 
     def narrow_distances(self) -> Any | None:
@@ -105,7 +105,7 @@ class Layout:
 
     def measure(self, distances: Any, ends: Tensor) -> Tensor:
         lengths = torch.empty(self.nodes, ends.shape[1], dtype=torch.float64, device="cpu")
-        launch(measure, Measure(distances, ends), lengths)
+        launch(measure, EdgeEnds(distances, ends), lengths)
         return lengths
 
     def to_nodes(self, solutions: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ CANDIDATES = 8
 Lists = NDArray[np.int32]
 
 
-class Graph(NamedTuple):
+class TourGraph(NamedTuple):
     """An instance, as kernels search it."""
 
     distances: Any

@@ -11,13 +11,13 @@ from torchopt.kernels.launch import launch, worker_count
 from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.eax.child import CHILD_SIZE, JOINS, at, become
 from torchopt.problems.tsp.geometry.layout import Layout
-from torchopt.problems.tsp.geometry.neighbours import Graph
+from torchopt.problems.tsp.geometry.neighbours import TourGraph
 from torchopt.problems.tsp.lin_kernighan.chains import COLUMNS, DEEPEST
 from torchopt.problems.tsp.lin_kernighan.search import (
     MOST_OFFERS,
     MOST_VISITS,
     QUEUED,
-    Descent,
+    ChainSearch,
     search,
 )
 from torchopt.runtime.devices import CPU
@@ -25,11 +25,11 @@ from torchopt.runtime.devices import CPU
 REGION = 8192  # nodes, which are numbered along the map
 VISITS_A_UNIT = 200
 MOST_SEARCHES = 32  # for each node: rounding could otherwise trade false gains for ever
-CORES_A_LANE = 25
+LANES_A_CORE = 25  # an estimate: how much slower one lane of a GPU searches than a core
 
 
 class LinKernighan(LocalSearch):
-    def __init__(self, layout: Layout, graph: Graph) -> None:
+    def __init__(self, layout: Layout, graph: TourGraph) -> None:
         self.graph, self.cpu_graph = graph, layout.graph(CPU)
         self.parts = -(-graph.nodes // REGION)
         self.seconds_per_chain = costs.tour_descent(graph.nodes)
@@ -38,15 +38,15 @@ class LinKernighan(LocalSearch):
         real = (lengths.abs() < layout.missing_length) & is_stop
         self.shortest = lengths.where(real, lengths[:, -1:]).amin(1)
         spreads = lengths.where(real, -torch.inf).amax(1) - self.shortest
-        spreads = spreads[spreads > 0].numpy() if (spreads > 0).any() else np.ones(1)
-        self.unit = float(spreads.clip(max=np.quantile(spreads, 0.9)).mean())
+        sizes = spreads[spreads > 0].numpy() if (spreads > 0).any() else np.ones(1)
+        self.unit = float(sizes.clip(max=np.quantile(sizes, 0.9)).mean())
 
     def workers(self, chains: int) -> int:
         return worker_count(self._device(chains))
 
     def _device(self, chains: int) -> torch.device:
         """A search is serial, so a GPU pays only for many chains."""
-        return self.graph.lengths.device if chains > CORES_A_LANE * worker_count(CPU) else CPU
+        return self.graph.lengths.device if chains > LANES_A_CORE * worker_count(CPU) else CPU
 
     def descend(self, states: Tensor, energies: Tensor, parts: range, effort: float) -> None:
         n, device = self.graph.nodes, self._device(len(states))
@@ -56,7 +56,7 @@ class LinKernighan(LocalSearch):
         def scratch(size: int, dtype: torch.dtype = torch.int32) -> Tensor:
             return tours.new_empty(workers, size, dtype=dtype)
 
-        job = Descent(
+        job = ChainSearch(  # type: ignore[call-arg]
             graph=self.graph if device.type == "cuda" else self.cpu_graph,
             shortest=self.shortest.to(device),
             unit=self.unit,
@@ -84,17 +84,13 @@ class LinKernighan(LocalSearch):
 
 
 @rule
-def descend(job: Descent, state: Array, row: int, worker: int) -> None:
+def descend(job: ChainSearch, state: Array, row: int, worker: int) -> None:
     """Task: search from each node of a region, and again from those that a move touches.
 
     One lane searches, and all rewrite the tour. Nodes of later regions wait for their turn.
     """
-    n, queue, marks, child = (
-        job.graph.nodes,
-        job.queue[worker],
-        job.marks[worker],
-        job.child[worker],
-    )
+    n, child = job.graph.nodes, job.child[worker]
+    queue, marks = job.queue[worker], job.marks[worker]
     head, tail = 0, 0
     for position in range(n if lane() == 0 else 0):
         if job.first_node <= at(state, position) < job.last_node:

@@ -7,7 +7,7 @@ from torchopt.kernels.rules import routine, rule
 from torchopt.problems.tsp.eax.child import after, at, before
 from torchopt.problems.tsp.eax.repair import child_of_cycle
 from torchopt.problems.tsp.geometry.distances import distance
-from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, Graph
+from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, TourGraph
 from torchopt.problems.tsp.lin_kernighan.chains import (
     COLUMNS,
     DEPTH,
@@ -30,8 +30,8 @@ VISITED, QUEUED = 1, 2
 Cut = tuple[int, int]  # the positions of the node that is joined, and of the new loose end
 
 
-class Descent(NamedTuple):
-    graph: Graph
+class ChainSearch(NamedTuple):
+    graph: TourGraph
     shortest: Array  # of the edges at each node
     unit: float  # a typical difference between the lengths of a node's candidates
     effort: float  # visits for each unit by which an edge is longer than its ends' shortest
@@ -53,7 +53,7 @@ class Descent(NamedTuple):
 
 
 @routine
-def search(job: Descent, state: Array, worker: int, anchor: int, way: int) -> tuple[int, float]:
+def search(job: ChainSearch, state: Array, worker: int, anchor: int, way: int) -> tuple[int, float]:
     """Drop the edge that leaves `anchor` along `way`. Return the cuts and gain of `job.child`."""
     graph, n, tree, marks = job.graph, job.graph.nodes, job.tree[worker], job.marks[worker]
     origin = after(at(state, n + anchor), n) if way > 0 else before(at(state, n + anchor), n)
@@ -118,7 +118,7 @@ def search(job: Descent, state: Array, worker: int, anchor: int, way: int) -> tu
 
 @rule
 def _can_cut(
-    job: Descent, worker: int, origin: int, way: int, parent: int, row: int, cut: Cut
+    job: ChainSearch, worker: int, origin: int, way: int, parent: int, row: int, cut: Cut
 ) -> bool:
     joined, loose = (cut[0] - origin) * way, (cut[1] - origin) * way
     joined += job.graph.nodes if joined < 0 else 0
@@ -128,7 +128,7 @@ def _can_cut(
 
 @rule
 def _offer(
-    job: Descent,
+    job: ChainSearch,
     worker: int,
     number: int,
     waiting: int,
@@ -146,7 +146,7 @@ def _offer(
 
 @routine
 def _finish(
-    job: Descent, state: Array, worker: int, row: int, joined: int, loose: int
+    job: ChainSearch, state: Array, worker: int, row: int, joined: int, loose: int
 ) -> tuple[int, float]:
     """Make the child of the chain to `row`, one more exchange, and the edge back to the anchor."""
     tree, walk = job.tree[worker], job.child[worker]

@@ -26,7 +26,7 @@ Move = tuple[int, int, int, int, int]
 
 
 class NeighbourMoves(NamedTuple):
-    """The fields of a `Graph`, and the four kinds of move."""
+    """The fields of a `TourGraph`, and the four kinds of move."""
 
     distances: Any
     candidates: Array
