@@ -1,87 +1,71 @@
 """What any criterion could gain: exact dynamic programming on small sample paths, beside EI.
 
-python scripts/lookahead_paper/optimal_policy.py [--points 12] [--lengthscale 0.15] [--budget 5]
+python scripts/lookahead_paper/optimal_policy.py [--points 10] [--lengthscale 0.15] [--budget 5]
 
 The first point is random. Every later choice but the last branches on each point and outcome, so
-the cost is (points × nodes)^(budget - 2). Both policies are valued on the same tree.
+the cost is (points × nodes)^(budget - 1). Both policies are valued on the same tree.
 """
 
 import argparse
-import math
 
-import numpy as np
 import torch
-from numba import njit
 
 from torchopt.bayes.criteria.fantasies import draw_fantasies
+from torchopt.bayes.criteria.improvement import expected_improvement
 from torchopt.runtime.seeds import generator
 from torchopt.studies import Paths
 from torchopt.studies.objectives.process import Process
 
 
-@njit
-def improvement(gain, variance):
-    sd = math.sqrt(max(variance, 1e-20))
-    u = gain / sd
-    if u < -4.5:
-        return 0.0
-    return sd * (math.exp(-u * u / 2) / math.sqrt(2 * math.pi) + u * math.erfc(-u / 2**0.5) / 2)
+def without(x, covariance):
+    """The other points, their slopes on the outcome at x, and their covariance once it is seen."""
+    others = torch.arange(len(covariance)) != x
+    slope = covariance[x, others] / covariance[x, x].sqrt()
+    return others, slope, covariance[others][:, others] - slope.outer(slope)
 
 
-@njit
-def expected_gain(gains, covariances, left, nodes, weights, is_optimal):
-    """The rise of the best value that `left` more evaluations bring. Each depth has a row."""
-    gain, covariance = gains[left], covariances[left]
-    greedy, largest = 0, 0.0
-    for x in range(len(gain)):
-        if (now := improvement(gain[x], covariance[x, x])) > largest:
-            greedy, largest = x, now
+def expected_rise(gain, covariance, left, fantasies):
+    """What `left` evaluations add to the best value [2, ...], under EI and at the most.
+
+    `gain` [..., m] is the mean less the best value at each point not yet seen.
+    """
+    sd, (nodes, weights) = covariance.diagonal().sqrt(), fantasies
+    now = expected_improvement(gain, sd)
     if left == 1:
-        return largest
-    best = 0.0
-    for x in range(len(gain)):
-        if covariance[x, x] > 1e-8 and (is_optimal or x == greedy):
-            value = improvement(gain[x], covariance[x, x])
-            slope = covariance[x] / math.sqrt(covariance[x, x])
-            covariances[left - 1] = covariance - np.outer(slope, slope)
-            for k in range(len(nodes)):
-                rise = max(gain[x] + slope[x] * nodes[k], 0.0)
-                for j in range(len(gain)):
-                    gains[left - 1, j] = gain[j] + slope[j] * nodes[k] - rise
-                later = expected_gain(gains, covariances, left - 1, nodes, weights, is_optimal)
-                value += weights[k] * later
-            best = max(best, value)
-    return best
+        return now.amax(-1).expand(2, *now.shape[:-1])
+    later = []
+    for x in range(len(sd)):
+        others, slope, after = without(x, covariance)
+        rise = (gain[..., x, None] + sd[x] * nodes).relu()
+        gains = gain[..., None, others] + nodes[:, None] * slope - rise[..., None]
+        later.append(expected_rise(gains, after, left - 1, fantasies) @ weights)
+    greedy, optimal = now + torch.stack(later, -1)
+    return torch.stack([greedy.gather(-1, now.argmax(-1, True))[..., 0], optimal.amax(-1)])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--points", type=int, default=12)
+    parser.add_argument("--points", type=int, default=10)
     parser.add_argument("--lengthscale", type=float, default=0.15)
     parser.add_argument("--budget", type=int, nargs="+", default=[3, 4, 5])
-    parser.add_argument("--nodes", type=int, default=14, help="outcomes of each evaluation")
+    parser.add_argument("--nodes", type=int, default=12, help="outcomes of each evaluation")
     options = parser.parse_args()
 
-    size, cpu = options.points, torch.device("cpu")
-    process = Process("matern52", [options.lengthscale], Paths(points=size).locations(), cpu)
-    normals = torch.randn(500_000, size, dtype=torch.float64, generator=generator(0))
-    paths = process.paths(torch.cat([normals, -normals]))
-    maximum, prior = float(paths.amax(1).mean()), process.covariance.numpy()
-    nodes, weights = (tensor.numpy() for tensor in draw_fantasies(options.nodes))
-
-    def regret(budget, is_optimal):
-        gains, covariances = np.empty((budget, size)), np.empty((budget, size, size))
-        total, firsts = 0.0, range((size + 1) // 2)  # the others are their mirror images
-        for first in firsts:
-            for z, weight in zip(nodes, weights, strict=True):
-                gains[-1] = (prior[first] - 1) * z
-                covariances[-1] = prior - np.outer(prior[first], prior[first])
-                gain = expected_gain(gains, covariances, budget - 1, nodes, weights, is_optimal)
-                total += weight * gain * (1 if 2 * first + 1 == size else 2) / size
-        return maximum - total
+    size, fantasies = options.points, draw_fantasies(options.nodes)
+    points = Paths(points=size).locations()
+    process = Process("matern52", [options.lengthscale], points, points.device)
+    normals = torch.randn(1_000_000, size, dtype=torch.float64, generator=generator(0))
+    paths = process.paths(normals)
+    maximum = (paths.amax(1) - paths.amin(1)).mean() / 2  # by symmetry, with less variance
 
     for budget in options.budget:
-        greedy, optimal = regret(budget, False), regret(budget, True)
+        rises = []
+        for first in range((size + 1) // 2):  # the others are their mirror images
+            _, slope, after = without(first, process.covariance)
+            gain = fantasies.nodes[:, None] * (slope - 1)
+            rise = expected_rise(gain, after, budget - 1, fantasies) @ fantasies.weights
+            rises += [rise] * (1 if 2 * first + 1 == size else 2)
+        greedy, optimal = (maximum - torch.stack(rises).mean(0)).tolist()
         print(f"budget {budget}: EI {greedy:.4f}, optimal {optimal:.4f}, {optimal / greedy:.3f}")
 
 
