@@ -19,7 +19,7 @@ class ModelDomain(Domain):
         super().__init__(torch.zeros_like(high), high)
         self.levels: dict[tuple[int, ...], Tensor] = {}
         self.is_rounded = False  # by the model itself, so that any point means a valid one
-        model, numbered = posterior.model, set()
+        model, numbered = posterior.model, set[int]()
         for part in model.modules():
             kind, sizes = type(part).__name__, getattr(part, "categorical_features", {})
             self.is_rounded |= kind == "Round"

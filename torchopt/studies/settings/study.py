@@ -97,7 +97,8 @@ class Study:
 
     def code(self) -> dict[str, Any]:
         """The user's own functions and their options, by name."""
-        own = {c.label: (c.function, c.options) for c in self.criteria if not c.is_built_in}
+        mine = [criterion for criterion in self.criteria if not criterion.is_built_in]
+        own: dict[str, Any] = {each.label: (each.function, each.options) for each in mine}
         if isinstance(self.objective, Objective) and self.objective.code:
             own[f"the function {self.objective.name}"] = self.objective.code
         return own
