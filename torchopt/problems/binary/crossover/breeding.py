@@ -54,7 +54,7 @@ class PatchCrossover(Crossover):
         self.anneal_share = 1 - share
         self.mating_steps = max(parents, workers) * self.mating_seconds / step_seconds
         # With some to spare, so that the last anneal is ended by the clock.
-        steps = 1.3 * self.anneal_share * size * self.seconds_per_chain / step_seconds
+        steps = 2 * self.anneal_share * size * self.seconds_per_chain / step_seconds
         return PopulationPlan(turns * at_once, parents, math.ceil(steps))
 
     def breed(
@@ -87,7 +87,8 @@ class PatchCrossover(Crossover):
         energies -= job.gains
         # Once the best stalls, the rest can creep up on it for a long time, to no purpose.
         best -= 1e-6 * model.cold  # but for rounding
-        is_over = energies.min() > best and 6 * job.gains.mean() < energies.mean() - best
+        patience = 16 if self.is_local else 6  # generations, to catch up at the present pace
+        is_over = energies.min() > best and patience * job.gains.mean() < energies.mean() - best
         return Offspring(int(job.gains.count_nonzero()), 0 if is_over else GENERATIONS)
 
     @cached_property
