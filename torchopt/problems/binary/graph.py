@@ -1,11 +1,11 @@
-"""The shape of the couplings' graph: its runs of uncoupled variables, and its plain cycles."""
+"""The shape of the couplings' graph: its uncoupled runs, plain cycles and dimension."""
 
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import connected_components, shortest_path
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from torchopt.kernels.rules import kernel
 from torchopt.problems.binary.terms import Matrix
@@ -35,13 +35,15 @@ def has_cycle(couplings: Matrix) -> bool:
 
 
 def dimension(couplings: Matrix) -> float:
-    """That of the lattice whose widest breadth-first level holds the same share of the vertices.
+    """That of the lattice whose longest breadth-first queue holds the same share of the vertices.
 
     It is a little under 2 for a plane and 3 for a cube, and grows with the size of a random graph.
     """
     size, busiest = couplings.shape[0], np.diff(couplings.indptr).argmax()
-    levels = shortest_path(abs(couplings), "D", unweighted=True, indices=busiest)
-    widest = np.bincount(levels[np.isfinite(levels)].astype(int)).max()
+    order, parents = breadth_first_order(couplings, busiest)
+    places = np.zeros(size, np.int64)
+    places[order] = np.arange(len(order))
+    widest = (places[order[1:]] - places[parents[order[1:]]]).max(initial=1)
     return math.log(size) / math.log(2 * size / widest)
 
 
