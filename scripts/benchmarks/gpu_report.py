@@ -44,6 +44,12 @@ PARTS = {
         "-m torchopt tsp {data}/tsplib/pr1002.tsp --device cuda",
         simulated="--chains 4 --steps 200000",
     ),
+    "energies": benchmark(
+        40,
+        "energies",
+        "rate --data {data}",
+        "rate --only colouring --steps 50 --chains 32 --data {data}",
+    ),
     "continuous": benchmark(20, "continuous", "rugged --seeds 2", "rugged --seeds 1"),
     "markov": benchmark(20, "markov", "ising analysis --repeats 1", "analysis --states 50"),
     "study": benchmark(70, "study", "", "--only decisions choice --scale 0"),
