@@ -7,7 +7,8 @@
 
 #include "warp.h"
 
-enum { STACK_BYTES = 1 << 17, MOST_SPANS = 1024, CELL_BITS = 18 };
+// Unoptimised, a long kernel takes a stack of some hundred kilobytes.
+enum { STACK_BYTES = 4000000, MOST_SPANS = 1024, CELL_BITS = 18 };
 enum Stop { EXITED, AT_SYNC, AT_EXCHANGE };
 
 u32 lane, block, blocks;
