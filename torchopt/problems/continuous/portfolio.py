@@ -118,7 +118,11 @@ class Portfolio(Saved):
         ample = min(objective.meter.expected / (AMPLE * objective.size), 1.0)
         chains = 0.1 if objective.has_autograd else max(ample, 0.1)
         if self.hopping and search is self.hopping:
-            return (1.05 - 0.5 * chains) * max(self.hopping.allowed, 0.03)
+            # Once CMA-ES has had time for a valley, a short search needs many basins tried. That
+            # is hopping's job, if there are few enough variables for differences to be cheap.
+            is_due = objective.size <= 20 and objective.meter.count > FRUGAL * objective.size
+            weight = 1.0 if objective.has_autograd else min(0.55 / chains, 5.0 if is_due else 1.0)
+            return weight * max(self.hopping.allowed, 0.03)
         return chains if search is self.chains else 0.7 if objective.has_autograd else 1.0
 
     def _standing(self, search: Component) -> float:
