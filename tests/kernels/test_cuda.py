@@ -12,7 +12,7 @@ from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.errors import KernelError
 from torchopt.kernels.lanes import bits_of, f32, first_lane, float_of, lane, lanes, sync, times
 from torchopt.kernels.launch import capacity, launch, worker_count
-from torchopt.kernels.rules import rule
+from torchopt.kernels.rules import method, rule
 
 pytestmark = pytest.mark.gpu
 simulated = pytest.mark.simulated_gpu
@@ -92,6 +92,7 @@ def test_the_kernel_that_is_checked_is_the_one_that_runs(new_process):
 def test_a_sound_kernel_is_compared_with_the_cpu_only_once(new_process, monkeypatch):
     assert reversed_rows()
     new_process()
+    method(lambda value: None)  # what else a process has imported must not count
     monkeypatch.delattr(cpu, "launch")
     assert reversed_rows()
 

@@ -56,7 +56,9 @@ def target(device: torch.device) -> tuple[Any, ...]:
 
     capability = torch.cuda.get_device_capability(device)
     versions = version("numba-cuda-mlir"), get_cuda_runtime_version()
-    return versions, capability, _with_device_functions.__code__, _length, compiler
+    # Apart from the rules' digest, which would follow its names to whatever has been declared.
+    mends = digest(_with_device_functions.__code__, _length, compiler, packages=("torchopt",))
+    return versions, capability, mends
 
 
 def driver_version() -> int:
