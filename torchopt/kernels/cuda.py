@@ -14,7 +14,7 @@ from torch import Tensor
 from torchopt.kernels import cpu, cuda_compiler, lanes, verdicts
 from torchopt.kernels.cache import code_digest
 from torchopt.kernels.clock import compile_clock
-from torchopt.kernels.cuda_compiler import WARP
+from torchopt.kernels.cuda_compiler import WARP, rounded_product
 from torchopt.kernels.errors import KernelError
 from torchopt.kernels.jobs import Task, classes_of, map_tensors, tensors_of, types_of
 from torchopt.kernels.lanes import f32, i32, i64, u64
@@ -165,7 +165,7 @@ def _task(job: Any, row: Any, index: int, worker: int) -> None:
 
 def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     """The GPU's version of each function of `lanes`."""
-    product = cuda_compiler.rounded_product()
+    product = rounded_product()
 
     def times(a: float, b: float) -> float:
         return product(a, b)
