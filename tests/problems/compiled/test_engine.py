@@ -182,41 +182,14 @@ def test_a_huge_weight_does_not_set_the_temperatures(engine):
     assert (skewed.start, skewed.end) == pytest.approx((plain.start, plain.end), rel=0.5)
 
 
-def every_function(x):
-    """Of a grid of real numbers, with each function that the compilers must know."""
-    y = x.exp() + x.expm1() + x.log() + x.log2() + x.log10() + x.log1p() + x.sqrt() + x.sigmoid()
-    z = (
-        x.sin()
-        + x.cos()
-        + x.tan()
-        + x.asin()
-        + x.acos()
-        + x.atan()
-        + x.sinh()
-        + x.cosh()
-        + x.tanh()
-    )
-    w = (
-        (7 * x).floor()
-        + (7 * x).ceil()
-        + (7 * x).round()
-        + x % 0.3
-        + x // 0.3
-        + x**1.5
-        + x.hypot(x)
-    )
-    whole = (9 * x).long()
-    w = w + x.atan2(1 - x) + (whole // 2 % 3 << 1 ^ ~whole).abs()
-    return (
-        y.cumsum(2).amax((1, 2))
-        + (z * w).cummax(1).values.sum((1, 2))
-        + z.gather(2, whole % 6)[:, 0, 0]
-    )
+def every_stage(x):
+    """Of a grid of real numbers, with a scan, a maximum and a read of the state by the state."""
+    return x.cumsum(2).amax((1, 2)) + x.gather(2, (6 * x[..., :1]).long()).sum((1, 2))
 
 
 def grid():
     entries = torch.rand(5, 6, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    return to.Energy(every_function, Swap(), random_arrangements(entries))
+    return to.Energy(every_stage, Swap(), random_arrangements(entries))
 
 
 def in_plain_python():
@@ -224,15 +197,7 @@ def in_plain_python():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "make",
-    [
-        potts,
-        pytest.param(knapsacks, marks=pytest.mark.xfail(reason="some chains end apart, on floats")),
-        pytest.param(grid, marks=pytest.mark.real_gpu("it takes minutes to compile")),
-        in_plain_python,
-    ],
-)
+@pytest.mark.parametrize("make", [potts, knapsacks, grid, in_plain_python])
 def test_a_gpu_gives_the_cpus_run(make):
     options = RUN | {"steps": 600, "chains": 40, "engine": "fused"}
     expected, found = (

@@ -92,7 +92,7 @@ def metropolis(job: Job, new: Array, chain: int, worker: int) -> None:
                 count = attempt(job.program, work, kind, site, bits)
                 step, site = step + 1, site + 1 if site + 1 < job.sites else 0
                 if len(job.moves) > 1:
-                    kinds[kind, EFFORT] += STEP_EFFORT + (count if count >= 0 else len(new) // 4)
+                    kinds[kind, EFFORT] += STEP_EFFORT + (count if count >= 0 else job.sites)
                 if count == 0:
                     continue
                 proposed, excess = _penalised(len(job.outputs), trial, totals, weights)

@@ -127,7 +127,7 @@ POINTWISE: dict[str, Builder] = {
     "ceil": _rounding("ceil"),
     "round": _round,
     "trunc": _truncate,
-    "rsqrt": _real("1.0 / np.sqrt(f64({0}))"),
+    "rsqrt": _real("1.0 / math.sqrt(f64({0}))"),
     "sigmoid": _real("1.0 / (1.0 + math.exp(-f64({0})))"),
     "hypot": _real("math.hypot(f64({0}), f64({1}))"),
     "atan2": _real("math.atan2(f64({0}), f64({1}))"),

@@ -93,7 +93,7 @@ class TableBuilder:
         labels = max(len(self.labels), 1)
         edges = self._edges or [(np.zeros(0, np.int64),) * 4]
         site, function, neighbour, weight = map(np.concatenate, zip(*edges, strict=True))
-        order = np.lexsort((neighbour, function, site))
+        order = np.argsort(site * len(self._function_totals) + function, kind="stable")
         site, function = site[order], function[order]
         first = np.flatnonzero(np.diff(site, prepend=-1) | np.diff(function, prepend=-1))
         runs = np.stack([function[first] * labels, first, np.append(first, len(site))[1:]], 1)
