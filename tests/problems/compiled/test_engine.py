@@ -151,6 +151,20 @@ def test_a_disagreement_in_the_run_hands_the_chains_to_the_tensor_engine(monkeyp
     assert capsys.readouterr().err.count("is not compiled") == 1
 
 
+def test_a_false_best_after_the_last_check_does_not_lose_the_true_one(monkeypatch):
+    monkeypatch.setattr("torchopt.problems.compiled.engine.CHECK_SHARE", 1e-30)  # only the first
+    advance, launches = Workspace.advance, []
+
+    def faulty(workspace, *args):
+        advance(workspace, *args)
+        if launches:
+            workspace.population.states.fill_(0), workspace.population.best_states.fill_(0)
+
+    monkeypatch.setattr(Workspace, "advance", faulty)
+    result = to.anneal(potts(), callback=launches.append, **RUN)
+    assert result.value == launches[0].best < potts().evaluate([0] * 6)
+
+
 def test_what_numba_cannot_compile_still_runs_and_says_why(capsys):
     def energy(x):
         return sum(float(str(bit)) for bit in x)

@@ -117,6 +117,13 @@ class CompiledEngine(Engine):
         turns = 1 if self.device.type == "cuda" else -(-chains // torch.get_num_threads())
         return max(1, int(costs.FIRST_LAUNCH / self.step_seconds / turns))
 
+    def finish(self, population: Population, seconds: float | None) -> None:
+        """Take back the last checked best state, if a later one has proved not to be better."""
+        if self._elite is not None:
+            elite = Population.of(self._elite, self.model.energies(self._elite))
+            if elite.best_energies[0] < population.best_energies.min():
+                population.inherit_best(elite)
+
     def details(self, ranks: Ranks) -> dict[str, Any]:
         later = getattr(self._substitute, "invalid", 0)
         invalid = sum(ranks.all_gather(self._invalid + later))
@@ -197,8 +204,7 @@ class CompiledEngine(Engine):
             self.longest_round = self._substitute.longest_round
         population.energies.copy_(self.model.energies(population.states))
         population.best_energies.copy_(self.model.energies(population.best_states))
-        if self._elite is not None:
-            population.inherit_best(Population.of(self._elite, self.model.energies(self._elite)))
+        self.finish(population, None)
 
     def _disagreement(self, states: Tensor, totals: Tensor) -> str | None:
         """`totals` are the compiled energies, followed by the violations or infinite for any."""

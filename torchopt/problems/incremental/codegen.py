@@ -94,11 +94,9 @@ class _Generator:
             self._add_stage(stage)
         if len(self.update.forms) + len(self.recompute.forms) > MOST_FORMS:
             raise NotCompilableError("it is made of too many different expressions")
-        cost, terms = (
-            self.update_cost[0],
-            sum(terms.count for stage in self.graph.stages for terms in stage.groups),
-        )
-        if cost > max(self.recompute_cost / 2, LARGE_PRODUCT) and 2 * self.graph.products > terms:
+        count = sum(terms.count for stage in self.graph.stages for terms in stage.groups)
+        changes_most = self.update_cost[0] > max(self.recompute_cost / 2, LARGE_PRODUCT)
+        if changes_most and 2 * self.graph.products > count:
             raise NotCompilableError("each move changes a whole matrix product, as in a network")
         source = filled(EVALUATOR, recompute=self.recompute.source(), update=self.update.source())
         kind = generated(source, "Incremental", fill_table=fill_table, label=label, spread=spread)
