@@ -43,10 +43,10 @@ def test_a_killed_run_goes_on_as_if_it_had_not_stopped(path):
             time.sleep(0.01)  # into the next tell or ask
         finally:
             worker.kill()
-    reopened = BayesOptimizer(SQUARE, storage=path)
+    reopened = BayesOptimizer(SQUARE, budget=1000, storage=path)
     assert reopened.history["x"].tolist()[:7] == started
     reopened.run(bowl, 3)
-    unbroken = BayesOptimizer(SQUARE, seed=0)
+    unbroken = BayesOptimizer(SQUARE, budget=1000, seed=0)
     unbroken.run(bowl, len(reopened.trials))
     assert reopened.trials == unbroken.trials
 

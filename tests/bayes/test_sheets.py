@@ -202,6 +202,7 @@ def test_a_status_column_overrules_a_number(read):
         ("62", "n/a", "line 4.*'failed'.*n/a"),
         ("62", "62%", "line 4.*'62%' is unlike '31' on line 2"),
         ("3,50", "3,5O", "line 4.*'T'.*5O"),
+        ("3,50", "3,1e308", "line 4.*'T'.*other units"),
         ("50,1", "50,", "line 4.*'time'.*empty.*even if 0"),
         ("Water", "", "line 4.*solvent.*even if none"),
         ("water,31,\n2,80,2,THF", "Co,31,\n2,80,2,CO", "line 3.*'CO' and 'Co'"),

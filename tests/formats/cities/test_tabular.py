@@ -132,3 +132,11 @@ def test_one_way_and_missing_roads_are_kept(saved):
 def test_refusals(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_cities(saved(text))
+
+
+def test_too_many_cities_are_refused_before_the_table_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr("torchopt.formats.cities.MOST_CITIES", 10)
+    monkeypatch.delattr("torchopt.formats.cities.parse_table")
+    (tmp_path / "many.csv").write_text("1,2\n" * 2000)
+    with pytest.raises(InputError, match="more than the limit of 10 cities"):
+        read_cities(tmp_path / "many.csv")

@@ -10,10 +10,16 @@ from torchopt.formats.text import excerpt, fold
 
 _FORMULA = re.compile(r"([A-Z][a-z]?|[\W\d])++|.*c1.*")  # or SMILES with an aromatic ring
 
+LARGEST = 1e150  # its square must be a float
+
 
 def read_numbers(table: Table, column: int) -> np.ndarray:
     is_percent(table, column)
-    return table.numbers([column])[:, 0]
+    numbers = table.numbers([column])[:, 0]
+    if (is_huge := np.isfinite(numbers) & (np.abs(numbers) > LARGEST)).any():
+        cause = f"numbers above {LARGEST:g} cannot be modelled; use other units"
+        raise table.error(cause, int(is_huge.argmax()), column)
+    return numbers
 
 
 def is_percent(table: Table, column: int) -> bool:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
-from torchopt.formats.cities.instance import Cities
+from torchopt.formats.cities.instance import MOST_CITIES, Cities
 from torchopt.formats.cities.tabular import cities_from_table
 from torchopt.formats.cities.tsplib import cities_from_tsplib
 from torchopt.formats.tables.layout import NAME_THE_ENCODING, WORKBOOKS, parse_table, read_table
@@ -27,6 +28,9 @@ def read_cities(
         return cities_from_table(read_table(path), columns)
     text = read_text(path, encoding, NAME_THE_ENCODING)
     if suffix(path) not in (".tsp", ".atsp") and not _TSPLIB.search(text[:10_000]):
+        most = MOST_CITIES + 1000  # lines of numbers, with room for titles
+        if text.count("\n") > most and any(islice(re.finditer(r"\d.*", text), most, None)):
+            raise InputError(f"it lists more than the limit of {MOST_CITIES:,} cities", path)
         return cities_from_table(parse_table(text, path), columns)
     if columns:
         raise InputError("a TSPLIB file has no columns to choose from", path)

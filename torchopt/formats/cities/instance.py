@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MOST_CITIES = 2_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Cities:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchopt.formats.cities.instance import MOST_CITIES
 from torchopt.formats.cities.tabular import named_axes
 from torchopt.problems.tsp.geometry.metrics import GEOM, HAVERSINE, Metric
 from torchopt.runtime.arrays import (
@@ -17,8 +18,6 @@ from torchopt.runtime.arrays import (
     refuse_entries,
 )
 from torchopt.runtime.errors import InputError, whole_number
-
-MOST_CITIES = 2_000_000
 
 
 def refuse_ambiguous(given: Any) -> None:
