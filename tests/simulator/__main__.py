@@ -6,6 +6,7 @@ python -m tests.simulator script.py
 
 import runpy
 import sys
+from pathlib import Path
 
 from tests import simulator
 from tests.simulator.cubin import resources
@@ -13,6 +14,7 @@ from torchopt.kernels import cuda
 
 simulator.install()
 del sys.argv[0]
+sys.path.insert(0, str(Path(sys.argv[0]).parent))  # as Python does, for a script's own modules
 try:
     run = runpy.run_path if sys.argv[0].endswith(".py") else runpy.run_module
     run(sys.argv[0], run_name="__main__")

@@ -12,7 +12,6 @@ EXCHANGE = 2e-8  # a proposal within the groups of a penalty QUBO
 EXACT_TERM = 3e-9  # of the value of a QUBO or an assignment
 GPU_START = 1.0  # its context, the compiler's import, and loading kernels
 LINEAR_ASSIGNMENT_ENTRY = 5e-8
-DESCENT_SETUP_VARIABLE = 3e-6  # SciPy loops over the bounds, and cannot be stopped meanwhile
 
 
 def closing(state_size: int, chains: float) -> float:
