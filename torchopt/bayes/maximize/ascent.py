@@ -35,21 +35,23 @@ def ascend(
     radius: Tensor,
     iterations: int,
     tolerance: Tensor | float,
+    stretch: Tensor | float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """BFGS in a trust region, from `points` [..., d] with first steps of length `radius` [...].
 
     A member stops when it expects to gain less than `tolerance`. Returns points and values.
+    `stretch` [..., d] says how many times longer the steps along each axis should be.
     """
     active = torch.ones_like(radius, dtype=torch.bool)
     values, gradient = objective(points, active)
-    identity = torch.eye(points.shape[-1], dtype=points.dtype, device=points.device)
-    scale = radius / vector_norm(domain.slide(points, gradient), dim=-1).clamp_min(1e-100)
-    inverse = identity * scale[..., None, None]  # of the Hessian, negated
+    slope = vector_norm(domain.slide(points, gradient) * stretch, dim=-1).clamp_min(1e-100)
+    diagonal = ((radius / slope)[..., None] * stretch**2).expand_as(points)
+    inverse = diagonal.diag_embed()  # of the Hessian, negated
     for _ in range(iterations):
         free = domain.slide(points, gradient)
         movable = free != 0
         step = domain.slide(points, vecdot(inverse, free[..., None, :]) * movable)
-        step = step * (radius / vector_norm(step, dim=-1)).clamp_max(1)[..., None]
+        step = step * (radius / vector_norm(step / stretch, dim=-1)).clamp_max(1)[..., None]
         active = vecdot(step, free) > tolerance
         if not active.any():
             break
@@ -64,7 +66,7 @@ def ascend(
         flat = torch.where(better[..., None, None], 3 * inverse, inverse)
         inverse = torch.where(bent[..., None, None], _update(inverse, s, y, curvature), flat)
 
-        length = vector_norm(step, dim=-1)
+        length = vector_norm(step / stretch, dim=-1)
         radius = torch.where(better, torch.maximum(radius, 2 * length), 0.4 * length)
         values = torch.where(better, trial_values, values)
         points = torch.where(better[..., None], trial, points)

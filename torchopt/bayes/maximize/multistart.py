@@ -71,8 +71,8 @@ def multistart(
     if not has_gradient:
         return Multistart(candidates, peaks)
     radius = 0.3 * clearance(peaks.points, posterior)
-    iterations, tolerance = (15, 3e-3) if roughly else (50, 1e-4)
-    found = ascend(with_gradient(allowed), peaks.points, domain, radius, iterations, tolerance)
+    limits = (15, 3e-3) if roughly else (50, 1e-4)
+    found = ascend(with_gradient(allowed), peaks.points, domain, radius, *limits, posterior.stretch)
     return Multistart(candidates, Scored(*found))
 
 

@@ -102,9 +102,10 @@ class Plans:
 
         # A fantasy that adds little to the value needs less precision.
         shares = (score(starts).amax(0) + self.criterion.fantasies.weights.log()).softmax(-1)
-        tolerance = (1e-10 / shares).clamp_max(1e-2)
+        tolerance = (1e-8 / shares).clamp_max(1e-2)
         radius = 0.2 * clearance(starts, self.posterior)
-        found, values = ascend(objective, starts, self.domain, radius, 40, tolerance)
+        stretch = self.posterior.stretch
+        found, values = ascend(objective, starts, self.domain, radius, 40, tolerance, stretch)
         return torch.where((values[0] >= values[1])[..., None], found[0], found[1])
 
     def log_value(self, plans: Tensor) -> Tensor:

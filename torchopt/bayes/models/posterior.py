@@ -6,6 +6,7 @@ Points are [..., m, d], where `...` ends with the model's batch shape.
 """
 
 from copy import copy, deepcopy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -94,6 +95,16 @@ class Posterior:
 
     def covariance(self, a: Prediction, b: Prediction) -> Tensor:
         return self._prior_covariance(a.inputs, b.inputs) - a.whitened @ b.whitened.mT
+
+    @cached_property
+    def stretch(self) -> Tensor:
+        """The prior's length scales [..., 1, d] over the shortest, found from any kernel."""
+        here = self.x[..., :1, :]
+        beside = here + 0.01 * torch.eye(here.shape[-1], dtype=here.dtype, device=here.device)
+        a, b = (self.model.transform_inputs(self._unscaled(points)) for points in (here, beside))
+        gaps = self._prior_moments(a)[1] + self._prior_moments(b)[1]
+        gaps = (gaps[..., None, :] - 2 * self._prior_covariance(a, b)).clamp_min(1e-100)
+        return (gaps.amax(-1, keepdim=True) / gaps).sqrt().clamp_max(10)
 
     def fitted(self) -> Tensor:
         """The mean [..., n] at the observed points."""

@@ -20,7 +20,7 @@ class WeightedGain(Posterior):
         self, plain: Posterior, incumbent: Tensor, log_weight: Callable[[Tensor], Tensor]
     ) -> None:
         self._plain, self._incumbent, self._log_weight = plain, incumbent, log_weight
-        self.x, self.noise = plain.x, plain.noise
+        self.x, self.noise, self.stretch = plain.x, plain.noise, plain.stretch
         self.y = plain.y.where(log_weight(plain.x) > math.log(0.5), -math.inf)  # to search near
 
     def at(self, points: Tensor) -> Prediction:
