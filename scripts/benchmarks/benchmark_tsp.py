@@ -1,4 +1,4 @@
-"""Tours beside LKH-3 and simanneal, on TSPLIB and on generated cities, shuffled.
+"""Tours beside LKH-3, GA-EAX and simanneal, on TSPLIB and on generated cities, shuffled.
 
     python scripts/benchmarks/benchmark_tsp.py --data DIR --lkh BINARY [PART ...] [--device cuda]
 
@@ -19,13 +19,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from lkh_runner import lkh_lengths
+from tsp_peers import ga_eax_lengths, lkh_lengths
 
 import torchopt as to
 from torchopt.formats.cities import Cities, read_cities
 
 LINHP318_FIXED_EDGE = 3869  # its published optimum leaves this out
 SIDE = 1e6
+PEERS = {"lkh": lkh_lengths, "ga_eax": ga_eax_lengths}
 
 
 class Bench:
@@ -73,11 +74,10 @@ class Bench:
         result = to.anneal(problem, seconds=left, progress=False, **options)
         return result.value, time.perf_counter() - started
 
-    def lkh(self, name: str, seed: int, budgets: list[float]) -> list[float]:
-        if self.options.lkh is None:
-            raise SystemExit("this part needs --lkh BINARY")
-        problem, optimum = self.shuffled(name, seed), self.optima.get(name)
-        return lkh_lengths(self.options.lkh, problem, seed, budgets, optimum)
+    def peer(self, peer: str, name: str, seed: int, budgets: list[float]) -> list[int]:
+        if (binary := getattr(self.options, peer)) is None:
+            raise SystemExit(f"this part needs --{peer.replace('_', '-')} BINARY")
+        return PEERS[peer](binary, self.shuffled(name, seed), seed, budgets, self.optima.get(name))
 
 
 cached_cities = cache(read_cities)
@@ -99,13 +99,14 @@ def generated(name: str) -> Cities:
     return Cities(name, (SIDE * points).round(), "euc_2d")
 
 
-def beside_lkh(bench: Bench, names: list[str], budgets: list[float]) -> None:
+def beside(peer: str, bench: Bench, names: list[str], budgets: list[float]) -> None:
     """Mean gaps in percent: to the optimum, or else to the shortest tour that either found."""
-    print("seconds    " + "".join(f"{seconds:>10g}: ours  LKH" for seconds in budgets))
+    print("seconds    " + "".join(f"{seconds:>10g}: ours  {peer}" for seconds in budgets))
     rows = {}
     for name in names:
         ours = [[bench.ours(name, seed, limit)[0] for limit in budgets] for seed in bench.seeds]
-        lengths = np.stack([ours, [bench.lkh(name, seed, budgets) for seed in bench.seeds]], 2)
+        theirs = [bench.peer(peer, name, seed, budgets) for seed in bench.seeds]
+        lengths = np.stack([ours, theirs], 2)
         rows[name] = 100 * (lengths.mean(0) / bench.optima.get(name, lengths.min()) - 1)
         print(f"{name:15}", *(f"{a:10.4f} {b:.4f}" for a, b in rows[name]), flush=True)
     print(f"{'mean':15}", *(f"{a:10.4f} {b:.4f}" for a, b in np.mean(list(rows.values()), 0)))
@@ -113,7 +114,12 @@ def beside_lkh(bench: Bench, names: list[str], budgets: list[float]) -> None:
 
 def quality(bench: Bench) -> None:
     """1,000 to 34,000 cities. Target: half of LKH's mean gap, and nowhere 0.02% behind it."""
-    beside_lkh(bench, bench.names(1000, 34_000), bench.options.seconds or [3, 10, 30])
+    beside("lkh", bench, bench.names(1000, 34_000), bench.options.seconds or [3, 10, 30])
+
+
+def genetic(bench: Bench) -> None:
+    """The same beside GA-EAX, up to 8,000 cities: its set-up takes quadratic time."""
+    beside("ga_eax", bench, bench.names(1000, 8000), bench.options.seconds or [3, 10, 30])
 
 
 def unseen(bench: Bench) -> None:
@@ -124,7 +130,7 @@ def unseen(bench: Bench) -> None:
         "clusters-3000",
         "clusters-20000",
     ]
-    beside_lkh(bench, names, bench.options.seconds or [3, 10, 30])
+    beside("lkh", bench, names, bench.options.seconds or [3, 10, 30])
 
 
 def uniform(bench: Bench) -> None:
@@ -132,7 +138,7 @@ def uniform(bench: Bench) -> None:
     for seed in bench.seeds:
         ours, theirs = (
             bench.ours("uniform-100000", seed, 25)[0],
-            bench.lkh("uniform-100000", seed, [25, 50]),
+            bench.peer("lkh", "uniform-100000", seed, [25, 50]),
         )
         print(f"torchopt at 25 s {ours}  LKH at 25 s {theirs[0]:.0f}, at 50 s {theirs[1]:.0f}")
 
@@ -252,7 +258,7 @@ PARTS = {
     part.__name__: part
     for parts in [
         (rate, simanneal, optimum, independent, small, unbudgeted, asymmetric),
-        (quality, unseen, uniform, large, million),
+        (quality, genetic, unseen, uniform, large, million),
     ]
     for part in parts
 }
@@ -267,6 +273,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, nargs="+")
     parser.add_argument("--instances", nargs="+")
     parser.add_argument("--lkh", type=Path, help="the binary of LKH-3")
+    parser.add_argument("--ga-eax", type=Path, help="the binary of GA-EAX's normal version")
     bench = Bench(parser.parse_args())
     # Compile or load each kind of kernel before any timing.
     for name in ["br17", "pr1002", "pla33810"] if bench.options.device == "cpu" else ["pr1002"]:

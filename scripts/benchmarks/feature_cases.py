@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from energies import models
 
 import torchopt as to
 
@@ -59,6 +60,23 @@ def write_graph(size: int) -> None:
     write(np.column_stack([pairs, rng.integers(-9, 10, len(pairs))]), f"{size} {len(pairs)}")
 
 
+def write_lattice(size: int) -> None:
+    """A square torus with weights of ±1."""
+    sites = np.arange(size).reshape(-1, 50) + 1
+    ends = [np.stack([sites, np.roll(sites, 1, axis)], -1).reshape(-1, 2) for axis in (0, 1)]
+    write(np.column_stack([np.vstack(ends), rng.choice([-1, 1], 2 * size)]), f"{size} {2 * size}")
+
+
+def write_one_hot_qubo(size: int) -> None:
+    """Groups of ten bits with one set in each, and five other couplings a bit."""
+    groups = np.arange(0, size, 10)[:, None, None] + np.transpose(np.triu_indices(10))
+    groups, others = groups.reshape(-1, 2), np.sort(rng.integers(size, size=(5 * size, 2)))
+    others = np.unique(others[others[:, 0] // 10 != others[:, 1] // 10], axis=0)
+    weights = np.where(groups[:, 0] == groups[:, 1], -1000, 1000), rng.integers(9, size=len(others))
+    entries = np.column_stack([np.vstack([groups, others]) + 1, np.concatenate(weights)])
+    write(entries, f"{size} {len(entries)}")
+
+
 def write_dense_qubo(size: int) -> None:
     rows, columns = np.triu_indices(size)
     entries = np.column_stack([rows + 1, columns + 1, rng.integers(-100, 101, len(rows))])
@@ -79,8 +97,19 @@ def write_runs(size: int) -> None:
     write(np.column_stack([points, np.sin(4 * points).sum(1)]), "a,b,c,d,e,y", ",")
 
 
+def write_workbook(size: int) -> None:
+    import pandas as pd
+
+    table = pd.DataFrame(rng.random((size, 4)).round(3), columns=[*"abcd"])
+    table["solvent"] = rng.choice(["water", "ethanol", "THF"], size)
+    table["yield"] = np.sin(4 * table[[*"abcd"]]).sum(axis=1) + (table.solvent == "THF")
+    table["cost"], table["purity"] = np.exp(table.a + table.b**2), 100 - 9 * table.c * table.d**2
+    table[["yield", "cost", "purity"]] += rng.normal(0, 0.05, (size, 3))
+    table.round(3).to_excel("input.xlsx", index=False)
+
+
 def write_study(size: int) -> None:
-    settings = f'criteria = ["ei", "two_step_ei"]\nreplicates = {size}\nbudget = 6\nseed = 0\n'
+    settings = f'criteria = ["ei", "lookahead"]\nreplicates = {size}\nbudget = 6\nseed = 0\n'
     INPUT.write_text(settings + "[paths]\npoints = 100\nlengthscale = 0.08\n")
 
 
@@ -89,6 +118,46 @@ def domain_walls(size: int) -> Any:
         return (bits[:, 1:] != bits[:, :-1]).sum(1)
 
     return to.Energy(energy, to.proposals.Flip(), to.proposals.random_bits(size))
+
+
+def timetable(size: int) -> Any:
+    a, b = rng.integers(size, size=(2, 8 * size))
+    return models.exams(a[a != b], b[a != b], rng.integers(1, 9, (a != b).sum()), size, 20)
+
+
+def flow_shop(size: int) -> Any:
+    return models.flow_shop(rng.integers(1, 99, (size, 10)))
+
+
+def routing(size: int) -> Any:
+    x, y = 1000 * rng.random((2, size + 1))
+    distances = np.hypot(x - x[:, None], y - y[:, None]).astype(int)
+    return models.routing(distances, np.append(0, rng.integers(1, 20, size)), 100, size // 8 + 2)
+
+
+def own_move(size: int) -> Any:
+    def energy(state: Any, goals: Any) -> Any:
+        return np.abs(state - goals).sum()
+
+    def difference(state: Any, i: int, label: int, goals: Any) -> Any:
+        return abs(label - goals[i]) - abs(state[i] - goals[i])
+
+    def apply(state: Any, i: int, label: int, goals: Any) -> None:
+        state[i] = label
+
+    start, goals = to.proposals.random_categories(size, 9), rng.integers(9, size=size)
+    return to.Rules(energy, difference, apply, start, moves=(size, 9), args=(goals,))
+
+
+def allocation(size: int) -> Any:
+    """A NumPy function of which every other variable is whole, under a constraint."""
+    return to.Continuous(
+        lambda x: -np.sqrt(x * np.arange(1, size + 1)).sum(),
+        [(0, 20)] * size,
+        integrality=np.arange(size) % 2,
+        constraints={"total": lambda x: x.sum() - 5 * size},
+        batched=False,
+    )
 
 
 def ripples(size: int) -> Any:
@@ -109,6 +178,7 @@ def annealing(make: Callable[[int], Any], size: int, **options: Any) -> Stages:
     for stage in "first call", "second call":
         result = to.anneal(problem, seed=0, **options)
         yield stage
+    print(f"value {result.value:.7g}" if result.feasible else "infeasible", end=", ")
     if "strategy" not in options:
         yield from drawing(result.plot)
 
@@ -136,18 +206,30 @@ def sampling(size: int, seconds: float, device: str) -> Stages:
         yield stage
 
 
+def averages(size: int, seconds: float, device: str) -> Stages:
+    problem = to.MaxCut.read(INPUT)
+    yield "read"
+    for stage in "first call", "second call":
+        found = to.sample(problem, np.linspace(1, 2, 8), seconds=seconds, seed=0, device=device)
+        yield stage
+    yield from drawing(found.plot)
+
+
 def markov(size: int, seconds: float, device: str) -> Stages:
     chain = to.MarkovChain.read(INPUT, device=device)
     yield "read"
     chain.stationary()
     yield "stationary"
+    chain.hitting_times(0)
+    yield "hitting times"
     chain.summary()
     yield "summary"
     yield from drawing(chain.plot)
 
 
 def asking(size: int, seconds: float, device: str) -> Stages:
-    optimizer = to.BayesOptimizer(dict.fromkeys("abcde", (0.0, 1.0)), seed=0, device=device)
+    space = dict.fromkeys("abcde", (0.0, 1.0))
+    optimizer = to.BayesOptimizer(space, budget=size + 30, seed=0, device=device)
     optimizer.tell_table(INPUT, "y")
     yield "read"
     for stage in "first call", "second call":
@@ -155,6 +237,45 @@ def asking(size: int, seconds: float, device: str) -> Stages:
         optimizer.tell(point, np.sin(4 * np.array([*point.values()])).sum())
         yield stage
     yield from drawing(partial(optimizer.plot, "model"))
+
+
+def outcomes(size: int, seconds: float, device: str) -> Stages:
+    optimizer = to.BayesOptimizer(
+        dict.fromkeys("abcd", (0.0, 1.0)) | {"solvent": ["water", "ethanol", "THF"]},
+        direction={"yield": "maximize", "cost": "minimize"},
+        require={"purity": (95, None)},
+        storage="runs.jsonl",
+        seed=0,
+        device=device,
+    )
+    optimizer.tell_table("input.xlsx")
+    yield "read"
+    for stage in "first call", "second call":
+        optimizer.ask()
+        yield stage
+    to.BayesOptimizer(storage="runs.jsonl").pareto.to_csv("front.csv")
+    yield "reopening"
+    yield from drawing(partial(optimizer.plot, "pareto"))
+
+
+def tuning(size: int, seconds: float, device: str) -> Stages:
+    import optuna
+
+    from torchopt.optuna import LookaheadSampler
+
+    def loss(trial: Any) -> float:
+        layers = range(trial.suggest_int("layers", 1, 3))
+        widths = [trial.suggest_int(f"width {k}", 4, 512, log=True) for k in layers]
+        return abs(np.log(sum(widths) * trial.suggest_float("rate", 1e-5, 1, log=True)))
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(loss, size)
+    study.sampler = LookaheadSampler(0, size + 30)
+    yield "random trials"
+    for stage in "first call", "second call":
+        study.optimize(loss, 1)
+        yield stage
 
 
 def study(size: int, seconds: float, device: str) -> Stages:
@@ -181,14 +302,30 @@ CASES = {
     "roads": from_file("TSP", (12, 200, 2_000), "cities", write_roads),
     "maxcut": from_file("MaxCut", (20, 50_000, 500_000), "vertices", write_graph),
     "qubo": from_file("QUBO", (20, 200, 2_000), "dense bits", write_dense_qubo),
+    "lattice": from_file("MaxCut", (200, 100_000, 1_000_000), "spins", write_lattice),
+    "one_hot": from_file("QUBO", (30, 20_000, 200_000), "bits", write_one_hot_qubo),
     "qap": from_file("QAP", (10, 100, 1_000), "facilities", write_qap),
     "energy": Case((20, 100_000, 1_000_000), "bits", partial(annealing, domain_walls)),
+    "timetable": Case((20, 10_000, 100_000), "exams", partial(annealing, timetable)),
+    "flow_shop": Case((8, 200, 2_000), "jobs", partial(annealing, flow_shop)),
+    "routing": Case((8, 200, 2_000), "customers", partial(annealing, routing)),
+    "own_move": Case((20, 100_000, 1_000_000), "labels", partial(annealing, own_move)),
+    "allocation": Case((2, 50, 500), "variables", partial(annealing, allocation)),
     "continuous": Case((2, 1_000, 10_000), "dimensions", partial(annealing, ripples)),
     "tempering": with_strategy("tempering"),
     "population": with_strategy("population"),
     "checkpoint": Case((20, 50_000, 500_000), "vertices", checkpoints, write_graph),
     "sample": Case((20, 300, 3_000), "vertices", sampling, write_graph),
+    "averages": Case((200, 10_000, 100_000), "spins", averages, write_lattice),
     "markov": Case((5, 150, 1_500), "states", markov, write_chain, "markov input"),
     "bayes": Case((12, 100, 1_000), "runs", asking, write_runs, "suggest input --minimize y"),
+    "outcomes": Case(
+        (12, 100, 1_000),
+        "runs",
+        outcomes,
+        write_workbook,
+        "suggest input.xlsx --maximize yield --minimize cost --require purity>=95 -n 4",
+    ),
+    "optuna": Case((12, 300, 3_000), "trials", tuning),
     "study": Case((10, 200, 2_000), "replicates", study, write_study, "study input --out report"),
 }

@@ -20,6 +20,8 @@ from torchopt.problems.proposals import (
 
 
 def colouring(a, b, vertices, colours):
+    a, b = torch.tensor(a), torch.tensor(b)
+
     def clashes(x):
         return (x[:, a] == x[:, b]).sum(1)
 
@@ -27,7 +29,8 @@ def colouring(a, b, vertices, colours):
 
 
 def exams(a, b, shared, count, periods):
-    shared, nearness = torch.tensor(shared), torch.tensor([0, 16, 8, 4, 2, 1] + [0] * periods)
+    a, b, shared = map(torch.tensor, (a, b, shared))
+    nearness = torch.tensor([0, 16, 8, 4, 2, 1] + [0] * periods)
     return to.Energy(
         lambda x: (shared * nearness[(x[:, a] - x[:, b]).abs()]).sum(1),
         Relabel(periods),
@@ -83,7 +86,7 @@ def routing(distances, demands, capacity, vehicles):
 
 
 def max_sat(variables, signs, count):
-    signs = torch.tensor(signs)
+    variables, signs = torch.tensor(variables), torch.tensor(signs)
 
     def unsatisfied(x):
         return (x[:, variables] != signs).all(2).sum(1)
