@@ -28,7 +28,8 @@ def optimizer(direction, budget=None, **options):
 
 
 @pytest.mark.parametrize("targets", [(None, None), (None, None, None), (0.4,), (None, 0.4)])
-def test_the_criterion_is_botorchs_and_handles_targets(targets):
+@pytest.mark.parametrize("fills_front", [False, True])
+def test_the_criterion_is_botorchs_and_handles_targets(targets, fills_front):
     stream = torch.Generator().manual_seed(0)
     x, y, points = (torch.rand(n, 3, generator=stream).double() for n in (8, 8, 5))
     models = [
@@ -43,7 +44,7 @@ def test_the_criterion_is_botorchs_and_handles_targets(targets):
         parts = [y[..., k] if t is None else -(y[..., k] - t).abs() for k, t in enumerate(targets)]
         return torch.stack(parts, -1)
 
-    criterion = HypervolumeImprovement(objectives, utility(y))
+    criterion = HypervolumeImprovement(objectives, utility(y), fills_front)
     ours = criterion(points).exp()
     if any(targets):
         law = ModelListGP(*models).posterior(points[:, None])

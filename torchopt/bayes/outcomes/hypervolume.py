@@ -21,7 +21,7 @@ from torchopt.bayes.criteria.improvement import log_expected_improvement
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Warp
 
-_MARGIN = 0.1
+_WIDE, _NARROW = 0.25, 0.1  # margins of the reference point, as shares of a range
 _EXACT = 4  # objectives up to which the cells are few enough to list them all
 _FAR = 1e3  # spreads above the front, standing in for infinity
 
@@ -55,14 +55,21 @@ class ObjectiveModel(NamedTuple):
 
 
 class HypervolumeImprovement:
-    """Its logarithm [..., m] at points [..., m, d], over the `utilities` [n, objectives] so far."""
+    """Its logarithm [..., m] at points [..., m, d], over the `utilities` [n, objectives] so far.
 
-    def __init__(self, objectives: Sequence[ObjectiveModel], utilities: Tensor) -> None:
+    The reference point lies beyond the worst run, which favours extending the front, or with
+    `fills_front` just beyond the front's own ends, which favours its gaps.
+    """
+
+    def __init__(
+        self, objectives: Sequence[ObjectiveModel], utilities: Tensor, fills_front: bool = False
+    ) -> None:
         self._objectives = objectives
         front, units = utilities[is_non_dominated(utilities)], [o.warp.unit for o in objectives]
-        ideal, worst, spread = front.amax(0), utilities.amin(0), torch.cat(units)
-        # Beyond the worst run, not just the front, so that the front's two ends are sought too.
-        reference = worst - _MARGIN * (ideal - worst).maximum(spread)
+        ideal, spread = front.amax(0), torch.cat(units)
+        worst = (front if fills_front else utilities).amin(0)
+        margin, least_range = (_NARROW, 0.02 * spread) if fills_front else (_WIDE, spread)
+        reference = worst - margin * (ideal - worst).maximum(least_range)
         if len(objectives) == 1:
             cells = torch.stack([ideal, ideal + torch.inf])[:, None]
         elif len(objectives) <= _EXACT:

@@ -123,7 +123,9 @@ class OutcomeModels:
             ObjectiveModel(posteriors[o.name], self.states[o.name].surrogate.warp, o.target)
             for o in objectives
         ]
-        improvement = HypervolumeImprovement(parts, utilities)
+        # Nobody has said which trade-offs matter, so every third choice seeks the front's ends.
+        fills_front = len(utilities) > 10 and iteration.evaluation % 3 > 0
+        improvement = HypervolumeImprovement(parts, utilities, fills_front)
         guide.x = x  # the search also looks closely around a few points of the front
         guide.y = torch.zeros_like(x[:, 0])
         guide.y[is_feasible] = is_non_dominated(utilities) * self._region.uniform(
