@@ -37,11 +37,10 @@ def test_each_chain_of_a_batch_walks_its_own_matrix(device):
     assert walked.tolist() == [[[0, 1, 2, 0]] * 2, [[0, 2, 1, 0]] * 2]
 
 
-def test_the_cpu_and_gpu_walkers_take_the_same_steps_for_a_seed(monkeypatch):
+def test_a_long_walk_repeats_for_its_seed_and_takes_only_possible_steps(monkeypatch, device):
     monkeypatch.setattr(paths, "DRAWS_AT_ONCE", 1)
-    chain = MarkovChain(random_chain(0, 30, 0.3))
-    threaded = chain.simulate(0, 150, paths=20, seed=1)
-    monkeypatch.setattr(paths, "follow_in_threads", paths.follow_in_tensors)
-    assert torch.equal(chain.simulate(0, 150, paths=20, seed=1), threaded)
-    assert not torch.equal(chain.simulate(0, 150, paths=20, seed=2), threaded)
-    assert chain.path_probability(threaded, log=True).isfinite().all()
+    chain = MarkovChain(random_chain(0, 30, 0.3), device=device)
+    walked = chain.simulate(0, 150, paths=20, seed=1)
+    assert torch.equal(chain.simulate(0, 150, paths=20, seed=1), walked)
+    assert not torch.equal(chain.simulate(0, 150, paths=20, seed=2), walked)
+    assert chain.path_probability(walked, log=True).isfinite().all()

@@ -38,6 +38,11 @@ class Problem(ABC):
     def as_solutions(self, given: Any) -> Tensor:
         """One solution or several, checked, as `[count, ...]`."""
 
+    def one_solution(self, given: Any) -> Tensor:
+        if len(solutions := self.as_solutions(given)) > 1:
+            raise InputError(f"evaluate takes one solution, not {len(solutions)}")
+        return solutions[0]
+
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         """The problem for the tensor engine. `exact` asks for moves that keep the Gibbs measure."""
         raise InputError(f"{type(self).__name__} does not run on the tensor engine")

@@ -11,13 +11,17 @@ A class of the job may also set `MOST_REGISTERS`, for a GPU's thread. With 64 th
 a card; a task that needs many more than it is allowed keeps the rest in slow memory.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchopt.kernels import cpu, cuda
+from torchopt.kernels.errors import KernelError
 from torchopt.kernels.jobs import Task
+from torchopt.runtime.devices import CPU
+from torchopt.runtime.progress import notice_once
 
 
 def launch(
@@ -44,6 +48,15 @@ def launch(
         kernel.launch(job, rows, len(rows), workers)
     elif workers:
         cpu.launch(task, job, rows, len(rows), workers, fastmath)
+
+
+def here_or_on_cpu(run: Callable[[torch.device], Tensor], device: torch.device) -> Tensor:
+    """A GPU that cannot run a kernel leaves it to the CPU, and keeps the rest of the work."""
+    try:
+        return run(device)
+    except KernelError as error:
+        notice_once(f"one kernel runs on the CPU: {error}")
+    return run(CPU).to(device)
 
 
 def capacity(

@@ -21,7 +21,8 @@ from torchopt.problems.functions import (
     require_callable,
 )
 from torchopt.problems.penalised import EnergyModel
-from torchopt.problems.proposals import Initial, ReadyMade
+from torchopt.problems.proposals.base import ReadyMade
+from torchopt.problems.proposals.starts import Initial
 from torchopt.runtime.arrays import as_numbers
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, choose

@@ -48,10 +48,8 @@ class FunctionProblem(Problem):
         self._home: torch.device | None = None  # where the function last ran
 
     def evaluate(self, solution: Any) -> float:
-        solutions = self.as_solutions(solution)
-        if len(solutions) > 1:
-            raise InputError(f"evaluate takes one solution, not {len(solutions)}")
-        return (-1 if self.maximize else 1) * self._energies(solutions).item()  # an int stays one
+        energy = self._energies(self.one_solution(solution)[None]).item()
+        return -energy if self.maximize else energy
 
     def violations(self, solutions: Tensor) -> dict[str, Tensor]:
         """By how much each of the solutions breaks each constraint."""

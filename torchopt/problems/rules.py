@@ -23,7 +23,8 @@ from torchopt.problems.compiled.programs import LIBRARIES, Compiled, generated
 from torchopt.problems.energy import Energy
 from torchopt.problems.functions import require_callable
 from torchopt.problems.penalised import EnergyModel
-from torchopt.problems.proposals import Initial, Move
+from torchopt.problems.proposals import Move
+from torchopt.problems.proposals.starts import Initial
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, whole_number
 

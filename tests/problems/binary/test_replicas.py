@@ -5,7 +5,7 @@ import torch
 import torchopt as to
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.population import Population
-from torchopt.problems.binary.replicas import ReplicaEngine
+from torchopt.problems.binary.replicas.engine import ReplicaEngine
 
 SIZE = 40
 COUPLINGS, FIELDS = np.random.default_rng(0).normal(size=(2, SIZE))

@@ -11,6 +11,7 @@ from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Model
 from torchopt.annealing.resumable import Resumable
 from torchopt.kernels.launch import worker_count
+from torchopt.runtime.devices import CPU
 from torchopt.runtime.ranks import Ranks
 
 
@@ -20,6 +21,18 @@ class Plan(NamedTuple):
     steps: int
     round_steps: int
     temperatures: Tensor  # float64, from 0 to inf, on any device: [rounds, 1] or [rounds, chains]
+
+    @classmethod
+    def at(cls, temperature: float, steps: int, round_steps: int | None = None) -> "Plan":
+        """All chains at one temperature; by default, in one round."""
+        round_steps = max(min(steps, round_steps or steps), 1)
+        shape = max(-(-steps // round_steps), 1), 1
+        temperatures = torch.full(shape, temperature, dtype=torch.float64, device=CPU)
+        return cls(steps, round_steps, temperatures)
+
+    def betas(self, device: torch.device) -> Tensor:
+        """1 / temperature. It stays finite, or a move that changes nothing would give NaN."""
+        return self.temperatures.reciprocal().clamp_(max=1e300).to(device).contiguous()
 
 
 class Engine(Resumable, ABC):

@@ -55,11 +55,11 @@ def pace(engine: Engine, chains: int, seconds: float = PROBE_SECONDS) -> float:
     states = start.expand(count, *start.shape[1:]).clone()
     population = Population.of(states, engine.model.energies(start).repeat(count))
     hot, cold = engine.temperatures(population, 0)
-    middle = torch.tensor([[math.sqrt(hot) * math.sqrt(cold)]], dtype=torch.float64, device=CPU)
+    middle = math.sqrt(hot) * math.sqrt(cold)
 
     def timed(step: int, steps: int) -> float:
         started = time.perf_counter() - compile_clock.seconds()
-        engine.advance(population, Plan(steps, steps, middle), 0, step, -math.inf)
+        engine.advance(population, Plan.at(middle, steps), 0, step, -math.inf)
         return time.perf_counter() - compile_clock.seconds() - started
 
     steps = engine.cautious_steps(count)

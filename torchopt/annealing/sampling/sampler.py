@@ -247,8 +247,6 @@ class _Sampler:
         longest = max(1, PROPOSALS_A_LAUNCH // run.chains // round_steps) * round_steps
         for done in range(0, steps, longest):
             count = min(longest, steps - done)
-            shape = -(-count // round_steps), 1
-            temperatures = torch.full(shape, self.temperature, dtype=torch.float64, device=CPU)
-            plan = Plan(count, min(count, round_steps), temperatures)
+            plan = Plan.at(self.temperature, count, round_steps)
             self.accepted += run.engine.advance(run.population, plan, run.seed, run.step, -math.inf)
             run.step += count

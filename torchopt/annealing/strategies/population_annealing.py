@@ -223,9 +223,8 @@ def _check_starts(run: Run) -> None:
         return
     before = run.population
     after = Population.of(before.states.clone(), before.energies.clone(), before.first)
-    steps = min(2 * run.model.sweep, 512)
-    infinity = torch.full((1, 1), math.inf, dtype=torch.float64, device="cpu")
-    run.engine.advance(after, Plan(steps, steps, infinity), derive_seed(run.seed, 7), 0, -math.inf)
+    plan = Plan.at(math.inf, min(2 * run.model.sweep, 512))
+    run.engine.advance(after, plan, derive_seed(run.seed, 7), 0, -math.inf)
     # From that law, reversible moves raise an energy as often as they lower it.
     signs = run.ranks.concatenate((after.energies - before.energies).nan_to_num(0, 0, 0).sign())
     alike = len(before) > 32 and bool((before.states == before.states[0]).all())

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.scan import here_or_on_cpu
 from torchopt.bayes.criteria.step import Step
 from torchopt.kernels.lanes import Array, bits_of, i32, lane, lanes, sync
-from torchopt.kernels.launch import launch, worker_count
+from torchopt.kernels.launch import here_or_on_cpu, launch, worker_count
 from torchopt.kernels.rules import rule
 
 

@@ -7,7 +7,6 @@ matters exactly. Bounds would prune less well: EI has wide plateaus.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +15,9 @@ from scipy.special import erfcx
 from torch import Tensor
 
 from torchopt.bayes.criteria.improvement import DENSITY_AT_ZERO
-from torchopt.kernels.cuda_compiler import obstacle
-from torchopt.kernels.errors import KernelError
 from torchopt.kernels.lanes import Array, bits_of, f32, float_of, i32, i64, lane, lanes, sync
-from torchopt.kernels.launch import launch, worker_count
+from torchopt.kernels.launch import here_or_on_cpu, launch, worker_count
 from torchopt.kernels.rules import rule
-from torchopt.runtime.devices import CPU
-from torchopt.runtime.progress import notice_once
 
 LEAST_SHARE = 1e-14  # of a variance that an observation leaves; anything less is rounding error
 
@@ -62,18 +57,6 @@ def scan(*moments: Tensor, rank: bool) -> Tensor:
         return winners if rank else tops
 
     return here_or_on_cpu(run, lift.device).view(lift.shape)
-
-
-def here_or_on_cpu(run: Callable[[torch.device], Tensor], device: torch.device) -> Tensor:
-    """A GPU that cannot run a kernel leaves it to the CPU, and keeps the rest of the work."""
-    if device.type == "cuda":
-        try:
-            if not (cause := obstacle(device)):
-                return run(device)
-        except KernelError as error:
-            cause = str(error)
-        notice_once(f"the criterion's inner search runs on the CPU: {cause}")
-    return run(CPU).to(device)
 
 
 @rule

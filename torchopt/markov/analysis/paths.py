@@ -1,14 +1,15 @@
 """Paths of a chain: their probabilities, and many simulated at once."""
 
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.kernels.rules import kernel
-from torchopt.kernels.threads import in_threads
+from torchopt.kernels.lanes import Array, i64, u64
+from torchopt.kernels.launch import here_or_on_cpu, launch
+from torchopt.kernels.rules import kernel, rule
 
 DRAWS_AT_ONCE = 1 << 20
 
@@ -30,63 +31,45 @@ def draw_states(laws: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 def walk(graph: sparse.csr_array, starts: Tensor, steps: int, generator: torch.Generator) -> Tensor:
     """`[len(starts), steps + 1]` states, each found by bisection in its row's cumulative sums."""
-    device = starts.device
-    bounds, targets = (torch.from_numpy(a).to(device).long() for a in (graph.indptr, graph.indices))
-    cumulative = torch.from_numpy(_row_sums(graph.indptr, graph.data)).to(device)
-    follow = follow_in_tensors if starts.is_cuda else follow_in_threads
-    paths = starts.new_empty(len(starts), steps + 1)
-    paths[:, 0] = starts
-    stretch = max(64, DRAWS_AT_ONCE // len(starts))
-    for done in range(0, steps, stretch):
-        levels = _uniform((len(starts), min(stretch, steps - done)), generator)
-        follow(bounds, targets, cumulative, levels, paths, done)
-    return paths
+    sums = _row_sums(graph.indptr, graph.data)
+    tables = graph.indptr.astype(np.int64), graph.indices.astype(np.int64), sums
+
+    def run(device: torch.device) -> Tensor:
+        bounds, targets, cumulative = (torch.from_numpy(table).to(device) for table in tables)
+        paths = bounds.new_empty(len(starts), steps + 1)
+        paths[:, 0] = starts.to(device)
+        stretch = max(64, DRAWS_AT_ONCE // len(starts))
+        for done in range(0, steps, stretch):
+            levels = _uniform((len(starts), min(stretch, steps - done)), generator).to(device)
+            launch(_follow, Walk(bounds, targets, cumulative, levels, done), paths, serial=True)
+        return paths
+
+    return here_or_on_cpu(run, starts.device)
 
 
 def _uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     return torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)
 
 
-def follow_in_tensors(
-    bounds: Tensor, targets: Tensor, cumulative: Tensor, levels: Tensor, paths: Tensor, done: int
-) -> None:
-    halvings = int(bounds.diff().max() - 1).bit_length()
-    for step, level in enumerate(levels.T, done):
-        low, high = bounds[paths[:, step]], bounds[paths[:, step] + 1] - 1
-        for _ in range(halvings):
-            middle = (low + high) // 2
-            beyond = (cumulative[middle] <= level) & (low < high)
-            low, high = torch.where(beyond, middle + 1, low), torch.where(beyond, high, middle)
-        paths[:, step + 1] = targets[low]
+class Walk(NamedTuple):
+    bounds: Array  # of each state's row in the next two
+    targets: Array
+    cumulative: Array
+    levels: Array  # [paths, steps]: uniform draws
+    done: int
 
 
-def follow_in_threads(
-    bounds: Tensor, targets: Tensor, cumulative: Tensor, levels: Tensor, paths: Tensor, done: int
-) -> None:
-    table = bounds.numpy(), targets.numpy(), cumulative.numpy()
-    in_threads(partial(_follow, *table, levels.numpy(), paths.numpy(), done))
-
-
-@kernel
-def _follow(
-    bounds: np.ndarray,
-    targets: np.ndarray,
-    cumulative: np.ndarray,
-    levels: np.ndarray,
-    paths: np.ndarray,
-    done: int,
-    thread: int,
-    threads: int,
-) -> None:
-    for path in range(len(paths) * thread // threads, len(paths) * (thread + 1) // threads):
-        state = paths[path, done]
-        for step, level in enumerate(levels[path]):
-            entry, choices = bounds[state], bounds[state + 1] - bounds[state]
-            while choices > 1:  # with no branch on the draw, which no processor could predict
-                half = choices >> 1
-                entry += half * (cumulative[entry + half - 1] <= level)
-                choices -= half
-            state = paths[path, done + step + 1] = targets[entry]
+@rule
+def _follow(job: Walk, path: Array, index: int, worker: int) -> None:
+    state = path[job.done]
+    for step in range(job.levels.shape[1]):
+        entry, level = job.bounds[u64(state)], job.levels[index, step]
+        choices = job.bounds[u64(state + 1)] - entry
+        while choices > 1:  # with no branch on the draw, which no processor could predict
+            half = choices >> 1
+            entry += half * i64(job.cumulative[u64(entry + half - 1)] <= level)
+            choices -= half
+        state = path[u64(job.done + step + 1)] = job.targets[u64(entry)]
 
 
 @kernel

@@ -24,7 +24,7 @@ from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.model import FlipModel
 from torchopt.problems.binary.penalties.groups import penalised_groups
 from torchopt.problems.binary.penalties.model import ExchangeModel
-from torchopt.problems.binary.replicas import replica_engine
+from torchopt.problems.binary.replicas.engine import replica_engine
 from torchopt.problems.binary.spins import SpinGraph, spin_graph
 from torchopt.problems.binary.tables import FlipTables
 from torchopt.problems.binary.temperatures import TemperatureRange, measure_temperatures
@@ -64,10 +64,7 @@ class BinaryProblem(Problem):
 
     def evaluate(self, solution: Any) -> float:
         """An int where the weights are. `solution` may be a dict or a Series by label."""
-        solutions = self.as_solutions(solution)
-        if len(solutions) > 1:
-            raise InputError(f"evaluate takes one solution, not {len(solutions)}")
-        return self._value(solutions[0].numpy() > 0)
+        return self._value(self.one_solution(solution).numpy() > 0)
 
     def as_solutions(self, given: Any) -> Tensor:
         if isinstance(given, Mapping):

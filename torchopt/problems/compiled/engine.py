@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,7 +85,7 @@ class CompiledEngine(Engine):
         def rises(temperature: float, steps: int) -> tuple[Tensor, Tensor]:
             nonlocal made
             workspace.job.rises.fill_(math.nan)
-            workspace.advance(_held(steps, temperature), derive_seed(seed, 3), made)
+            workspace.advance(Plan.at(temperature, steps), derive_seed(seed, 3), made)
             made += steps
             return workspace.job.rises, workspace.totals[:, 0]
 
@@ -163,11 +164,9 @@ class CompiledEngine(Engine):
     def _try_out(self, states: Tensor) -> None:
         """Compare on random moves, some accepted and some refused."""
         workspace, made = self._trial(states), 0
-        temperatures = torch.tensor([[math.inf, 0.0]], dtype=torch.float64, device="cpu").repeat(
-            1, len(states)
-        )
+        temperatures = torch.from_numpy(np.resize([math.inf, 0.0], (1, len(states))))
         for steps in (4, 32, 256):
-            workspace.advance(Plan(steps, 256, temperatures[:, : len(states)]), 0, made)
+            workspace.advance(Plan(steps, 256, temperatures), 0, made)
             made += steps
             if fault := self._disagreement(workspace.population.states, workspace.totals):
                 raise NotCompilableError(fault)
@@ -177,7 +176,7 @@ class CompiledEngine(Engine):
         workspace, steps = self._trial(self.model.starts(range(2), 0)[:1]), 256
         while True:
             started = time.perf_counter() - compile_clock.seconds()
-            workspace.advance(_held(steps, 0.0), 0, 0)
+            workspace.advance(Plan.at(0.0, steps), 0, 0)
             if (seconds := time.perf_counter() - compile_clock.seconds() - started) > 1e-3:
                 return seconds / steps
             steps *= 4
@@ -223,9 +222,3 @@ class CompiledEngine(Engine):
             f"for one state {what} is {float(theirs[row, column]):.9g}, "
             f"but its compiled form gives {float(ours[row, column]):.9g}"
         )
-
-
-def _held(steps: int, temperature: float) -> Plan:
-    return Plan(
-        steps, max(steps, 1), torch.tensor([[temperature]], dtype=torch.float64, device="cpu")
-    )

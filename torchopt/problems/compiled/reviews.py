@@ -3,7 +3,7 @@
 from torchopt.kernels.lanes import Array, times
 from torchopt.kernels.rules import routine
 from torchopt.problems.penalties import adapted, ceiling, floor
-from torchopt.problems.proposals import FADING, LEAST_SHARE
+from torchopt.problems.proposals.mix import FADING, LEAST_SHARE
 
 SHARE, GAIN, EFFORT, FIRST_SHARE = range(4)
 SET_ASIDE = 1e-12  # the weight of the energy while a first feasible state is sought

@@ -19,7 +19,6 @@ from torchopt.problems.compiled.reviews import FIRST_SHARE, SHARE
 from torchopt.problems.penalties import first_weights
 
 CACHE_LINE = 128  # bytes, with its prefetched neighbour
-COLDEST = 1e300  # stands for 1 / 0, and keeps a move that changes nothing from giving NaN
 
 
 class Workspace:
@@ -103,7 +102,7 @@ class Workspace:
             first_step=step,
             last_step=step + plan.steps,
             round_steps=plan.round_steps,
-            beta=plan.temperatures.reciprocal().clamp_(max=COLDEST).to(states.device).contiguous(),
+            beta=plan.betas(states.device),
             target=target,
         )
         try:

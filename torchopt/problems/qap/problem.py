@@ -70,10 +70,8 @@ class QAP(Problem):
 
     def evaluate(self, solution: Any) -> float:
         """An int where both matrices hold integers."""
-        solutions = self.as_solutions(solution).numpy()
-        if len(solutions) > 1:
-            raise InputError(f"evaluate takes one solution, not {len(solutions)}")
-        distances = self.distances[solutions[0]][:, solutions[0]]
+        places = self.one_solution(solution).numpy()
+        distances = self.distances[places][:, places]
         if self.flows.dtype == distances.dtype == np.int64 and self._largest_term > 2**62:
             distances = distances.astype(object)
         return exact_sum([self.flows * distances])

@@ -109,10 +109,7 @@ class TSP(Instance, Problem):
 
     def evaluate(self, solution: Any) -> float:
         """An int where the distances are; `inf` if the tour uses a missing road."""
-        tours = self.as_solutions(solution)
-        if len(tours) > 1:
-            raise InputError(f"evaluate takes one solution, not {len(tours)}")
-        legs = self.legs(tours[0]).tolist()
+        legs = self.legs(self.one_solution(solution)).tolist()
         return sum(map(int, legs)) if self.is_integer else math.fsum(legs)
 
     def as_solutions(self, given: Any) -> Tensor:

@@ -23,8 +23,6 @@ from torchopt.kernels.launch import capacity, launch
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
-LARGEST_BETA = 1e300  # stands for 1 / 0, and keeps a move that changes nothing from giving NaN
-
 
 class FusedEngine(Engine):
     name = "fused"
@@ -83,7 +81,6 @@ class FusedEngine(Engine):
         accepted: Tensor,
     ) -> Rounds:
         model = self.model
-        betas = plan.temperatures.reciprocal().clamp_(max=LARGEST_BETA)
         kind = RoundsInRuns if model.in_runs else RoundsInOrder if model.in_order else Rounds
         return kind(
             moves=model.moves,
@@ -94,7 +91,7 @@ class FusedEngine(Engine):
             first_step=step,
             last_step=step + plan.steps,
             round_steps=plan.round_steps,
-            betas=betas.to(self.device).contiguous(),
+            betas=plan.betas(self.device),
             target=target,
             energies=population.energies,
             accepted=accepted,

@@ -79,7 +79,7 @@ class PackedModel(BinaryModel):
         )
         self.job = map_tensors(lambda tensor: tensor.to(self.device), job)
         if device.type == "cuda":  # a new card is checked on the first launch, so it must sweep
-            plan = Plan(self.sweep, self.sweep, torch.full((1, 1), self.hot, dtype=torch.float64))
+            plan = Plan.at(self.hot, self.sweep)
             self.swept(self.starts(range(GROUP), 0), 0, self.job_for(plan, 0, 0))
 
     def starts(self, chains: range, seed: int) -> Tensor:
