@@ -2,6 +2,7 @@ PYTHON ?= python3
 # The version that CI tests. Any from 2.11 works: make demo TORCH=torch
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+WORKERS := --numprocesses auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-gpu gpu-report lint
 
@@ -9,11 +10,11 @@ demo: .venv/.installed
 	$(BIN)/torchopt tsp --random 1000 --seconds 3 --plot tour.png
 
 test: .venv/.installed
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q $(WORKERS)
 
 # On a card if there is one, and otherwise on the simulator, which needs gcc.
 test-gpu: .venv/.cuda
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs --gpu --numprocesses auto --maxprocesses 8 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs --gpu $(WORKERS)
 
 gpu-report: .venv/.cuda
 	$(BIN)/python scripts/benchmarks/gpu_report.py out/gpu-report.md

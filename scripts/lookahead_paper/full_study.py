@@ -8,8 +8,10 @@ python scripts/lookahead_paper/full_study.py --out out/small --scale 0.1 --only 
 import argparse
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from botorch.test_functions import Shekel
+from scipy.stats import gmean
 
 from torchopt.runtime.ranks import join_ranks, under_torchrun
 from torchopt.studies import Criterion, Function, Model, Paths, Study, run_study
@@ -23,6 +25,7 @@ READINGS = [
 ]
 COARSE = Paths("matern52", 1, 64, 0.1)
 PATHS, REFITS, FUNCTIONS = 100_000, 50_000, 1000
+ENDS = 0.025, 0.975
 
 
 def on_paths(paths, budget, criteria=PAIR, replicates=PATHS, **more):
@@ -96,6 +99,19 @@ STUDIES = LOOKAHEAD | {
 }
 
 
+def ratios(regrets):
+    """The second criterion's mean regret over the first's, with a paired bootstrap interval."""
+    rng, rows, resampled = np.random.default_rng(0), {}, []
+    for name, pairs in regrets.items():
+        means = np.array([rng.choice(pairs, len(pairs)).mean(0) for _ in range(2000)])
+        resampled.append(means[:, 1] / means[:, 0])
+        first, second = pairs.mean(0)
+        rows[name] = [len(pairs), first, second / first, *np.quantile(resampled[-1], ENDS)]
+    overall = gmean([row[2] for row in rows.values()]), *np.quantile(gmean(resampled), ENDS)
+    rows["geometric mean"] = [None, None, *overall]
+    return pd.DataFrame(rows, ["replicates", "first's regret", "ratio", "low", "high"]).T
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, required=True, help="a folder for each study goes here")
@@ -104,7 +120,7 @@ def main():
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
 
-    distributed, comparisons = under_torchrun(), {}
+    distributed, comparisons, regrets = under_torchrun(), {}, {}
     leads = join_ranks(distributed, options.device).leads
     for name in options.only:
         replicates = max(2, round(STUDIES[name]["replicates"] * options.scale))
@@ -112,9 +128,12 @@ def main():
         folder = options.out / name
         results = run_study(study, folder, device=options.device, distributed=distributed)
         comparisons[name] = results.compare().assign(replicates=replicates)
+        regrets[name] = results.measures["regret"][:, :2, -1]
         if leads:
             print(f"{name}: {results}\n", flush=True)
             pd.concat(comparisons, names=["study"]).to_csv(options.out / "comparisons.csv")
+    if leads:
+        print(ratios(regrets).to_string(float_format="{:.3g}".format, na_rep=""))
 
 
 if __name__ == "__main__":

@@ -131,6 +131,7 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
     if violations and run.ranks.leads:
         notice(f"no feasible state was found; the best breaks {_listed(violations)}")
     counts = run.ranks.all_gather(getattr(run.engine, "evaluations", None))
+    counted = sum(filter(None, counts)) + len(candidates)
     return Result(
         problem=problem,
         solution=solution,
@@ -140,9 +141,7 @@ def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | N
         stop_reason=reason,
         seconds=run.clock(),
         steps=int(steps[row]) if reason == "target" else run.step,
-        evaluations=run.step * run.most_chains
-        if None in counts
-        else sum(filter(None, counts)) + len(candidates),
+        evaluations=run.step * run.most_chains if None in counts else counted,
         chains=run.most_chains,
         seed=run.seed,
         device=str(run.engine.device),

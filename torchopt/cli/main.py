@@ -25,7 +25,7 @@ app = typer.Typer(
 
 @app.callback()
 def torchopt() -> None:
-    """Global optimisation: simulated annealing and two-step Bayesian optimisation."""
+    """Global optimisation: simulated annealing, and Bayesian optimisation that looks ahead."""
 
 
 for name in (module.name for module in pkgutil.iter_modules(commands.__path__)):

@@ -7,6 +7,7 @@ from matplotlib.ticker import LogLocator
 
 from torchopt.annealing.result import Result
 from torchopt.annealing.strategies import Recombination, Tempering
+from torchopt.plots.style import tidy
 from torchopt.plots.tours import PLAIN_POWERS, draw_tour
 from torchopt.problems.tsp import TSP
 
@@ -60,8 +61,7 @@ def _draw_history(panels: list[Axes], result: Result) -> None:
 
     recombining = _spans(history.seconds, np.isnan(history.temperature))
     for axes in panels:
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
+        tidy(axes)
         if recombining and result.strategy == Recombination.name:
             tall = axes.get_xaxis_transform()
             axes.broken_barh(

@@ -3,6 +3,7 @@
 from matplotlib.figure import Figure
 
 from torchopt.annealing.sampling.averages import Averages
+from torchopt.plots.style import tidy
 
 
 def plot_averages(averages: Averages) -> Figure:
@@ -18,6 +19,5 @@ def plot_averages(averages: Averages) -> Figure:
         label = {"value": averages.quantity, "specific_heat": "specific heat"}.get(name, name)
         axes.set_ylabel(label, parse_math=False)
         axes.set(xlabel="temperature", xscale="log" if is_wide else "linear")
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
+        tidy(axes)
     return figure

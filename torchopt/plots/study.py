@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from torchopt.plots.style import tidy
 from torchopt.studies.results.measures import MEASURES
 
 if TYPE_CHECKING:
@@ -116,9 +117,8 @@ def _curves(
     if floor > 0:
         axes.set_yscale("log")
     axes.set(xlabel="evaluations", ylabel=f"{statistic} {MEASURES[measure].title}")
-    axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.grid(alpha=0.25)
+    tidy(axes)
 
 
 def _compress_outliers(set_scale: Callable[..., None], summary: pd.DataFrame) -> None:

@@ -101,9 +101,8 @@ class Rules(Energy):
         """The same move, for the tensor engine."""
         rows, args = states.numpy(force=True).copy(), self._args(CPU)
         draws = torch.rand(len(rows), len(self.moves), generator=source, device=source.device)
-        for row, move in zip(
-            rows, (draws.cpu().numpy() * self.moves).astype(int).tolist(), strict=True
-        ):
+        moves = (draws.cpu().numpy() * self.moves).astype(int).tolist()
+        for row, move in zip(rows, moves, strict=True):
             if abs(self.difference(row, *move, *args)) < math.inf:
                 self.apply(row, *move, *args)
         return Move(torch.from_numpy(rows).to(states.device))
@@ -131,10 +130,9 @@ class Rules(Energy):
             if abs(claimed) < math.inf:
                 self._called("apply", self.apply, state, move)
                 earlier, energy = energy, self._called("energy", self.function, state.copy(), ())
-                error = abs(energy - earlier - claimed)
-                if error > 1e-5 * abs(claimed) + 1e-6 * (abs(energy) + abs(earlier)) * isinstance(
-                    energy, float | np.floating
-                ):
+                is_rounded = isinstance(energy, float | np.floating)
+                slack = 1e-5 * abs(claimed) + 1e-6 * (abs(energy) + abs(earlier)) * is_rounded
+                if abs(energy - earlier - claimed) > slack:
                     raise InputError(
                         f"difference gave {claimed:.9g} for the move {move}, but apply takes the "
                         f"energy from {earlier:.9g} to {energy:.9g}"
@@ -160,29 +158,17 @@ class Rules(Energy):
         state, args = self._examples[0], self._args(CPU)
         move = "".join(f", i64(log[{place}])" for place in range(len(self.moves)))
         rules = {}
-        for name, function in (
-            ("total", self.function),
-            ("difference", self.difference),
-            ("apply", self.apply),
-        ):
+        functions = {"total": self.function, "difference": self.difference, "apply": self.apply}
+        for name, function in functions.items():
             call = f"f({state_code(state)}{move * (name != 'total')}{arguments_code(args)})"
             source = f"def {name}(new, log, shape, args):\n    return {call}\n"
             rules[name] = as_rule(generated(source, name, f=compilable(function)), allocates=True)
         kind = generated(PROGRAM.format(sign=self.sign), "UsersRules", **rules)
-        program = kind(
-            as_fields(args),
-            (*state.shape, state.numel()),
-            torch.tensor(self.moves, device=CPU),
-            exact,
-        )
+        shape, choices = (*state.shape, state.numel()), torch.tensor(self.moves, device=CPU)
+        program = kind(as_fields(args), shape, choices, exact)
         dtype = torch.float64 if state.is_floating_point() else torch.int64
-        return Compiled(
-            program,
-            dtype,
-            state.numel(),
-            math.prod(self.moves),
-            epsilon=plain_epsilon(model.objective, state),
-        )
+        epsilon = plain_epsilon(model.objective, state)
+        return Compiled(program, dtype, state.numel(), math.prod(self.moves), epsilon=epsilon)
 
     def without_compiling(self, reason: str) -> NoReturn:
         raise InputError(f"these rules cannot be used: {reason}") from None

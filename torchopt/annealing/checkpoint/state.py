@@ -62,11 +62,10 @@ def restore(run: Run, strategy: Strategy, tree: State) -> None:
     run.most_chains, run.start_count = saved["most_chains"], saved["start_count"]
     records = [Record(*record) for record in history["records"]]
     run.history = History(records, history["stride"], history["seen"])
-    if (tree["strategy"]["name"], tree["strategy"]["version"]) == (
-        strategy.name,
-        strategy.state_version,
-    ):
-        strategy.restore(tree["strategy"]["state"])
+    earlier = tree["strategy"]
+    if (earlier["name"], earlier["version"]) == (strategy.name, strategy.state_version):
+        strategy.restore(earlier["state"])
+
     engines, same_engine = tree["engine"]["ranks"], tree["engine"]["kind"] == _kind(run)
     run.population = _population(run, tree["population"], same_engine)
     if same_engine and len(engines) == run.ranks.size:

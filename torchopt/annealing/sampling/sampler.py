@@ -230,9 +230,8 @@ class _Sampler:
         size = self.example[0].numel()
         flat = states.view(*energies.shape, size)[:, :WATCHED_CHAINS]
         is_many = size > SUSPECTS and len(flat) >= FEWEST_DRAWS
-        coordinates = flat[
-            ..., least_mixed(flat, SUSPECTS) if is_many else slice(SUSPECTS)
-        ].double()
+        suspects = least_mixed(flat, SUSPECTS) if is_many else slice(SUSPECTS)
+        coordinates = flat[..., suspects].double()
         # Ranks would tell apart equal energies that were merely summed in another order.
         rounded = energies[:, :WATCHED_CHAINS, None].float().nan_to_num(math.inf).double()
         quantities = torch.cat([rounded, coordinates], -1)

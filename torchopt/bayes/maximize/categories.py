@@ -20,6 +20,7 @@ class ModelDomain(Domain):
         self.levels: dict[tuple[int, ...], Tensor] = {}
         self.is_rounded = False  # by the model itself, so that any point means a valid one
         model, numbered = posterior.model, set[int]()
+        has_same_columns = model.train_inputs[0].shape[-1] == len(high)
         for part in model.modules():
             kind, sizes = type(part).__name__, getattr(part, "categorical_features", {})
             self.is_rounded |= kind == "Round"
@@ -28,9 +29,7 @@ class ModelDomain(Domain):
                     self.levels[tuple(range(start, start + size))] = torch.eye(size).to(high)
             elif kind == "NumericToCategoricalEncoding":
                 numbered.update(sizes)
-            elif isinstance(part, CategoricalKernel) and model.train_inputs[0].shape[-1] == len(
-                high
-            ):
+            elif isinstance(part, CategoricalKernel) and has_same_columns:
                 dims = part.active_dims
                 numbered.update(range(len(high)) if dims is None else dims.tolist())
         for column in sorted(numbered):

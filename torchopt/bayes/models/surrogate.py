@@ -96,13 +96,8 @@ def fit_surrogate(
             posterior = Posterior(assumptions.build(x.clone(), y[:, None].clone()))
         if posterior.y.ndim > 1:
             raise InputError("model must return one model, not a batch of them")
-        return Surrogate(
-            posterior,
-            Warp(
-                posterior.shift, posterior.scale, torch.ones_like(posterior.scale), posterior.shift
-            ),
-            None,
-        )
+        shift, scale = posterior.shift, posterior.scale
+        return Surrogate(posterior, Warp(shift, scale, torch.ones_like(scale), shift), None)
 
     warps, rows = possible_warps(y, assumptions), some_rows(y, SUBSET)
     start = start if start is not None and len(start) == len(warps.knee) else None

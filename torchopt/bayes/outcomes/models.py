@@ -128,9 +128,8 @@ class OutcomeModels:
         improvement = HypervolumeImprovement(parts, utilities, fills_front)
         guide.x = x  # the search also looks closely around a few points of the front
         guide.y = torch.zeros_like(x[:, 0])
-        guide.y[is_feasible] = is_non_dominated(utilities) * self._region.uniform(
-            stream, len(utilities)
-        )
+        draws = self._region.uniform(stream, len(utilities))
+        guide.y[is_feasible] = is_non_dominated(utilities) * draws
         return partial(_best_point, lambda p: improvement(p) + log_feasible(p), guide, stream)
 
     def _believers(self, trials: Sequence[Trial]) -> dict[str, Posterior]:

@@ -74,14 +74,9 @@ class Sheet:
             found.remarks += [f"inferred {n!r}: {p}" for n, p in found.space.parameters.items()]
             found.remarks += [f"inferred a mixture: {c}" for c in found.space.constraints]
         else:
-            found._compare_with(
-                {
-                    n: p
-                    for n, p in found.space.parameters.items()
-                    if n not in found.space.conditions
-                },
-                f"in {space}",
-            )
+            every, conditional = found.space.parameters, found.space.conditions
+            usual = {name: every[name] for name in every if name not in conditional}
+            found._compare_with(usual, f"in {space}")
         return found
 
     @property

@@ -36,12 +36,8 @@ def read_rows(
         is_percent(table, column)
         for i, row in enumerate(rows):
             row[name], word = table.number(i, column), fold(table.cell(i, column))
-            if (
-                row[name] is None
-                and word
-                and not _says(word, "failed")
-                and not _says(word, "pending")
-            ):
+            is_status = not word or _says(word, "failed") or _says(word, "pending")
+            if row[name] is None and not is_status:
                 raise table.unexpected("a number, 'failed', or nothing if pending", i, column)
     others = {
         fold(table.name(j)).rstrip("_"): j

@@ -5,5 +5,17 @@ from torchopt.bayes.space.constraints import Linear, Mixture
 from torchopt.bayes.space.parameters import Categorical, Integer, Ordinal, Parameter, Real
 from torchopt.bayes.space.space import Point, Space, as_points, spanning
 
-__all__ = ["Categorical", "Conditional", "Integer", "Linear", "Mixture", "Ordinal", "Parameter"]
-__all__ += ["Point", "Real", "Space", "as_points", "spanning"]
+__all__ = [
+    "Categorical",
+    "Conditional",
+    "Integer",
+    "Linear",
+    "Mixture",
+    "Ordinal",
+    "Parameter",
+    "Point",
+    "Real",
+    "Space",
+    "as_points",
+    "spanning",
+]

@@ -39,13 +39,8 @@ def build_parameter(name: str, fields: Any) -> Any:
     try:
         if isinstance(fields, dict):
             fields = dict(fields)
-            implied = (
-                "categorical"
-                if "choices" in fields
-                else "ordinal"
-                if "levels" in fields
-                else "real"
-            )
+            kinds = {"choices": "categorical", "levels": "ordinal"}
+            implied = next((kinds[key] for key in kinds if key in fields), "real")
             kind, when = fields.pop("type", implied), fields.pop("when", None)
             parameter = build(choose("type", kind, _KINDS), "key", fields)
             return parameter if when is None else Conditional(parameter, _when(when))

@@ -3,15 +3,15 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from torchopt.bayes.trials.ledger import Event
 from torchopt.runtime.errors import InputError
-from torchopt.runtime.files import FilePath, atomic_path
+from torchopt.runtime.files import FilePath, atomic_path, exclusive
 
 FORMAT, VERSION = "torchopt-bayes", 2
 
@@ -89,19 +89,9 @@ class Journal:
         self._offset, self._line = self._offset + len(data), self._line + len(events)
         self._unsaved = []
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> AbstractContextManager[None]:
         """Refuse a second `run`: it would take the first one's pending points for abandoned."""
-        lock = FileLock(f"{self.path}.run.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            cause = "another run is using this file; to share it, use ask and tell"
-            raise InputError(cause, self.path) from None
-        try:
-            yield
-        finally:
-            lock.release()
+        return exclusive(self.path, "another run is using this file; to share it, use ask and tell")
 
     def _replay(self, event: Any, apply: Callable[[Event], None]) -> None:
         try:

@@ -32,11 +32,8 @@ def as_table(
     from pandas import DataFrame, RangeIndex
 
     def field(name: str) -> str:
-        return (
-            field(name + "_")
-            if goal.is_named and name in goal.outcomes
-            else space.unused_name(name)
-        )
+        is_outcome = goal.is_named and name in goal.outcomes
+        return field(name + "_") if is_outcome else space.unused_name(name)
 
     columns: dict[str, list[Any]] = {name: [t.point.get(name) for t in trials] for name in names}
     each = {name: [trial.only(name) for trial in trials] for name in goal.outcomes}

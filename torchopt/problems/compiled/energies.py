@@ -19,10 +19,8 @@ def compile_energy(model: EnergyModel, exact: bool) -> Compiled:
     objective, state = model.objective, model.examples[0]
     if state.is_complex() or not state.numel():
         raise NotCompilableError("its states are complex or empty")
-    table, moves = (
-        MoveTable(model.proposal, tuple(state.shape)),
-        model.proposal.count(model.examples),
-    )
+    table = MoveTable(model.proposal, tuple(state.shape))
+    moves = model.proposal.count(model.examples)
     if not objective.batched:
         functions = [objective.function, *model.violations.functions.values()]
         state, sign = state.cpu(), -1.0 if objective.maximize else 1.0

@@ -102,10 +102,8 @@ class CompiledEngine(Engine):
             affordable = TRIAL_SHARE * (budget.seconds or 10.0) / self.model.state_seconds
             return min(workers, 4096 if budget.steps is not None else max(int(affordable), 256))
         if budget.steps is not None:
-            return max(
-                workers,
-                few(min(SHORT_RUN_PROPOSALS // max(budget.steps, 1), 256), 4 * self.model.sweep),
-            )
+            wanted = min(SHORT_RUN_PROPOSALS // max(budget.steps, 1), 256)
+            return max(workers, few(wanted, 4 * self.model.sweep))
         if budget.open_ended:
             return workers
         tries = (budget.seconds or 0.0) / self.step_seconds / max(self.compiled.moves, 1)

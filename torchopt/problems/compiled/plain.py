@@ -86,9 +86,7 @@ def arguments_code(args: tuple[Any, ...]) -> str:
 def as_fields(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """Arrays become tensors, which follow the job to its device. The tuple is never empty."""
     arrays = map(_as_array, args)
-    return *(
-        torch.from_numpy(arg.copy()) if isinstance(arg, np.ndarray) else arg for arg in arrays
-    ), 0
+    return *(torch.from_numpy(a.copy()) if isinstance(a, np.ndarray) else a for a in arrays), 0
 
 
 def compilable(function: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from torchopt.annealing.engines.tensor import Memory, Move, Proposal, Trial
+from torchopt.annealing.engines.tensor import Attempt, Memory, Move, Proposal
 from torchopt.problems.continuous.box import Box
 
 SLOTS = 1024  # in the table from which kinds are drawn
@@ -75,10 +75,10 @@ class DifferentialMoves(Proposal):
         inside = self.box.clamp(points)
         return Move(inside, (inside == points).all(1).double().log() if self.exact else None)
 
-    def learn(self, memory: Memory, trial: Trial) -> None:
+    def learn(self, memory: Memory, attempt: Attempt) -> None:
         """Count refusals and acceptances, in integers, whose sums a GPU cannot reorder."""
-        choices = self._choices(trial.noise[:, :MOST_COUNTED], memory)
-        outcomes = 2 * choices + trial.accepted[:MOST_COUNTED]
+        choices = self._choices(attempt.noise[:, :MOST_COUNTED], memory)
+        outcomes = 2 * choices + attempt.accepted[:MOST_COUNTED]
         memory["counts"].scatter_add_(0, outcomes, torch.ones_like(outcomes))
 
     def review(self, memory: Memory, states: Tensor, energies: Tensor, source: Generator) -> None:

@@ -116,10 +116,8 @@ class PortfolioEngine(TensorEngine):
 
     def finish(self, population: Population, seconds: float | None) -> None:
         """Descend from the best point, and from the best chain, which may be in a lower basin."""
-        objective, most = (
-            self.objective,
-            CLOSING * (self.budget.steps or math.inf) * len(population),
-        )
+        objective = self.objective
+        most = CLOSING * (self.budget.steps or math.inf) * len(population)
         with self._searching(population, 0, 1.0):
             self._check(population)
             value = objective.best_value

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchopt.annealing.engines.tensor import Memory, Move, Trial
+from torchopt.annealing.engines.tensor import Attempt, Memory, Move
 from torchopt.problems.proposals.base import ReadyMade
 from torchopt.problems.proposals.rearrangements import Rearrangement
 from torchopt.runtime.arrays import as_numbers, refuse_entries
@@ -63,12 +63,12 @@ class Mix(ReadyMade):
             moved = part.move(states, drawn, own).states.where(chosen == number, moved)
         return Move(moved)
 
-    def learn(self, memory: Memory, trial: Trial) -> None:
-        chosen, earlier = self._chosen(trial.noise, memory), memory["energies"]
-        gains = (trial.accepted & (trial.energies != earlier)).double()
+    def learn(self, memory: Memory, attempt: Attempt) -> None:
+        chosen, earlier = self._chosen(attempt.noise, memory), memory["energies"]
+        gains = (attempt.accepted & (attempt.energies != earlier)).double()
         memory["gains"].index_add_(0, chosen, gains)
         memory["tries"].index_add_(0, chosen, torch.ones_like(gains))
-        earlier.copy_(trial.energies.where(trial.accepted, earlier))
+        earlier.copy_(attempt.energies.where(attempt.accepted, earlier))
 
     def review(self, memory: Memory, states: Tensor, energies: Tensor, source: Generator) -> None:
         earned = (

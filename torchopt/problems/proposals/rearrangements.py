@@ -59,10 +59,8 @@ class Rearrangement(ReadyMade):
     def _between(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """All positions, and which of them lie on the line from one of the pair to the other."""
         first, last = noise.aminmax(dim=0)
-        places, stride = (
-            torch.arange(state_size(states), device=states.device),
-            self.lines(states.shape[1:])[3],
-        )
+        places = torch.arange(state_size(states), device=states.device)
+        stride = self.lines(states.shape[1:])[3]
         inside = (places >= first) & (places <= last)
         return places, inside if stride == 1 else inside & ((places - first) % stride == 0)
 

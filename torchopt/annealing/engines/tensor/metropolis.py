@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.tensor.model import Memory, TensorModel, Trial, as_energies
+from torchopt.annealing.engines.tensor.model import Attempt, Memory, TensorModel, as_energies
 from torchopt.annealing.population import overwrite_rows
 
 
@@ -53,7 +53,7 @@ def decide(model: TensorModel, chains: Chains, noise: Any, uniform: Tensor, adap
     chains.accepted.add_(accepted)
     chains.invalid.add_(invalid)
     if adapt:
-        model.proposal.learn(chains.memory, Trial(noise, move.states, proposed, accepted))
+        model.proposal.learn(chains.memory, Attempt(noise, move.states, proposed, accepted))
     return proposed
 
 

@@ -26,7 +26,7 @@ class Move(NamedTuple):
     delta: Tensor | None = None  # the new energy less the old; the energy is then not called
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     """One step, as a proposal that adapts sees it."""
 
     noise: Any
@@ -54,7 +54,7 @@ class Proposal(ABC):
         """What an adaptive proposal knows at first about the chains that hold `states`."""
         return {}
 
-    def learn(self, memory: Memory, trial: Trial) -> None:  # noqa: B027
+    def learn(self, memory: Memory, attempt: Attempt) -> None:  # noqa: B027
         """Update `memory`, in place, after each step."""
 
     def review(  # noqa: B027

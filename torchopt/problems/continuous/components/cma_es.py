@@ -109,9 +109,7 @@ class CMAES(Component):
         if self.goes_on:
             mean = objective.best_point.copy()
         self.law = Gaussian.around(mean, sigma * self._widths, objective.integers, self.size)
-        if (
-            self.goes_on and self.best_end < math.inf
-        ):  # a run may end early, but its shape still holds
+        if self.goes_on and self.best_end < math.inf:  # its shape holds even if it ended early
             deviations = np.linalg.norm(self.best_factor, axis=1)
             scale = sigma / np.fmax.reduce(deviations / self._widths)
             self.law.factor[:] = scale * self.best_factor

@@ -37,14 +37,8 @@ class CoordinateSearch(Component):
         objective, random, (start, value) = self._objective, self._random, self._objective.best
         if not len(self.waiting):
             self.waiting = random.permutation(self._axes)
-        count = max(
-            min(
-                objective.meter.batch // 8,
-                objective.meter.most_rows // GRID,
-                1 + self.evaluations // 100,
-            ),
-            1,
-        )
+        meter = objective.meter
+        count = max(min(meter.batch // 8, meter.most_rows // GRID, 1 + self.evaluations // 100), 1)
         axes, self.waiting = self.waiting[:count], self.waiting[count:]
         lines, here, width = np.arange(len(axes)), start[axes], objective.width[axes]
         reach = width * 10 ** (-DECADES * random.random(len(axes)) ** 5) + self._whole[axes]
@@ -60,9 +54,8 @@ class CoordinateSearch(Component):
         for _ in range(HALVINGS):
             spacing = spacing / 2
             sides = np.stack([places - spacing, places + spacing], 1)
-            for side, found in zip(
-                sides.swapaxes(0, 1), self._along(start, axes, sides).swapaxes(0, 1), strict=True
-            ):
+            heights = self._along(start, axes, sides)
+            for side, found in zip(sides.swapaxes(0, 1), heights.swapaxes(0, 1), strict=True):
                 places, values = np.where(found < values, side, places), np.minimum(found, values)
         places, values = places[lines, values.argmin(1)], values.min(1)
         between = (grid - here[:, None]) * (grid - places[:, None]) < 0
@@ -75,10 +68,8 @@ class CoordinateSearch(Component):
         """What short moves from the best point cost. Near a minimum, no such energy is huge."""
         (start, value), changes = self._objective.best, np.zeros(0)
         if len(self._axes) and value < INFEASIBLE:
-            axes, signs = (
-                self._random.choice(self._axes, count),
-                self._random.choice([-1, 1], count),
-            )
+            axes = self._random.choice(self._axes, count)
+            signs = self._random.choice([-1, 1], count)
             sizes = np.maximum(THERMAL * self._objective.width[axes], self._whole[axes])
             with suppress(ExhaustedError):
                 changes = np.abs(self._along(start, axes, start[axes] + signs * sizes) - value)

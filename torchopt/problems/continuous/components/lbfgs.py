@@ -127,9 +127,8 @@ def _judge(
             for i in range(len(step)):
                 point[i], gradient[i] = trials[row, i], slope[i]
         state.ages[row] += 1
-        state.stuck[row] = (has_begun and longest(step) < 1e-3 * precision) or state.gains[
-            row
-        ] <= precision * abs(state.values[row])
+        has_no_step = has_begun and longest(step) < 1e-3 * precision
+        state.stuck[row] = has_no_step or state.gains[row] <= precision * abs(state.values[row])
 
 
 @routine

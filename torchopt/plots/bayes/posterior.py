@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from torchopt.bayes.diagnostics import LEVEL, Grid, grid_view
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.trials.ledger import Trial
-from torchopt.plots.bayes_axes import draw_estimate, label_axis, positions, tidy
+from torchopt.plots.bayes.axes import draw_estimate, label_axis, positions
+from torchopt.plots.style import tidy
 from torchopt.runtime.errors import InputError
 
 _PEAK: dict[str, Any] = {

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from torchopt.bayes.optimizer import Estimate
 from torchopt.bayes.space import Categorical, Parameter
+from torchopt.plots.style import tidy
 
 
 def positions(parameter: Parameter, values: Sequence[Any]) -> np.ndarray:
@@ -45,8 +46,3 @@ def draw_estimate(
         axes.plot(x, estimate.mean, color="C0")
     label_axis(axes, "x", name, parameter)
     tidy(axes)
-
-
-def tidy(axes: Axes) -> None:
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.outcomes.goal import Outcome
-from torchopt.plots.bayes_axes import tidy
+from torchopt.plots.style import tidy
 from torchopt.runtime.errors import InputError
 
 _AIMS = {"maximize": "higher is better", "minimize": "lower is better"}

@@ -1,42 +1,15 @@
-"""A Bayesian optimisation: its progress, and whether its model deserves trust."""
+"""What a model has learnt of each parameter, and whether it deserves trust."""
 
 import math
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
-from matplotlib.ticker import MaxNLocator
 
 from torchopt.bayes.diagnostics import LEVEL, centre, cross_validate, effect
 from torchopt.bayes.optimizer import BayesOptimizer
-from torchopt.plots.bayes_axes import draw_estimate, positions, tidy
-from torchopt.plots.bayes_pareto import plot_pareto
-from torchopt.plots.bayes_posterior import plot_posterior
-
-
-def plot_convergence(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
-    figure = Figure((8, 4.5), layout="constrained")
-    axes, trials, aim = figure.add_subplot(), optimizer.trials, optimizer.outcome
-    numbers = np.arange(1, len(trials) + 1)
-    values = np.array([trial.only(aim.name).value for trial in trials], float)
-    best = [math.nan]
-    for value, trial in zip(values, trials, strict=True):
-        is_better = math.isnan(best[-1]) or aim.utility(value) > aim.utility(best[-1])
-        best.append(value if is_better and optimizer.goal.is_met(trial.outcomes) else best[-1])
-    axes.plot(numbers, values, "o", color="0.6", markersize=4, label="evaluation")
-    axes.step(numbers, best[1:], where="post", label="best so far")
-    if failed := [n for n, trial in zip(numbers, trials, strict=True) if trial.status == "failed"]:
-        edge = axes.get_xaxis_transform()
-        axes.plot(failed, [0] * len(failed), "xC3", label="failed", transform=edge, clip_on=False)
-    done = values[np.isfinite(values)]
-    if len(done) and 0 < 100 * done.min() < done.max():
-        axes.set_yscale("log")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set_xlabel("evaluation")
-    axes.set_ylabel(outcome, parse_math=False)
-    axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=3)
-    tidy(axes)
-    return figure
+from torchopt.plots.bayes.axes import draw_estimate, positions
+from torchopt.plots.style import tidy
 
 
 def plot_effects(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
@@ -59,16 +32,6 @@ def plot_model(optimizer: BayesOptimizer, outcome: str = "outcome") -> Figure:
     _draw_effects(left, optimizer, outcome)
     _draw_validation(right.add_subplot(box_aspect=1), optimizer, outcome)
     return figure
-
-
-PLOTS = {
-    "convergence": plot_convergence,
-    "posterior": plot_posterior,
-    "effects": plot_effects,
-    "validation": plot_validation,
-    "model": plot_model,
-    "pareto": plot_pareto,
-}
 
 
 def _varied(optimizer: BayesOptimizer) -> list[str]:
