@@ -191,15 +191,15 @@ class _UsersProposal(Proposal):
 
 
 def _try_moves(model: EnergyModel, states: Tensor) -> None:
-    """Call each function before the run, and hold any `delta` to the energy itself."""
-    source, energies = generator(0, device=states.device), model.energies(states)
+    """Call the proposal before the run, and hold any `delta` to the energy itself."""
+    source = generator(0, device=states.device)
     for _ in range(8):
         with working_on(states.device):
             noise, memory = model.proposal.draw(states, source), model.proposal.new_memory(states)
             move = model.proposal.move(states, noise, memory)
         if move.delta is None:
             return
-        states, before, energies = move.states.clone(), energies, model.energies(move.states)
+        before, energies = model.energies(states), model.energies(states := move.states.clone())
         sizes = (before.abs() + energies.abs()).nan_to_num(posinf=0.0)
         error = (move.delta - (energies - before)).abs()
         wrong = error.isfinite() & (error > 1e-5 * sizes.max() + 1e-2 * move.delta.abs())

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.tensor import Proposal, TensorModel
+from torchopt.annealing.engines.tensor.calibration import few
 from torchopt.annealing.engines.tensor.engine import REVIEW_STEPS, TensorEngine
 from torchopt.annealing.engines.tensor.metropolis import Chains
 from torchopt.annealing.engines.tensor.model import Starts, as_energies, working_on
@@ -19,6 +20,7 @@ from torchopt.problems.penalties import adapted, ceiling, first_weights, penalty
 from torchopt.runtime.seeds import generator
 
 WALL = 1e100  # the weight of every constraint in exact sampling
+WALK = 16  # random moves, which show how much the energy and the constraints change
 BATCH_SECONDS = 0.05  # states are evaluated so many at a time, which bounds the memory
 
 
@@ -68,16 +70,21 @@ class EnergyModel(TensorModel):
 
     def _scales(self) -> Tensor:
         """From a short random walk. A constraint that holds there still shows how it changes."""
-        states, walk = self.examples, []
-        source = generator(0, device=states.device)
-        with working_on(states.device):
-            for _ in range(17):
-                walk.append([self.objective(states)[:, None], *self.violations.values(states)])
-                states = self.proposal(states, source)
-        changes = [
-            torch.stack(part).double().diff(dim=0).abs().amax(2) for part in zip(*walk, strict=True)
-        ]
-        return penalty_scales(changes[0], changes[1:])
+        source, changes = generator(0, device=self.examples.device), []
+
+        def outputs(states: Tensor) -> list[Tensor]:
+            parts = self.objective(states)[:, None], *self.violations.values(states)
+            return [part.double() for part in parts]
+
+        with working_on(source.device):
+            entries = sum(part.shape[1] for part in outputs(self.examples[:2]))
+            before = outputs(states := self.examples[: few(len(self.examples), WALK * entries)])
+            for _ in range(WALK):
+                after = outputs(states := self.proposal(states, source))
+                changes.append([(a - b).abs_().amax(1) for a, b in zip(after, before, strict=True)])
+                before = after
+        energy, *constraints = map(torch.cat, zip(*changes, strict=True))
+        return penalty_scales(energy, constraints)
 
 
 def if_feasible(totals: Tensor) -> Tensor:

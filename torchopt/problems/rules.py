@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from torchopt.annealing.engines.tensor.calibration import few
 from torchopt.kernels.rules import as_rule
 from torchopt.problems.compiled.plain import (
     arguments_code,
@@ -115,10 +116,8 @@ class Rules(Energy):
         """In Python, where a wrong index is an error: the extreme moves, and then random ones."""
         state, source = self._examples[0].numpy().copy(), np.random.default_rng(0)
         extremes = itertools.product(*((count - 1, 0) for count in self.moves))
-        moves = [
-            *itertools.islice(extremes, 16),
-            *source.integers(self.moves, size=(CHECKED_MOVES, len(self.moves))).tolist(),
-        ]
+        drawn = source.integers(self.moves, size=(few(CHECKED_MOVES, state.size), len(self.moves)))
+        moves = [*itertools.islice(extremes, 16), *drawn.tolist()]
         energy = self._called("energy", self.function, state.copy(), ())
         for move in map(tuple, moves):
             before = state.copy()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from torchopt.problems.binary.problem import BinaryProblem
 
 MELTING = 0.1  # of a typical exchange's cost at a local minimum
-DESCENT_SWEEPS = 64
+DESCENT_MOVES = 2**21
 
 
 class ExchangeModel(FlipModel):
@@ -49,7 +49,8 @@ class ExchangeModel(FlipModel):
 
     def _fit_temperatures(self, moves: Exchanges, state: Tensor, is_grouped: Any) -> None:
         """To the objective alone: clearing a bit of a group would cost the penalty."""
-        changes = abs(costs_after_descent(moves, state, self.sweep, DESCENT_SWEEPS, self.variants))
+        sweeps = min(max(DESCENT_MOVES // self.sweep, 12), 64)
+        changes = abs(costs_after_descent(moves, state, self.sweep, sweeps, self.variants))
         is_exchange = (state[: self.sweep].numpy() & 1 == 0) | ~is_grouped
         changes = changes[is_exchange & (changes > 1e-12 * self.hot)]
         if len(changes):
