@@ -4,11 +4,34 @@ Everything below `BayesOptimizer` maximises, works in float64 and takes any lead
 written `...`. A *gain* is a posterior mean less the incumbent, the best value so far.
 """
 
-from torchopt.bayes.acquisition import LookaheadExpectedImprovement, TwoStepExpectedImprovement
+from typing import TYPE_CHECKING, Any
+
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.proposal import SpaceExhaustedError
 from torchopt.bayes.space import Categorical, Conditional, Integer, Linear, Mixture, Ordinal, Real
 
-__all__ = ["BayesOptimizer", "SpaceExhaustedError"]
-__all__ += ["LookaheadExpectedImprovement", "TwoStepExpectedImprovement"]
-__all__ += ["Categorical", "Conditional", "Integer", "Linear", "Mixture", "Ordinal", "Real"]
+if TYPE_CHECKING:
+    from torchopt.bayes.acquisition import LookaheadExpectedImprovement, TwoStepExpectedImprovement
+
+__all__ = [
+    "BayesOptimizer",
+    "Categorical",
+    "Conditional",
+    "Integer",
+    "Linear",
+    "LookaheadExpectedImprovement",
+    "Mixture",
+    "Ordinal",
+    "Real",
+    "SpaceExhaustedError",
+    "TwoStepExpectedImprovement",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The acquisitions load on first use: BoTorch's registry of them takes half a second."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from torchopt.bayes import acquisition
+
+    return getattr(acquisition, name)

@@ -93,7 +93,8 @@ class OutcomeModels:
             return lambda domain: domain.low * math.nan
         limits = [outcome for outcome in self._goal.limited if outcome.name in posteriors]
         objectives = [outcome for outcome in self._goal.objectives if outcome.name in posteriors]
-        means = {name: self._means(name, posterior, x) for name, posterior in posteriors.items()}
+        compared = [*limits, *objectives] if self._goal.uses_hypervolume else limits
+        means = {o.name: self._means(o.name, posteriors[o.name], x) for o in compared}
         is_feasible = self._region.spans(x)
         is_feasible = is_feasible | ~is_feasible.any()
         for outcome in self._goal.limited:
