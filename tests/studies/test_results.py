@@ -104,6 +104,12 @@ def test_the_figures_draw_the_statistics(results):
     assert np.array_equal(right.lines[2].get_ydata(), expected)
 
 
+def test_criteria_that_plan_to_the_budget_are_drawn_by_their_medians():
+    results = run_study(Study(["ei", "lookahead"], 8, 5, paths=Paths(points=32)))
+    right = results.plot()["regret"].axes[1]
+    assert np.array_equal(right.lines[1].get_ydata(), results.summary()["median"]["lookahead"])
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_smallest_study_has_a_report(tmp_path):
     run_study(Study(["ei"], 1, 1, paths=Paths(points=2)), tmp_path)

@@ -3,11 +3,10 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 
 from torchopt.annealing.result import Result
 from torchopt.annealing.strategies import Recombination, Tempering
-from torchopt.plots.style import tidy
+from torchopt.plots.style import plain_log_scale, tidy
 from torchopt.plots.tours import PLAIN_POWERS, draw_tour
 from torchopt.problems.tsp import TSP
 
@@ -87,11 +86,7 @@ def _scale_to_suit(axes: Axes, *curves: np.ndarray) -> None:
         usual = (values >= low - reach) & (values <= high + reach) | (values == last)
         values, is_cut = values[usual], not usual.all()
     if len(values) and 0 < 20 * values.min() < values.max():
-        axes.set_yscale("log")
-        if values.max() < 500 * values.min():
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter("")
+        plain_log_scale(axes, values.max() / values.min())
     else:
         axes.ticklabel_format(axis="y", scilimits=PLAIN_POWERS)
     if is_cut:

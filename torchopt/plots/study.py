@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from torchopt.plots.style import tidy
+from torchopt.plots.style import plain_log_scale, tidy
 from torchopt.studies.results.measures import MEASURES
 
 if TYPE_CHECKING:
@@ -65,6 +65,10 @@ def plot_regret(results: Results) -> Figure:
     _curves(left, results, "regret", log=True)
     left.set_title("The gap to the optimum")
     shorter = results.summary("regret_if_last")
+    if shorter["difference"].dropna().index.get_level_values("evaluation").nunique() < 2:
+        _curves(right, results, "regret", "median", log=True)  # the criteria plan to their budget
+        right.set_title("The same for a typical replicate")
+        return _with_legend(figure, results)
     _curves(right, results, "regret_if_last", "difference")
     right.set_title("Had the budget ended here (lower is better)")
     right.set_ylabel(f"mean regret, less that of {results.labels[0]}", parse_math=False)
@@ -115,7 +119,7 @@ def _curves(
             axes.fill_between(evaluations, *band, color=style["color"], alpha=0.15, linewidth=0)
             axes.vlines(evaluations[-1], *(end.iloc[-1] for end in band), color=style["color"])
     if floor > 0:
-        axes.set_yscale("log")
+        plain_log_scale(axes, positive.max() / positive.min())
     axes.set(xlabel="evaluations", ylabel=f"{statistic} {MEASURES[measure].title}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     tidy(axes)

@@ -16,7 +16,7 @@ _DISCOUNT = 0.5  # and the second step's weight falls as this: other tries would
 
 # A stationary model never believes that a valley or a cusp is done with, and would explore to the
 # end. So on a continuous domain this share of the budget descends, with deviations this narrow.
-_DESCENT, _NARROWING = 0.15, 0.5
+_DESCENT, _NARROWING = 1 / 3, 0.65
 
 _OPEN_ENDED = 20  # with no budget, the look-ahead plans to the next multiple of this
 
