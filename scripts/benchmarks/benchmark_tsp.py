@@ -124,22 +124,15 @@ def genetic(bench: Bench) -> None:
 
 def unseen(bench: Bench) -> None:
     """The same on generated cities, to which nothing was tuned."""
-    names = bench.options.instances or [
-        "grid-3000",
-        "grid-20000",
-        "clusters-3000",
-        "clusters-20000",
-    ]
-    beside("lkh", bench, names, bench.options.seconds or [3, 10, 30])
+    names = [f"{kind}-{size}" for kind in ("grid", "clusters") for size in (3000, 20_000)]
+    beside("lkh", bench, bench.options.instances or names, bench.options.seconds or [3, 10, 30])
 
 
 def uniform(bench: Bench) -> None:
     """100,000 random cities. Target: in 25 s, a tour as short as LKH's at 50 s."""
     for seed in bench.seeds:
-        ours, theirs = (
-            bench.ours("uniform-100000", seed, 25)[0],
-            bench.peer("lkh", "uniform-100000", seed, [25, 50]),
-        )
+        ours, _ = bench.ours("uniform-100000", seed, 25)
+        theirs = bench.peer("lkh", "uniform-100000", seed, [25, 50])
         print(f"torchopt at 25 s {ours}  LKH at 25 s {theirs[0]:.0f}, at 50 s {theirs[1]:.0f}")
 
 

@@ -316,7 +316,7 @@ CASES = {
     "population": with_strategy("population"),
     "checkpoint": Case((20, 50_000, 500_000), "vertices", checkpoints, write_graph),
     "sample": Case((20, 300, 3_000), "vertices", sampling, write_graph),
-    "averages": Case((200, 10_000, 100_000), "spins", averages, write_lattice),
+    "averages": Case((200, 2_000, 20_000), "spins", averages, write_lattice),
     "markov": Case((5, 150, 1_500), "states", markov, write_chain, "markov input"),
     "bayes": Case((12, 100, 1_000), "runs", asking, write_runs, "suggest input --minimize y"),
     "outcomes": Case(

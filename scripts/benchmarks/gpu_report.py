@@ -37,8 +37,8 @@ def benchmark(seconds: int, name: str, on_a_card: str, simulated: str) -> Part:
 
 
 PARTS = {
-    "tests": Part(150, "-m pytest -q -rs --tb=short --gpu -n auto --maxprocesses 12"),
-    "doctor": Part(45, "-m torchopt doctor"),
+    "tests": Part(140, "-m pytest -q -rs --tb=short --gpu -n auto --maxprocesses 12"),
+    "doctor": Part(35, "-m torchopt doctor"),
     "pr1002": Part(
         20,
         "-m torchopt tsp {data}/tsplib/pr1002.tsp --device cuda",
@@ -52,12 +52,18 @@ PARTS = {
     ),
     "continuous": benchmark(20, "continuous", "rugged --seeds 2", "rugged --seeds 1"),
     "markov": benchmark(20, "markov", "ising analysis --repeats 1", "analysis --states 50"),
-    "study": benchmark(70, "study", "", "--only decisions choice --scale 0"),
+    "study": benchmark(50, "study", "", "--only decisions choice --scale 0"),
     "max-cut": benchmark(
         40,
         "quadratic",
         "--data {data} --parts rate cuts --only G22 G55 G81 --seeds 1 --seconds 4 --peers",
         "--data {data} --parts rate --only G11 --seeds 1 --seconds 0.01 --peers",
+    ),
+    "devices": Part(
+        60,
+        "scripts/benchmarks/benchmark_devices.py --data {data}",
+        "--seconds 1.5 --only fnl4461 G55 colouring network ask_200",
+        "--seconds 0.01 --only ask_30",
     ),
     "tours": benchmark(
         50, "tsp", "--data {data} rate optimum", "--data {data} rate --seeds 1 --seconds 0.2"

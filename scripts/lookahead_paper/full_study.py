@@ -47,10 +47,14 @@ def shubert(x):
     return (k * ((k + 1) * x[..., None] + k).cos()).sum(-1).prod(-1)
 
 
-def shekel(wells, optimum):
+def on_shekel(wells, optimum):
     function = Shekel(m=wells)
-    box = {"bounds": [(0, 10)] * 4, "direction": "minimize", "optimum": optimum}
-    return rugged(lambda x: function.to(x.device).evaluate_true(x), 4, **box)
+
+    def shekel(x):
+        return function.to(x.device).evaluate_true(x)
+
+    known = {"optimum": optimum, "optimizers": [[4, 4, 4, 4]]}
+    return rugged(shekel, 4, bounds=[(0, 10)] * 4, direction="minimize", **known)
 
 
 LINE, SQUARE = Paths("matern52", 1, 256, 0.05), Paths("matern52", 2, 400, 0.2)
@@ -71,8 +75,8 @@ LOOKAHEAD = {
     "ackley_2": rugged("ackley", 2, dimensions=2),
     "bukin": rugged("bukin", 2),
     "rastrigin_4": rugged("rastrigin", 4, dimensions=4),
-    "shekel_5": shekel(5, -10.1532),
-    "shekel_7": shekel(7, -10.4029),
+    "shekel_5": on_shekel(5, -10.1532),
+    "shekel_7": on_shekel(7, -10.4029),
     "ackley_5": rugged("ackley", 5, dimensions=5),
 }
 STUDIES = LOOKAHEAD | {

@@ -27,11 +27,11 @@ if restarted and os.environ["RANK"] == "1":
 ranks = join_ranks(True, sys.argv[2])
 if not restarted:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    ranks.barrier()
+    ranks.all_gather(None)
     if ranks.rank == 1:
         os.kill(os.getpid(), signal.SIGKILL)
     try:
-        ranks.barrier()
+        ranks.all_gather(None)
     except RankLostError as error:
         (folder / "lost").write_text(str(error))
         sys.exit(1)

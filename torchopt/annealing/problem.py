@@ -64,7 +64,7 @@ class Problem(ABC):
         return type(self).fused_model is not Problem.fused_model
 
     def fused_sweep(self) -> int:
-        """About how many proposals try each part of a state once. It helps to choose a device."""
+        """About how many proposals try each part of a state once. It spaces a sample's draws."""
         return 1
 
     def default_schedule(self) -> Schedule | None:

@@ -103,9 +103,6 @@ class Ranks:
             wanted = (wanted - mine.start).where(is_here, len(mine) + torch.bucketize(wanted, sent))
         return [part[wanted.to(device)] for part in parts]
 
-    def barrier(self) -> None:
-        self.all_gather(None)
-
     def on_leader(self, work: Callable[[], T]) -> T:
         """Do `work` on rank 0 alone. Every rank gets its result, or its refusal."""
         result: Any = None

@@ -27,6 +27,10 @@ def device():
     return "cuda"
 
 
+def refuse_replay(*_):
+    raise stepper.UnreplayableError("is refused by this test")
+
+
 def run(problem, device, between=lambda population: None):
     engine, population = open_chains(problem, 24, device)
     advance(engine, population, 20)
@@ -83,7 +87,7 @@ def test_a_replayed_run_equals_an_eager_one(kind, device, monkeypatch, capsys):
     problem = REPLAYABLE[kind](device)
     states, replays = run(problem, device)
     assert replays, capsys.readouterr().err
-    monkeypatch.delitem(stepper.CAPTURES, device)
+    monkeypatch.setattr(stepper, "require_replayable", refuse_replay)
     expected, replays = run(problem, device)
     assert not replays
     torch.testing.assert_close(states, expected)
@@ -177,7 +181,7 @@ def test_a_change_between_launches_is_followed(change, device, monkeypatch):
 
     states, replays = changed_run()
     assert replays
-    monkeypatch.delitem(stepper.CAPTURES, device)
+    monkeypatch.setattr(stepper, "require_replayable", refuse_replay)
     torch.testing.assert_close(states, changed_run()[0])
 
 

@@ -1,6 +1,5 @@
 """The fastest safe way to make a step: eager or compiled, and from a CUDA graph or not."""
 
-from collections.abc import Callable
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -19,15 +18,12 @@ from torchopt.annealing.engines.tensor.model import TensorModel
 from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.progress import notice
 
-Capture = Callable[[Work, Work, torch.Generator], Work]
-CAPTURES: dict[str, Capture] = {"cuda": capture}  # by the type of device
-
 
 class Stepper:
     def __init__(self, model: TensorModel, compile: bool) -> None:
         self.model = model
         self.generator = torch.Generator(model.device)
-        self._capture = CAPTURES.get(model.device.type)
+        self._may_capture = model.device.type == "cuda"
         self._decide: Decide = _compiled_decide() if compile else decide
         self._compiled_for: set[tuple[int, bool]] = set()
         self._replay: Work | None = None
@@ -46,7 +42,7 @@ class Stepper:
         if self.is_compiled and (len(chains.states), adapt) not in self._compiled_for:
             self._compile(chains, adapt)
         work = partial(step, self.model, chains, self.generator, adapt, self._decide)
-        if self._capture is None:
+        if not self._may_capture:
             return work
         model, rehearse = self.model, partial(self._rehearse, chains, adapt)
         try:
@@ -54,11 +50,11 @@ class Stepper:
             if self._replay is None or operations(rehearse, model.device) != self._captured:
                 self._replay = None  # this frees the old graph's memory
                 require_replayable(rehearse, model.foreign, model.device)
-                self._replay = self._capture(work, partial(rehearse, self._decide), self.generator)
+                self._replay = capture(work, partial(rehearse, self._decide), self.generator)
                 self._captured = operations(rehearse, model.device)
         except UnreplayableError as error:
             notice(f"running without CUDA graphs, which is slower: the step {error}")
-            self._capture = self._replay = None
+            self._may_capture, self._replay = False, None
         return self._replay or work
 
     def _rehearse(self, chains: Chains, adapt: bool, decide: Decide = decide) -> None:

@@ -60,10 +60,8 @@ class Layout:
             self.stop_of, distances, lists = _lay_out_points(instance)
         else:
             distances = self.city_distances()
-            self.stop_of, lists = (
-                torch.arange(instance.size, device="cpu"),
-                _lists(distances, self.doubled),
-            )
+            self.stop_of = torch.arange(instance.size, device="cpu")
+            lists = _lists(distances, self.doubled)
         fixed_legs = instance.between(*torch.from_numpy(instance.fixed_edges).T)
         self.fixed_length = float(fixed_legs.double().clamp(max=self.missing_length).sum())
         self.stops = int(self.stop_of.max()) + 1
