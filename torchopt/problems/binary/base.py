@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -42,4 +43,5 @@ class BinaryModel(FusedModel):
 
     @cached_property
     def crossover(self) -> PatchCrossover | None:  # type: ignore[override]
-        return None if self.tables.form.is_dense else PatchCrossover(self)
+        # It gets a copy, since a cycle of references would hold on to the memory.
+        return None if self.tables.form.is_dense else PatchCrossover(copy.copy(self))

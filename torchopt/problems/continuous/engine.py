@@ -2,8 +2,10 @@
 
 import math
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,7 +51,9 @@ class PortfolioEngine(TensorEngine):
         self.objective, self.meter = model.objective, model.objective.meter
         self.objective.target = budget.target
         self.meter.is_timed = budget.steps is None and budget.seconds is not None
-        self.portfolio = Portfolio(self.objective, self._step_chains, model.descends)
+        # A cycle of references would hold on to the memory after the run.
+        step_chains = partial(PortfolioEngine._step_chains, weakref.proxy(self))
+        self.portfolio = Portfolio(self.objective, step_chains, model.descends)
         self.closing_share = CLOSING if self.portfolio.descent else 0.0
         self.exact, self.polished, self._clock = exact, False, Clock(budget)
         self.seed = -1  # until the search begins
@@ -159,13 +163,13 @@ class PortfolioEngine(TensorEngine):
     @contextmanager
     def _searching(self, population: Population, seed: int, share: float) -> Iterator[None]:
         """Work until `share` of the budget is spent, in step with the chains' records."""
-        meter, seconds = self.meter, self.budget.seconds
+        meter, seconds, clock = self.meter, self.budget.seconds, self._clock
         if self.seed < 0:
             self._begin(population, seed)
         meter.limit = np.floor(share * self.allowed)
         if seconds is not None:
             closing = 3 * meter.fastest_call + 1e-3 if share == 1 else 0.0  # to make the result
-            meter.end_at(lambda: share * seconds - closing - self._clock())
+            meter.end_at(lambda: share * seconds - closing - clock())
         if meter.is_timed:
             meter.expected = (seconds or 0) / meter.row_seconds
         else:

@@ -31,16 +31,14 @@ class Expression:
 
     def nodes(self) -> list["Expression"]:
         """Each distinct part once, operands first."""
-        found: dict[Expression, None] = {}
+        return list(self._add_nodes({}))
 
-        def visit(node: Expression) -> None:
-            if node not in found:
-                for operand in node.operands:
-                    visit(operand)
-                found[node] = None
-
-        visit(self)
-        return list(found)
+    def _add_nodes(self, found: dict["Expression", None]) -> dict["Expression", None]:
+        if self not in found:
+            for operand in self.operands:
+                operand._add_nodes(found)
+            found[self] = None
+        return found
 
     def leaves(self, code: str) -> list["Expression"]:
         return [node for node in self.nodes() if node.code == code]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -141,7 +142,7 @@ class TSP(Instance, Problem):
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self)
+        return Layout(copy.copy(self))  # a cycle of references would hold on to the memory
 
     def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
         if exact or self._reversals:
