@@ -210,8 +210,17 @@ def in_plain_python():
     return to.Energy(lambda x: -abs(x[0] - 2 * x[3]) + x[1], Flip(), random_bits(5), batched=False)
 
 
+def in_a_line():
+    def lengths(order, a, b, weights):
+        places = order.argsort(1)
+        return (weights * (places[:, a] - places[:, b]).abs()).sum(1)
+
+    start = to.proposals.random_permutations(50)
+    return to.Energy(lengths, to.proposals.Reversal(), start, args=graph(50, 90))
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("make", [potts, knapsacks, grid, in_plain_python])
+@pytest.mark.parametrize("make", [potts, knapsacks, grid, in_plain_python, in_a_line])
 def test_a_gpu_gives_the_cpus_run(make):
     options = RUN | {"steps": 600, "chains": 40, "engine": "fused"}
     expected, found = (

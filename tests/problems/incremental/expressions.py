@@ -1,9 +1,11 @@
 """Energies to compile: random ones, and the idioms that people write."""
 
+import itertools
 import math
 import random
 
 import torch
+from torch.nn import functional
 from torch.nn.functional import one_hot, pad
 
 SITES, LABELS = 24, 4
@@ -52,6 +54,8 @@ def random_energy(seed):
             lambda v, x: (matrix.double().T.to_sparse() @ v.double().T).T,
             lambda v, x: torch.einsum("bi,ij,bj->bj", v, matrix, x[:, :m].to(v.dtype)),
             lambda v, x: v.cumsum(1),
+            lambda v, x: torch.cat(v.sort(dim=1, descending=m > 5, stable=True), 1),
+            lambda v, x: v * v.argmax(1, keepdim=True),
             lambda v, x: torch.stack([v, -v], 1).cummax(2).values.flatten(1),
             lambda v, x: v + (v[:, :1].expand(-1, 16).double().mean(1, keepdim=True) > 0),
         ]
@@ -124,8 +128,50 @@ def put(x):
     return (grid - 1).clamp(min=0).sum((1, 2))
 
 
+def weighed(*parts):
+    """A sum in which the place of each entry matters."""
+    values = torch.cat([part.reshape(len(part), -1).double() for part in parts], 1)
+    return values @ torch.arange(1, values.shape[1] + 1).double().sqrt()
+
+
+def ranks(x):
+    grid = COSTS[ROWS, x].view(-1, 4, 6)
+    with_nan = (grid / (x.view_as(grid) > 0)).where(grid > 0, math.nan)
+    ordered = with_nan.sort(dim=1, descending=True, stable=True)
+    middle = with_nan.median(2).values.nan_to_num(-1, -2)
+    return weighed(
+        ordered.indices, middle, with_nan.argmin(2), grid.topk(2).values, grid.kthvalue(2, 1).values
+    )
+
+
+def reduced_by_label(x):
+    base, values = MATRIX[0, :LABELS].expand(len(x), -1), MATRIX[1].expand_as(x)
+    kinds = itertools.product(["sum", "mean", "amax", "amin"], [True, False])
+    return weighed(
+        *(base.scatter_reduce(1, x[:, :5], values, how, include_self=own) for how, own in kinds)
+    )
+
+
+def windows(x):
+    image, filters = x.double().view(-1, 2, 3, 4), MATRIX[:4, :6].reshape(4, 1, 2, 3)
+    return weighed(
+        functional.conv2d(image, filters, MATRIX[5, :4], (2, 1), (1, 2), (1, 2), groups=2).abs(),
+        functional.conv1d(image[:, 0], MATRIX[:2, :6].reshape(2, 3, 2)).relu(),
+        functional.avg_pool2d(image, 2, padding=1, count_include_pad=False).square(),
+        functional.max_pool1d(image[:, 1] - 2, 3, 1, 1),
+    )
+
+
+def as_pytorch_decomposes_them(x):
+    v = MATRIX[ROWS, x] / 3
+    v.addcmul_(v, v, value=0.1)
+    image = pad(v.view(-1, 4, 6), (1, 1), mode="reflect")
+    losses = functional.huber_loss(v, v.flip(1), reduction="none")
+    return weighed(v.softmax(1), functional.gelu(v), image.rot90(1, (1, 2)), losses, x.xlogy(x + 1))
+
+
 def unused_values(x):
-    x.argsort(1), x.max(1).indices
+    x.mode(1), x.cummax(1).indices
     return x.sum(1)
 
 
@@ -171,8 +217,13 @@ IDIOMS = {
     "rounding": lambda x: (
         (x / 2 - 1).round().sum(1) + (x * 0.7).floor().sum(1) - (x / -2).long().sum(1)
     ),
+    "long products": lambda x: weighed(
+        (MATRIX[ROWS, x] / 3 + 0.5).prod(1), (x - 1).view(-1, 4, 6).cumprod(2)
+    ),
+    "tariffs": lambda x: weighed(torch.searchsorted(ROWS[:5] * 2, COSTS[ROWS, x], side="right")),
     "a constant": lambda x: torch.full((len(x),), 7.0),
     **{
         f.__name__: f for f in (in_a_loop, in_place, loads, in_one_hot, counted, put, unused_values)
     },
+    **{f.__name__: f for f in (ranks, reduced_by_label, windows, as_pytorch_decomposes_them)},
 }

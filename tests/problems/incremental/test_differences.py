@@ -95,6 +95,13 @@ def test_so_is_that_of_each_idiom(name, propose):
     follow(*compiled(IDIOMS[name], propose), moves=12)
 
 
+def test_and_that_of_a_long_sort_which_each_move_upsets():
+    weights, mixing = torch.arange(90.0).sqrt(), integers(9, SITES, 90) - 4
+    follow(
+        *compiled(lambda x: (x @ mixing).argsort(dim=1, stable=True).float() @ weights, EVERY_MOVE)
+    )
+
+
 def test_constraints_are_followed_beside_a_maximised_value():
     constraints = {
         "clashes": lambda x: x[:, A] == x[:, B],
@@ -155,6 +162,12 @@ def test_a_dense_network_is_left_to_pytorch():
         compiled(lambda x: network(x.float()))
 
 
+def test_so_is_a_wide_convolution():
+    layer = torch.nn.Conv1d(12, 100, 2)
+    with pytest.raises(NotCompilableError, match="convolution, transposed or of over 1,000"):
+        compiled(lambda x: layer(x.float().view(-1, 12, 2)).sum((1, 2)))
+
+
 def branches(x):
     if x.sum() > 3:
         return x.sum(1)
@@ -171,9 +184,9 @@ def catches(x):
 @pytest.mark.parametrize(
     ("energy", "reason", "line"),
     [
-        (lambda x: x.sort(1).values[:, 3], "it uses sort", 0),
-        (lambda x: x.argmax(1), "it uses argmax", 0),
-        (lambda x: x.max(1).indices, "it uses the second result of max", 0),
+        (lambda x: x.mode(1).values, "it uses mode", 0),
+        (lambda x: x.gcd(x.flip(1)).sum(1), "it uses gcd", 0),
+        (lambda x: x.cummax(1).indices[:, 9], "it uses the second result of cummax", 0),
         (lambda x: x.numpy().sum(1), r"it passes a value to Python or NumPy \(numpy\)", 0),
         (lambda x: x.sum(1) + torch.rand(len(x)), r"it draws random numbers \(rand\)", 0),
         (lambda x: x.sum(1) + x[x > 1].sum(), "it uses indexing by a mask", 0),

@@ -9,7 +9,7 @@ from torchopt.problems.incremental.pointwise import POINTWISE
 
 ONE_REAL = (
     "exp expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh sigmoid "
-    "reciprocal abs sign floor ceil round trunc isinf"
+    "erf erfc lgamma exp2 reciprocal abs sign floor ceil round trunc isinf"
 )
 TWO_REALS = "pow hypot atan2 remainder fmod floor_divide div maximum minimum"
 TWO_INTEGERS = "remainder floor_divide div bitwise_xor logical_or"

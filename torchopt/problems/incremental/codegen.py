@@ -17,6 +17,7 @@ from torchopt.problems.incremental.expressions import CELL, CELL_AT, CONSTANT, E
 from torchopt.problems.incremental.graph import Graph, Stage, Terms
 from torchopt.problems.incremental.records import Pool, Records
 from torchopt.problems.incremental.simplify import sources
+from torchopt.problems.incremental.sorting import sort_line
 from torchopt.problems.incremental.tables import TableBuilder, fill_table, label, spread
 from torchopt.problems.incremental.templates import (
     ALL_TERMS,
@@ -36,6 +37,7 @@ MOST_FORMS = 48  # of links; more would take minutes to compile
 LARGE_PRODUCT = 20_000  # operations; PyTorch multiplies whole matrices of this size faster
 NO_INDEX = {"index": 0, "lowest": 0, "labels": 1}
 UPDATE_COST = 3  # of a term, against computing it once
+SORT_COST = 10  # operations for each of the n log n comparisons
 
 
 @dataclass
@@ -95,11 +97,12 @@ class _Generator:
         if len(self.update.forms) + len(self.recompute.forms) > MOST_FORMS:
             raise NotCompilableError("it is made of too many different expressions")
         count = sum(terms.count for stage in self.graph.stages for terms in stage.groups)
-        changes_most = self.update_cost[0] > max(self.recompute_cost / 2, LARGE_PRODUCT)
+        changes_most = self.update_cost[0] > max(self.recompute_cost / 3, LARGE_PRODUCT)
         if changes_most and 2 * self.graph.products > count:
             raise NotCompilableError("each move changes a whole matrix product, as in a network")
         source = filled(EVALUATOR, recompute=self.recompute.source(), update=self.update.source())
-        kind = generated(source, "Incremental", fill_table=fill_table, label=label, spread=spread)
+        routines = {each.__name__: each for each in (fill_table, label, sort_line, spread)}
+        kind = generated(source, "Incremental", **routines)
         starts = [self.ints.add(part) for part in (self.recompute.starts, self.update.starts, [])]
         outputs = tuple(stage.cells.start for stage in self.graph.outputs)
         totals = tuple(self.tables.totals.get(stage, -1) for stage in self.graph.outputs)
@@ -138,6 +141,7 @@ class _Generator:
             cleared = 0 if number else len(stage.cells)
             self.recompute.add(filled(RECOMPUTE[kind], **parts), fields | {"cleared": cleared})
             self.recompute_cost += terms.count * len(records.nodes)
+            self.recompute_cost += (kind == "sort") * SORT_COST * terms.count * np.log2(stage.line)
             self._add_updates(stage, kind, records, fields, parts)
         if len(self.update.starts) > links:
             self.places[stage] = len(self.places)
@@ -166,8 +170,8 @@ class _Generator:
         for source in read[:1] if reads_anywhere else read:
             changes, link = self.changes[source], fields | {"source": self.places[source]}
             is_used = terms.count > 0 and terms not in self.tables.taken
-            if kind.startswith("cum"):
-                loop, index = LINES, self._lines(records, stage, source, reads_anywhere)
+            if kind in LINES:
+                loop, index = LINES[kind], self._lines(records, stage, source, reads_anywhere)
                 visits = np.where((changes > 1) | reads_anywhere, terms.count, stage.line) / 2
             elif reads_anywhere:
                 loop, index, visits = ALL_TERMS, {}, terms.count + 0 * changes
@@ -175,7 +179,7 @@ class _Generator:
                 index, listed = self._index(records, source, guards) if is_used else (NO_INDEX, 0)
                 loop = LABELLED_TERMS if guards else CHANGED_TERMS
                 visits = changes * listed / len(source.cells) * min(2 / index["labels"], 1)
-            if loop is not LINES:
+            if kind not in LINES:
                 loop = filled(loop, body=UPDATE["scatter" if moving else kind])
                 loop = filled(TOTAL, loop=loop) if kind == "total" else loop
             self.update.add(filled(loop, **parts), link | index, is_used=is_used)
@@ -205,7 +209,7 @@ class _Generator:
     def _lines(self, records: Records, stage: Stage, source: Stage, always: bool) -> dict[str, int]:
         """For each cell of `source`, the first line that reads it and the one after the last."""
         lines = np.arange(records.terms.count) // stage.line
-        total = len(stage.cells) // stage.line
+        total = records.terms.count // stage.line
         first, last = np.full(len(source.cells), total), np.zeros(len(source.cells), np.int64)
         for leaf in records.terms.whole.leaves(CELL):
             within = (leaf.entries >= source.cells.start) & (leaf.entries < source.cells.stop)

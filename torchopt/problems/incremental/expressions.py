@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import mul
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import erf, erfc, gammaln
 
 Array = NDArray[Any]
 
@@ -138,6 +140,6 @@ _ON_ARRAYS = {
     "larger": np.maximum,
     "smaller": np.minimum,
     "pick": np.where,
-    "math": np,
+    "math": SimpleNamespace(**vars(np), erf=erf, erfc=erfc, lgamma=gammaln),
     "np": np,
 }

@@ -40,9 +40,10 @@ class Terms:
 
 @dataclass(eq=False)
 class Stage:
-    """`kind` is "state", "assign", "sum", "max", "cumsum" or "cummax".
+    """`kind` is "state", "assign", "sum", "max", "cumsum", "cummax" or "sort".
 
-    Only a sum has several groups of terms. The last three kinds take theirs in consecutive lines.
+    Only a sum has several groups of terms. The last four kinds take theirs in consecutive lines.
+    A sort has two cells for each term: all the sorted values, and then their places in the line.
     """
 
     kind: str
@@ -97,8 +98,9 @@ class Graph:
     def scan(self, kind: str, value: Expression, shape: Shape, dim: int) -> Expression:
         lines, (count, length) = _in_lines(value, shape, [dim])
         terms = Terms(lines.flattened((count, length)), constant(0), count * length)
-        result = self.add(kind, terms, (*shape[:dim], *shape[dim + 1 :], length), length)
-        return result.moved(lambda entries: np.moveaxis(entries, -1, dim))
+        halves = (2,) if kind == "sort" else ()
+        result = self.add(kind, terms, (*halves, *shape[:dim], *shape[dim + 1 :], length), length)
+        return result.moved(lambda entries: np.moveaxis(entries, -1, len(halves) + dim))
 
     def add_output(self, value: Expression, shape: Shape) -> None:
         self.add("sum", Terms(value.flattened(shape), constant(0), int(np.prod(shape))), (1,))

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from torchopt.problems.incremental.tracing import Trace
 
 Given = dict[str, Any]
-Operation = Callable[["Trace", Any, Given, Tensor], Expression]
+Operation = Callable[["Trace", Any, Given, Tensor], Expression | list[Expression]]
 MOST_PRODUCTS = 20_000_000  # each takes about 150 bytes while it is compiled
 # An index that PyTorch would refuse must not read outside its table.
 WITHIN = "smaller(larger(pick({0} < 0, {0} + {1}, {0}), 0), {1} - 1)"
@@ -73,8 +73,8 @@ def index(trace: "Trace", op: Any, given: Given, result: Tensor) -> Expression:
 def scatter(trace: "Trace", op: Any, given: Given, result: Tensor) -> Expression:
     """The reverse of indexing: each value is added to, or replaces, the entry it would read."""
     name, base = op.overloadpacket.__name__.rstrip("_"), given["self"]
-    adds = "add" in name or given.get("accumulate") or given.get("reduce") in ("add", "sum")
-    if (given.get("reduce") and not adds) or not given.get("include_self", True):
+    adds = "add" in name or given.get("accumulate") or given.get("reduce") == "add"
+    if given.get("reduce") and not adds:
         raise NotImplementedError(f"{name} with reduce={given['reduce']!r}")
     if not adds and not trace.varies(given.get("index", given.get("indices"))):
         return rearrange(trace, op, given, result)
@@ -151,6 +151,17 @@ def reduction(kind: str, sign: int = 1) -> Operation:
     return reduce
 
 
+def sort(trace: "Trace", op: Any, given: Given, result: Tensor) -> list[Expression]:
+    """Downwards, it sorts the reversed lines and reverses the result, so ties keep their order."""
+    shape = tuple(result.shape) or (1,)
+    dim, step = given.get("dim", -1) % len(shape), -1 if given.get("descending") else 1
+    along = (*[slice(None)] * dim, slice(None, None, step))
+    both = trace.graph.scan("sort", trace.read(given["self"]).taken(along), shape, dim)
+    values, places = (both.entries[half][along] for half in range(2))
+    order = cells(places, is_real=False)
+    return [cells(values, both.is_real), order if step > 0 else constant(shape[dim] - 1) + -order]
+
+
 def matrix_product(trace: "Trace", op: Any, given: Given, result: Tensor) -> Expression:
     """`mm` and `bmm`. A constant gives a term for each of its non-zero entries alone."""
     left, right = given["self"], given["mat2"]
@@ -196,7 +207,7 @@ _READERS = {
     "index_put": aten.index.Tensor,
 }
 _REARRANGEMENTS = "cat stack roll flip repeat constant_pad_nd slice_scatter select_scatter"
-_SCATTERS = "scatter scatter_add scatter_reduce index_add index_copy index_fill index_put"
+_SCATTERS = "scatter scatter_add index_add index_copy index_fill index_put"
 OPERATIONS: dict[str, Operation] = {
     **dict.fromkeys(_REARRANGEMENTS.split(), rearrange),
     **dict.fromkeys(("index", "gather", "index_select"), index),
@@ -204,10 +215,9 @@ OPERATIONS: dict[str, Operation] = {
     **dict.fromkeys(("mm", "bmm"), matrix_product),
     "sum": reduction("sum"),
     "amax": reduction("max"),
-    "max": reduction("max"),
     "amin": reduction("max", -1),
-    "min": reduction("max", -1),
     "cumsum": reduction("cumsum"),
     "cummax": reduction("cummax"),
     "cummin": reduction("cummax", -1),
+    "sort": sort,
 }

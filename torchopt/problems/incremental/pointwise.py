@@ -17,7 +17,9 @@ from torchopt.problems.incremental.graph import LARGER
 
 Builder = Callable[..., Expression]
 ZERO, ONE = constant(0), constant(1)
-_REAL_FUNCTIONS = "exp expm1 log log2 log10 log1p sqrt sin cos tan asin acos atan sinh cosh tanh"
+_REAL_FUNCTIONS = (
+    "exp expm1 log log2 log10 log1p sqrt sin cos tan asin acos atan sinh cosh tanh erf erfc lgamma"
+)
 
 
 def _plain(code: str) -> Builder:
@@ -127,6 +129,7 @@ POINTWISE: dict[str, Builder] = {
     "ceil": _rounding("ceil"),
     "round": _round,
     "trunc": _truncate,
+    "exp2": _real("2.0 ** f64({0})"),
     "rsqrt": _real("1.0 / math.sqrt(f64({0}))"),
     "sigmoid": _real("1.0 / (1.0 + math.exp(-f64({0})))"),
     "hypot": _real("math.hypot(f64({0}), f64({1}))"),

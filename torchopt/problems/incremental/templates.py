@@ -90,6 +90,15 @@ for first_term in range($first, $last, line):
 """
 _ALL_LINES = filled(_EACH_LINE, first="0", last="terms")
 _SCAN = filled(_ALL_LINES, body="new[u64(first_cell + term)] = @running")
+# It starts from the order that the line had, which a move seldom disturbs much.
+_SORT = """
+for first_term in range($first, $last, line):
+    for term in range(first_term, first_term + line):
+        r = first_record + (first_term + i64(new[u64(first_cell + terms + term)])) * $width
+        $compute
+        new[u64(first_cell + term)] = @new_value
+    sort_line(new, first_cell + first_term, line, terms)
+"""
 RECOMPUTE = {
     "assign": filled(_EACH_TERM, body="new[u64(new_target)] = @new_value"),
     "sum": "for cell in range(first_cell, first_cell + cleared):\n    new[u64(cell)] = 0\n"
@@ -100,6 +109,8 @@ RECOMPUTE = {
     "max": filled(_ALL_LINES, body="new[u64(new_target)] = @running"),
     "cumsum": _SCAN,
     "cummax": _SCAN,
+    "sort": "for term in range(terms):\n    new[u64(first_cell + terms + term)] = term % line\n"
+    + filled(_SORT, first="0", last="terms"),
 }
 
 
@@ -181,19 +192,22 @@ changed = u32(log[0])
 """
     + _ADD_CHANGE
 )
-LINES = "\n".join(
-    [
-        filled(
-            _CHANGED_CELLS,
-            visit="from_line = min(from_line, i64(ints[u64(index + 2 * changed)]))\n"
-            "to_line = max(to_line, i64(ints[u64(index + 2 * changed + 1)]))",
-        ),
-        filled(
-            _EACH_LINE,
-            first="from_line * line",
-            last="to_line * line",
-            body=_logged("first_cell + term", "@running != new[u64(first_cell + term)]")
-            + "new[u64(first_cell + term)] = @running",
-        ),
-    ]
+_FIND_LINES = filled(
+    _CHANGED_CELLS,
+    visit="from_line = min(from_line, i64(ints[u64(index + 2 * changed)]))\n"
+    "to_line = max(to_line, i64(ints[u64(index + 2 * changed + 1)]))",
 )
+_SCAN_AGAIN = filled(
+    _EACH_LINE,
+    body=_logged("first_cell + term", "@running != new[u64(first_cell + term)]")
+    + "new[u64(first_cell + term)] = @running",
+)
+_SORT_AGAIN = f"""{_SORT}
+for half in range(2):
+    for term in range(half * terms + $first, half * terms + $last):
+        at_term = u64(first_cell + term)
+{indent(_logged("at_term", "new[at_term] != old[at_term]"), " " * 8)}"""
+LINES = {
+    kind: _FIND_LINES + "\n" + filled(again, first="from_line * line", last="to_line * line")
+    for kind, again in {"cumsum": _SCAN_AGAIN, "cummax": _SCAN_AGAIN, "sort": _SORT_AGAIN}.items()
+}

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from torchopt.problems.compiled.programs import LIBRARIES, NotCompilableError
-from torchopt.problems.incremental.composites import COMPOSITES, one_hot
+from torchopt.problems.incremental.composites import COMPOSITES, decomposition, one_hot
 from torchopt.problems.incremental.expressions import Array, Expression, apply, cells, constant
 from torchopt.problems.incremental.graph import Graph
 from torchopt.problems.incremental.operations import OPERATIONS
@@ -123,55 +123,57 @@ class Trace(TorchDispatchMode):
         if not isinstance(first, Tensor):
             self.refuse(f"it reads a value as a Python number{_users_line()}")
         elif writes or not self.varies(first) or first.dtype != args[0].dtype:
-            self._follow(op, args, kwargs, target if writes else first, first)
-            for other in others:
-                if not self.varies(other):
-                    self._contents[_storage(other)] = (
-                        f"it uses the second result of {name}{_users_line()}",
-                        other,
-                    )
+            others = [other for other in others if not self.varies(other)]
+            self._follow(op, args, kwargs, [target if writes else first, *others])
         return target.copy_(results) if scratch is not args else results
 
-    def _follow(self, op: Any, args: Any, kwargs: Any, target: Tensor, result: Tensor) -> None:
+    def _follow(self, op: Any, args: Any, kwargs: Any, targets: list[Tensor]) -> None:
         """What cannot be followed is an obstacle only if an output comes to depend on it."""
-        if result.is_floating_point():
-            self.graph.epsilon = max(self.graph.epsilon, torch.finfo(result.dtype).eps)
+        if targets[0].is_floating_point():
+            self.graph.epsilon = max(self.graph.epsilon, torch.finfo(targets[0].dtype).eps)
+        name = op.overloadpacket.__name__
+        obstacle = f"it uses the second result of {name}{_users_line()}" if targets[1:] else ""
         try:
-            value = self._expression(op, args, kwargs, result)
-            is_part = target.numel() < _whole(target).numel()
-            self.write(target, value, self.read(_whole(target)) if is_part else None)
+            for value in tree_leaves(self._expressions(op, args, kwargs, targets)):
+                target = targets[0]
+                if value.is_real and not target.is_floating_point():
+                    value = apply("i64({0})", value, is_real=False)
+                is_part = target.numel() < _whole(target).numel()
+                self.write(target, value, self.read(_whole(target)) if is_part else None)
+                del targets[0]
         except NotCompilableError as error:
-            self._contents[_storage(target)] = str(error), target
+            obstacle = str(error)
         except (NotImplementedError, TypeError) as error:
-            what = error if isinstance(error, NotImplementedError) else op.overloadpacket.__name__
-            self._contents[_storage(target)] = f"it uses {what}{_users_line()}", target
+            what = error if isinstance(error, NotImplementedError) else name
+            obstacle = f"it uses {what}{_users_line()}"
+        self._contents |= {_storage(target): (obstacle, target) for target in targets}
 
-    def _expression(self, op: Any, args: Any, kwargs: Any, result: Tensor) -> Expression:
-        name = op.overloadpacket.__name__.strip("_")
+    def _expressions(self, op: Any, args: Any, kwargs: Any, results: list[Tensor]) -> Any:
+        """That of the first result, or a list with those of the first few."""
+        name, result = op.overloadpacket.__name__.strip("_"), results[0]
         kwargs = {key: value for key, value in kwargs.items() if key != "out"}
         if result.is_complex() or result.layout != torch.strided:
             raise NotImplementedError(f"{name} with a complex or sparse result")
-        if name in ("clone", "to_copy", "copy", "fill", "zero"):
-            source = args[0] if name in ("clone", "to_copy") else (*args, 0)[1]
+        if name in ("clone", "to_copy", "copy", "fill", "zero", "convert_element_type"):
+            source = (*args, 0)[name in ("copy", "fill", "zero")]
             was_boolean = isinstance(source, Tensor) and source.dtype == torch.bool
-            if result.dtype == torch.bool and not was_boolean:
-                return is_nonzero(self.read(source))
             value = self.read(source)
-        elif name in POINTWISE:
+            return is_nonzero(value) if result.dtype == torch.bool and not was_boolean else value
+        if name in POINTWISE:
             build = (ON_BOOLEANS if result.dtype == torch.bool else POINTWISE).get(name)
             operands = [None if arg is None else self.read(arg) for arg in args]
-            value = (build or POINTWISE[name])(*operands, **kwargs)
-        elif name in COMPOSITES:
-            with self:
-                composed = COMPOSITES[name](*args, **kwargs)
-            value = self.read(composed)
-        elif name in OPERATIONS:
-            given = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
-            value = OPERATIONS[name](self, op, given | kwargs, result)
-        else:
+            return (build or POINTWISE[name])(*operands, **kwargs)
+        if op.namespace != "aten":
             raise NotImplementedError(name)
-        truncates = value.is_real and not result.is_floating_point()
-        return apply("i64({0})", value, is_real=False) if truncates else value
+        if name in OPERATIONS:
+            given = dict(zip((each.name for each in op._schema.arguments), args, strict=False))
+            return OPERATIONS[name](self, op, given | kwargs, result)
+        if not (compose := COMPOSITES.get(name) or decomposition(op)):
+            raise NotImplementedError(name)
+        with self:
+            pairs = zip(tree_leaves(compose(*args, **kwargs)), results, strict=False)
+            parts = [part.reshape(real.shape) for part, real in pairs]
+        return [self.read(part) for part in parts]
 
 
 class _HostReads(TorchFunctionMode):
