@@ -1,10 +1,12 @@
 """Random draws that depend on (seed, chain, step) alone, and the Metropolis test on them."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.kernels.lanes import f32, i32, i64, times, u64
+from torchopt.kernels.lanes import f32, f64, i32, i64, times, u64
 from torchopt.kernels.rules import rule
 
 UNIFORMS = 2**24  # the Metropolis test draws one of so many
@@ -46,6 +48,13 @@ def accepts_without_branches(rise: float, bits: int) -> bool:
     """The same decision, for loops that are to be vectorised."""
     x = f32(rise)
     return (x <= f32(0)) | (_uniform(bits) * _exp(x) < f32(UNIFORMS))
+
+
+@rule
+def surely_refused(bits: int) -> float:
+    """A rise above which `accepts` is false. It bounds -log(u), and is the same on any device."""
+    uniform = f64(_uniform(bits)) / UNIFORMS
+    return (1.01 - uniform) / math.sqrt(uniform)
 
 
 @rule

@@ -11,7 +11,7 @@ from tests.simulator.cubin import resources_of
 from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.engines.fused.engine import FusedEngine
 from torchopt.annealing.population import Population
-from torchopt.kernels.draws import accepts, keyed_integers
+from torchopt.kernels.draws import accepts, keyed_integers, surely_refused
 from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import lane
 from torchopt.runtime.devices import CPU
@@ -146,6 +146,12 @@ def test_the_test_accepts_with_the_metropolis_probability(rise):
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
+def test_a_rise_that_is_surely_refused_is_refused():
+    for uniform in [0, *np.geomspace(1, 2**24 - 1, 200).astype(int)]:
+        bits = np.uint64(int(uniform) << 40)
+        assert not accepts(surely_refused(bits), bits)
+
+
 def test_the_test_refuses_forbidden_moves_and_accepts_descents():
     luckiest, unluckiest = np.uint64(0), np.uint64(2**64 - 1)
     assert not any(accepts(rise, luckiest) for rise in (math.inf, math.nan, 1e300, 18.0))

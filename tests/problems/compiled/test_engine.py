@@ -16,6 +16,8 @@ from tests.problems.compiled.examples import (
     optimum,
     potts,
 )
+from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.population import Population
 from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.compiled.workspace import Workspace
 from torchopt.problems.proposals import Flip, Swap, random_arrangements, random_bits
@@ -106,6 +108,21 @@ def test_the_kernel_as_plain_python_stays_within_its_arrays(make, monkeypatch):
     monkeypatch.setattr("torchopt.problems.compiled.workspace.launch", interpreted)
     found = to.anneal(make(), engine="fused", **options)
     assert np.array_equal(found.history.mean[-1], expected.history.mean[-1])
+
+
+@pytest.mark.parametrize("make", [knapsacks, flow_shop])
+def test_leaving_out_the_constraints_of_a_hopeless_move_changes_no_step(make):
+    problem = make()
+    model = problem.tensor_model(torch.device("cpu"), False)
+    compiled, ends = problem.compiled(model, False), []
+    for rises in (1, 2):  # to keep them, it evaluates every move in full
+        starts = model.starts(range(50), 0)
+        space = Workspace(
+            compiled, Population.of(starts, model.energies(starts)), model.scales, False, rises
+        )
+        space.advance(Plan.at(0.3, 250), 0, 0)  # it ends before the moves' costs are reviewed
+        ends.append(torch.cat([space.population.states, space.totals, space.job.counts], 1))
+    torch.testing.assert_close(*ends)
 
 
 def test_the_users_function_is_seldom_called():

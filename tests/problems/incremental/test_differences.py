@@ -68,6 +68,7 @@ def follow(model, compiled, moves=24):
             states.append(new[:sites].copy()), derived.append(trial.copy())
             job.totals[0] = job.trial[0]
             program, kind = programs[move % 4 > 0], chance.randrange(len(compiled.shares))
+            trial[0] = np.inf
             while not (
                 count := program.attempt(
                     work, kind, chance.randrange(sites), np.uint64(chance.getrandbits(64))

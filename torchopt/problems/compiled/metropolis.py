@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from torchopt.kernels.draws import accepts, below, draw
+from torchopt.kernels.draws import accepts, below, draw, surely_refused
 from torchopt.kernels.lanes import Array, i64, times, u64
 from torchopt.kernels.rules import rule
 from torchopt.problems.compiled.programs import attempt, conclude, refresh, skip_refused
@@ -32,6 +32,7 @@ class Job(NamedTuple):
     target: float
     exact: bool  # then constraints are walls, and the moves' shares are fixed
     drifts: bool
+    needs_rises: bool  # then every move is evaluated in full
     scales: Array  # see `penalty_scales`
     old: Array
     marks: Array
@@ -89,6 +90,9 @@ def metropolis(job: Job, new: Array, chain: int, worker: int) -> None:
                 bits, kind = draw(key, step), 0
                 if len(job.moves) > 1:
                     kind = _kind(len(job.moves), kinds, draw(bits, 1))
+                if len(job.outputs) > 1:
+                    ceiling = (energy + surely_refused(bits) / beta) / weights[0]
+                    trial[0] = math.inf if job.needs_rises else ceiling
                 count = attempt(job.program, work, kind, site, bits)
                 step, site = step + 1, site + 1 if site + 1 < job.sites else 0
                 if len(job.moves) > 1:

@@ -21,10 +21,10 @@ class Plain(NamedTuple):
     shape: Any
 
     def recompute(self, work):
-        outputs(work[0], work[5], self.shape, self.args)
+        outputs(work[0], work[5], math.inf, self.shape, self.args)
 
     def update(self, work, count):
-        outputs(work[0], work[5], self.shape, self.args)
+        outputs(work[0], work[5], work[5][0], self.shape, self.args)
         return count
 
     def prepare_next(self, work):
@@ -32,8 +32,7 @@ class Plain(NamedTuple):
 """
 EXCESS = {
     False: "    trial[{number}] = larger(f64({call}), 0.0)\n",
-    True: "    trial[{number}] = 0.0\n"
-    "    for value in np.asarray({call}).flat:\n"
+    True: "    for value in np.asarray({call}).flat:\n"
     "        trial[{number}] += larger(f64(value), 0.0)\n",
 }
 
@@ -41,8 +40,9 @@ EXCESS = {
 def plain_evaluator(
     functions: list[Callable[..., Any]], state: Tensor, args: tuple[Any, ...], sign: float
 ) -> Any:
-    """`functions` are the energy and then the constraints. Each is called in full at each move."""
-    source, names = "def outputs(new, trial, shape, args):\n", {}
+    """`functions` are the energy and then the constraints. Each is called in full, if at all."""
+    source, names = "def outputs(new, trial, ceiling, shape, args):\n", {}
+    source += "".join(f"    trial[{number}] = 0.0\n" for number in range(1, len(functions)))
     for number, function in enumerate(functions):
         names[f"f{number}"] = compilable(function)
         edited = state.numpy().copy()
@@ -54,7 +54,7 @@ def plain_evaluator(
         source += (
             EXCESS[is_array].format(number=number, call=call)
             if number
-            else f"    trial[0] = {sign} * {call}\n"
+            else f"    trial[0] = {sign} * {call}\n    if trial[0] > ceiling:\n        return\n"
         )
     outputs = as_rule(generated(source, "outputs", **names), allocates=True)
     return generated(EVALUATOR, "Plain", outputs=outputs)(

@@ -57,6 +57,9 @@ def refresh(program: Any, work: Work) -> None:
 def attempt(program: Any, work: Work, kind: int, site: int, bits: int) -> int:
     """Try a move, near `site` if it likes. The high 24 `bits` are not its to use.
 
+    With constraints, `trial[0]` holds an energy above which the move is refused whatever they
+    give. Most moves are, so it pays to find the energy first and then to leave them alone.
+
     Return how many cells it changed: 0 if it is no move, and -1 for all of them.
     """
     return program.attempt(work, kind, site, bits)

@@ -10,10 +10,7 @@ from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.population import Population, overwrite_rows
 from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.launch import capacity, launch
-from torchopt.problems.compiled.metropolis import (
-    Job,
-    metropolis,
-)
+from torchopt.problems.compiled.metropolis import Job, metropolis
 from torchopt.problems.compiled.programs import Compiled
 from torchopt.problems.compiled.reviews import FIRST_SHARE, SHARE
 from torchopt.problems.penalties import first_weights
@@ -66,6 +63,7 @@ class Workspace:
             target=-math.inf,
             exact=exact,
             drifts=compiled.epsilon > 0,
+            needs_rises=rises > 1,
             scales=scales.to(device),
             old=cells(compiled.cells, compiled.dtype),
             marks=cells(compiled.cells, torch.int8),

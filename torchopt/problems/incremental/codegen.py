@@ -94,6 +94,8 @@ class _Generator:
     def evaluator(self) -> tuple[Any, torch.dtype]:
         for stage in self.graph.stages[1:]:
             self._add_stage(stage)
+            if stage is self.graph.outputs[0]:
+                energy_links = len(self.recompute.starts), len(self.update.starts)
         if len(self.update.forms) + len(self.recompute.forms) > MOST_FORMS:
             raise NotCompilableError("it is made of too many different expressions")
         count = sum(terms.count for stage in self.graph.stages for terms in stage.groups)
@@ -104,6 +106,7 @@ class _Generator:
         routines = {each.__name__: each for each in (fill_table, label, sort_line, spread)}
         kind = generated(source, "Incremental", **routines)
         starts = [self.ints.add(part) for part in (self.recompute.starts, self.update.starts, [])]
+        starts += [start + links for start, links in zip(starts, energy_links, strict=False)]
         outputs = tuple(stage.cells.start for stage in self.graph.outputs)
         totals = tuple(self.tables.totals.get(stage, -1) for stage in self.graph.outputs)
         is_tabled = min(totals) >= 0 and len(self.update.starts) == len(totals)

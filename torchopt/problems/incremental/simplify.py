@@ -27,16 +27,22 @@ from torchopt.problems.incremental.graph import Graph, Stage, Terms
 
 
 def simplify(graph: Graph) -> None:
-    """From the outputs down, so that a stage that has been absorbed is never worked on."""
-    needed = {graph.stages[0], *graph.outputs}
+    """From the outputs down, so that a stage that has been absorbed is never worked on.
+
+    The stages that the energy needs come first, and then those of the constraints alone.
+    """
+    needed, of_energy = {graph.stages[0], *graph.outputs}, {graph.stages[0], graph.outputs[0]}
     for stage in reversed(graph.stages):
         if stage in needed:
             if stage.kind == "sum":
                 is_total = len(stage.cells) == 1
                 groups = _flattened(graph, stage) if is_total else map(_weighted, stage.groups)
                 stage.groups = _gathered(groups)
-            needed.update(source for terms in stage.groups for source in sources(graph, terms))
-    _renumber(graph, [stage for stage in graph.stages if stage in needed])
+            read = {source for terms in stage.groups for source in sources(graph, terms)}
+            needed |= read
+            of_energy |= read if stage in of_energy else set()
+    kept = [stage for stage in graph.stages if stage in needed]
+    _renumber(graph, sorted(kept, key=lambda stage: stage not in of_energy))
 
 
 def sources(graph: Graph, terms: Terms) -> list[Stage]:

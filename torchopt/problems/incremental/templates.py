@@ -29,30 +29,37 @@ class Incremental(NamedTuple):
     recompute_links: int
     update_links: int
     end_of_links: int
+    recompute_constraints: int  # the first link of each kind that the energy does not need
+    update_constraints: int
     outputs: Any  # their cells
     output_tables: Any  # where their tables start
     is_tabled: bool  # all their terms are in those
     most_changes: int  # of sites; past these it is quicker to compute every term
 
     def recompute(self, work):
-        recompute_all(self.ints, self.reals, self.recompute_links, self.update_links, work[0])
+        links = self.recompute_links, self.recompute_constraints, self.update_links
+        recompute_all(self.ints, self.reals, links, work[0], 0, math.inf)
         fill_table(self.tables, work[4], work[0])
         for output in range(len(self.outputs)):
             work[5][output] = work[0][u64(self.outputs[output])]
 
     def update(self, work, count):
         new, old, marks, log, table, trial, bounds, _ = work
-        ints, reals = self.ints, self.reals
+        ints, reals, energy = self.ints, self.reals, self.outputs[0]
         is_sound = count <= self.most_changes
         bounds[1] = count
         for link in range(self.update_links, self.end_of_links if is_sound else 0):
+            if len(self.outputs) > 1 and link == self.update_constraints:
+                if is_sound and new[u64(energy)] > trial[0]:
+                    break
             at = i64(ints[u64(link)])
             form = ints[u64(at)]
             place = 0
             $update
             bounds[u64(place + 1)] = count
         if not is_sound:
-            recompute_all(ints, reals, self.recompute_links, self.update_links, new)
+            links = self.recompute_links, self.recompute_constraints, self.update_links
+            recompute_all(ints, reals, links, new, energy, trial[0])
             count = -1
         for output in range(len(self.outputs)):
             trial[output] = new[u64(self.outputs[output])]
@@ -66,8 +73,10 @@ class Incremental(NamedTuple):
 
 
 @routine
-def recompute_all(ints, reals, first_link, last_link, new):
-    for link in range(first_link, last_link):
+def recompute_all(ints, reals, links, new, energy, ceiling):
+    for link in range(links[0], links[2]):
+        if link == links[1] and new[u64(energy)] > ceiling:
+            break
         at = i64(ints[u64(link)])
         form = ints[u64(at)]
         $recompute
