@@ -20,6 +20,11 @@ PROGRAMS = [  # each defines f, and is edited at the @
     "P = {'a': [{'b': @}]}\nf = lambda x: P",
     "P = {'a', 'b', 'c', ('d', @)}\nf = lambda x: P",
     "P = {name: @ for name in {'a', 'b', 'c', 'd'}}\nf = lambda x: P",
+    "U = dataclasses.make_dataclass('U', ['w'], frozen=True, slots=True)\n"
+    "f = {U(U(name)) for name in ('a', 'b', 'c', 'd', np.int64(@), np.int64(3))}",
+    "class U: pass\nf = [U() for _ in range(60)]\n"
+    "for k, u in enumerate(f): u.w, u.near, u.legs = k, set(f[k % 3 :: 3]), dict.fromkeys(f, 1)\n"
+    "f[7].legs[f[9]] = @",
     "def f(x, *, w=@): return w",
     "def make(w): return lambda x: w\nf = make(@)",
     "def g(x): return f(x) + @\ndef f(x): return g(x)",
@@ -101,6 +106,21 @@ def test_an_installed_package_is_followed_only_on_request(monkeypatch):
     monkeypatch.setattr(seeds, "derive_seed", lambda seed: 0)
     assert digest(seeds.generator) == before[0]
     assert digest(seeds.generator, packages=["torchopt"]) != before[1]
+
+
+@pytest.mark.parametrize("folder", ["target", "cluster/site-packages"])
+def test_a_package_on_the_path_is_a_library_but_a_file_beside_it_is_not(tmp_path, folder):
+    home = tmp_path / folder
+    (home / "solver").mkdir(parents=True)
+    (tmp_path / "target" / "solver-1.0.dist-info").mkdir(parents=True)
+
+    def function(name, file, value):
+        exec(compile(f"def f(): return {value}", file, "exec"), scope := {"__name__": name})
+        return digest(scope["f"])
+
+    installed, own = home / "solver" / "core.py", tmp_path / "target" / "mine.py"
+    assert function("solver.core", installed, 1) == function("solver.core", installed, 2)
+    assert function("mine", own, 1) != function("mine", own, 2)
 
 
 def test_parts_name_what_changed():

@@ -10,7 +10,6 @@ digest of any function.
 import dis
 import hashlib
 import re
-import site
 import sys
 import sysconfig
 import time
@@ -29,13 +28,8 @@ import torch
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 _DEVICE = re.compile(r"cpu|cuda(:\d+)?")
-_LIBRARY_FOLDERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    str(Path(__file__).parents[1] / "_")[:-1],
-    "<frozen ",
-)
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1] / "_")[:-1])
+_LIBRARY_PATH = re.compile(r"^<frozen |\b(site|dist)-packages\b")
 # Their objects differ from one process to the next, and define no problem.
 _SERVICES = re.compile(
     r"(_?io|_?thread(ing)?|concurrent|logging|multiprocessing|queue|tempfile|rich|tqdm|matplotlib"
@@ -43,6 +37,7 @@ _SERVICES = re.compile(
 )
 _CLOCKS = {clock: clock() for clock in (time.time, time.perf_counter, time.monotonic)}
 MOST_NAMED_KEYS, LONGEST_NAME = 32, 120
+_ORDER_DEPTH = 8
 
 Reached = Iterator[tuple[str, Any]]  # what to add to the name, and the value there
 
@@ -75,6 +70,7 @@ class _Walk:
         self.seen: dict[int, tuple[str, Any]] = {}  # holding each value keeps its id its own
         self.words: set[str] = set()  # every name and string in the code so far
         self.modules: dict[ModuleType, set[str]] = {}  # with the words already looked up
+        self.orders: dict[tuple[int, int], tuple[str, Any]] = {}  # by id and depth
 
     def visit(self, name: str, value: Any) -> None:
         part = self.parts[name]
@@ -102,9 +98,9 @@ class _Walk:
                     yield f"{module.__name__}.{word}", vars(module)[word]
 
     def _is_library(self, module: str | None, file: str | None) -> bool:
-        if module and module.partition(".")[0] in self.packages:
+        if (package := str(module).partition(".")[0]) in self.packages:
             return False
-        return module in sys.builtin_module_names or (file or "").startswith(_LIBRARY_FOLDERS)
+        return module in sys.builtin_module_names or _is_installed(package, file or "")
 
     def _inside(self, value: Any) -> Reached:
         if isinstance(value, FunctionType):
@@ -184,7 +180,7 @@ class _Walk:
                 is_named = isinstance(key, str) and len(value) <= MOST_NAMED_KEYS
                 yield from (("", key), (f"[{key!r}]" if is_named else "", value[key]))
         elif isinstance(value, set | frozenset):
-            yield "", sorted(map(self._order, value))
+            yield "", sorted(value, key=self._order)
         elif isinstance(value, list | tuple | deque):
             if _PLAIN.issuperset(map(type, value)) and not any(map(_is_device, value)):
                 yield "", repr(list(value))
@@ -212,8 +208,29 @@ class _Walk:
         if isinstance(value, Mapping | list | tuple):  # a subclass may have attributes too
             yield from _attributes(getattr(value, "__dict__", {}))
 
-    def _order(self, key: Any) -> str:
-        return repr(key) if type(key) in _PLAIN else digest(key, packages=self.packages)
+    def _order(self, key: Any, depth: int = _ORDER_DEPTH) -> str:
+        """Sorts keys alike in every process, by what lies near: one may reach its own container."""
+        if type(key) in _PLAIN or type(key) is memoryview:
+            return repr(key.tobytes() if type(key) is memoryview else key)
+        if not depth or isinstance(key, type | FunctionType | ModuleType):
+            return getattr(key, "__name__", "") if depth else ""
+        if (id(key), depth) not in self.orders:
+            nearer = partial(self._order, depth=depth - 1)
+            if isinstance(key, Mapping | set | frozenset):
+                parts = sorted(map(nearer, key.items() if isinstance(key, Mapping) else key))
+            else:
+                parts = [nearer(inner) for _, inner in self._inside(key)]
+            self.orders[id(key), depth] = hashlib.sha256(repr(parts).encode()).hexdigest(), key
+        return self.orders[id(key), depth][0]
+
+
+@cache
+def _is_installed(package: str, file: str) -> bool:
+    """Also on PYTHONPATH, as a cluster's modules and `pip install --target` leave a package."""
+    if file.startswith(_LIBRARY_FOLDERS) or _LIBRARY_PATH.search(file):
+        return True
+    homes = (folder.parent for folder in Path(file).parents if folder.name == package)
+    return any(any(home.glob(f"{package}-*.dist-info")) for home in homes)
 
 
 def _is_device(value: Any) -> bool:
