@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from tests.bayes.examples import uniform
-from torchopt.bayes.criteria import scan as module
 from torchopt.bayes.criteria.improvement import expected_improvement
 from torchopt.bayes.criteria.scan import scan
+from torchopt.kernels import cuda, cuda_compiler
 
 
 def assert_right(device, batch=3, outer=5, inner=77, fantasies=40):
@@ -27,6 +27,8 @@ def test_the_scan_agrees_with_every_pair(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.failing_kernel
 def test_a_gpu_without_kernels_leaves_the_scan_to_the_cpu(monkeypatch):
-    monkeypatch.setattr(module, "obstacle", lambda device: "no compiler")
+    monkeypatch.setattr(cuda, "kernels", {})
+    monkeypatch.setattr(cuda_compiler, "obstacle", lambda device: "no compiler")
     assert_right("cuda")

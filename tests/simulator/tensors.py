@@ -275,4 +275,9 @@ def _stay_on_in_threads_and_dispatch_modes():
             self.__torch_dispatch__ = dispatch.__get__(self)
         return enter(self)
 
+    def decompose(self, *args, decompose=torch._ops.OpOverload.decompose, **kwargs):
+        with torch._C.DisableTorchFunction():  # a mode would be handed the whole operation again
+            return decompose(self, *args, **kwargs)
+
     threading.Thread.run, TorchDispatchMode.__enter__ = run_with_devices, enter_with_devices
+    torch._ops.OpOverload.decompose = decompose

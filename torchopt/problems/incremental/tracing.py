@@ -38,7 +38,7 @@ def trace(
         with torch.no_grad(), _HostReads(tracer), tracer:
             results = list(outputs(states))
     except Exception as error:
-        tracer.refuse(f"it fails on a batch of one state ({error})")
+        raise NotCompilableError(f"it fails on a batch of one state ({error})") from error
     if tracer.obstacle:
         raise NotCompilableError(tracer.obstacle)
     for result in results:
