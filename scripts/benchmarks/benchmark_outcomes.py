@@ -27,6 +27,7 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.optimize import minimize
 from tuning_tasks import TASKS
 
+from torchopt import BayesOptimizer
 from torchopt.optuna import LookaheadSampler
 
 TRIALS = 35
@@ -82,6 +83,8 @@ def solve(problem, method, seed):
     """The outcomes of each trial."""
     if method == "botorch":
         return solve_with_botorch(problem, seed)
+    if method == "torchopt-told":
+        return solve_with_thresholds(problem, seed)
     count, rows = getattr(problem, "num_objectives", 1), []
 
     def objective(trial):
@@ -93,6 +96,20 @@ def solve(problem, method, seed):
 
     study = optuna.create_study(directions=["minimize"] * count, sampler=SAMPLERS[method](seed))
     study.optimize(objective, TRIALS)
+    return rows
+
+
+def solve_with_thresholds(problem, seed):
+    """Like BoTorch, the optimiser is told the reference point: as limits on the objectives."""
+    require = {f"y{i}": (None, most) for i, most in enumerate(problem.ref_point.tolist())}
+    space, rows = {f"x{i}": (0.0, 1.0) for i in range(problem.dim)}, []
+
+    def objective(**point):
+        rows.append(outcomes(problem, list(point.values())))
+        return dict(zip(require, rows[-1], strict=True))
+
+    goal = {"direction": dict.fromkeys(require, "minimize"), "require": require}
+    BayesOptimizer(space, **goal, budget=TRIALS, seed=seed).run(objective, progress=False)
     return rows
 
 
@@ -152,8 +169,8 @@ def tuning(options):
     return table
 
 
-def compare(problems, measure, options):
-    results = collect(solve, problems, ["torchopt", "tpe", "gp", "botorch"], options)
+def compare(problems, measure, options, *more):
+    results = collect(solve, problems, ["torchopt", "tpe", "gp", "botorch", *more], options)
     table = pd.DataFrame(
         {
             name: {
@@ -173,7 +190,7 @@ def pareto(options):
         found = DominatedPartitioning(-problem.ref_point, -torch.tensor(rows))
         return problem.max_hv - float(found.compute_hypervolume())
 
-    return compare(PARETO, gap, options)
+    return compare(PARETO, gap, options, "torchopt-told")
 
 
 def limits(options):
@@ -194,7 +211,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--problems", nargs="+", choices=[*TASKS, *PARETO, *LIMITS])
-    parser.add_argument("--methods", nargs="+", choices=[*SAMPLERS, "botorch"])
+    parser.add_argument("--methods", nargs="+", choices=[*SAMPLERS, "botorch", "torchopt-told"])
     parser.add_argument("--results", type=Path, help="a folder that keeps finished runs")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers and the models warn at most steps

@@ -11,6 +11,7 @@ from torchopt import BayesOptimizer, InputError
 from torchopt.bayes import Conditional, Ordinal
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Warp
+from torchopt.bayes.outcomes.goal import Goal
 from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, ObjectiveModel
 
 SQUARE = {"x": (0, 1), "y": (0, 1)}
@@ -57,6 +58,19 @@ def test_the_criterion_is_botorchs_and_handles_targets(targets, fills_front):
         cells = FastNondominatedPartitioning(reference, utility(y))
         theirs = ExpectedHypervolumeImprovement(ModelListGP(*models), reference.tolist(), cells)
         torch.testing.assert_close(ours, theirs(points[:, None]), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize(("floor", "binds"), [(-2.0, True), (-1e9, False)])
+def test_a_limit_on_an_objective_is_the_reference_point_unless_it_is_far_off(floor, binds):
+    straight = Warp(*torch.tensor([[0.0], [1.0], [1.0], [0.0]]))
+    cost = Goal({"cost": "minimize"}, {"cost": (None, -floor)}).objectives[0]
+
+    def reference(*floor):
+        objectives = [ObjectiveModel(None, straight, None, *first) for first in (floor, ())]
+        return HypervolumeImprovement(objectives, torch.eye(2)).low.amin(0).tolist()
+
+    first, second = reference()
+    assert reference(cost.least_utility) == [floor if binds else first, second]
 
 
 def test_the_front_is_found_and_spread_within_the_limits():

@@ -32,6 +32,11 @@ class Outcome:
             return _SIGNS[self.aim]
         return -1.0 if self.aim is None and self.low == -math.inf else 1.0
 
+    @property
+    def least_utility(self) -> float:
+        """Of the values that the limits allow."""
+        return min(self.utility(self.low), self.utility(self.high))
+
     def utility(self, value: Any) -> Any:
         """Larger is better. `value` may be a tensor."""
         return self.sign * value if self.target is None else -abs(value - self.target)

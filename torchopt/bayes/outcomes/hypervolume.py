@@ -23,6 +23,7 @@ from torchopt.bayes.models.surrogate import Warp
 
 _WIDE, _NARROW = 0.25, 0.1  # margins of the reference point, as shares of a range
 _EXACT = 4  # objectives up to which the cells are few enough to list them all
+_LOOSE = 50  # spreads below the front, past which a floor would make only its ends count
 _FAR = 1e3  # spreads above the front, standing in for infinity
 
 
@@ -32,6 +33,7 @@ class ObjectiveModel(NamedTuple):
     posterior: Posterior
     warp: Warp
     target: float | None
+    floor: float = -torch.inf  # the least utility that its limits allow
 
     def log_reach(self, points: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """[..., m, cells], between the utilities `low` and `high` [cells]."""
@@ -57,8 +59,9 @@ class ObjectiveModel(NamedTuple):
 class HypervolumeImprovement:
     """Its logarithm [..., m] at points [..., m, d], over the `utilities` [n, objectives] so far.
 
-    The reference point lies beyond the worst run, which favours extending the front, or with
-    `fills_front` just beyond the front's own ends, which favours its gaps.
+    The reference point is at the objectives' floors. For want of one it lies beyond the worst run,
+    which favours extending the front, or with `fills_front` just beyond the front's own ends, which
+    favours its gaps.
     """
 
     def __init__(
@@ -70,6 +73,8 @@ class HypervolumeImprovement:
         worst = (front if fills_front else utilities).amin(0)
         margin, least_range = (_NARROW, 0.02 * spread) if fills_front else (_WIDE, spread)
         reference = worst - margin * (ideal - worst).maximum(least_range)
+        floors = ideal.new_tensor([objective.floor for objective in objectives])
+        reference = floors.where(floors > ideal - _LOOSE * spread, reference)
         if len(objectives) == 1:
             cells = torch.stack([ideal, ideal + torch.inf])[:, None]
         elif len(objectives) <= _EXACT:

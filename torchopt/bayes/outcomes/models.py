@@ -121,10 +121,12 @@ class OutcomeModels:
 
         utilities = torch.stack([o.utility(means[o.name]) for o in objectives], -1)[is_feasible]
         parts = [
-            ObjectiveModel(posteriors[o.name], self.states[o.name].surrogate.warp, o.target)
+            ObjectiveModel(
+                posteriors[o.name], self.states[o.name].surrogate.warp, o.target, o.least_utility
+            )
             for o in objectives
         ]
-        # Nobody has said which trade-offs matter, so every third choice seeks the front's ends.
+        # Unless limits say which trade-offs matter, every third choice seeks the front's ends.
         fills_front = len(utilities) > 10 and iteration.evaluation % 3 > 0
         improvement = HypervolumeImprovement(parts, utilities, fills_front)
         guide.x = x  # the search also looks closely around a few points of the front
