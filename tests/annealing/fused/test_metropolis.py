@@ -152,6 +152,7 @@ def test_a_rise_that_is_surely_refused_is_refused():
         assert not accepts(surely_refused(bits), bits)
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_the_test_refuses_forbidden_moves_and_accepts_descents():
     luckiest, unluckiest = np.uint64(0), np.uint64(2**64 - 1)
     assert not any(accepts(rise, luckiest) for rise in (math.inf, math.nan, 1e300, 18.0))

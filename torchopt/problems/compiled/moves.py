@@ -207,9 +207,6 @@ def _rearrange(kinds: Array, new: Array, old: Array, log: Array, kind: int, bits
         a, b = start + a * stride, start + b * stride
         new[u64(a)], new[u64(b)], log[0], log[1] = old[u64(b)], old[u64(a)], a, b
         return 2 if old[u64(a)] != old[u64(b)] else 0
-    near = below(draw(bits, 1), 2048)
-    if near < 1024 and abs(b - a) > 1:
-        b = a + (1 + (abs(b - a) * near * near >> 20)) * (1 if b > a else -1)
     first, last = (i64(0), length - 1) if move == SHUFFLE else (min(a, b), max(a, b))
     first, last = start + first * stride, start + last * stride
     if move == REVERSAL:
