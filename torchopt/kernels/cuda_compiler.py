@@ -36,7 +36,8 @@ def obstacle(device: torch.device) -> str | None:
 
 @cache
 def compiler() -> Any:
-    from numba_cuda_mlir import cuda, extending, lowering_utilities, types
+    with _filtering, warnings.catch_warnings(action="ignore"):  # of its own use of NumPy 2.5
+        from numba_cuda_mlir import cuda, extending, lowering_utilities, types
 
     @extending.lower_builtin(bool, types.Integer)
     def _(builder: Any, target: Any, arguments: Any, keywords: Any) -> None:
@@ -52,6 +53,7 @@ def compiler() -> Any:
 
 def target(device: torch.device) -> tuple[Any, ...]:
     """All that decides the machine code, apart from the rules."""
+    compiler()
     from numba_cuda_mlir.tools import get_cuda_runtime_version
 
     capability = torch.cuda.get_device_capability(device)
