@@ -46,5 +46,5 @@ def test_a_gpu_makes_the_same_chain_with_no_float64():
     problem = random_problem(35, 4000)  # its differences pass 2**24
     used = resources_of("metropolis", lambda: assert_devices_agree(problem, 1e7, 2))
     assert used.registers <= 96
-    assert used.stack_bytes <= 24  # the price of that bound
+    assert used.stack_bytes <= 16  # the price of that bound
     assert used.hot_float64 == 0

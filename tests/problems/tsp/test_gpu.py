@@ -15,12 +15,12 @@ def assert_devices_agree(problem, **options):
     assert gpu.value < gpu.history.best[0]
 
 
-@pytest.mark.parametrize(("data", "spilled"), [("integer", 0), ("missing roads", 48)])
+@pytest.mark.parametrize(("data", "spilled"), [("integer", 0), ("missing roads", 24)])
 def test_whole_distances_need_no_float64_and_few_registers(data, spilled):
     problem = make(data, "closed", 50)
     used = resources_of("metropolis", lambda: assert_devices_agree(problem, steps=5000, chains=2))
     assert used.hot_float64 == 0
-    assert used.stack_bytes <= spilled  # with the oldest linker of CUDA 13
+    assert used.stack_bytes <= spilled
     assert used.registers <= 64
 
 
