@@ -53,7 +53,7 @@ def compiler() -> Any:
 
 def target(device: torch.device) -> tuple[Any, ...]:
     """All that decides the machine code, apart from the rules."""
-    compiler()
+    compiler()  # so that it makes the first import, which warns
     from numba_cuda_mlir.tools import get_cuda_runtime_version
 
     capability = torch.cuda.get_device_capability(device)

@@ -210,10 +210,14 @@ class _Walk:
 
     def _order(self, key: Any, depth: int = _ORDER_DEPTH) -> str:
         """Sorts keys alike in every process, by what lies near: one may reach its own container."""
-        if type(key) in _PLAIN or type(key) is memoryview:
-            return repr(key.tobytes() if type(key) is memoryview else key)
-        if not depth or isinstance(key, type | FunctionType | ModuleType):
-            return getattr(key, "__name__", "") if depth else ""
+        if type(key) in _PLAIN:
+            return repr(key)
+        if type(key) is memoryview:
+            return repr(key.tobytes())
+        if not depth:
+            return ""
+        if isinstance(key, type | FunctionType | ModuleType):
+            return getattr(key, "__name__", "")
         if (id(key), depth) not in self.orders:
             nearer = partial(self._order, depth=depth - 1)
             if isinstance(key, Mapping | set | frozenset):
