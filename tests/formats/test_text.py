@@ -26,7 +26,7 @@ def test_gzip_round_trip(tmp_path):
         ("a,b".encode("utf-16"), "a.csv", "line 1: this is not UTF-8"),
         (b" \n\n", "a.csv", "the file is empty"),
         (b"plain", "a.gz", "cannot be unpacked"),
-        (gzip.compress(b"1 2 3" * 99)[:-12], "a.gz", "cannot be unpacked"),
+        (gzip.compress(b"1 2 3" * 99, mtime=0)[:-12], "a.gz", "cannot be unpacked"),
     ],
 )
 def test_unreadable_files(saved, content, name, message):
