@@ -12,17 +12,19 @@ LAYERS = [
     "cli",
     "plots",
     "optuna",
+    "sheets",
     "studies",
     "bayes",
     "dimod",
     "markov",
     "problems",
     "annealing",
+    "compiler",
     "formats",
     "kernels",
     "runtime",
 ]
-HALVES = [{"optuna", "studies", "bayes"}, {"dimod", "markov", "problems", "annealing"}]
+HALVES = [{"optuna", "sheets", "studies", "bayes"}, {"dimod", "markov", "problems", "annealing"}]
 MODULES = sorted(
     path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.stem in LAYERS
 )

@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     from torchopt.bayes import BayesOptimizer as BayesOptimizer
     from torchopt.markov import MarkovChain as MarkovChain
     from torchopt.markov import sample as sample
-    from torchopt.problems import proposals as proposals
     from torchopt.problems.binary import QUBO as QUBO
     from torchopt.problems.binary import Ising as Ising
     from torchopt.problems.binary import MaxCut as MaxCut
     from torchopt.problems.continuous import Continuous as Continuous
-    from torchopt.problems.energy import Energy as Energy
+    from torchopt.problems.energy import proposals as proposals
+    from torchopt.problems.energy.problem import Energy as Energy
+    from torchopt.problems.energy.rules import Rules as Rules
     from torchopt.problems.qap import QAP as QAP
-    from torchopt.problems.rules import Rules as Rules
     from torchopt.problems.tsp import TSP as TSP
     from torchopt.runtime.errors import InputError as InputError
 
@@ -33,7 +33,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "bayes": "bayes",
     "markov": "markov",
-    "proposals": "problems.proposals",
+    "proposals": "problems.energy.proposals",
     "schedules": "annealing.schedules",
     "strategies": "annealing.strategies",
     "studies": "studies",
@@ -41,7 +41,7 @@ _MODULES = {
 _HOMES = {
     "BayesOptimizer": "bayes",
     "Continuous": "problems.continuous",
-    "Energy": "problems.energy",
+    "Energy": "problems.energy.problem",
     "InputError": "runtime.errors",
     "Ising": "problems.binary",
     "MarkovChain": "markov",
@@ -49,7 +49,7 @@ _HOMES = {
     "QAP": "problems.qap",
     "QUBO": "problems.binary",
     "Result": "annealing.result",
-    "Rules": "problems.rules",
+    "Rules": "problems.energy.rules",
     "TSP": "problems.tsp",
     "anneal": "annealing.api",
     "sample": "markov",

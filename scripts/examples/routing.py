@@ -4,7 +4,7 @@ import torch
 from matplotlib.figure import Figure
 
 import torchopt as to
-from torchopt.problems.proposals import Insert, Mix, Reversal, random_arrangements
+from torchopt.problems.energy.proposals import Insert, Mix, Reversal, random_arrangements
 
 CUSTOMERS, VANS, CAPACITY = 40, 6, 40
 source = torch.Generator().manual_seed(0)

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import one_hot
 
 import torchopt as to
-from torchopt.problems.proposals import (
+from torchopt.problems.energy.proposals import (
     Flip,
     Insert,
     Mix,

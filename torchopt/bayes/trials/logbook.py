@@ -12,12 +12,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torchopt.bayes.outcomes.goal import Goal
-from torchopt.bayes.sheets.runs import read_rows
 from torchopt.bayes.space import Point, Space, as_points
 from torchopt.bayes.space.labels import Labels
 from torchopt.bayes.space.parameters import as_finite
 from torchopt.bayes.trials.journal import Journal
 from torchopt.bayes.trials.ledger import Event, Ledger, Trial, read_noise
+from torchopt.bayes.trials.runs import read_rows
 from torchopt.bayes.trials.tables import as_table, trials_of_rows
 from torchopt.formats.tables import Table, read_table
 from torchopt.runtime.errors import InputError

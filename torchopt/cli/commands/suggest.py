@@ -65,10 +65,10 @@ def suggest(
     if space is not None and (parameters or write_space):
         raise InputError("--parameters and --write-space are for an inferred space, not a --space")
 
-    from torchopt.bayes.sheets import space_file, suggestion
-    from torchopt.bayes.sheets.aims import Aims
-    from torchopt.bayes.sheets.reading import Sheet
     from torchopt.cli.outputs import check_outputs
+    from torchopt.sheets import space_file, suggestion
+    from torchopt.sheets.aims import Aims
+    from torchopt.sheets.reading import Sheet
 
     aims = Aims.parse(maximize or (), minimize or (), target or (), require or (), noise or ())
     check_outputs({"--plot": plot, "--write-space": write_space}, [file, space, candidates])

@@ -8,7 +8,7 @@ from torchopt.annealing.engines.tensor import TensorModel
 from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.model import random_bits
 from torchopt.problems.binary.terms import entries_of
-from torchopt.problems.proposals import Flip
+from torchopt.problems.energy.proposals import Flip
 
 
 def tensor_model(form: QuadraticForm, low: int, device: torch.device) -> TensorModel:

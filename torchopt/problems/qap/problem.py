@@ -105,7 +105,7 @@ class QAP(Problem):
 
     def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
         from torchopt.annealing.engines.tensor import TensorModel
-        from torchopt.problems.proposals import Swap
+        from torchopt.problems.energy.proposals import Swap
 
         cost = batched_cost(self.flows, self.distances, device)
         starts = partial(random_assignments, size=self.size)

@@ -1,0 +1,250 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+
+import torchopt as to
+from tests.problems.energy.compiled.examples import (
+    all_states,
+    clashes,
+    flow_shop,
+    graph,
+    knapsacks,
+    optimum,
+    potts,
+)
+from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.population import Population
+from torchopt.kernels.jobs import map_tensors
+from torchopt.problems.energy.compiled.workspace import Workspace
+from torchopt.problems.energy.proposals import Flip, Swap, random_arrangements, random_bits
+
+RUN = {"steps": 3000, "chains": 8, "seed": 0, "device": "cpu"}
+SPACES = {
+    potts: all_states(6, 3),
+    knapsacks: all_states(8, 3),
+    flow_shop: torch.tensor(list(itertools.permutations(range(6)))),
+}
+
+
+@pytest.mark.parametrize("engine", ["fused", "tensor"])
+@pytest.mark.parametrize("make", SPACES)
+def test_the_best_feasible_state_is_found(make, engine):
+    problem = make()
+    result = to.anneal(
+        problem, engine=engine, **RUN | {"steps": 3000 if engine == "fused" else 300, "chains": 16}
+    )
+    assert (result.engine, result.feasible, result.violations) == (engine, True, {})
+    assert result.value == optimum(problem, SPACES[make]) == problem.evaluate(result.solution)
+
+
+@pytest.mark.parametrize("strategy", ["independent", "batch", "tempering"])
+def test_it_is_the_default_with_every_strategy(strategy):
+    result = to.anneal(knapsacks(), strategy=strategy, **RUN)
+    assert (result.engine, result.value) == ("fused", optimum(knapsacks(), SPACES[knapsacks]))
+
+
+@pytest.mark.parametrize("budget", [{"seconds": 0.2}, {"target": 0}, {}])
+def test_and_with_every_budget(budget):
+    result = to.anneal(
+        potts(40, 5, args=(torch.arange(39), torch.arange(1, 40), torch.arange(39))),
+        seed=0,
+        **budget,
+    )
+    assert (result.engine, result.value) == ("fused", 0)
+
+
+@pytest.mark.parametrize("engine", ["fused", "tensor"])
+def test_with_no_feasible_state_it_says_what_is_broken(engine, capsys):
+    result = to.anneal(knapsacks(capacity=9.0, least=9), engine=engine, **RUN | {"steps": 200})
+    assert (result.feasible, result.violations) == (False, {"enough": 1.0})
+    assert "no feasible state was found; the best breaks 'enough'" in capsys.readouterr().err
+
+
+def test_a_target_is_not_reached_by_an_infeasible_state():
+    best = optimum(knapsacks(), SPACES[knapsacks])
+    result = to.anneal(knapsacks(), target=best + 0.01, **RUN)
+    assert (result.stop_reason, result.value) == ("steps", best)
+
+
+@pytest.mark.parametrize(
+    ("problem", "temperature"), [(potts(5, 3, args=graph(5, 6)), 3.0), (knapsacks(0.8, 1, 5), 0.5)]
+)
+def test_samples_follow_the_gibbs_law(problem, temperature):
+    landscape = to.markov.Landscape(problem, all_states(5, 3))
+    samples = to.sample(problem, temperature, 4, chains=2000, thin=100, seed=0, device="cpu")
+    counts = 8000 * landscape.empirical_law(samples)
+    is_possible = landscape.energies.isfinite()
+    assert not counts[~is_possible].any()
+
+    def fit(temperature):
+        law = (-landscape.energies[is_possible] / temperature).softmax(0)
+        return chisquare(counts[is_possible], 8000 * law).pvalue
+
+    assert fit(temperature) > 1e-3 > fit(1.5 * temperature)
+
+
+def test_a_run_is_the_same_on_any_threads_and_after_a_resume(threads, tmp_path):
+    threads(1)
+    expected = to.anneal(knapsacks(items=40), **RUN)
+    threads(2)
+    saving = RUN | {"checkpoint": tmp_path / "run", "checkpoint_every": 0}
+    to.anneal(knapsacks(items=40), callback=lambda record: record.steps > 1300, **saving)
+    assert to.anneal(knapsacks(items=40), **saving).solutions.equal(expected.solutions)
+
+
+@pytest.mark.parametrize("make", [potts, knapsacks])
+def test_the_kernel_as_plain_python_stays_within_its_arrays(make, monkeypatch):
+    def interpreted(task, job, rows, serial):
+        with np.errstate(all="ignore"):
+            for chain, row in enumerate(rows.numpy()):
+                task(map_tensors(torch.Tensor.numpy, job), row, chain, 0)
+
+    options = RUN | {"steps": 300, "chains": 1, "schedule": 1.0}
+    expected = to.anneal(make(), **options)
+    monkeypatch.setattr("torchopt.problems.energy.compiled.workspace.launch", interpreted)
+    found = to.anneal(make(), engine="fused", **options)
+    assert np.array_equal(found.history.mean[-1], expected.history.mean[-1])
+
+
+@pytest.mark.parametrize("make", [knapsacks, flow_shop])
+def test_leaving_out_the_constraints_of_a_hopeless_move_changes_no_step(make):
+    problem = make()
+    model = problem.tensor_model(torch.device("cpu"), False)
+    compiled, ends = problem.compiled(model, False), []
+    for rises in (1, 2):  # to keep them, it evaluates every move in full
+        starts = model.starts(range(50), 0)
+        space = Workspace(
+            compiled, Population.of(starts, model.energies(starts)), model.scales, False, rises
+        )
+        space.advance(Plan.at(0.3, 250), 0, 0)  # it ends before the moves' costs are reviewed
+        ends.append(torch.cat([space.population.states, space.totals, space.job.counts], 1))
+    torch.testing.assert_close(*ends)
+
+
+def test_the_users_function_is_seldom_called():
+    calls = []
+
+    def energy(x, *args):
+        calls.append(len(x))
+        return clashes(x, *args)
+
+    assert to.anneal(potts(energy=energy), **RUN | {"steps": 10**5}).engine == "fused"
+    assert sum(calls) < 1000
+
+
+def test_data_that_a_callback_changes_is_followed(monkeypatch):
+    monkeypatch.setattr("torchopt.problems.energy.compiled.engine.CHECK_SHARE", math.inf)
+    a, b, weights = graph()
+    problem = potts(args=(a, b, weights))
+    result = to.anneal(problem, callback=lambda record: weights.fill_(-1) is None, **RUN)
+    assert (result.engine, result.value) == ("fused", -12)
+
+
+def test_a_function_that_mixes_chains_is_caught_before_the_run(capsys):
+    problem = potts(energy=lambda x, *args: clashes(x, *args) if len(x) == 1 else x.sum(1))
+    assert to.anneal(problem, **RUN | {"steps": 20}).engine == "tensor"
+    assert "but its compiled form gives" in capsys.readouterr().err
+    with pytest.raises(to.InputError, match="cannot be compiled for the fused engine: for one"):
+        to.anneal(problem, engine="fused", **RUN)
+
+
+def test_a_disagreement_in_the_run_hands_the_chains_to_the_tensor_engine(monkeypatch, capsys):
+    monkeypatch.setattr("torchopt.problems.energy.compiled.engine.CHECK_SHARE", math.inf)
+    advance, faults = Workspace.advance, []
+
+    def faulty(workspace, *args):
+        advance(workspace, *args)
+        workspace.job.totals.sub_(100 * bool(faults))
+        workspace.job.best_energies.sub_(100 * bool(faults))
+
+    monkeypatch.setattr(Workspace, "advance", faulty)
+    result = to.anneal(potts(), callback=faults.append, **RUN | {"steps": 300})
+    assert (result.engine, result.value) == ("tensor", optimum(potts(), SPACES[potts]))
+    assert result.history.best.min() == result.value
+    assert capsys.readouterr().err.count("is not compiled") == 1
+
+
+def test_a_false_best_after_the_last_check_does_not_lose_the_true_one(monkeypatch):
+    monkeypatch.setattr(
+        "torchopt.problems.energy.compiled.engine.CHECK_SHARE", 1e-30
+    )  # only the first
+    advance, launches = Workspace.advance, []
+
+    def faulty(workspace, *args):
+        advance(workspace, *args)
+        if launches:
+            workspace.population.states.fill_(0), workspace.population.best_states.fill_(0)
+
+    monkeypatch.setattr(Workspace, "advance", faulty)
+    result = to.anneal(potts(), callback=launches.append, **RUN)
+    assert result.value == launches[0].best < potts().evaluate([0] * 6)
+
+
+def test_what_numba_cannot_compile_still_runs_and_says_why(capsys):
+    def energy(x):
+        return sum(float(str(bit)) for bit in x)
+
+    result = to.anneal(
+        to.Energy(energy, Flip(), random_bits(5), batched=False), **RUN | {"steps": 40}
+    )
+    assert (result.engine, result.value) == ("tensor", 0)
+    line = energy.__code__.co_firstlineno + 1
+    assert f"Numba cannot compile it at test_engine.py, line {line}" in capsys.readouterr().err
+
+
+def test_a_function_of_one_state_passed_as_batched_names_the_option():
+    with pytest.raises(to.InputError, match="pass batched=False"):
+        to.anneal(to.Energy(lambda x: int(x @ x), Flip(), random_bits(5)), **RUN)
+
+
+@pytest.mark.parametrize("engine", ["fused", "tensor"])
+def test_a_huge_weight_does_not_set_the_temperatures(engine):
+    def schedule(outlier):
+        a, b, weights = graph(60, 400)
+        weights[:4] = outlier
+        problem = potts(60, 4, args=(a, b, weights))
+        return to.anneal(
+            problem, engine=engine, **RUN | {"steps": 10**5}, callback=lambda _: True
+        ).schedule
+
+    plain, skewed = schedule(1), schedule(10**6)
+    assert (skewed.start, skewed.end) == pytest.approx((plain.start, plain.end), rel=0.5)
+
+
+def every_stage(x):
+    """Of a grid of real numbers, with a scan, a maximum and a read of the state by the state."""
+    return x.cumsum(2).amax((1, 2)) + x.gather(2, (6 * x[..., :1]).long()).sum((1, 2))
+
+
+def grid():
+    entries = torch.rand(5, 6, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    return to.Energy(every_stage, Swap(), random_arrangements(entries))
+
+
+def in_plain_python():
+    return to.Energy(lambda x: -abs(x[0] - 2 * x[3]) + x[1], Flip(), random_bits(5), batched=False)
+
+
+def in_a_line():
+    def lengths(order, a, b, weights):
+        places = order.argsort(1)
+        return (weights * (places[:, a] - places[:, b]).abs()).sum(1)
+
+    start = to.proposals.random_permutations(50)
+    return to.Energy(lengths, to.proposals.Reversal(), start, args=graph(50, 90))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [potts, knapsacks, grid, in_plain_python, in_a_line])
+def test_a_gpu_gives_the_cpus_run(make):
+    options = RUN | {"steps": 600, "chains": 40, "engine": "fused"}
+    expected, found = (
+        to.anneal(make(), **options),
+        to.anneal(make(), **options | {"device": "cuda"}),
+    )
+    assert found.device == "cuda:0"
+    assert found.solutions.equal(expected.solutions)

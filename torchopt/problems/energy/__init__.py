@@ -1,0 +1,1 @@
+"""Problems that users write themselves: energies, their moves and their constraints."""
