@@ -43,6 +43,19 @@ def no_kernel_fails_unnoticed(request, monkeypatch):
     assert not errors
 
 
+class PromptFailures:
+    """This plugin prints each traceback at once, since a card may be taken back before the end."""
+
+    def __init__(self, config):
+        self.config = config
+
+    def pytest_runtest_logreport(self, report):
+        terminal = self.config.pluginmanager.get_plugin("terminalreporter")
+        if report.failed and terminal:
+            terminal.write_line(f"\nFAILED {report.nodeid}\n{report.longreprtext}")
+            terminal.flush()
+
+
 def pytest_addoption(parser):
     help = "run the tests marked gpu: on a card if there is one, and otherwise on a simulated one"
     parser.addoption("--gpu", action="store_true", help=help)
@@ -52,10 +65,17 @@ def pytest_configure(config):
     config.is_simulated = config.option.gpu and not torch.cuda.is_available()
     if config.option.gpu:
         config.option.markexpr = "gpu"
+        config.pluginmanager.register(PromptFailures(config))
     if config.is_simulated:
         from tests import simulator
 
         simulator.install()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Put first the tests that only a real card can run."""
+    if config.option.gpu:
+        items.sort(key=lambda item: not item.get_closest_marker("real_gpu"))
 
 
 def pytest_runtest_setup(item):
