@@ -4,7 +4,7 @@ import torch
 
 from tests.bayes.examples import uniform
 from torchopt.bayes.maximize.ascent import ascend, climb, with_gradient
-from torchopt.bayes.maximize.domain import Domain
+from torchopt.bayes.space.domain import Domain
 
 
 def valley(points):

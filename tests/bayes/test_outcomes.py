@@ -11,8 +11,8 @@ from torchopt import BayesOptimizer, InputError
 from torchopt.bayes import Conditional, Ordinal
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Warp
-from torchopt.bayes.outcomes.goal import Goal
 from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, ObjectiveModel
+from torchopt.bayes.space.goal import Goal
 
 SQUARE = {"x": (0, 1), "y": (0, 1)}
 TRADE = {"gain": "maximize", "cost": "minimize"}

@@ -8,10 +8,10 @@ from torchopt.bayes.criteria.fantasies import draw_fantasies
 from torchopt.bayes.criteria.improvement import expected_improvement
 from torchopt.bayes.criteria.step import Iteration, Situation
 from torchopt.bayes.criteria.two_step import REWARDS, Belief, TwoStep
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.maximize.search import maximize
 from torchopt.bayes.models.kernels import build_kernel
 from torchopt.bayes.models.posterior import Posterior
+from torchopt.bayes.space.domain import Domain
 
 
 def grid_beliefs(device="cpu", points=70):

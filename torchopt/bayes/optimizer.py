@@ -18,10 +18,10 @@ from torchopt.bayes.criteria.draws import Draws
 from torchopt.bayes.criteria.step import Iteration
 from torchopt.bayes.models.state import SurrogateState
 from torchopt.bayes.models.surrogate import Assumptions
-from torchopt.bayes.outcomes.goal import Direction, Goal
 from torchopt.bayes.outcomes.models import OutcomeModels
 from torchopt.bayes.proposal import SpaceExhaustedError, design_size, propose
 from torchopt.bayes.space import Linear, Point, Space, as_points, spanning
+from torchopt.bayes.space.goal import Direction, Goal
 from torchopt.bayes.space.labels import Labels
 from torchopt.bayes.space.region import Region
 from torchopt.bayes.trials.journal import is_started

@@ -14,12 +14,12 @@ from torch import Tensor
 from torchopt.bayes.criteria.criterion import Criterion
 from torchopt.bayes.criteria.draws import Stream
 from torchopt.bayes.criteria.step import Iteration, Situation
-from torchopt.bayes.maximize.domain import Admits, Domain
 from torchopt.bayes.maximize.multistart import Scored
 from torchopt.bayes.maximize.search import maximize
 from torchopt.bayes.models.state import SurrogateState, nearest
 from torchopt.bayes.models.surrogate import Assumptions, find_failures
 from torchopt.bayes.space import Point
+from torchopt.bayes.space.domain import Admits, Domain
 from torchopt.bayes.space.region import Region
 from torchopt.bayes.trials import Trial
 from torchopt.runtime.devices import require_memory

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from torchopt.bayes.optimizer import BayesOptimizer
-from torchopt.bayes.outcomes.goal import Goal
 from torchopt.bayes.outcomes.models import QUICK
 from torchopt.bayes.space import Ordinal, Point, Real
+from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.trials import Trial
 from torchopt.bayes.trials.cells import is_percent
 from torchopt.bayes.trials.runs import read_points

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot, vector_norm
 
-from torchopt.bayes.maximize.domain import Domain
+from torchopt.bayes.space.domain import Domain
 
 Score = Callable[[Tensor], Tensor]
 # From points, and which of them are still of interest, to their values and gradients.

@@ -4,8 +4,8 @@ import torch
 from botorch.models.kernels import CategoricalKernel
 from torch import Tensor
 
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.models.posterior import Posterior
+from torchopt.bayes.space.domain import Domain
 from torchopt.runtime.errors import InputError
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torchopt.bayes.maximize.ascent import Score, ascend, with_gradient
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.models.posterior import Posterior
+from torchopt.bayes.space.domain import Domain
 
 _GROUP = 128  # candidates that compete for one start
 _WIDE = 5  # groups drawn from the whole domain

@@ -14,9 +14,9 @@ from torchopt.bayes.criteria.improvement import log_expected_improvement
 from torchopt.bayes.criteria.step import Situation
 from torchopt.bayes.criteria.two_step import Belief, TwoStep
 from torchopt.bayes.maximize.ascent import ascend, climb, with_gradient
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.maximize.multistart import Scored, clearance, multistart, take
 from torchopt.bayes.models.posterior import Posterior, Prediction
+from torchopt.bayes.space.domain import Domain
 
 _STARTS = 4  # plans that climb
 _CLIMBS = 10  # their steps, with up to as many again in many dimensions

@@ -12,9 +12,9 @@ from torchopt.bayes.criteria.horizon import Horizon, horizon
 from torchopt.bayes.criteria.step import ModelStep, Situation
 from torchopt.bayes.criteria.two_step import REWARDS, TwoStep
 from torchopt.bayes.maximize.ascent import Score
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.maximize.multistart import Scored, multistart
 from torchopt.bayes.maximize.plans import Plans
+from torchopt.bayes.space.domain import Domain
 
 _THINNING = 8  # of EI's candidates, for criteria that need a finite set
 _JOINT = 512  # rows of a pool that a criterion is shown at once

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from torchopt.bayes.maximize.ascent import ascend
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.models.kernels import Hyperparameters
 from torchopt.bayes.models.likelihood import Likelihood
+from torchopt.bayes.space.domain import Domain
 from torchopt.runtime.seeds import generator
 
 SUBSET = 200  # observations that are enough to choose among starts

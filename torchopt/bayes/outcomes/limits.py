@@ -15,7 +15,7 @@ from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.state import SurrogateState
 from torchopt.bayes.models.surrogate import Surrogate, Warp, fit_warped, possible_warps
-from torchopt.bayes.outcomes.goal import Outcome
+from torchopt.bayes.space.goal import Outcome
 
 
 class _CentredWarp(Warp):

@@ -15,17 +15,17 @@ from torch import Tensor
 from torchopt.bayes.criteria.criterion import Criterion
 from torchopt.bayes.criteria.step import Iteration, Situation
 from torchopt.bayes.maximize.ascent import Score
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.maximize.multistart import multistart
 from torchopt.bayes.maximize.search import maximize
 from torchopt.bayes.models.fit import some_rows
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.state import SurrogateState
 from torchopt.bayes.models.surrogate import Assumptions, find_failures
-from torchopt.bayes.outcomes.goal import Goal, Outcome
 from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, ObjectiveModel
 from torchopt.bayes.outcomes.limits import centred_on_limit
 from torchopt.bayes.proposal import Search, observe
+from torchopt.bayes.space.domain import Domain
+from torchopt.bayes.space.goal import Goal, Outcome
 from torchopt.bayes.space.region import Region
 from torchopt.bayes.trials import Trial
 

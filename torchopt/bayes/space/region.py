@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.space.constraints import Polytope
+from torchopt.bayes.space.domain import Domain
 from torchopt.bayes.space.parameters import Categorical, Ordinal, Real
 from torchopt.bayes.space.space import Point, Space
 from torchopt.runtime.errors import InputError

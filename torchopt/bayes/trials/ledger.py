@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from torchopt.bayes.outcomes.goal import Goal
 from torchopt.bayes.space import Point, Space
+from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.space.parameters import as_number
 from torchopt.runtime.errors import InputError
 

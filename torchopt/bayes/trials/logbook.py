@@ -11,8 +11,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from torchopt.bayes.outcomes.goal import Goal
 from torchopt.bayes.space import Point, Space, as_points
+from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.space.labels import Labels
 from torchopt.bayes.space.parameters import as_finite
 from torchopt.bayes.trials.journal import Journal

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from torchopt.bayes.outcomes.goal import Goal
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.description import build_parameter, describe_parameters, parse_constraint
+from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.trials.journal import Journal, read_stored
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath

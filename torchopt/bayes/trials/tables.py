@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchopt.bayes.outcomes.goal import Goal
 from torchopt.bayes.space import Point, Space
+from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.trials.ledger import Trial
 from torchopt.formats.text import fold
 from torchopt.runtime.errors import InputError, choose

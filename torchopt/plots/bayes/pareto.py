@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from torchopt.bayes.optimizer import BayesOptimizer
-from torchopt.bayes.outcomes.goal import Outcome
+from torchopt.bayes.space.goal import Outcome
 from torchopt.plots.style import tidy
 from torchopt.runtime.errors import InputError
 

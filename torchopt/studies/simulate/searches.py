@@ -11,10 +11,10 @@ from torch import Tensor
 from torchopt.bayes.criteria.criterion import Criterion
 from torchopt.bayes.criteria.draws import Draws, Stream
 from torchopt.bayes.criteria.step import Iteration, ModelStep, Situation, Step
-from torchopt.bayes.maximize.domain import Domain
 from torchopt.bayes.models.state import SurrogateState, differ
 from torchopt.bayes.models.surrogate import Assumptions, find_failures
 from torchopt.bayes.proposal import choose_point
+from torchopt.bayes.space.domain import Domain
 from torchopt.studies.simulate.known import KnownKernel, KnownStep
 
 # Relative, and no wider than rounding: EI has plateaus, on which a tolerance of 1e-9 changes the
