@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from energies import instances, models
+from energies import problems
 
 import torchopt as to
 
@@ -48,7 +48,7 @@ def from_file(kind, path):
 
 
 def own(name):
-    return partial(annealed, lambda data: getattr(models, name)(*getattr(instances, name)(data)))
+    return partial(annealed, partial(problems.load, name))
 
 
 def network(data):
