@@ -18,6 +18,7 @@ import numpy as np
 from numba.core.serialize import NumbaPickler
 from numba.misc.appdirs import user_cache_dir
 
+from torchopt.kernels.errors import NotCachedError
 from torchopt.kernels.functions import callees
 from torchopt.runtime.digest import digest
 from torchopt.runtime.files import atomic_path
@@ -67,7 +68,9 @@ class DiskCache:
         name: Callable[[tuple[Any, ...]], str],
         reduce: Callable[[Any], Any],
         rebuild: Callable[[Any, Any], Any],
+        may_compile: bool = True,
     ) -> None:
+        self._may_compile = may_compile
         self._name, self._reduce, self._rebuild = name, reduce, rebuild
 
     @property
@@ -82,6 +85,8 @@ class DiskCache:
             reader: Any = _Reader(io.BytesIO(zlib.decompress(path.read_bytes())))
             reader.classes = tuple_classes(types)
             return self._rebuild(context, reader.load())
+        if not self._may_compile:
+            raise NotCachedError("the kernel has not been compiled yet")
         notice_once("compiling kernels, which takes a while the first time")
         return None
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from torchopt.kernels.jit import kernel
 from torchopt.kernels.jobs import Task, map_tensors
-from torchopt.kernels.rules import kernel
 from torchopt.kernels.threads import in_threads
 
 

@@ -15,7 +15,7 @@ from torchopt.kernels import cpu, cuda_compiler, lanes, verdicts
 from torchopt.kernels.cache import code_digest
 from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.cuda_compiler import WARP, rounded_product
-from torchopt.kernels.errors import KernelError
+from torchopt.kernels.errors import KernelError, NotCachedError
 from torchopt.kernels.jobs import Task, classes_of, map_tensors, tensors_of, types_of
 from torchopt.kernels.lanes import f32, i32, i64, u64
 from torchopt.runtime.devices import CPU
@@ -26,6 +26,16 @@ CHECKED_ROWS = 3
 
 kernels: dict[tuple[Any, ...], "Kernel"] = {}  # all that this process has met
 _first_use = threading.RLock()
+
+
+@contextmanager
+def only_cached() -> Iterator[None]:
+    """Within the block, a CUDA kernel that is not on disk raises `NotCachedError` at once."""
+    token = cuda_compiler.may_compile.set(False)
+    try:
+        yield
+    finally:
+        cuda_compiler.may_compile.reset(token)
 
 
 def most_warps(device: torch.device) -> int:
@@ -106,6 +116,8 @@ class Kernel:
             self.compiled = cuda_compiler.Compiled(
                 name, loop, classes, versions, blocks, job, rows, 0, 0
             )
+        except NotCachedError:
+            raise
         except Exception as error:  # the compiler has no one class for its errors
             self.fault, self._cause = f"does not compile ({_first_line(error)})", error
         return None if verdict else on_card
@@ -128,6 +140,8 @@ class Kernel:
                 torch.cuda.synchronize()
                 yield
                 torch.cuda.synchronize()
+        except NotCachedError:
+            raise
         except Exception as error:  # the driver, its bindings and the launcher have their own
             raise self._error(f"cannot be launched ({_first_line(error)})") from error
 
@@ -191,13 +205,32 @@ def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     def first_lane(flag: bool) -> int:
         return i64(cuda.ffs(cuda.ballot_sync(0xFFFFFFFF, flag))) - 1
 
+    def lane_sum(value: Any) -> Any:
+        for distance in range(5):
+            value += cuda.shfl_xor_sync(0xFFFFFFFF, value, 1 << distance)
+        return value
+
+    def from_lane(value: Any, source: int) -> Any:
+        return cuda.shfl_sync(0xFFFFFFFF, value, source)
+
+    def add_at(array: Any, index: int, value: Any) -> Any:
+        return cuda.atomic.add(array, index, value)
+
     versions = {
         lanes.times: times,
         lanes.counter: counter,
         lanes.bits_of: bits_of,
         lanes.float_of: float_of,
     }
-    warp = {lanes.lane: lane, lanes.lanes: count, lanes.sync: sync, lanes.first_lane: first_lane}
+    warp = {
+        lanes.lane: lane,
+        lanes.lanes: count,
+        lanes.sync: sync,
+        lanes.first_lane: first_lane,
+        lanes.lane_sum: lane_sum,
+        lanes.from_lane: from_lane,
+        lanes.add_at: add_at,
+    }
     return versions if serial else {**versions, **warp}
 
 

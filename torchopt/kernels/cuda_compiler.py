@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import cache, partial
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -20,6 +21,7 @@ EXTRA = "cuda12" if (torch.version.cuda or "").startswith("12.") else "cuda"
 
 Function = Callable[..., Any]
 
+may_compile = ContextVar("may_compile", default=True)
 _filtering = threading.Lock()  # the filters of warnings belong to the whole process
 
 
@@ -150,7 +152,10 @@ class Compiled:
         self._dispatcher = compiler().jit(kernel, launch_bounds=blocks and (WARP, blocks))
         packing = object.__new__(MLIRCacheImpl)  # its constructor would look for a source file
         self._dispatcher._cache = DiskCache(
-            lambda types: f"{name}_{digest(str(types))}", packing.reduce, packing.rebuild
+            lambda types: f"{name}_{digest(str(types))}",
+            packing.reduce,
+            packing.rebuild,
+            may_compile.get(),
         )
         self._grids: dict[int, Function] = {}
         self.result = self._dispatcher.compile(tuple(map(typeof, arguments)))

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import f32, f64, i32, i64, times, u64
-from torchopt.kernels.rules import rule
 
 UNIFORMS = 2**24  # the Metropolis test draws one of so many
 
 
-@rule
+@device_function
 def draw(key: int, position: int) -> int:
     """The 64 bits at `position` of the SplitMix64 stream `key` (Steele, Lea and Flood, 2014)."""
     z = skipped(key, position)
@@ -21,19 +21,19 @@ def draw(key: int, position: int) -> int:
     return z ^ (z >> u64(31))
 
 
-@rule
+@device_function
 def skipped(key: int, count: int) -> int:
     """The stream `key` without its first `count` draws."""
     return u64(key) + u64(count) * u64(0x9E3779B97F4A7C15)
 
 
-@rule
+@device_function
 def below(bits: int, count: int) -> int:
     """A whole number under `count`, from the low 32 bits."""
     return i64(((bits & u64(0xFFFFFFFF)) * u64(count)) >> u64(32))
 
 
-@rule
+@device_function
 def accepts(rise: float, bits: int) -> bool:
     """True with probability min(1, exp(-rise)), from the high 24 bits; false for NaN."""
     # The series cut short is below exp, so it settles most refusals. The margin covers rounding.
@@ -43,26 +43,26 @@ def accepts(rise: float, bits: int) -> bool:
     return rise <= f32(0) or _uniform(bits) * _exp(f32(rise)) < f32(UNIFORMS)
 
 
-@rule
+@device_function
 def accepts_without_branches(rise: float, bits: int) -> bool:
     """The same decision, for loops that are to be vectorised."""
     x = f32(rise)
     return (x <= f32(0)) | (_uniform(bits) * _exp(x) < f32(UNIFORMS))
 
 
-@rule
+@device_function
 def surely_refused(bits: int) -> float:
     """A rise above which `accepts` is false. It bounds -log(u), and is the same on any device."""
     uniform = f64(_uniform(bits)) / UNIFORMS
     return (1.01 - uniform) / math.sqrt(uniform)
 
 
-@rule
+@device_function
 def _uniform(bits: int) -> float:
     return f32(i32(bits >> u64(40))) + f32(0.5)
 
 
-@rule
+@device_function
 def _exp(rise: float) -> float:
     """A library's `exp` differs between devices in its last bits; this only adds and multiplies.
 

@@ -1,0 +1,100 @@
+"""Declare device functions, and compile kernels for the CPU.
+
+A *device function* is plain Python that kernels can call, on the CPU and on CUDA alike.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from numba import njit
+from numba.core.compiler import CompileResult
+from numba.extending import overload, register_jitable
+
+from torchopt.kernels.cache import DiskCache, code_digest, tuple_classes
+from torchopt.kernels.functions import METHODS, as_function, rebound
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Without reference counts (`_nrt`) a function cannot allocate, and passing arrays to it is free.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_declared: set[Callable[..., Any]] = set()
+_copies: dict[str, Any] = {}  # by digest
+
+
+def device_function(function: F) -> F:
+    """Declare a small device function, which is inlined into the kernels that call it."""
+    return _declare(function, forceinline=True)
+
+
+def routine(function: F) -> F:
+    """Declare a device function that is too long to be worth inlining."""
+    return _declare(function)
+
+
+def method(function: F) -> F:
+    """Declare that `function(value, ...)` is the method of that name of the NamedTuple `value`.
+
+    Kernels cannot call methods, so this makes the choice at compile time, and inlines it.
+    """
+
+    def find(*types: Any) -> Any:
+        return getattr(types[0].instance_class, function.__name__)
+
+    METHODS.add(function)
+    options: Any = {"forceinline": True, **_OPTIONS}
+    overload(function, jit_options=options, strict=False)(find)
+    return function
+
+
+def as_device_function(function: F, *, allocates: bool = False) -> F:
+    """Declare a copy of a user's function, with its helpers and globals as they are now.
+
+    The same code and constants give the same copy. One that `allocates` runs on the CPU alone.
+    """
+    pending = set()
+
+    @cache
+    def copied(callee: Any) -> Any:
+        if callee in _declared or callee in METHODS:
+            return callee
+        if callee in pending:
+            raise RecursionError(f"{callee.__name__} calls itself, so it cannot be compiled")
+        pending.add(callee)
+        return _declare(rebound(callee, copied), forceinline=True, _nrt=allocates)
+
+    if not (plain := as_function(function)):
+        return function
+    if (key := code_digest([plain], (), allocates)) not in _copies:
+        _copies[key] = copied(plain)
+    return _copies[key]
+
+
+def kernel(function: F, **options: Any) -> F:
+    """Compile `function` for the CPU on first call, without the GIL, and keep it on disk."""
+    compiled: Any = njit(function, nogil=True, error_model="numpy", **options)
+
+    @cache
+    def name(types: tuple[Any, ...]) -> str:
+        machine = compiled.targetctx.codegen().magic_tuple()
+        key = code_digest([function], tuple_classes(types), str(types), options, machine)
+        # Loaded code is linked by name, so unlike kernels must not share one.
+        function.__qualname__ = f"{function.__name__.strip('<>')}_{key}"
+        return function.__qualname__
+
+    compiled._cache = DiskCache(name, _reduce, _rebuild)
+    return compiled
+
+
+def _declare(function: F, **options: Any) -> F:
+    _declared.add(function)
+    return register_jitable(**_OPTIONS | options)(function)
+
+
+def _reduce(compiled: Any) -> Any:
+    holds_addresses = compiled.library.has_dynamic_globals  # of this process's large arrays
+    return None if holds_addresses else compiled._reduce()
+
+
+def _rebuild(context: Any, reduced: Any) -> Any:
+    return CompileResult._rebuild(context, *reduced)
