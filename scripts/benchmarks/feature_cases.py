@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from energies.problems import exams, flow_shop, routing
+from energies import problems
 
 import torchopt as to
 
@@ -122,17 +122,21 @@ def domain_walls(size: int) -> Any:
 
 def timetable(size: int) -> Any:
     a, b = rng.integers(size, size=(2, 8 * size))
-    return exams.model(a[a != b], b[a != b], rng.integers(1, 9, (a != b).sum()), size, 20)
+    return problems.module("exams").model(
+        a[a != b], b[a != b], rng.integers(1, 9, (a != b).sum()), size, 20
+    )
 
 
 def flow_shop(size: int) -> Any:
-    return flow_shop.model(rng.integers(1, 99, (size, 10)))
+    return problems.module("flow_shop").model(rng.integers(1, 99, (size, 10)))
 
 
 def routing(size: int) -> Any:
     x, y = 1000 * rng.random((2, size + 1))
     distances = np.hypot(x - x[:, None], y - y[:, None]).astype(int)
-    return routing.model(distances, np.append(0, rng.integers(1, 20, size)), 100, size // 8 + 2)
+    return problems.module("routing").model(
+        distances, np.append(0, rng.integers(1, 20, size)), 100, size // 8 + 2
+    )
 
 
 def own_move(size: int) -> Any:
