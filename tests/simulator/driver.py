@@ -49,7 +49,7 @@ def install():
 
 @cache
 def driver():
-    source = (HERE / "driver.c").read_text() + (HERE / "warp.c").read_text()
+    source = "".join((HERE / name).read_text() for name in ("driver.c", "warp.c", "lockstep.c"))
     return build(source, "-O2", "-Wl,-soname,libcuda.so.1", mode=ctypes.RTLD_GLOBAL)
 
 
@@ -120,7 +120,7 @@ def run(code, card, blocks, threads, parameters, arrays):
         raise ValueError(f"the kernel was not compiled for {card.name}")
     if any(CARDS[where] != card for *_, where in arrays):
         raise ValueError("an array is on another card")
-    kernel, library = _translated(code), driver()
+    kernel, library = translated(code), driver()
     kernel.allow_variables()
     for start, size, _ in arrays:
         library.allow(c_size_t(start), c_size_t(size))
@@ -130,6 +130,6 @@ def run(code, card, blocks, threads, parameters, arrays):
 
 
 @cache
-def _translated(code):
-    source = ptx.to_c(code)
+def translated(code, module=None):
+    source = ptx.to_c(code, module)
     return build(source, "-O1" if source.count("\n") < MOST_OPTIMISED_LINES else "-O0")

@@ -20,11 +20,12 @@ STATEMENT = re.compile(
     r"|(?P<variable>\.[^;]*;)"
     r"|(?P<instruction>[^;\s][^;]*;)"
 )
+INSTRUCTION = re.compile(r"(?:@(\S+) )?(\S+?)(?: (.*))?;")  # its guard, operation and operands
 
 
-def to_c(ptx):
-    """It defines `entry`, which one lane runs, and `allow_variables`, for the bounds check."""
-    module, text = _Module(), _without_unused_functions(IGNORED.sub("", ptx))
+def to_c(ptx, module=None):
+    """Return C that defines `entry`, which one lane runs, and `allow_variables`, for the bounds."""
+    module, text = module or Module(), _without_unused_functions(IGNORED.sub("", ptx))
     lines, position = ['#include "warp.h"'], 0
     for match in STATEMENT.finditer(text):
         module.line += text.count("\n", position, match.start())
@@ -44,7 +45,7 @@ def _without_unused_functions(text):
     return DEFINITION.sub(if_called, text)
 
 
-class _Module:
+class Module:
     """Each method translates one kind of statement."""
 
     def __init__(self):
@@ -96,7 +97,7 @@ class _Module:
         return f"static {array} = {{{values or 0}}};"
 
     def instruction(self, text):
-        guard, operation, rest = re.fullmatch(r"(?:@(\S+) )?(\S+?)(?: (.*))?;", text).groups()
+        guard, operation, rest = INSTRUCTION.fullmatch(text).groups()
         operands = re.findall(r"\{[^}]*\}|\([^)]*\)|[^, ]+", rest or "")
         if operation.startswith("brx"):
             cases = enumerate(self.tables[operands[1]])

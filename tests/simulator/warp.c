@@ -108,7 +108,10 @@ void *checked(u64 address, int size, const void *written, int line) {
   static u16 latest[1 << 12];  // the span that each line last used
   u16 *span = &latest[line % (1 << 12)];
   if (address % size) fail("a misaligned access", line);
-  if (address - (u64)stacks[lane] < STACK_BYTES) return (void *)address;
+  int is_local = address - (u64)stacks[lane] < STACK_BYTES;
+  if (is_tracing)
+    trace_access(address, !is_local && address - (u64)shared_memory >= SHARED_BYTES, !!written);
+  if (is_local) return (void *)address;
   for (int tried = 0; tried <= span_count; tried++, *span = (*span + 1) % span_count)
     if (*span < span_count && address >= spans[*span].start &&
         address + size <= spans[*span].start + spans[*span].size) {
@@ -131,6 +134,7 @@ static void run_block(void) {
       if (stops[k].why != stops[0].why)
         snprintf(fault, sizeof fault, "lanes 0 and %d wait apart, at PTX lines %d and %d (0 is the end)",
                  k, stops[0].line, stops[k].line);
+    if (is_tracing) replay_traces();
     memcpy(exchanged, offered, sizeof offered);
     period += stops[0].why == AT_SYNC;
   } while (!*fault && stops[0].why != EXITED);

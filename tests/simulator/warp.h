@@ -1,4 +1,5 @@
 // What a translated kernel may use. Registers hold bits; these give them a type.
+#pragma once
 #include <fenv.h>
 #include <math.h>
 #include <stdint.h>
@@ -36,3 +37,9 @@ void fail(const char *what, int line);
 void sync_warp(int line);
 u32 ballot(int flag, int line);
 u32 shuffle(u32 value, u32 source, int line);
+
+// For the profile: see lockstep.c.
+extern int is_tracing;
+void trace_block(int basic_block);
+void trace_access(u64 address, int is_global, int is_store);
+void replay_traces(void);
