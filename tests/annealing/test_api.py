@@ -13,7 +13,7 @@ import torch
 
 import torchopt as to
 from torchopt.annealing import budget
-from torchopt.annealing.engines.fused.engine import FusedEngine
+from torchopt.annealing.steppers.fused.stepper import FusedStepper
 from torchopt.kernels.errors import KernelError
 from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 
@@ -36,7 +36,7 @@ def ticking_clock(monkeypatch):
         monkeypatch.setattr(owner, name, charged)
 
     charging(
-        FusedEngine, "advance", lambda population, plan, *_: 1e-6 * plan.steps * len(population)
+        FusedStepper, "advance", lambda population, plan, *_: 1e-6 * plan.steps * len(population)
     )
     charging(
         EdgeAssembly,
@@ -250,10 +250,10 @@ def test_auto_runs_again_on_the_cpu_when_a_kernel_proves_faulty(monkeypatch, cap
         monkeypatch.undo()
         raise KernelError("the crossover disagrees")
 
-    monkeypatch.setattr(FusedEngine, "advance", fail_once)
+    monkeypatch.setattr(FusedStepper, "advance", fail_once)
     assert to.anneal(PROBLEM, steps=100, chains=2).steps == 100
     assert "running on the CPU: the crossover disagrees" in capsys.readouterr().err
-    monkeypatch.setattr(FusedEngine, "advance", fail_once)
+    monkeypatch.setattr(FusedStepper, "advance", fail_once)
     with pytest.raises(KernelError):
         to.anneal(PROBLEM, steps=100, chains=2, device="cpu")
 

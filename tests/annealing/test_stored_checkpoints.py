@@ -16,8 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::torchopt.markov.MixingWarning")
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def stored(name, folder):
-    path = Path(shutil.copy(FIXTURES / "format-1" / f"{name}.safetensors", folder))
+def stored(name, folder, version=1):
+    path = Path(shutil.copy(FIXTURES / f"format-{version}" / f"{name}.safetensors", folder))
     return path, read_tree(path)
 
 
@@ -33,16 +33,19 @@ def assert_carried_over(result, saved):
         assert result.chains == saved["run"]["chains"]
 
 
-@pytest.mark.parametrize("name", stored_runs.CALLS)
-def test_format_1_resumes(name, tmp_path):
-    path, saved = stored(name, tmp_path)
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(1, name) for name in stored_runs.FORMAT_1] + [(2, name) for name in stored_runs.FORMAT_2],
+)
+def test_a_stored_run_resumes(version, name, tmp_path):
+    path, saved = stored(name, tmp_path, version)
     result = stored_runs.run(name, checkpoint=path)
     assert_carried_over(result, saved)
     assert result.strategy == saved["strategy"]["name"]
     assert stored_runs.run(name, checkpoint=path).value == pytest.approx(result.value, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in stored_runs.CALLS if name.endswith("batch")])
+@pytest.mark.parametrize("name", [name for name in stored_runs.FORMAT_1 if name.endswith("batch")])
 def test_the_chains_go_on_from_where_they_stood(name, tmp_path, monkeypatch):
     def look(strategy, run):
         raise LookupError(run.model.decode(run.population.states))
@@ -54,7 +57,7 @@ def test_the_chains_go_on_from_where_they_stood(name, tmp_path, monkeypatch):
     assert stop.value.args[0].double().equal(saved["population"]["solutions"].double())
 
 
-@pytest.mark.parametrize("name", [name for name in stored_runs.CALLS if name.startswith("tour")])
+@pytest.mark.parametrize("name", [name for name in stored_runs.FORMAT_1 if name.startswith("tour")])
 def test_a_strategy_whose_state_has_changed_takes_over(name, tmp_path, monkeypatch):
     path, saved = stored(name, tmp_path)
     kind = to.strategies.BY_NAME[saved["strategy"]["name"]]

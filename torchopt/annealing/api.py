@@ -2,23 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import wraps
+from dataclasses import replace
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
-import torch
-
+from torchopt.annealing.annealer import Annealer
 from torchopt.annealing.budget import Budget, Clock, share_evaluations
 from torchopt.annealing.checkpoint.checkpointer import Checkpointer
 from torchopt.annealing.checkpoint.identity import Identity
-from torchopt.annealing.engines.base import Engine
-from torchopt.annealing.engines.selection import open_engine
+from torchopt.annealing.driver import Options
 from torchopt.annealing.interrupts import stopping_on_signals
-from torchopt.annealing.loop import Callback, search
+from torchopt.annealing.loop import Callback, run_to_end
 from torchopt.annealing.problem import Problem, require_problem
 from torchopt.annealing.result import Result, gather_result
-from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import ScheduleLike, as_schedule
-from torchopt.annealing.strategies import Independent, Strategy, as_strategy, default_strategy
+from torchopt.annealing.strategies import Independent, Strategy, as_strategy
 from torchopt.kernels.errors import KernelError
 from torchopt.runtime.devices import Device
 from torchopt.runtime.errors import InputError, whole_number
@@ -95,8 +93,8 @@ def anneal(
     require_problem(problem)
     chains = None if chains is None else whole_number("chains", chains, 1)
     initial = None if initial is None else problem.as_solutions(initial)
-    chosen = None if strategy is None else as_strategy(strategy)
-    cooling = as_schedule(schedule)
+    strategy = None if strategy is None else as_strategy(strategy)
+    schedule = None if schedule is None else as_schedule(schedule)
     seed = None if seed is None else resolve_seed(seed)
     ranks = join_ranks(distributed, device)
     if evaluations is not None:
@@ -108,54 +106,34 @@ def anneal(
 
     checkpointer = None
     if checkpoint is not None:
-        call = Identity(problem, budget, cooling, chosen, initial, seed, chains)
+        call = Identity(problem, budget, as_schedule(schedule), strategy, initial, seed, chains)
         checkpointer = Checkpointer(checkpoint, checkpoint_every, call, ranks)
     elif checkpoint_every is not None:
         raise InputError("checkpoint_every needs checkpoint=PATH")
 
     with checkpointer.opened() if checkpointer else nullcontext() as saved:
-        wants_a_search = any(option is not None for option in (strategy, schedule, steps, saved))
-        optimum = None if wants_a_search else problem.obvious_optimum()
-        if optimum is not None:
-            initial, chosen = optimum[None], Independent()
-        may_use_cpu = device == "auto" and ranks.size == 1
-        sizing = {"may_use_cpu": may_use_cpu, "budget": budget, "chains": chains}
-        stepper = _engine_for(problem, chosen, engine, ranks.device, compile, sizing)
-        resumed = saved["strategy"]["name"] if saved else None
-        chosen = chosen or default_strategy(problem, stepper.model, chains, resumed)
-        if schedule is None and stepper.name == "fused":
-            cooling = problem.default_schedule() or cooling
-        seed = saved["seed"] if saved else ranks.broadcast(resolve_seed(seed))
-        run = Run(
-            problem, stepper, budget, cooling, seed, initial=initial, ranks=ranks, clock=clock
+        options = Options(
+            budget,
+            clock,
+            ranks,
+            saved["seed"] if saved else ranks.broadcast(resolve_seed(seed)),
+            chains,
+            initial,
+            may_use_cpu=device == "auto" and ranks.size == 1,
+            wants_chains=bool(strategy or schedule or compile) or engine == "fused",
         )
-        with stopping_on_signals(run, also_terminate=checkpointer is not None):
+        annealer = partial(Annealer, problem, schedule=schedule, engine=engine, compile=compile)
+        wants_a_search = strategy or schedule or saved or steps is not None
+        if not wants_a_search and (optimum := problem.obvious_optimum()) is not None:
+            solved = annealer(replace(options, initial=optimum[None]), strategy=Independent())
+            solved.start()
+            return gather_result(problem, solved, "optimal")
+        resumed = saved["strategy"]["name"] if saved else None
+        driver = problem.driver(options, partial(annealer, strategy=strategy, resumed=resumed))
+        with stopping_on_signals(driver.progress, also_terminate=checkpointer is not None):
             if checkpointer and saved:
-                checkpointer.resume(run, chosen, saved)
+                checkpointer.resume(driver, saved)
             else:
-                chosen.start(run, chains)
-            reason = "optimal"
-            if optimum is None:
-                reason = search(run, chosen, checkpointer, callback, progress)
-    run.settle()
-    if reason in ("seconds", "steps", "converged") and budget.steps != 0:
-        stepper.finish(run.population, budget.seconds and budget.seconds - clock())
-    reason = "evaluations" if reason == "steps" and evaluations else reason
-    return gather_result(run, chosen, reason, initial)
-
-
-def _engine_for(
-    problem: Problem,
-    strategy: Strategy | None,
-    name: str,
-    device: torch.device,
-    compile: bool,
-    sizing: dict[str, Any],
-) -> Engine:
-    exact, shared = (strategy.exact, strategy.one_temperature) if strategy else (False, True)
-    tempers = exact and not shared and name in ("auto", "fused") and not compile
-    if tempers and (own := problem.tempering_engine(device, **sizing)):
-        return own
-    return open_engine(
-        problem, name, device, exact=exact, compile=compile, one_temperature=shared, **sizing
-    )
+                driver.start()
+            reason = run_to_end(problem, driver, checkpointer, callback, progress)
+    return gather_result(problem, driver, reason)

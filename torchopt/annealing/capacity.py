@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Engine
+from torchopt.annealing.search import Search
 from torchopt.runtime.devices import free_memory, require_memory
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.ranks import Ranks
@@ -12,25 +11,25 @@ from torchopt.runtime.ranks import Ranks
 class Capacity:
     """Counts are over all ranks, and the same on each."""
 
-    def __init__(self, budget: Budget, engine: Engine, ranks: Ranks, example: Tensor) -> None:
-        self._budget, self._engine, self._ranks = budget, engine, ranks
-        self._bytes_per_chain = engine.bytes_per_chain(example)
+    def __init__(self, search: Search, ranks: Ranks, example: Tensor) -> None:
+        self._search, self._stepper, self._ranks = search, search.stepper, ranks
+        self._bytes_per_chain = search.stepper.bytes_per_chain(example)
 
     def workers(self) -> int:
         """The chains that advance at the same moment."""
-        return self._over_ranks(self._engine.workers)
+        return self._over_ranks(self._stepper.workers)
 
     def usual_chains(self) -> int:
-        return min(self._over_ranks(self._engine.default_chains(self._budget)), self.most_chains())
+        return min(self._over_ranks(self._search.chains), self.most_chains())
 
     def most_chains(self, extra_bytes: int = 0) -> int:
         """Those that fit with room to spare, if each needs `extra_bytes` more."""
-        room = free_memory(self._engine.device) // 2
+        room = free_memory(self._stepper.device) // 2
         return self._over_ranks(max(1, room // (self._bytes_per_chain + extra_bytes)))
 
     def share(self, chains: int) -> range:
         """This rank's part of `chains`, once it is known to fit."""
-        ranks, device = self._ranks, self._engine.device
+        ranks, device = self._ranks, self._stepper.device
         if chains < ranks.size:
             raise InputError(f"{chains} chains cannot be shared among {ranks.size} ranks")
         mine, fit = ranks.share(chains), free_memory(device) // self._bytes_per_chain * ranks.size

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
+from torchopt.annealing.steppers.base import Plan
 
 LEVELS = 1000  # of temperature, at least; a shorter cooling changes it at every step
 LAUNCHES = 48  # at least, so that the history has a shape

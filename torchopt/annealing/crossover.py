@@ -42,6 +42,7 @@ class Crossover(ABC):
     seconds_per_chain: float  # roughly, for one worker to anneal it and breed it to convergence
     mating_steps: float  # roughly, the Metropolis steps that take as long as one mating
     bytes_per_chain: int
+    workers: int | None = None  # matings at once on this rank; by default, the stepper's workers
     local_search: LocalSearch | None = None
 
     def plan(self, size: int, workers: int) -> PopulationPlan:

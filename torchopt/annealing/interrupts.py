@@ -5,11 +5,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torchopt.annealing.run import Run
+from torchopt.annealing.driver import Progress
 
 
 @contextmanager
-def stopping_on_signals(run: Run, *, also_terminate: bool) -> Iterator[None]:
+def stopping_on_signals(run: Progress, *, also_terminate: bool) -> Iterator[None]:
     """Note Ctrl-C on `run`, and let a second one through. SIGTERM is only put off until the exit.
 
     Handlers belong to the main thread, and one that the caller set for SIGINT is left alone.

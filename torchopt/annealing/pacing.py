@@ -4,7 +4,7 @@ import math
 
 from torchopt.annealing import costs
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Engine
+from torchopt.annealing.steppers.base import Stepper
 from torchopt.runtime.ranks import Ranks
 
 LAUNCH_SECONDS = 0.1
@@ -15,9 +15,9 @@ class Pacer:
     """Its answers are the same on every rank."""
 
     def __init__(
-        self, budget: Budget, engine: Engine, ranks: Ranks, state_size: int, kept_seconds: float
+        self, budget: Budget, stepper: Stepper, ranks: Ranks, state_size: int, kept_seconds: float
     ) -> None:
-        self._budget, self._engine, self._ranks = budget, engine, ranks
+        self._budget, self._stepper, self._ranks = budget, stepper, ranks
         self._state_size, self._kept = state_size, kept_seconds
         self.reset(0)
 
@@ -36,15 +36,17 @@ class Pacer:
         if (seconds := self._budget.seconds) is None:
             return math.inf
         closing = self._kept + costs.closing(self._state_size, self._chains / self._ranks.size)
-        return seconds - min(closing + self._engine.closing_share * seconds, seconds / 2)
+        return seconds - min(
+            closing + getattr(self._stepper, "closing_share", 0) * seconds, seconds / 2
+        )
 
     def steps_within(self, seconds: float) -> int:
         """How many steps to put in a launch that should last at most `seconds`."""
         if not self.pace:
             mine = len(self._ranks.share(self._chains))
-            return self._ranks.broadcast(self._engine.cautious_steps(mine))
+            return self._ranks.broadcast(self._stepper.cautious_steps(mine))
         return max(1, int(self.pace * min(seconds, LAUNCH_SECONDS)))
 
     def longest_round(self, timed: bool) -> int:
-        steps = self._engine.longest_round
+        steps = self._stepper.longest_round
         return max(1, min(steps, ROUND_PROPOSALS // self._chains)) if timed else steps

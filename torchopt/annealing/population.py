@@ -1,6 +1,6 @@
 """The chains of one rank, as batched tensors on one device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -14,6 +14,10 @@ class Population:
     best_states: Tensor  # the best that each row has held at the end of a round
     best_energies: Tensor
     best_steps: Tensor  # when it did
+    uphill: Tensor = field(init=False)  # a stepper adds the accepted moves that raised the energy
+
+    def __post_init__(self) -> None:
+        self.uphill = torch.zeros_like(self.best_steps)
 
     @classmethod
     def of(cls, states: Tensor, energies: Tensor, first: int = 0, step: int = 0) -> "Population":

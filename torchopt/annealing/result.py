@@ -3,19 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from torchopt.annealing.driver import Driver
 from torchopt.annealing.history import History
-from torchopt.annealing.problem import Model, Problem
-from torchopt.annealing.run import Run
+from torchopt.annealing.problem import Problem
 from torchopt.annealing.runners_up import runners_up, solution_key
 from torchopt.annealing.schedules import Schedule
-from torchopt.annealing.strategies.base import Strategy
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import notice
 
@@ -37,7 +35,6 @@ STOP_REASONS = {
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
     problem: Problem
-    solution: Tensor  # the best, on the CPU
     value: float  # its exact value
     violations: dict[str, float]  # by how much it breaks each constraint that it breaks
     values: Tensor  # of `solutions`
@@ -50,14 +47,25 @@ class Result:
     device: str
     engine: str
     strategy: str
-    schedule: Schedule  # with the temperatures that were used
+    schedule: Schedule | None  # with the temperatures that were used
     history: History
     details: dict[str, Any]  # figures particular to the strategy or the engine
+    advice: str
+    _solution: Tensor
     _decode: Callable[[], Tensor]
 
+    @property
+    def solution(self) -> Any:
+        """The best solution: a tensor on the CPU, or a dict of them for named variables."""
+        return self.problem.unpacked(self._solution)
+
+    @property
+    def solutions(self) -> Any:
+        """Each chain's best solution, in the order of the chains."""
+        return self.problem.unpacked(self._solutions)
+
     @cached_property
-    def solutions(self) -> Tensor:
-        """Each chain's best, in their order. They are decoded on first use."""
+    def _solutions(self) -> Tensor:
         return self._decode()
 
     @property
@@ -67,9 +75,9 @@ class Result:
     @property
     def labelled(self) -> Any:
         """The solution under the problem's own names for its cities or variables."""
-        return self.problem.labelled(self.solution)
+        return self.problem.labelled(self._solution)
 
-    def best_distinct(self, count: int = 10) -> list[tuple[Tensor, float]]:
+    def best_distinct(self, count: int = 10) -> list[tuple[Any, float]]:
         """Up to `count` different solutions with their exact values, the best first.
 
         Chains that agree on the best of a discrete problem say nothing of the next best, so a short
@@ -77,18 +85,18 @@ class Result:
         """
         problem, count = self.problem, whole_number("count", count, 0)
         energies = problem.sign * self.values
-        found = {solution_key(problem, self.solution): self.solution}
+        found = {solution_key(problem, self._solution): self._solution}
         for row in energies.argsort(stable=True).tolist():
             if len(found) >= count or not energies[row].isfinite():
                 break
-            found.setdefault(solution_key(problem, self.solutions[row]), self.solutions[row])
+            found.setdefault(solution_key(problem, self._solutions[row]), self._solutions[row])
         known = torch.stack(list(found.values()))
         agree = len(energies) <= 2 or energies.isclose(energies.min(), 1e-12, 0).sum() > 1
         if count > 1 and agree and self.feasible and known.equal(known.double().round().to(known)):
             engine = "tensor" if self.engine == "tensor" else "auto"
             for solution in runners_up(problem, known, count, self.seed, engine):
                 found.setdefault(solution_key(problem, solution), solution)
-        valued = [(solution, problem.evaluate(solution)) for solution in found.values()]
+        valued = [(problem.unpacked(one), problem.evaluate(one)) for one in found.values()]
         return sorted(valued, key=lambda pair: problem.sign * pair[1])[:count]
 
     def plot(self) -> "Figure":
@@ -99,7 +107,7 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the solutions, and not the model that decodes them."""
-        return {**vars(self), "solutions": self.solutions, "_decode": None}
+        return {**vars(self), "_solutions": self._solutions, "_decode": None}
 
     def __repr__(self) -> str:
         value = self.value if isinstance(self.value, int) else f"{self.value:.12g}"
@@ -108,49 +116,38 @@ class Result:
         return (
             f"<Result: {self.problem.quantity} {value}{broken} after {self.seconds:.3g} s, "
             f"{chains} on {self.device} ({self.strategy}), seed {self.seed}; "
-            f"{STOP_REASONS[self.stop_reason]}>"
+            f"{self.advice or STOP_REASONS[self.stop_reason]}>"
         )
 
 
-def gather_result(run: Run, strategy: Strategy, reason: str, initial: Tensor | None) -> Result:
-    problem, population, gather = run.problem, run.population, run.ranks.concatenate
-    energies = gather(population.best_energies).cpu()
-    steps = gather(population.best_steps).cpu().numpy()
-    states = gather(population.best_states)
-    decode = partial(_decoded, run.model, states.cpu(), run.engine.device)
-    # Of those that reached the target, the first to do so wins, however long the launch went on.
-    row = int(np.lexsort((energies.numpy(), steps, energies.clamp(run.budget.target).numpy()))[0])
-    if energies[row] == math.inf:  # then each row holds the state that broke the least
-        row = _least_violating(problem, decode())
-    candidates = [run.model.decode(states[row : row + 1])[0].cpu().clone()]
-    if initial is not None and run.initial is not None:  # a model need not hold it exactly
-        starts = run.model.energies(run.initial)
-        start = _least_violating(problem, initial) if starts.isinf().all() else starts.argmin()
-        candidates.append(initial[int(start)].cpu().clone())
-    solution, value, violations = _best_of(problem, candidates)
-    if violations and run.ranks.leads:
+def gather_result(problem: Problem, driver: Driver, reason: str) -> Result:
+    """Evaluate what `driver` found with the problem's own function, and report the best."""
+    progress, outcome = driver.progress, driver.outcome(reason)
+    solution, value, violations = _best_of(problem, outcome.candidates)
+    if violations and progress.ranks.leads:
         notice(f"no feasible state was found; the best breaks {_listed(violations)}")
-    counts = run.ranks.all_gather(getattr(run.engine, "evaluations", None))
-    counted = sum(filter(None, counts)) + len(candidates)
+    if outcome.advice and progress.ranks.leads:
+        notice(outcome.advice)
     return Result(
         problem=problem,
-        solution=solution,
         value=value,
         violations=violations,
-        values=problem.sign * energies,
+        values=problem.sign * outcome.energies,
         stop_reason=reason,
-        seconds=run.clock(),
-        steps=int(steps[row]) if reason == "target" else run.step,
-        evaluations=run.step * run.most_chains if None in counts else counted,
-        chains=run.most_chains,
-        seed=run.seed,
-        device=str(run.engine.device),
-        engine=run.engine.name,
-        strategy=strategy.name,
-        schedule=strategy.schedule_used(run),
-        history=run.history,
-        _decode=decode,
-        details=run.engine.details(run.ranks) | strategy.details(run),
+        seconds=progress.clock(),
+        steps=outcome.steps,
+        evaluations=outcome.evaluations,
+        chains=outcome.chains,
+        seed=progress.seed,
+        device=str(outcome.device),
+        engine=outcome.engine,
+        strategy=outcome.strategy,
+        schedule=outcome.schedule,
+        history=progress.history,
+        details=outcome.details,
+        advice=outcome.advice,
+        _solution=solution,
+        _decode=outcome.solutions,
     )
 
 
@@ -160,7 +157,7 @@ def _best_of(problem: Problem, solutions: list[Tensor]) -> tuple[Tensor, float, 
     for solution in solutions:
         with torch.no_grad():
             value, amounts = problem.evaluate(solution), problem.violations(solution[None])
-        if problem.sign * value < math.inf:
+        if abs(value) < math.inf:
             broken = {name: float(amount) for name, amount in amounts.items() if amount > 0}
             ranked.append((solution, value, broken))
     if not ranked:
@@ -168,14 +165,5 @@ def _best_of(problem: Problem, solutions: list[Tensor]) -> tuple[Tensor, float, 
     return min(ranked, key=lambda entry: (sum(entry[2].values()), problem.sign * entry[1]))
 
 
-def _least_violating(problem: Problem, solutions: Tensor) -> int:
-    return int(torch.as_tensor(sum(problem.violations(solutions).values())).argmin())
-
-
 def _listed(violations: dict[str, float]) -> str:
     return ", ".join(f"{name!r} by {amount:.6g}" for name, amount in violations.items())
-
-
-def _decoded(model: Model, states: Tensor, device: torch.device) -> Tensor:
-    rows = max(1, 2**22 // max(states[0].numel(), 1))  # at a time, to bound the memory
-    return torch.cat([model.decode(some.to(device)).cpu() for some in states.split(rows)])

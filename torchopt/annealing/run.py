@@ -13,26 +13,27 @@ from torch import Tensor
 
 from torchopt.annealing.budget import Budget, Clock
 from torchopt.annealing.capacity import Capacity
-from torchopt.annealing.engines.base import Engine, Plan
-from torchopt.annealing.history import History, Record
+from torchopt.annealing.driver import Progress
 from torchopt.annealing.pacing import Pacer
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import Schedule
+from torchopt.annealing.search import Search
+from torchopt.annealing.steppers.base import Plan
+from torchopt.annealing.streams import Stream
 from torchopt.kernels.clock import compile_clock
-from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.ranks import Ranks
 from torchopt.runtime.seeds import derive_seed
 
 
-class Run:
+class Run(Progress):
     population: Population
 
     def __init__(
         self,
         problem: Problem,
-        engine: Engine,
+        search: Search,
         budget: Budget,
         schedule: Schedule,
         seed: int,
@@ -41,23 +42,20 @@ class Run:
         ranks: Ranks | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self.problem, self.engine, self.model = problem, engine, engine.model
-        self.budget, self.schedule, self.seed = budget, schedule, seed
-        self.ranks = ranks or Ranks(engine.device)
-        self.clock = clock or Clock(budget)
-        self.initial = None if initial is None else self.model.encode(initial.to(engine.device))
+        search = getattr(search, "search", search)  # temporary
+        stepper = search.stepper
+        ranks, clock = ranks or Ranks(stepper.device), clock or Clock(budget)
+        super().__init__(problem.sign, budget, seed, ranks, clock)
+        self.problem, self.search, self.schedule = problem, search, schedule
+        self.stepper, self.model = stepper, stepper.model
+        self.initial = None if initial is None else self.model.encode(initial.to(stepper.device))
         example = self.model.starts(range(1), seed)[0]
-        self.capacity = Capacity(budget, engine, self.ranks, example)
+        self.capacity = Capacity(search, ranks, example)
         evaluating = problem.evaluation_seconds * (1 if initial is None else 2)
-        self.pacer = Pacer(budget, engine, self.ranks, example.numel(), evaluating)
-        self.history = History()
-        self.chains = self.most_chains = 0  # over all ranks: now, and at the most
-        self.step = 0  # proposals a chain
+        self.pacer = Pacer(budget, stepper, ranks, example.numel(), evaluating)
+        self.most_chains = 0  # over all ranks, at any one time
         self.start_count = 0  # how often fresh starts were drawn
-        self.elapsed = self.ranks.broadcast(self.clock())  # as of the latest record
-        self.best_energy = math.inf
-        self.signal = 0  # one that this rank has caught
-        self.interrupted = False  # on any rank
+        self.elapsed = ranks.broadcast(clock())
 
     # What strategies ask
 
@@ -117,14 +115,15 @@ class Run:
         self.most_chains = max(self.most_chains, chains)
         self.pacer.reset(chains)
         if not self.schedule.is_complete:
-            span = temperatures or self.engine.temperatures(population, self.seed)
+            span = temperatures or self.search.temperatures
+            span = span or self.stepper.temperatures(population, self.seed)
             self.schedule = self.schedule.fitted(*self.ranks.broadcast(span))
         self.record()
 
     def fresh_starts(self, chains: range, *, uniform: bool = False) -> Tensor:
         self.start_count += 1
         starts = self.model.uniform_starts if uniform else self.model.starts
-        return starts(chains, derive_seed(self.seed, 1, self.start_count))
+        return starts(chains, derive_seed(self.seed, Stream.STARTS, self.start_count))
 
     def sweep(self, plan: Plan) -> None:
         """Advance every chain. A plan's temperatures for each chain cover all ranks."""
@@ -133,11 +132,12 @@ class Run:
             mine = population.chains
             plan = plan._replace(temperatures=temperatures[:, mine.start : mine.stop])
         started = time.perf_counter() - compile_clock.seconds()
-        accepted = self.engine.advance(population, plan, self.seed, self.step, self.budget.target)
+        accepted = self.stepper.advance(population, plan, self.seed, self.step, self.budget.target)
         total = int(accepted.sum())  # this also waits for a GPU
         seconds = time.perf_counter() - compile_clock.seconds() - started
         self.step += plan.steps
-        self.record(float(temperatures[-1].mean()), total / plan.steps, plan.steps / seconds)
+        self.pacer.pace = min(self.ranks.all_gather(plan.steps / seconds))
+        self.record(float(temperatures[-1].mean()), total / plan.steps)
 
     def hold(self, temperatures: Tensor, last_step: float, end: float = math.inf) -> None:
         """Make one launch towards `last_step` or the time `end`, at `[1]` or `[chains]` of them.
@@ -165,25 +165,7 @@ class Run:
             population.best_energies.copy_(self.model.energies(population.best_states))
         population.keep_best(self.step, self.budget.target)
 
-    def record(
-        self, temperature: float = math.nan, accepted: float = math.nan, pace: float = 0.0
-    ) -> None:
-        """Agree with the other ranks on where the run stands, and add that to the history."""
-        energies = self.population.energies
-        finite = energies.isfinite()
-        figures = [
-            self.population.best_energies.min(),
-            energies.where(finite, 0).sum(),
-            finite.sum(),
-        ]
-        mine = *torch.stack(figures).to(CPU).tolist(), accepted, pace, self.clock(), self.signal
-        best, total, count, accepts, paces, clocks, signals = zip(
-            *self.ranks.all_gather(mine), strict=True
-        )
-        self.best_energy, self.elapsed, self.interrupted = min(best), clocks[0], any(signals)
-        self.pacer.pace = min(paces) or self.pacer.pace
-        sign, mean = self.problem.sign, sum(total) / sum(count) if sum(count) else math.nan
-        values = sign * self.best_energy, sign * mean
-        self.history.add(
-            Record(self.elapsed, self.step, *values, temperature, sum(accepts) / self.chains)
-        )
+    def record(self, temperature: float = math.nan, accepted: float = math.nan) -> None:
+        """Add the present state of the chains of all ranks to the history."""
+        population = self.population
+        self.note(population.best_energies.min(), population.energies, temperature, accepted)

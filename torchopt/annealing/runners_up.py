@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.selection import open_engine
-from torchopt.annealing.problem import Model, Problem
+from torchopt.annealing.model import Model
+from torchopt.annealing.problem import Problem
 from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import Geometric, spaced_temperatures
+from torchopt.annealing.search import Request
+from torchopt.annealing.selection import open_search
+from torchopt.annealing.steppers.base import Plan
 from torchopt.runtime.devices import CPU
 
 CHAINS, ENTRIES = 512, 2**21  # of all the chains' solutions together, at most
@@ -29,10 +31,8 @@ def runners_up(problem: Problem, known: Tensor, count: int, seed: int, engine: s
     """
     chains = max(min(CHAINS, ENTRIES // known[0].numel()), 4)
     budget = Budget(steps=MOST_ROUNDS)
-    stepper = open_engine(
-        problem, engine, CPU, may_use_cpu=False, exact=True, budget=budget, chains=chains
-    )
-    run = Run(problem, stepper, budget, Geometric(), seed, initial=known[:chains])
+    search = open_search(problem, Request(CPU, budget, chains, engine, exact=True))
+    run = Run(problem, search, budget, Geometric(), seed, initial=known[:chains])
     run.populate(chains)
     model, population, steps = run.model, run.population, min(run.model.sweep, 256)
     warm = torch.from_numpy(spaced_temperatures(run.schedule, chains, None))

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.model import apply, propose
+from torchopt.annealing.steppers.fused.model import apply, propose
 from torchopt.kernels.draws import below, draw
 from torchopt.kernels.lanes import Array
 from torchopt.kernels.launch import launch

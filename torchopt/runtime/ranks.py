@@ -140,6 +140,7 @@ def join_ranks(distributed: bool, device: str | torch.device = "auto") -> Ranks:
 
     Without `distributed`, or outside any job, it is alone and no collective is started.
     """
+    from torch import cuda
     from torch import distributed as backend
 
     from torchopt.runtime.devices import resolve_device
@@ -149,6 +150,8 @@ def join_ranks(distributed: bool, device: str | torch.device = "auto") -> Ranks:
         return Ranks(resolved)
     if resolved.type == "cuda" and str(device) in ("auto", "cuda") and "LOCAL_RANK" in os.environ:
         resolved = resolve_device(f"cuda:{os.environ['LOCAL_RANK']}")
+    if resolved.type == "cuda":  # so that a user's own `.cuda()` lands on this rank's card
+        cuda.set_device(resolved)
     if not backend.is_initialized():
         store, rank, size = next(backend.rendezvous("env://"))
         store = backend.PrefixStore("torchopt", store)

@@ -7,12 +7,12 @@ import torch
 
 import torchopt as to
 from tests.annealing.fused.test_metropolis import cities
+from tests.problems.fused_checks import search_of
 from tests.simulator.cubin import resources_of
-from torchopt.annealing import costs
+from torchopt.annealing import costs, selection
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines import probe, selection
-from torchopt.annealing.engines.base import Engine
-from torchopt.annealing.engines.fused.engine import FusedEngine
+from torchopt.annealing.search import Request, Search
+from torchopt.annealing.steppers.base import Stepper
 from torchopt.kernels import cuda_compiler
 
 GPU = torch.device("cuda", 0)
@@ -30,10 +30,8 @@ def without_the_extra(monkeypatch):
     monkeypatch.setattr(cuda_compiler, "obstacle", cuda_compiler.obstacle.__wrapped__)
 
     def open_engine(engine="auto", may_use_cpu=False):
-        options = {"may_use_cpu": may_use_cpu, "exact": False, "chains": None}
-        return selection.open_engine(
-            to.TSP.random(500, 0), engine, GPU, budget=budget(9), **options
-        )
+        request = Request(GPU, budget(9), engine=engine)
+        return selection.open_search(to.TSP.random(500, 0), request, may_use_cpu).stepper
 
     return open_engine
 
@@ -46,10 +44,8 @@ def test_auto_names_the_missing_extra_in_one_line(without_the_extra, capsys):
 
 
 def test_a_named_gpu_takes_the_tensor_engine_not_the_cpu(without_the_extra, monkeypatch, capsys):
-    monkeypatch.setattr(
-        "torchopt.annealing.engines.tensor.open_tensor_engine", lambda _, device, **options: device
-    )
-    assert without_the_extra() == GPU
+    monkeypatch.setattr(to.TSP, "search", lambda _, request: SimpleNamespace(stepper=request))
+    assert without_the_extra() == Request(GPU, budget(9), engine="tensor")
     assert "tensor engine" in capsys.readouterr().err
     with pytest.raises(to.InputError, match="cuda extra"):
         without_the_extra(engine="fused")
@@ -67,11 +63,11 @@ def test_compile_is_not_ignored_in_silence(capsys):
     assert "compile=True" in capsys.readouterr().err
 
 
-class Timed(Engine):
+class Timed(Stepper):
     """A step takes `seconds` on the test's clock, for up to `width` chains at once."""
 
     temperatures = staticmethod(lambda population, seed: (1.0, 1.0))
-    now = 0.0
+    name, now = "fused", 0.0
 
     def __init__(self, seconds, width, sweep):
         self.seconds, self.width = seconds, width
@@ -81,12 +77,10 @@ class Timed(Engine):
 
     def advance(self, population, plan, seed, step, target):
         Timed.now += plan.steps * self.seconds * -(-len(population) // self.width)
+        return population.uphill
 
     @property
     def workers(self):
-        return self.width
-
-    def default_chains(self, budget):
         return self.width
 
 
@@ -108,11 +102,12 @@ def test_the_gpu_is_taken_where_it_measures_faster(
     limit, chains, sweep, warp_seconds, expected, threads, monkeypatch
 ):
     threads(8)
-    monkeypatch.setattr(probe, "time", SimpleNamespace(perf_counter=lambda: Timed.now))
+    monkeypatch.setattr(selection, "time", SimpleNamespace(perf_counter=lambda: Timed.now))
     monkeypatch.setattr(cuda_compiler, "obstacle", lambda device: None)
     engines = {"cpu": Timed(2e-8, 8, sweep), "cuda": Timed(warp_seconds, 4096, sweep)}
-    chosen = probe.faster_engine(lambda device: engines[device.type], GPU, limit, chains)
-    assert chosen is engines[expected]
+    searches = {name: Search(one, one.width, sweep, 10 * sweep**2) for name, one in engines.items()}
+    problem = SimpleNamespace(search=lambda request: searches[request.device.type])
+    assert selection.open_search(problem, Request(GPU, limit, chains), True) is searches[expected]
 
 
 @pytest.mark.gpu
@@ -133,9 +128,7 @@ def test_a_refused_launch_means_the_cpu_for_auto_and_an_error_for_cuda(monkeypat
 
 @pytest.mark.gpu
 def test_the_default_chains_are_those_that_the_card_holds_at_once():
-    engine = FusedEngine(cities(300).fused_model(GPU, False), GPU)
-    used = resources_of("metropolis", lambda: probe.pace(engine, 1))
-    warps = (
-        engine.default_chains(budget(5)) / torch.cuda.get_device_properties(0).multi_processor_count
-    )
+    search = search_of(cities(300), GPU, budget(5), strategy="independent")
+    used = resources_of("metropolis", lambda: selection.pace(search, 1))
+    warps = search.chains / torch.cuda.get_device_properties(0).multi_processor_count
     assert 12 <= warps <= min(32, 2048 // used.registers)

@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import torchopt as to
+from tests.problems.fused_checks import search_of
 from tests.simulator.cubin import resources_of
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.fused.engine import FusedEngine
 from torchopt.annealing.population import Population
+from torchopt.annealing.steppers.base import Plan
+from torchopt.annealing.steppers.fused.stepper import FusedStepper
 from torchopt.kernels.draws import accepts, keyed_integers, surely_refused
 from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import lane
@@ -58,7 +59,7 @@ def cities(size, **options):
 @pytest.mark.parametrize("moves", ["neighbours", "reversal"])
 def test_the_fused_chain_is_the_plain_one_step_for_step(moves):
     problem, chain, first_step = cities(20, moves=moves), 7, 2**40
-    model = problem.fused_model(CPU, exact=False)
+    model = search_of(problem).stepper.model
     states = model.starts(range(1), 0)
     population = Population.of(states, model.energies(states), first=chain)
     temperatures = np.geomspace(500, 20, 400)
@@ -68,7 +69,7 @@ def test_the_fused_chain_is_the_plain_one_step_for_step(moves):
     accepted = 0
     for step, expected in enumerate(plain):
         plan = Plan(1, 1, torch.from_numpy(temperatures[step : step + 1, None]))
-        accepted += FusedEngine(model, CPU).advance(
+        accepted += FusedStepper(model, CPU).advance(
             population, plan, 3, first_step + step, -math.inf
         )
         assert population.states[0].tolist() == expected.tolist()
@@ -96,7 +97,7 @@ def walked(costs, temperature, device, steps=3000):
     states = torch.zeros(3, 1, dtype=torch.int64, device=device)
     population = Population.of(states, states[:, 0].double())
     plan = Plan(steps, 1000, torch.full((steps // 1000, 1), temperature, dtype=torch.float64))
-    accepted = FusedEngine(model, states.device).advance(population, plan, 0, 0, -math.inf)
+    accepted = FusedStepper(model, states.device).advance(population, plan, 0, 0, -math.inf)
     return states[:, 0].tolist(), population.energies.tolist(), accepted.tolist()
 
 
@@ -125,7 +126,7 @@ def test_at_zero_temperature_a_free_move_is_made_and_at_infinity_a_forbidden_one
 
 def test_a_round_too_long_to_count_is_made_in_parts(monkeypatch):
     whole = walked(torch.tensor([1.0, -1.0]), 1.0, "cpu")
-    monkeypatch.setattr("torchopt.annealing.engines.fused.engine.MOST_ROUND_STEPS", 300)
+    monkeypatch.setattr("torchopt.annealing.steppers.fused.stepper.MOST_ROUND_STEPS", 300)
     assert walked(torch.tensor([1.0, -1.0]), 1.0, "cpu") == whole
 
 

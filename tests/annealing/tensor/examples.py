@@ -5,10 +5,10 @@ import math
 import torch
 
 import torchopt as to
+from tests.problems.fused_checks import search_of
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.tensor import open_tensor_engine
 from torchopt.annealing.population import Population
+from torchopt.annealing.steppers.base import Plan
 
 
 def couplings(size, seed=0):
@@ -31,10 +31,9 @@ def rastrigin(x):
 
 
 def open_chains(problem, chains=32, device="cpu", exact=False):
-    device = torch.empty(0, device=device).device
-    engine = open_tensor_engine(
-        problem, device, may_use_cpu=False, exact=exact, compile=False, budget=Budget()
-    )
+    engine = search_of(
+        problem, device, Budget(), chains=chains, engine="tensor", exact=exact
+    ).stepper
     states = engine.model.starts(range(chains), 0)
     return engine, Population.of(states, engine.model.energies(states))
 

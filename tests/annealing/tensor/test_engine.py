@@ -9,7 +9,9 @@ import torch
 import torchopt as to
 from tests.annealing.tensor.examples import advance, open_chains, rastrigin, spin_glass
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.tensor import calibration, open_tensor_engine
+from torchopt.annealing.search import Request
+from torchopt.annealing.selection import open_search
+from torchopt.annealing.steppers.tensor import calibration
 
 PROBLEMS = {
     "energy": spin_glass,
@@ -117,15 +119,13 @@ def test_the_default_chains_fit_the_cost_of_a_step(fixed, each, expected, monkey
     monkeypatch.setattr(calibration, "_step_seconds", lambda model, _, count: fixed + each * count)
     engine, _ = open_chains(spin_glass())
     engine.model.ample_steps = 5000
-    assert engine.default_chains(Budget(seconds=5.0)) in expected
+    assert calibration.chain_count(engine.model, Budget(seconds=5.0)) in expected
 
 
 def test_auto_falls_back_to_the_cpu_and_says_so_but_a_named_device_fails(capsys):
-    gpu = torch.device("cuda", 0)
-    opening = partial(
-        open_tensor_engine, spin_glass(), gpu, exact=False, compile=False, budget=Budget()
-    )
-    assert opening(may_use_cpu=True).device.type == "cpu"
+    request = Request(torch.device("cuda", 0), Budget(seconds=60), engine="tensor")
+    opening = partial(open_search, spin_glass(), request)
+    assert opening(may_use_cpu=True).stepper.device.type == "cpu"
     assert "running on the CPU" in capsys.readouterr().err
     with pytest.raises((RuntimeError, AssertionError)):
         opening(may_use_cpu=False)

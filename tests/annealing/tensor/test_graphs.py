@@ -12,7 +12,7 @@ from torch import nn
 
 import torchopt as to
 from tests.annealing.tensor.examples import advance, couplings, open_chains, rastrigin, spin_glass
-from torchopt.annealing.engines.tensor import stepper
+from torchopt.annealing.steppers.tensor import runner
 
 CALLS, COUNTER = 0, itertools.count()
 SETTINGS = types.ModuleType("settings")
@@ -28,7 +28,7 @@ def device():
 
 
 def refuse_replay(*_):
-    raise stepper.UnreplayableError("is refused by this test")
+    raise runner.UnreplayableError("is refused by this test")
 
 
 def run(problem, device, between=lambda population: None):
@@ -36,7 +36,7 @@ def run(problem, device, between=lambda population: None):
     advance(engine, population, 20)
     between(population)
     advance(engine, population, 20, temperature=0.1, first=20)
-    return population.states, engine._stepper.replays
+    return population.states, engine._runner.replays
 
 
 def on_a_line(energy):
@@ -87,7 +87,7 @@ def test_a_replayed_run_equals_an_eager_one(kind, device, monkeypatch, capsys):
     problem = REPLAYABLE[kind](device)
     states, replays = run(problem, device)
     assert replays, capsys.readouterr().err
-    monkeypatch.setattr(stepper, "require_replayable", refuse_replay)
+    monkeypatch.setattr(runner, "require_replayable", refuse_replay)
     expected, replays = run(problem, device)
     assert not replays
     torch.testing.assert_close(states, expected)
@@ -181,7 +181,7 @@ def test_a_change_between_launches_is_followed(change, device, monkeypatch):
 
     states, replays = changed_run()
     assert replays
-    monkeypatch.setattr(stepper, "require_replayable", refuse_replay)
+    monkeypatch.setattr(runner, "require_replayable", refuse_replay)
     torch.testing.assert_close(states, changed_run()[0])
 
 

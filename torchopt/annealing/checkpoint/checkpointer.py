@@ -8,10 +8,8 @@ from pathlib import Path
 
 from torchopt.annealing.checkpoint.file import read_tree, write_tree
 from torchopt.annealing.checkpoint.identity import Identity, changed_value
-from torchopt.annealing.checkpoint.state import capture, restore
+from torchopt.annealing.driver import Driver
 from torchopt.annealing.resumable import State
-from torchopt.annealing.run import Run
-from torchopt.annealing.strategies import Strategy
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath, exclusive, prepare_to_write
 from torchopt.runtime.progress import notice
@@ -46,22 +44,26 @@ class Checkpointer:
         with ExitStack() as held:
             yield self.ranks.on_leader(read)
 
-    def resume(self, run: Run, strategy: Strategy, saved: State) -> None:
-        self._refuse(run.ranks.broadcast(changed_value(run, saved)))
-        restore(run, strategy, saved)
+    def resume(self, driver: Driver, saved: State) -> None:
+        run = driver.progress
+        if self.call.has_code:
+            self._refuse(run.ranks.broadcast(changed_value(driver, saved)))
+        run.restore(saved)
+        driver.restore(saved)
         saved.clear()  # it may be as large as the run
         self._due += run.elapsed
         if run.ranks.leads:
             notice(f"resuming {self.path} at step {run.step:,}, after {run.elapsed:.3g} s")
 
-    def save_if_due(self, run: Run, strategy: Strategy) -> None:
-        if run.elapsed >= self._due:
-            self.save(run, strategy)
+    def save_if_due(self, driver: Driver) -> None:
+        if driver.progress.elapsed >= self._due:
+            self.save(driver)
 
-    def save(self, run: Run, strategy: Strategy) -> None:
+    def save(self, driver: Driver) -> None:
         """A failure is reported, and costs neither the run nor the last good file."""
-        started = time.perf_counter()
-        tree = capture(run, strategy)
+        run, started = driver.progress, time.perf_counter()
+        shared, own = run.state(), driver.capture()
+        tree = own | shared | {"run": own.get("run", {}) | shared["run"]}
         if run.ranks.leads:
             try:
                 write_tree(self.path, tree | self.call.state())

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.checkpoint.state import saved_states
+from torchopt.annealing.driver import Driver
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.resumable import State
-from torchopt.annealing.run import Run
 from torchopt.annealing.schedules import Schedule
 from torchopt.annealing.strategies import Strategy
 from torchopt.runtime.digest import digest_parts
@@ -34,6 +33,7 @@ class Identity:
         seed: int | None,
         chains: int | None,
     ) -> None:
+        self.has_code = bool(problem.code())
         options = dict(vars(strategy)) if strategy else {}
         observables = options.pop("observables", None)
         self._code = problem.code() | {"class": type(problem), "observables": observables}
@@ -75,23 +75,22 @@ class Identity:
         return _first_difference(saved["call"] | used, self._options | left_open)
 
 
-def changed_value(run: Run, saved: State) -> str | None:
+def changed_value(driver: Driver, saved: State) -> str | None:
     """Evaluate the best saved solutions again, for what no digest sees, such as an edited file."""
     energies, solutions = (
         saved["population"][f"best_{name}"] for name in ("energies", "solutions")
     )
     rows = energies.argsort()[: int(energies.isfinite().sum())]
-    if not run.problem.code() or not len(rows):
+    if not len(rows):
         return None
     rows = rows[torch.arange(CHECKED_SOLUTIONS, device="cpu") % len(rows)]
-    states, then = saved_states(run, solutions[rows]), energies[rows]
-    now, again = (run.model.energies(states).cpu() for _ in range(2))
+    then, now, again = energies[rows], *(driver.energies(solutions[rows]) for _ in range(2))
     noise = (now - again).abs().nan_to_num(0.0).max()
     # Float32 sums differ between devices, by a share of their terms rather than of their total.
     means = np.abs([record[3] for record in saved["history"]["records"]])
     rounding = 1e-4 * then.abs() + 1e-6 * np.nanmax(means, initial=0.0)
     for row in (~((now - then).abs() <= 8 * noise + rounding)).nonzero()[:1, 0]:
-        was, has = (run.problem.sign * float(energy[row]) for energy in (then, now))
+        was, has = (driver.progress.sign * float(energy[row]) for energy in (then, now))
         return f"belongs to another problem (a solution that was worth {was:.9g} is now {has:.9g})"
     return None
 

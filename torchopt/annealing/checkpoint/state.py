@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import torchopt
-from torchopt.annealing.history import History, Record
+from torchopt.annealing.history import History
 from torchopt.annealing.population import Population
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
@@ -15,20 +15,14 @@ from torchopt.annealing.strategies import Strategy
 
 def capture(run: Run, strategy: Strategy) -> State:
     """The whole run, over all ranks."""
-    population, history, gather = run.population, run.history, run.ranks.concatenate
+    population, gather = run.population, run.ranks.concatenate
     states, best_states = gather(population.states), gather(population.best_states)
     return {
-        "seed": run.seed,
         "run": {
             "schedule": run.schedule.temperatures(),
-            "chains": run.chains,
             "most_chains": run.most_chains,
-            "step": run.step,
-            "elapsed": run.elapsed,
-            "best_energy": run.best_energy,
             "start_count": run.start_count,
         },
-        "history": {"records": history.records, "stride": history.stride, "seen": history.seen},
         "population": {
             # States are private to an engine and a release. Any other can read solutions.
             "states": states,
@@ -46,22 +40,18 @@ def capture(run: Run, strategy: Strategy) -> State:
         },
         "engine": {
             "kind": _kind(run),
-            "ranks": run.ranks.all_gather(_on_cpu(run.engine.state())),
+            "ranks": run.ranks.all_gather(_on_cpu(run.stepper.state())),
         },
     }
 
 
 def restore(run: Run, strategy: Strategy, tree: State) -> None:
     """Start `strategy` with what is left of the budget, and put the run where `tree` left it."""
-    saved, history = tree["run"], tree["history"]
+    saved, history, run.history = tree["run"], run.history, History()
     run.schedule = run.schedule.with_temperatures(saved["schedule"])
-    run.step, run.elapsed = saved["step"], saved["elapsed"]
-    run.clock.add(run.elapsed)
     strategy.start(run, saved["chains"])
-    run.elapsed, run.best_energy = saved["elapsed"], saved["best_energy"]
+    run.history, run.elapsed, run.best_energy = history, saved["elapsed"], saved["best_energy"]
     run.most_chains, run.start_count = saved["most_chains"], saved["start_count"]
-    records = [Record(*record) for record in history["records"]]
-    run.history = History(records, history["stride"], history["seen"])
     earlier = tree["strategy"]
     if (earlier["name"], earlier["version"]) == (strategy.name, strategy.state_version):
         strategy.restore(earlier["state"])
@@ -69,24 +59,24 @@ def restore(run: Run, strategy: Strategy, tree: State) -> None:
     engines, same_engine = tree["engine"]["ranks"], tree["engine"]["kind"] == _kind(run)
     run.population = _population(run, tree["population"], same_engine)
     if same_engine and len(engines) == run.ranks.size:
-        run.engine.restore(engines[run.ranks.rank])
+        run.stepper.restore(engines[run.ranks.rank])
 
 
 def saved_states(run: Run, solutions: Tensor) -> Tensor:
     """Solutions from a file, as this run's states."""
     example = run.model.decode(run.model.starts(range(1), run.seed))
-    return run.model.encode(solutions.to(run.engine.device, example.dtype, copy=True))
+    return run.model.encode(solutions.to(run.stepper.device, example.dtype, copy=True))
 
 
 def _kind(run: Run) -> list[Any]:
     """What must be the same for an engine to read saved states as they are."""
-    return [torchopt.__version__, run.engine.name, run.engine.state_version]
+    return [torchopt.__version__, run.stepper.name, run.stepper.state_version]
 
 
 def _population(run: Run, saved: dict[str, Tensor], same_engine: bool) -> Population:
     mine, model = run.population.chains, run.model
     rows = {
-        name: part[mine.start : mine.stop].to(run.engine.device) for name, part in saved.items()
+        name: part[mine.start : mine.stop].to(run.stepper.device) for name, part in saved.items()
     }
 
     def states_and_energies(prefix: str) -> tuple[Tensor, Tensor]:

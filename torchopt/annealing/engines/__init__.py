@@ -1,1 +1,3 @@
-"""The two ways to step chains: fused kernels for move rules, and plain PyTorch for any energy."""
+# ruff: noqa
+# mypy: ignore-errors
+"""Temporary: an old path."""

@@ -45,7 +45,7 @@ def average(
     thin, share = None if thin is None else whole_number("thin", thin, 1), BURN_IN
     if seconds is None:
         chains = 32 if chains is None else chains
-        thin = thin or max(2 * problem.fused_sweep(), 32)
+        thin = thin or max(2 * problem.sweep_steps(), 32)
         drawing = whole_number("draws", draws, 1) * thin
         default = max(round(drawing * BURN_IN / (1 - BURN_IN) / thin), 1) * thin
         burn_in = default if burn_in is None else whole_number("burn_in", burn_in, 0)

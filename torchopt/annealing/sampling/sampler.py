@@ -12,8 +12,6 @@ from torch import Tensor
 
 from torchopt.annealing.api import falling_back_to_the_cpu
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.problem import Problem, require_problem
 from torchopt.annealing.run import Run
 from torchopt.annealing.sampling.averages import Observables
@@ -27,6 +25,9 @@ from torchopt.annealing.sampling.diagnostics import (
 )
 from torchopt.annealing.sampling.ladder import average
 from torchopt.annealing.schedules import Constant
+from torchopt.annealing.search import Request
+from torchopt.annealing.selection import open_search
+from torchopt.annealing.steppers.base import Plan
 from torchopt.runtime.devices import CPU, Device, require_memory, resolve_device
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import progress_bar
@@ -44,7 +45,7 @@ PROPOSALS_A_LAUNCH = 1 << 22
 class Samples:
     """Draws, on the CPU, and how far to trust them."""
 
-    states: Tensor  # [draws, chains, ...], as solutions
+    states: Any  # [draws, chains, ...], as solutions
     values: Tensor  # [draws, chains]
     r_hat: float  # the worst over the energy and the coordinates; NaN if the run is too short
     effective_sample_size: float  # likewise the least
@@ -120,18 +121,10 @@ def sample_with_diagnostics(
     burn_in = None if burn_in is None else whole_number("burn_in", burn_in, 0)
     thin = None if thin is None else whole_number("thin", thin, 1)
     initial = None if initial is None else problem.as_solutions(initial)
-    budget = Budget(steps=(burn_in or 0) + draws * (thin or problem.fused_sweep()))
-    stepper = open_engine(
-        problem,
-        engine,
-        resolve_device(device),
-        may_use_cpu=device == "auto",
-        exact=True,
-        budget=budget,
-        chains=chains,
-        compile=compile,
-    )
-    run = Run(problem, stepper, budget, Constant(temperature), resolve_seed(seed), initial=initial)
+    budget = Budget(steps=(burn_in or 0) + draws * (thin or problem.sweep_steps()))
+    request = Request(resolve_device(device), budget, chains, engine, exact=True, compile=compile)
+    search = open_search(problem, request, may_use_cpu=device == "auto")
+    run = Run(problem, search, budget, Constant(temperature), resolve_seed(seed), initial=initial)
     run.populate(chains, uniform=initial is None)
     if initial is None and (forbidden := run.population.energies.isinf()).any():
         starts = run.fresh_starts(range(chains))  # these keep clear of what a problem forbids
@@ -171,7 +164,7 @@ class _Sampler:
         run = self.run
         size = draws * (self.example.nbytes + 8 * run.chains)
         job = f"keeping {draws:,} draws from {run.chains:,} chains"
-        for device in {CPU, run.engine.device}:
+        for device in {CPU, run.stepper.device}:
             require_memory(size, device, job, "ask for fewer, and raise thin instead")
         if burn_in is None:
             window, spacing = self._burn_until_mixed()
@@ -182,7 +175,7 @@ class _Sampler:
         # A few close draws say little about mixing, so then the end of the burn-in speaks for them.
         evidence = window if draws < WINDOW and window.is_testable else trace
         return Samples(
-            states=states.cpu(),
+            states=run.problem.unpacked(states.cpu()),
             values=run.problem.sign * energies.cpu(),
             r_hat=evidence.r_hat(),
             effective_sample_size=trace.draws_worth_a_chain() * run.chains,
@@ -203,7 +196,7 @@ class _Sampler:
 
     def _burn(self, steps: int) -> _Trace:
         """Discard `steps`. A proposal may tune itself in the first half; the second is watched."""
-        engine = self.run.engine
+        engine = self.run.stepper
         spacing = steps // (2 * WINDOW)
         engine.adapting = True
         self._advance(steps - WINDOW * spacing)
@@ -242,10 +235,12 @@ class _Sampler:
 
     def _advance(self, steps: int) -> None:
         run = self.run
-        round_steps = run.engine.longest_round
+        round_steps = run.stepper.longest_round
         longest = max(1, PROPOSALS_A_LAUNCH // run.chains // round_steps) * round_steps
         for done in range(0, steps, longest):
             count = min(longest, steps - done)
             plan = Plan.at(self.temperature, count, round_steps)
-            self.accepted += run.engine.advance(run.population, plan, run.seed, run.step, -math.inf)
+            self.accepted += run.stepper.advance(
+                run.population, plan, run.seed, run.step, -math.inf
+            )
             run.step += count

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 
-from torchopt.annealing.problem import Model, Problem
+from torchopt.annealing.search import Search
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.batch import Batch
 from torchopt.annealing.strategies.independent import Independent
@@ -29,17 +29,9 @@ def as_strategy(strategy: Strategy | str) -> Strategy:
     )
 
 
-def default_strategy(
-    problem: Problem, model: Model, chains: int | None, resumed: str | None = None
-) -> Strategy:
-    """A run that began under another default, named `resumed`, keeps it if it can."""
-
-    def can_recombine() -> bool:  # a model may make its crossover only when asked for it
-        return (chains is None or chains >= FEWEST) and model.crossover is not None
-
-    usual = problem.default_strategy(model, chains) or (
-        Recombination() if can_recombine() else Independent()
-    )
-    if resumed in BY_NAME.keys() - {usual.name} and (resumed != "recombination" or can_recombine()):
-        return BY_NAME[str(resumed)]()
-    return usual
+def default_strategy(search: Search, chains: int | None, resumed: str | None = None) -> Strategy:
+    """Return the strategy that a checkpoint was made with, or else the search's, if it can run."""
+    name = resumed if resumed in BY_NAME else search.strategy
+    if name == "recombination" and (search.crossover is None or (chains or FEWEST) < FEWEST):
+        name = "independent"
+    return BY_NAME[str(name)]()

@@ -14,13 +14,14 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.cooling import CLOCK_LEAD
-from torchopt.annealing.engines.base import Plan
 from torchopt.annealing.population import Population
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.sampling.diagnostics import warn_of_mixing
 from torchopt.annealing.schedules import Floats, spaced_temperatures
+from torchopt.annealing.steppers.base import Plan
 from torchopt.annealing.strategies.base import Strategy
+from torchopt.annealing.streams import Stream
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import notice
 from torchopt.runtime.seeds import derive_seed
@@ -58,7 +59,7 @@ class PopulationAnnealing(Strategy):
         run.populate(chains, uniform=self.exact)
         if self.exact and not run.step:
             _check_starts(run)
-        run.engine.adapting = True  # from all the chains, so each one's bias is of order 1 / chains
+        run.stepper.adapting = True  # from all chains, so each one's bias is of order 1 / chains
         self.began, self.descending = run.elapsed, self.exact
         count = min(self.stages, run.budget.steps or self.stages)
         temperatures = spaced_temperatures(run.schedule, count, run.budget.steps)
@@ -166,7 +167,7 @@ class PopulationAnnealing(Strategy):
         mean = (weights * energies.numpy().clip(-1e308, 1e308)).sum()
         self.figures.numpy()[:, stage] = share, families, self.log_z, mean
         if share < RESAMPLE_BELOW:
-            offset = np.random.default_rng(derive_seed(run.seed, 5, stage)).random()
+            offset = np.random.default_rng(derive_seed(run.seed, Stream.RESAMPLING, stage)).random()
             parents = torch.from_numpy(systematic_parents(weights, offset))
             run.resample(parents)
             self.ancestors = self.ancestors[parents]
@@ -224,7 +225,7 @@ def _check_starts(run: Run) -> None:
     before = run.population
     after = Population.of(before.states.clone(), before.energies.clone(), before.first)
     plan = Plan.at(math.inf, min(2 * run.model.sweep, 512))
-    run.engine.advance(after, plan, derive_seed(run.seed, 7), 0, -math.inf)
+    run.stepper.advance(after, plan, derive_seed(run.seed, Stream.CHECK_OF_STARTS), 0, -math.inf)
     # From that law, reversible moves raise an energy as often as they lower it.
     signs = run.ranks.concatenate((after.energies - before.energies).nan_to_num(0, 0, 0).sign())
     alike = len(before) > 32 and bool((before.states == before.states[0]).all())

@@ -15,6 +15,7 @@ from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.descent import DescentPass
 from torchopt.annealing.strategies.restarts import FEWEST, FIRST, GROWTH, Restart, population_size
 from torchopt.annealing.strategies.stalls import Stalls
+from torchopt.annealing.streams import Stream
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
@@ -32,12 +33,12 @@ class Recombination(Strategy):
     state_version = 2
 
     def start(self, run: Run, chains: int | None) -> None:
-        if run.model.crossover is None:
+        if run.search.crossover is None:
             raise InputError(
                 "recombination needs a crossover, which TSP and sparse binary problems have, with "
                 "their default moves on the fused engine"
             )
-        self.crossover: Crossover = run.model.crossover
+        self.crossover: Crossover = run.search.crossover
         self.search = self.crossover.local_search
         self.workers = run.capacity.workers()
         fit = run.capacity.most_chains(self.crossover.bytes_per_chain)
@@ -126,13 +127,16 @@ class Recombination(Strategy):
 
     def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
         """In half of the rows that the user's initial states leave."""
-        seed, count = derive_seed(run.seed, 6, run.start_count), min(max(run.chains, 32), 128)
+        seed, count = (
+            derive_seed(run.seed, Stream.SEED_SOLUTIONS, run.start_count),
+            min(max(run.chains, 32), 128),
+        )
         if run.steps_left == 0 or (seconds is not None and seconds < 5e-3):
             return
         found = run.ranks.on_leader(lambda: self.crossover.seed_solutions(seed, count, seconds))
         if found is None:
             return
-        population, device = run.population, run.engine.device
+        population, device = run.population, run.stepper.device
         chains = torch.arange(population.first, population.chains.stop, device=device)
         states = run.model.encode(found.to(device))[chains // 2 % len(found)]
         taken = 0 if run.initial is None else len(run.initial)
@@ -155,7 +159,10 @@ class Recombination(Strategy):
         rows = len(population) if restart.parents == run.chains // ranks.size else restart.parents
         first = population.first if rows == len(population) else rows * ranks.rank
         states, energies = population.states[:rows], population.energies[:rows]
-        seed, started = derive_seed(run.seed, 3, run.start_count, restart.matings), run.clock()
+        seed, started = (
+            derive_seed(run.seed, Stream.MATINGS, run.start_count, restart.matings),
+            run.clock(),
+        )
         parents = ranks.concatenate(states)
         born = self.crossover.breed(parents, first, states, energies, matings, seed)
         population.keep_best(run.step, run.budget.target)
@@ -188,7 +195,7 @@ class Recombination(Strategy):
     def _admit_elite(self, run: Run, elite: Tensor) -> None:
         """The best of earlier restarts joins only now: sooner, its copies would take over."""
         population = run.population
-        state = run.model.encode(elite.to(run.engine.device))
+        state = run.model.encode(elite.to(run.stepper.device))
         rows = torch.arange(len(population), device=state.device)
         chosen = (rows < self.restart.parents) & ((rows + population.first) % 4 == 3)
         population.assign(state, run.model.energies(state), where=chosen)

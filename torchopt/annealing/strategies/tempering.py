@@ -26,6 +26,7 @@ from torchopt.annealing.sampling.averages import (
 from torchopt.annealing.sampling.diagnostics import warn_if_unmixed
 from torchopt.annealing.schedules import Floats, Geometric, Linear, Schedule, spaced_temperatures
 from torchopt.annealing.strategies.base import Strategy
+from torchopt.annealing.streams import Stream
 from torchopt.runtime.arrays import as_numbers, refuse_entries
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import notice
@@ -101,7 +102,7 @@ class Tempering(Strategy):
             self.ladder = np.array(self.temperatures)
         longest = max((run.budget.steps or 2**62) // FEWEST_SWAPS, 1)
         self.interval = self.shortest = self.swap_every or min(
-            2 * run.engine.longest_round, longest
+            2 * run.stepper.longest_round, longest
         )
         self.turn, self.swap_step = 0, run.step + self.interval
         self.tuning, self.tries_wanted = self.burn_in > 0, FEWEST_TRIES
@@ -110,7 +111,7 @@ class Tempering(Strategy):
         self._draws(run)  # so that a faulty observable fails now, and not after the burn-in
 
     def advance(self, run: Run) -> None:
-        run.engine.adapting = self.tuning or not self.exact
+        run.stepper.adapting = self.tuning or not self.exact
         began, first = run.elapsed, run.step
         temperatures = torch.from_numpy(np.resize(self._temperatures_now(run), run.chains))
         run.hold(temperatures, min(self.swap_step, run.budget.steps or math.inf))
@@ -123,7 +124,7 @@ class Tempering(Strategy):
         run.resample(torch.from_numpy(self._swap(energies, run.seed, self.turn)))
         if self.tuning:
             self._tune(run)
-        if run.budget.steps is None and not self.swap_every and run.engine.adapting:
+        if run.budget.steps is None and not self.swap_every and run.stepper.adapting:
             self._space_swaps(run, run.elapsed - began - (run.step - first) / run.pacer.pace)
         self.swap_step += self.interval
 
@@ -151,7 +152,7 @@ class Tempering(Strategy):
             "averages": averages,
             "mean_values": torch.from_numpy(averages.means()[0][:, 0].copy()),
             "heat_capacities": torch.from_numpy(averages.heat_capacities()[0]),
-            "replicas": replicas,
+            "replicas": run.problem.unpacked(replicas),
         }
 
     def state(self) -> State:
@@ -186,7 +187,8 @@ class Tempering(Strategy):
         mine = run.problem.sign * run.population.energies[:, None]
         if self.observables:
             solutions = run.model.decode(run.population.states)
-            mine = torch.cat([mine, observe(self.observables, solutions)], 1)
+            functions = {name: run.problem.observable(f) for name, f in self.observables.items()}
+            mine = torch.cat([mine, observe(functions, solutions)], 1)
         draws = np.full((-(-run.chains // len(self.ladder)), *self.blocks.origin.shape), np.nan)
         draws.reshape(-1, mine.shape[1])[: run.chains] = run.ranks.concatenate(mine).cpu().numpy()
         return draws
@@ -199,7 +201,9 @@ class Tempering(Strategy):
         rung = rung[lower]
         with np.errstate(invalid="ignore", over="ignore"):  # NaN, from two infinities, refuses
             gain = (beta[rung] - beta[rung + 1]) * (energies[lower] - energies[lower + 1])
-        slack = np.random.default_rng(derive_seed(seed, 4, turn)).exponential(size=len(lower))
+        slack = np.random.default_rng(derive_seed(seed, Stream.SWAPS, turn)).exponential(
+            size=len(lower)
+        )
         swapped = gain + slack >= 0
         self.tries += np.bincount(rung, minlength=len(beta))
         self.swaps += np.bincount(rung, swapped, len(beta))

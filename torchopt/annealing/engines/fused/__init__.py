@@ -1,1 +1,3 @@
-"""The fused engine: the Metropolis loop and a problem's move rules, compiled as one kernel."""
+# ruff: noqa
+# mypy: ignore-errors
+"""Temporary: an old path."""

@@ -1,135 +1,19 @@
-"""The tensor engine: it turns a plan into rounds of steps."""
+# ruff: noqa
+# mypy: ignore-errors
+"""Temporary: an old path."""
 
-from typing import Any
-
-import torch
-from torch import Tensor
-
-from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Engine, Plan
-from torchopt.annealing.engines.tensor.calibration import chain_count, temperature_range
-from torchopt.annealing.engines.tensor.metropolis import Chains
-from torchopt.annealing.engines.tensor.model import Memory, TensorModel, working_on
-from torchopt.annealing.engines.tensor.stepper import Stepper
-from torchopt.annealing.population import Population
-from torchopt.annealing.problem import Problem
-from torchopt.annealing.resumable import State
-from torchopt.runtime.devices import CPU
-from torchopt.runtime.progress import notice
-from torchopt.runtime.ranks import Ranks
-from torchopt.runtime.seeds import derive_seed
-
-REVIEW_STEPS = 16  # between a proposal's reviews
-SETTLE_STEPS = 256  # energies summed from differences are recomputed this often
-ODD = 0x9E3779B97F4A7C15  # the CPU's generator reads 32 bits of a seed; odd strides never collide
+from torchopt.annealing.steppers.tensor.stepper import *
 
 
-class TensorEngine(Engine):
-    """Its runs repeat for one seed, device, number of chains and number of ranks."""
+class TensorEngine(TensorStepper):
+    def __init__(self, model, budget, *, exact, compile=False):
+        super().__init__(model, Request(model.device, budget, exact=exact, compile=compile))
 
-    name = "tensor"
-    model: TensorModel
-    longest_round = 16
-
-    def __init__(
-        self, model: TensorModel, budget: Budget, *, exact: bool, compile: bool = False
-    ) -> None:
-        self.model, self.device = model, model.device
-        self.budget, self.adapting = budget, not exact
-        self.memory: Memory = {}
-        self.invalid = 0
-        self._stepper = Stepper(model, compile)
-        self._chains: Chains | None = None
-        # glibc returns freed memory to the system until it has seen a larger block freed. Faulting
-        # a step's temporaries back in would take as long as the step.
-        torch.empty(31 << 20, dtype=torch.uint8, device=CPU)
-
-    def advance(
-        self, population: Population, plan: Plan, seed: int, step: int, target: float
-    ) -> Tensor:
-        stream, last = derive_seed(seed, 2, population.first), step + plan.steps
-        generator, review = self._stepper.generator, self.model.proposal.review
-        with working_on(self.device):
-            chains = self._chains_of(population)
-            make_step = self._stepper.prepare(chains, self.adapting)
-            temperatures = plan.temperatures.to(self.device)
-            for level, first in enumerate(range(step, last, plan.round_steps)):
-                stop = min(first + plan.round_steps, last)
-                chains.temperatures.copy_(temperatures[level])
-                generator.manual_seed((stream + first * ODD) % 2**63)
-                for number in range(first + 1, stop + 1):
-                    make_step()
-                    if self.adapting and number % REVIEW_STEPS == 0:
-                        review(self.memory, chains.states, chains.energies, generator)
-                self.end_round(population, chains, range(first, stop), target)
-        self.invalid += int(chains.invalid.sum())
-        return chains.accepted.clone()
-
-    def end_round(
-        self, population: Population, chains: Chains, steps: range, target: float
-    ) -> None:
-        if steps.start // SETTLE_STEPS < steps.stop // SETTLE_STEPS:
-            population.energies.copy_(self.model.energies(population.states))
-        population.keep_best(steps.stop, target)
-
-    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
-        with working_on(self.device):
-            return self.model.temperatures or temperature_range(
-                self.model, population, seed, self.budget
-            )
-
-    def default_chains(self, budget: Budget) -> int:
+    def default_chains(self, budget):
         with working_on(self.device):
             return chain_count(self.model, budget)
 
-    def bytes_per_chain(self, state: Tensor) -> int:
-        """With room for the temporaries of a plain energy."""
-        return super().bytes_per_chain(state) + 8 * state.nbytes + 256
 
-    def details(self, ranks: Ranks) -> dict[str, Any]:
-        return {
-            "invalid_states": sum(ranks.all_gather(self.invalid)),
-            "cuda_graphs": self._stepper.replays,
-            "compiled": self._stepper.is_compiled,
-        }
-
-    def state(self) -> State:
-        return {"adapting": self.adapting, "memory": self.memory, "invalid": self.invalid}
-
-    def restore(self, state: State) -> None:
-        self.adapting, self.invalid = state["adapting"], state["invalid"]
-        self.memory = {name: part.to(self.device) for name, part in state["memory"].items()}
-
-    def _chains_of(self, population: Population) -> Chains:
-        """The same buffers at each launch, so that a graph stays valid, with their counts at 0."""
-        states, energies, earlier = population.states, population.energies, self._chains
-        if earlier is not None and len(earlier.states) == len(states):
-            buffers = earlier.temperatures, earlier.accepted.zero_(), earlier.invalid.zero_()
-        else:
-            counts = torch.zeros_like(population.best_steps)
-            buffers = torch.empty_like(energies), counts, counts.clone()
-            if earlier is not None or not self.memory:  # a checkpoint may have supplied it
-                self.memory = self.model.proposal.new_memory(states)
-        self._chains = Chains(states, energies, *buffers, self.memory)
-        return self._chains
-
-
-def open_tensor_engine(
-    problem: Problem,
-    device: torch.device,
-    *,
-    may_use_cpu: bool,
-    exact: bool,
-    compile: bool,
-    budget: Budget,
-) -> TensorEngine:
-    """A problem tries the user's functions as it builds its model, so a failure shows here."""
-    try:
-        model = problem.tensor_model(device, exact)
-    except Exception as error:
-        if device.type == "cpu" or not may_use_cpu:
-            raise
-        model = problem.tensor_model(CPU, exact)
-        cause = str(error).partition("\n")[0]
-        notice(f"running on the CPU: the problem's functions failed on {device} ({cause})")
+def open_tensor_engine(problem, device, *, may_use_cpu, exact, compile, budget):
+    model = problem.tensor_model(device, exact)
     return (model.engine_type or TensorEngine)(model, budget, exact=exact, compile=compile)

@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 
-from torchopt.annealing.engines.tensor.graphs import (
+from torchopt.annealing.steppers.tensor.graphs import (
     UnreplayableError,
     Work,
     capture,
     operations,
     require_replayable,
 )
-from torchopt.annealing.engines.tensor.metropolis import Chains, Decide, decide, step
-from torchopt.annealing.engines.tensor.model import TensorModel
+from torchopt.annealing.steppers.tensor.metropolis import Chains, Decide, decide, step
+from torchopt.annealing.steppers.tensor.model import TensorModel
 from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.progress import notice
 
 
-class Stepper:
+class StepRunner:
     def __init__(self, model: TensorModel, compile: bool) -> None:
         self.model = model
         self.generator = torch.Generator(model.device)

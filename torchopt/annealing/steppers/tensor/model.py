@@ -1,0 +1,131 @@
+"""What a problem gives the tensor engine: a batched energy, a proposal and starts.
+
+Nothing that a step calls should wait for the device, or make a tensor on another one.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.annealing.model import Model
+
+Memory = dict[str, Tensor]
+Starts = Callable[[range, int], Tensor]
+
+
+class Move(NamedTuple):
+    """Proposed states, and what else the proposal knows about them, each `[chains]`."""
+
+    states: Tensor
+    log_ratio: Tensor | None = None  # Hastings': log q(old | new) − log q(new | old)
+    delta: Tensor | None = None  # the new energy less the old; the energy is then not called
+
+
+class Attempt(NamedTuple):
+    """One step, as a proposal that adapts sees it."""
+
+    noise: Any
+    states: Tensor  # those proposed
+    energies: Tensor  # theirs
+    accepted: Tensor
+    before: Tensor  # the energies before the step
+
+
+class Proposal(ABC):
+    """A random move in two parts, because `torch.compile` cannot take a generator."""
+
+    @abstractmethod
+    def draw(self, states: Tensor, generator: torch.Generator) -> Any:
+        """All the randomness of one step."""
+
+    @abstractmethod
+    def move(self, states: Tensor, noise: Any, memory: Memory) -> Move:
+        """The proposed states, as a new tensor."""
+
+    def count(self, states: Tensor) -> float:
+        """About how many different moves a state has."""
+        return states[0].numel()
+
+    def new_memory(self, states: Tensor) -> Memory:
+        """What an adaptive proposal knows at first about the chains that hold `states`."""
+        return {}
+
+    def learn(self, memory: Memory, attempt: Attempt) -> None:  # noqa: B027
+        """Update `memory`, in place, after each step."""
+
+    def review(  # noqa: B027
+        self, memory: Memory, states: Tensor, energies: Tensor, source: torch.Generator
+    ) -> None:
+        """Update `memory`, in place, every few steps. This is neither compiled nor captured."""
+
+    def __call__(self, states: Tensor, generator: torch.Generator) -> Tensor:
+        return self.move(states, self.draw(states, generator), self.new_memory(states)).states
+
+
+class TensorModel(Model):
+    """A problem for the tensor engine. Override `encode` and `decode` if states are not solutions.
+
+    Args:
+        energy: From states to `[chains]`, in any dtype. NaN and +inf forbid a state.
+        starts: From the chains' numbers and a seed to their states, on any device.
+        uniform_starts: Likewise, from the law at infinite temperature; by default, `starts`.
+        temperatures: Hot and cold. By default they are measured.
+        foreign: The users' functions that a step calls. If they change data, no graph is used.
+    """
+
+    engine_type: Any = None  # a subclass of `TensorStepper`, if the model needs its own
+
+    def __init__(
+        self,
+        energy: Callable[[Tensor], Tensor],
+        proposal: Proposal,
+        starts: Starts,
+        *,
+        device: torch.device,
+        sweep: int,
+        uniform_starts: Starts | None = None,
+        temperatures: tuple[float, float] | None = None,
+        foreign: tuple[Any, ...] = (),
+    ) -> None:
+        self.energy, self.proposal, self.device, self.sweep = energy, proposal, device, sweep
+        self.temperatures, self.foreign = temperatures, foreign
+        self.ample_steps = 1000 * sweep  # with time for more than these, a run takes more chains
+        self._starts, self._uniform_starts = starts, uniform_starts or starts
+
+    def starts(self, chains: range, seed: int) -> Tensor:
+        return self._placed(self._starts(chains, seed))
+
+    def uniform_starts(self, chains: range, seed: int) -> Tensor:
+        return self._placed(self._uniform_starts(chains, seed))
+
+    def energies(self, states: Tensor) -> Tensor:
+        with working_on(self.device):
+            return as_energies(self.energy(states))
+
+    def _placed(self, states: Tensor) -> Tensor:
+        return states.detach().to(self.device, copy=True, memory_format=torch.contiguous_format)
+
+
+def as_energies(values: Tensor) -> Tensor:
+    """Convert to float64, with +inf for every value that is not finite, which forbids a state."""
+    return values.double().nan_to_num(math.inf, math.inf, math.inf)
+
+
+@contextmanager
+def working_on(device: torch.device) -> Iterator[None]:
+    """In this thread, record no gradients and make new tensors on `device`.
+
+    So a user's `torch.rand(n, generator=generator)` runs anywhere. The device's context slows
+    every operation, so it is entered only when it changes something.
+    """
+    with (
+        torch.no_grad(),
+        nullcontext() if torch.get_default_device() == device else device,
+        torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
+    ):
+        yield
