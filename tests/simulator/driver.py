@@ -114,7 +114,8 @@ def launch(name, card, blocks, threads, parameters):
 
 
 def run(code, card, blocks, threads, parameters, arrays):
-    if threads != 32 or blocks < 1:
+    """A block of several warps runs as one warp: no task may depend on its number of lanes."""
+    if threads % 32 or blocks < 1:
         raise ValueError(f"a grid of {blocks} blocks of {threads} threads")
     if not re.search(rf"\.target sm_{card.major}{card.minor}a?\b", code):
         raise ValueError(f"the kernel was not compiled for {card.name}")

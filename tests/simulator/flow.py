@@ -9,7 +9,7 @@ from tests.simulator import ptx
 
 FREE = ("mov", "cvta", "ld.param", "st.param")  # the assembler removes nearly all of these
 WITHOUT_RESULT = ("st", "bra", "brx", "bar")
-ENDS_A_BLOCK = ("bra", "brx", "ret", "call", "bar", "vote", "shfl")
+ENDS_A_BLOCK = ("bra", "brx", "ret", "call", "bar", "barrier", "vote", "shfl")
 # The cycles after which a result can be used, as assumed for an H100.
 LATENCIES = {"div": 100, "rem": 100, "sqrt": 100, "bra": 10, "st": 0}
 USUAL_LATENCY, FLOAT64_LATENCY, NEAR_LOAD_LATENCY = 5, 8, 23
@@ -102,4 +102,5 @@ class TracedModule(ptx.Module):
 
 
 def _raises(operation):
-    return operation.name.startswith(("trap", "atom"))
+    """The compiler records an exception with an atomic exchange."""
+    return bool(re.match(r"trap|atom.*\.(cas|exch)", operation.name))

@@ -138,7 +138,19 @@ class Instruction:
     def _trap(self):
         return f'fail("an exception", {self.line});'
 
-    _atom = _trap  # the compiler records an exception with it, and rules have no atomics
+    def _atom(self):
+        """Atomics cannot race. The compiler records an exception with any other than these."""
+        new = self.choice({"add": "old + b", "min": "b < old ? b : old"})
+        if not new:
+            return self._trap()
+        kind, (target, where, value) = self.kind, self.operands
+        cell = f"ATOMIC({kind}, {self.address(where, 0)}, {self.line})"
+        fetch = f"{kind} *cell = {cell}, old = *cell, b = {read(value, kind)};"
+        return f"{{{fetch} *cell = {new}; {write(target, kind, 'old')}}}"
+
+    def _red(self):
+        self.operands.insert(0, "_")
+        return self._atom()
 
     # The warp
 
@@ -147,8 +159,11 @@ class Instruction:
             raise NotImplementedError("the simulator knows only operations of the whole warp")
 
     def _bar(self):
-        self.require_all_lanes()
+        if self.has("warp"):
+            self.require_all_lanes()
         return f"sync_warp({self.line});"
+
+    _barrier = _bar
 
     def _vote(self):
         self.require_all_lanes()

@@ -22,6 +22,7 @@ typedef double f64;
 #define ROUNDED(T, mode, value) \
   ({ fesetround(mode); volatile T result_ = (value); fesetround(FE_TONEAREST); result_; })
 #define LOAD(T, address, line) (*(T *)checked((u64)(address), sizeof(T), 0, line))
+#define ATOMIC(T, address, line) (&LOAD(T, address, line))
 #define STORE(T, address, value, line) \
   { T new_ = (value); *(T *)checked((u64)(address), sizeof(T), &new_, line) = new_; }
 
