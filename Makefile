@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 WORKERS := --numprocesses auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-gpu gpu-report lint
+.PHONY: demo test test-gpu gpu-report docs lint
 
 demo: .venv/.installed
 	$(BIN)/torchopt tsp --random 1000 --seconds 3 --plot tour.png
@@ -16,8 +16,12 @@ test: .venv/.installed
 test-gpu: .venv/.cuda
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rs --gpu $(WORKERS)
 
-gpu-report: .venv/.cuda
-	$(BIN)/python scripts/benchmarks/gpu_report.py out/gpu-report.md
+# It installs nothing, since a GPU's host may have no network.
+gpu-report:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/benchmarks/gpu_report.py out/gpu-report.txt
+
+docs: .venv/.installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs out/site
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -1,123 +1,129 @@
-"""Run the GPU tests and every GPU benchmark, and write all that they print to one Markdown file.
+"""Check and measure a GPU, with the most useful results first.
 
-    python scripts/benchmarks/gpu_report.py FILE [--only PART ...] [--data DIR]
+    python scripts/benchmarks/gpu_report.py FILE [--only STAGE ...] [--data DIR]
 
-It goes on past failures, and ends within eight minutes. Without a card it makes small runs on the
-simulated one, which show that the commands work and nothing of speed.
+It needs no network and no data. Each line goes to the screen and to FILE as it is printed, so a
+report that is cut short loses nothing. It goes on past failures. Without a card it makes small runs
+on the simulated one, which show that the commands work and nothing of speed.
 """
 
 import argparse
 import os
-import shlex
-import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
-
-import torch
 
 ROOT = Path(__file__).parents[2]
-SIMULATED_SECONDS = 600  # for each part
-MOST_LINES = 80
+# The cases of device_cases.py, in groups that share no kernel, the slowest to compile first.
+FAMILIES = [
+    ["tour", "plain_tour"],
+    ["spin_glass", "plain_spin_glass"],
+    ["colouring"],
+    ["max_sat"],
+    ["study", "ask_30"],
+    ["assignment"],
+    ["dense_qubo"],
+    ["rastrigin"],
+]
+WITHOUT_OWN_KERNELS = {"rastrigin", "ask_30"}
+COMMAND_SECONDS = 900  # after which a command is taken to hang
+CARD_NAME = "import torch; print(torch.cuda.get_device_name() if torch.cuda.is_available() else '')"
 
 
-class Part(NamedTuple):
-    seconds: int  # at which it is stopped; those of all the parts add up to under 480
-    command: str  # for Python
-    on_a_card: str = ""  # more arguments
-    simulated: str = ""
+class Report:
+    """A report runs the stages' commands, and copies their lines to the screen and to a file."""
+
+    def __init__(self, file, data):
+        self.file, self.data, self.failures = file, data, []
+        self.started, self.lock = time.perf_counter(), threading.Lock()
+        self.cores = len(os.sched_getaffinity(0))
+        self.card = subprocess.check_output([sys.executable, "-c", CARD_NAME], text=True).strip()
+
+    def write(self, line):
+        with self.lock:
+            for stream in sys.stdout, self.file:
+                print(f"{time.perf_counter() - self.started:4.0f} s  {line}", file=stream)
+                stream.flush()
+
+    def python(self, *arguments, threads=None):
+        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
+        environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
+        command = [sys.executable, *map(str, arguments)]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with subprocess.Popen(command, cwd=ROOT, env=environment, **output) as process:
+            watchdog = threading.Timer(COMMAND_SECONDS, process.kill)
+            watchdog.daemon = True
+            watchdog.start()
+            for line in process.stdout:
+                self.write(line.rstrip())
+            watchdog.cancel()
+        if process.returncode:
+            self.failures.append(" ".join(command[1:]))
+            self.write(f"FAILED with status {process.returncode}: {self.failures[-1]}")
+
+    def benchmark(self, *arguments, seconds, threads=None):
+        script = "scripts/benchmarks/benchmark_devices.py"
+        if self.card:
+            data = ["--data", self.data] if self.data else []
+            self.python(script, *arguments, *data, "--seconds", seconds, threads=threads)
+        else:
+            self.python("-m", "tests.simulator", script, *arguments, "--small", "--seconds", 0.05)
 
 
-def benchmark(seconds: int, name: str, on_a_card: str, simulated: str) -> Part:
-    command = f"scripts/benchmarks/benchmark_{name}.py --device cuda"
-    return Part(seconds, command, on_a_card, simulated)
+def kernels(report):
+    """Compile each family of kernels, and compare it with the CPU. They share the card."""
+
+    def compile_family(device, cases):
+        report.benchmark("--only", *cases, "--devices", device, "--kernels", seconds=1, threads=2)
+
+    with ThreadPoolExecutor(report.cores) as pool:
+        work = [(device, cases) for device in ("cuda", "cpu") for cases in FAMILIES]
+        list(pool.map(compile_family, *zip(*work, strict=True)))
 
 
-PARTS = {
-    "tests": Part(140, "-m pytest -q -rs --tb=short --gpu -n auto --maxprocesses 12"),
-    "doctor": Part(35, "-m torchopt doctor"),
-    "pr1002": Part(
-        20,
-        "-m torchopt tsp {data}/tsplib/pr1002.tsp --device cuda",
-        simulated="--chains 4 --steps 200000",
-    ),
-    "energies": benchmark(
-        40,
-        "energies",
-        "rate --data {data}",
-        "rate --only colouring --steps 50 --chains 32 --data {data}",
-    ),
-    "continuous": benchmark(20, "continuous", "rugged --seeds 2", "rugged --seeds 1"),
-    "markov": benchmark(20, "markov", "ising analysis --repeats 1", "analysis --states 50"),
-    "study": benchmark(50, "study", "", "--only decisions choice --scale 0"),
-    "max-cut": benchmark(
-        40,
-        "quadratic",
-        "--data {data} --parts rate cuts --only G22 G55 G81 --seeds 1 --seconds 4 --peers",
-        "--data {data} --parts rate --only G11 --seeds 1 --seconds 0.01 --peers",
-    ),
-    "devices": Part(
-        60,
-        "scripts/benchmarks/benchmark_devices.py --data {data}",
-        "--seconds 1.5 --only fnl4461 G55 colouring network ask_200",
-        "--seconds 0.01 --only ask_30",
-    ),
-    "tours": benchmark(
-        50, "tsp", "--data {data} rate optimum", "--data {data} rate --seeds 1 --seconds 0.2"
-    ),
-}
+def rates(report):
+    """Time each kernel, alone on the card."""
+    cases = [case for family in FAMILIES for case in family if case not in WITHOUT_OWN_KERNELS]
+    report.benchmark("--only", *cases, "--devices", "cuda", "--kernels", seconds=1)
 
 
-def run(part: Part, data: Path, has_card: bool) -> tuple[bool, str]:
-    """Whether it succeeded, and its section of the report."""
-    command = f"{part.command} {part.on_a_card if has_card else part.simulated}".strip()
-    if not has_card and "--gpu" not in command:
-        command = f"-m tests.simulator {command.removeprefix('-m ')}"
-    started = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-u", *(word.format(data=data) for word in shlex.split(command))],
-        cwd=ROOT,
-        env=os.environ if has_card else os.environ | {"CUDA_VISIBLE_DEVICES": "0"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,  # so that its own children can be stopped with it
-    )
-    try:
-        output = process.communicate(timeout=part.seconds if has_card else SIMULATED_SECONDS)[0]
-        outcome = f"Failed with status {process.returncode}" if process.returncode else "Done"
-    except (subprocess.TimeoutExpired, KeyboardInterrupt) as reason:
-        os.killpg(process.pid, signal.SIGKILL)
-        if isinstance(reason, KeyboardInterrupt):
-            raise
-        output, outcome = process.communicate()[0], "Stopped"
-    lines = [f"$ python {command.format(data='DATA')}", *output.splitlines()[-MOST_LINES:]]
-    summary = f"{outcome} after {time.perf_counter() - started:.0f} s."
-    return outcome == "Done", "\n".join([summary, "", "```", *lines, "```"])
+def devices(report):
+    """Compare what the CPU, the card and "auto" reach in 3 s."""
+    report.benchmark(seconds=3)
 
 
-def main() -> None:
+def tests(report):
+    """Run the GPU tests, first those that need a real card."""
+    workers = ["--numprocesses", min(report.cores, 12)] if find_spec("xdist") else []
+    options = ["--gpu", "--verbose", "--tb=short", "--continue-on-collection-errors", *workers]
+    report.python("-m", "pytest", *options, threads=1)
+
+
+STAGES = {stage.__name__: stage for stage in (kernels, rates, devices, tests)}
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", type=Path)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
+    parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES)
+    parser.add_argument("--data", type=Path, help="use usa13509, pr1002 and G81 from this folder")
     options = parser.parse_args()
-    has_card = torch.cuda.is_available()
-    card = torch.cuda.get_device_name() if has_card else "a simulated GPU (no figure is a speed)"
     options.file.parent.mkdir(parents=True, exist_ok=True)
-    failed = []
-    with options.file.open("w", encoding="utf-8") as report:
-        print(f"## On {card}, {date.today()}", file=report)
+    with options.file.open("w", encoding="utf-8") as file:
+        report = Report(file, options.data and options.data.resolve())
+        card = report.card or "A simulated GPU (no figure is a speed)"
+        report.write(f"{card} and {report.cores} cores, {date.today()}")
         for name in options.only:
-            succeeded, section = run(PARTS[name], options.data.resolve(), has_card)
-            print(f"\n### {name}\n\n{section}", file=report, flush=True)
-            print(f"{name}: {section.splitlines()[0]}", flush=True)
-            failed += [] if succeeded else [name]
-    print(f"Wrote {options.file}")
-    sys.exit(f"These did not finish: {', '.join(failed)}" if failed else 0)
+            report.write(f"== {STAGES[name].__doc__}")
+            STAGES[name](report)
+        report.write(f"{len(report.failures)} commands failed. The report is in {options.file}.")
+    sys.exit(bool(report.failures))
 
 
 if __name__ == "__main__":
