@@ -216,7 +216,7 @@ def test_threads_may_run_at_once_and_global_state_is_untouched(dtype):
 def test_the_result_describes_itself():
     result = to.anneal(PROBLEM, steps=3000, chains=5, seed=4, strategy="independent")
     assert "tour length" in repr(result)
-    assert "more may help" in repr(result)
+    assert "too few to anneal" in repr(result)
     assert result.history.best[-1] == pytest.approx(result.value)
     assert list(result.history.table()["steps"]) == list(result.history.steps)
     values = [value for _, value in result.best_distinct(9)]
@@ -269,3 +269,10 @@ def test_annealing_imports_no_heavy_library():
         "print(*{'botorch', 'gpytorch', 'matplotlib', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""
+
+
+def test_a_run_with_too_few_moves_says_what_it_needs():
+    problem = to.QUBO(torch.randn(50, 50, generator=torch.Generator().manual_seed(0)))
+    short, enough = (to.anneal(problem, steps=steps, seed=0) for steps in (60, 600))
+    assert "only 60 proposals, too few to anneal this problem; it needs 5,000" in repr(short)
+    assert not enough.advice

@@ -144,6 +144,23 @@ def test_an_edit_that_random_states_do_not_show_is_refused_but_a_counter_is_no_e
     assert to.anneal(knapsack(450, {"calls": 77}), **options).value == first.value
 
 
+def test_a_variable_that_the_user_names_may_change(path):
+    options = {"steps": 64, "chains": 4, "checkpoint": path, "engine": "tensor"}
+    first = to.anneal(knapsack(450, {"calls": 0, "began": time.time() - 9}), **options)
+    later = knapsack(450, {"calls": 0, "began": time.time()})
+    with pytest.raises(to.InputError, match=r"checkpoint_ignore=.*energy.log\['began'\]"):
+        to.anneal(later, **options)
+    assert to.anneal(later, checkpoint_ignore=["energy.log"], **options).value == first.value
+
+
+def test_a_check_that_another_python_cannot_make_is_reported(path, monkeypatch, capsys):
+    options = {"steps": 64, "chains": 4, "checkpoint": path, "engine": "tensor"}
+    to.anneal(knapsack(450, {"calls": 0}), **options)
+    monkeypatch.setattr("torchopt.annealing.checkpoint.identity.PYTHON", "4.0")
+    to.anneal(knapsack(450, {"calls": 0}), **options)
+    assert "cannot show edits to your functions" in capsys.readouterr().err
+
+
 def test_a_noisy_function_resumes_but_not_once_the_file_that_it_reads_is_edited(path):
     (centre := path.with_name("centre")).write_text("1")
 
@@ -174,7 +191,7 @@ def test_a_checkpoint_in_use_is_refused_to_a_second_run(path):
         (lambda saved: b"", "damaged"),
         (lambda saved: saved[:-9] + bytes([saved[-9] ^ 1]) + saved[-8:], "damaged.*checksum"),
         (lambda saved: saved.replace(b'step\\": 20000', b'step\\": 10000'), "damaged.*checksum"),
-        (lambda saved: saved.replace(b'"version":"2"', b'"version":"3"'), "newer format 3"),
+        (lambda saved: saved.replace(b'"version":"3"', b'"version":"4"'), "newer format 4"),
         (lambda saved: safetensors.torch.save({"weight": torch.ones(3)}), "not a checkpoint"),
     ],
 )

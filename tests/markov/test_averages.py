@@ -26,7 +26,7 @@ def exact(problem, temperatures):
 )
 def test_the_table_matches_enumeration_within_its_error_bars(problem, temperatures, device):
     options = {"observables": OBSERVABLES, "chains": 32, "seed": 0, "device": device}
-    averages = to.sample(problem, temperatures[::-1], 150, **options)
+    averages = to.sample(problem, temperatures, 150, **options)
     table, truth = averages.table, exact(problem, temperatures)
     assert table.index.tolist() == temperatures
     for name, values in truth.items():
@@ -47,7 +47,7 @@ def test_error_bars_allow_for_autocorrelation(chains, monkeypatch):
     blocks = Blocks(chains, series, 1)
     for draw in 1e9 + lfilter([1], [1, -0.9], noise, axis=0)[100:]:
         blocks.add(draw, np.ones(series))
-    averages = Averages(np.ones(series), ["value"], 1, blocks)
+    averages = Averages(np.ones(series), ["value"], 1, "value", blocks, np.arange(series), True)
     (means, errors), (heat, heat_errors) = averages.means(), averages.heat_capacities()
     for scores in (means - 1e9) / errors, (heat - 1 / 0.19) / heat_errors:
         assert scores.std() == pytest.approx(1, abs=0.25)
@@ -59,7 +59,9 @@ def test_close_temperatures_share_their_draws_without_bias():
     blocks = Blocks(4, 8, 1)
     for draw in rng.gamma(20, temperatures, (2000, 4, 8)):
         blocks.add(draw[..., None], 1 / temperatures)
-    heat, errors = Averages(temperatures, ["value"], 1, blocks).heat_capacities()
+    heat, errors = Averages(
+        temperatures, ["value"], 1, "value", blocks, np.arange(len(temperatures)), True
+    ).heat_capacities()
     assert (abs(heat - 20) < 4 * errors).all()
     assert np.median(errors) < 0.6 * 20 * (2 / 8000) ** 0.5
 
@@ -90,3 +92,22 @@ def test_averages_survive_a_checkpoint(tmp_path):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(to.InputError, match=message):
         to.sample(RING, **{"temperature": [1, 2]} | options)
+
+
+def test_averages_follow_the_order_in_which_the_temperatures_were_given():
+    ring, given = to.Ising(-torch.eye(12).roll(1, 1)), [4.0, 1.5, 8.0, 2.0]
+    mixed, ordered = (to.sample(ring, T, 200, seed=0) for T in (given, sorted(given)))
+    assert mixed.table.equals(ordered.table.loc[given])
+    values, errors = mixed.derived(lambda mean: mean["value"] / mean["temperature"])
+    assert values == pytest.approx(mixed.table["value"].to_numpy() / given)
+    assert errors == pytest.approx(mixed.table["value_error"].to_numpy() / given)
+
+
+def test_a_quantity_that_never_left_its_given_start_has_no_error_bar():
+    pair = to.Ising({(0, 1): -500, (2, 3): 1})  # the first two spins are stuck together
+    observables = {"stuck": lambda s: s[:, 0], "free": lambda s: s[:, 2]}
+    with pytest.warns(to.markov.MixingWarning, match="stuck"):
+        averages = to.sample(pair, [1, 2], 50, observables=observables, initial=[1] * 4, seed=0)
+    assert (averages.table[["stuck_error", "r_hat"]] == np.inf).all(axis=None)
+    assert (averages.table["free_error"] < 0.1).all()
+    assert (averages.derived(lambda mean: mean["stuck"] ** 2)[1] == np.inf).all()

@@ -133,3 +133,16 @@ def test_a_run_too_short_to_judge_does_not_claim_to_have_mixed():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(to.InputError, match=message):
         to.sample(**{"problem": to.TSP.random(5, 0), "temperature": 1} | options)
+
+
+def test_a_coordinate_that_never_left_its_given_start_is_not_called_mixed():
+    pair = to.Ising({(0, 1): -500, (2, 3): 1})
+    samples = to.markov.sample_with_diagnostics(pair, 1, 100, burn_in=50, initial=[1] * 4, seed=0)
+    assert (samples.mixed, samples.effective_sample_size) == (False, 1)
+
+
+def test_draws_are_spread_over_the_seconds_given():
+    ring = to.Ising(-torch.eye(12).roll(1, 1))
+    samples = to.markov.sample_with_diagnostics(ring, 2.0, 20, seconds=0.3, seed=0)
+    assert samples.thin > 1000 * 12
+    assert to.sample(ring, 2.0, 10**5, seconds=0.2, chains=4, seed=0).shape[1:] == (4, 12)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 import types
 
 import numpy as np
@@ -15,7 +16,6 @@ import networkx, numba, numpy as np, pandas as pd, scipy.sparse, scipy.interpola
 """
 PROGRAMS = [  # each defines f, and is edited at the @
     "f = lambda x: x + @",
-    "import time\nt = time.time() - 0.5\nf = lambda x: (t, @)",
     "B = @\nf = lambda x: sum(x * B for _ in 'a')",
     "P = {'a': [{'b': @}]}\nf = lambda x: P",
     "P = {'a', 'b', 'c', ('d', @)}\nf = lambda x: P",
@@ -84,7 +84,15 @@ def test_another_process_agrees():
 def test_comments_devices_and_unused_globals_do_not_count():
     plain = "on = 'cpu'\nmean = 1\ndef f(x):\n  'Old.'\n  return x.to(on).mean()"
     edited = "on = 'cuda:1'\nmean = 2\n\ndef f(x):\n  'New.'\n  # why\n  return x.to(on).mean()"
-    assert digest(defined(plain)) == digest(defined(edited))
+    assert digest_parts({"f": defined(plain)}) == digest_parts({"f": defined(edited)})
+    assert digest(defined(plain)) != digest(defined(edited))  # a kernel may depend on any string
+
+
+@pytest.mark.parametrize("clock", [time.time, time.monotonic, time.perf_counter])
+def test_a_number_that_looks_like_the_time_counts(clock):
+    first, second = ({"f": defined(f"B = {clock() - k}\nf = lambda: B")} for k in (0.123, 1.123))
+    assert digest(first) != digest(second)
+    assert digest_parts(first) != digest_parts(second)
 
 
 def test_an_import_in_the_body_is_followed(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ from torchopt.annealing.search import Request
 from torchopt.annealing.selection import open_search
 from torchopt.annealing.strategies import Strategy, default_strategy
 
+FEWEST_SWEEPS, USEFUL_SWEEPS = 10, 100  # a run shorter than the first is told to make the second
 DECODED_ENTRIES = 2**22  # at a time, to bound the memory
 
 
@@ -118,6 +119,22 @@ class Annealer(Driver):
             strategy=self.strategy.name,
             schedule=self.strategy.schedule_used(run),
             details=run.stepper.details(run.ranks) | self.strategy.details(run),
+            advice=self._shortfall() if reason in ("seconds", "steps", "evaluations") else "",
+        )
+
+    def _shortfall(self) -> str:
+        """Say what the run needs, if it made too few moves for its result to mean much."""
+        run, crossover = self.run, self.run.search.crossover
+        has_descended = (
+            self.strategy.name == "recombination" and crossover and crossover.local_search
+        )
+        if run.step >= FEWEST_SWEEPS * run.model.sweep or has_descended or run.budget.steps == 0:
+            return ""
+        steps = USEFUL_SWEEPS * run.model.sweep
+        time = f", or about {steps / run.pacer.pace:.2g} s at this pace" if run.pacer.pace else ""
+        return (
+            f"each chain made only {run.step:,} proposals, too few to anneal this problem; "
+            f"it needs {steps:,} or more{time}"
         )
 
     def _best_start(self) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """`anneal`: options in, result out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, wraps
@@ -64,6 +64,7 @@ def anneal(
     compile: bool = False,
     checkpoint: FilePath | None = None,
     checkpoint_every: float | None = None,
+    checkpoint_ignore: Collection[str] = (),
     distributed: bool = False,
     callback: Callback | None = None,
     progress: bool | None = None,
@@ -86,6 +87,8 @@ def anneal(
         compile: Apply `torch.compile` to the tensor engine's step.
         checkpoint: A file to save the run to as it goes. The same call resumes from it.
         checkpoint_every: Seconds between saves; 30 by default.
+        checkpoint_ignore: Names of variables that your functions read and that may change between
+            calls, such as the time of the start. A refusal to resume gives the name to use.
         distributed: Share the chains among the ranks of a `torchrun` job.
         callback: Called with a `Record` after each launch. Return `True` to stop.
         progress: Whether to show a bar. By default, on a terminal.
@@ -107,7 +110,7 @@ def anneal(
     checkpointer = None
     if checkpoint is not None:
         call = Identity(problem, budget, as_schedule(schedule), strategy, initial, seed, chains)
-        checkpointer = Checkpointer(checkpoint, checkpoint_every, call, ranks)
+        checkpointer = Checkpointer(checkpoint, checkpoint_every, checkpoint_ignore, call, ranks)
     elif checkpoint_every is not None:
         raise InputError("checkpoint_every needs checkpoint=PATH")
 

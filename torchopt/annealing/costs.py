@@ -11,6 +11,8 @@ GPU_THREAD = 50  # times as long as a core, at following links
 EXCHANGE = 2e-8  # a proposal within the groups of a penalty QUBO
 EXACT_TERM = 3e-9  # of the value of a QUBO or an assignment
 GPU_START = 1.0  # its context, the compiler's import, and loading kernels
+GPU_SEARCH = 0.1  # to set up and time a search on a GPU that has been started
+GPU_COMPILATION = 20.0  # of a stepper's kernels, with their check against the CPU
 LINEAR_ASSIGNMENT_ENTRY = 5e-8
 
 

@@ -48,5 +48,11 @@ class Pacer:
         return max(1, int(self.pace * min(seconds, LAUNCH_SECONDS)))
 
     def longest_round(self, timed: bool) -> int:
+        """Return the most steps for a round. Rounds cannot be cut short, so timed ones are brief.
+
+        With a budget in steps the answer does not depend on the clock or the device.
+        """
         steps = self._stepper.longest_round
+        if timed and self._budget.steps is None:
+            return min(steps, self.steps_within(LAUNCH_SECONDS))
         return max(1, min(steps, ROUND_PROPOSALS // self._chains)) if timed else steps

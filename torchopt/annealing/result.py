@@ -126,7 +126,9 @@ def gather_result(problem: Problem, driver: Driver, reason: str) -> Result:
     solution, value, violations = _best_of(problem, outcome.candidates)
     if violations and progress.ranks.leads:
         notice(f"no feasible state was found; the best breaks {_listed(violations)}")
-    if outcome.advice and progress.ranks.leads:
+    if (
+        outcome.advice and progress.ranks.leads and reason == "seconds"
+    ):  # steps are the user's choice
         notice(outcome.advice)
     return Result(
         problem=problem,

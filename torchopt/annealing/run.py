@@ -78,6 +78,12 @@ class Run(Progress):
         """The current energies of the chains of all ranks."""
         return self.ranks.concatenate(self.population.energies)
 
+    def starts_differ(self) -> bool:
+        """Return whether the chains start in random places, so that agreeing means something."""
+        states = self.population.states
+        is_spread = len(states) == 1 or bool((states != states[0]).any())
+        return self.initial is None and all(self.ranks.all_gather(is_spread))
+
     def best_solution(self) -> Tensor:
         """The best of all ranks, as `[1, ...]` on the CPU."""
         population, gather = self.population, self.ranks.concatenate

@@ -1,4 +1,4 @@
-"""An annealing run: its solution where that can be drawn, and how the search went."""
+"""Draws an annealing run: its solution where that can be drawn, and how the search went."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +14,7 @@ OUTLYING = 4  # times the spread of the middle nine tenths of a curve, beyond th
 
 
 def plot_result(result: Result) -> Figure:
+    """Draw the history of a run, beside its solution if that is a tour."""
     problem = result.problem
     has_map = isinstance(problem, TSP)
     has_curves = result.stop_reason != "optimal" or not has_map
@@ -24,7 +25,8 @@ def plot_result(result: Result) -> Figure:
     if isinstance(problem, TSP):
         draw_tour(figure.add_subplot(halves[0]), problem, result.solution.numpy())
     if has_curves:
-        stack = halves[-1].subgridspec(3, 1, height_ratios=(2, 1, 1))
+        heights = (2, 1, 1) if np.isfinite(result.history.temperature).any() else (1,)
+        stack = halves[-1].subgridspec(len(heights), 1, height_ratios=heights)
         panels = list(np.ravel(stack.subplots(sharex=True, squeeze=False)))
         _draw_history(panels, result)
         figure.legend(
@@ -41,23 +43,15 @@ def plot_result(result: Result) -> Figure:
 
 
 def _draw_history(panels: list[Axes], result: Result) -> None:
-    energy, temperature, acceptance = panels
+    energy, *others = panels
     history = result.history
     _curve(energy, history.seconds, history.mean, "C1", "mean of the chains")
     _curve(energy, history.seconds, history.best, "C0", "best so far")
     energy.set_ylabel(result.problem.quantity, parse_math=False)
     _scale_to_suit(energy, history.mean, history.best)
-
-    _curve(temperature, history.seconds, history.temperature, "C3")
-    temperature.set_ylabel(
-        "mean temperature" if result.strategy == Tempering.name else "temperature"
-    )
-    _scale_to_suit(temperature, history.temperature)
-
-    _curve(acceptance, history.seconds, history.acceptance, "C2")
-    acceptance.set(xlabel="seconds", ylabel="moves accepted", xlim=(0, None), ylim=(0, None))
-    acceptance.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
-
+    if others:
+        _draw_cooling(others, result)
+    panels[-1].set(xlabel="seconds", xlim=(0, None))
     recombining = _spans(history.seconds, np.isnan(history.temperature))
     for axes in panels:
         tidy(axes)
@@ -68,8 +62,21 @@ def _draw_history(panels: list[Axes], result: Result) -> None:
             )
 
 
+def _draw_cooling(panels: list[Axes], result: Result) -> None:
+    (temperature, acceptance), history = panels, result.history
+    _curve(temperature, history.seconds, history.temperature, "C3")
+    temperature.set_ylabel(
+        "mean temperature" if result.strategy == Tempering.name else "temperature"
+    )
+    _scale_to_suit(temperature, history.temperature)
+
+    _curve(acceptance, history.seconds, history.acceptance, "C2")
+    acceptance.set(ylabel="moves accepted", ylim=(0, None))
+    acceptance.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+
+
 def _curve(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str, label: str = "") -> None:
-    """A line, with a dot wherever a point has no neighbour to be joined to."""
+    """Draw a line, with a dot wherever a point has no neighbour to be joined to."""
     known = np.pad(np.isfinite(y), 1)
     alone = np.flatnonzero(known[1:-1] & ~known[:-2] & ~known[2:])
     axes.plot(x, y, color=colour, label=label, marker="." if len(alone) else "", markevery=alone)
@@ -95,7 +102,7 @@ def _scale_to_suit(axes: Axes, *curves: np.ndarray) -> None:
 
 
 def _spans(seconds: np.ndarray, chosen: np.ndarray) -> list[tuple[float, float]]:
-    """The start and length of each stretch of `chosen` rounds, which end at `seconds`."""
+    """Return the start and length of each stretch of `chosen` rounds, which end at `seconds`."""
     edges = np.flatnonzero(np.diff(np.pad(chosen, 1)))
     times = np.concatenate([seconds[:1], seconds])[edges].reshape(-1, 2)
     return [(start, end - start) for start, end in times if end > start]

@@ -1,4 +1,6 @@
-"""Averages against the temperature."""
+"""Draws averages against the temperature."""
+
+import math
 
 from matplotlib.figure import Figure
 
@@ -7,7 +9,8 @@ from torchopt.plots.style import tidy
 
 
 def plot_averages(averages: Averages) -> Figure:
-    table = averages.table
+    """Draw a panel with error bars for each mean, and one for the specific heat."""
+    table = averages.table.sort_index().replace(math.inf, math.nan)  # an unknown error has no bar
     names = [name for name in table if f"{name}_error" in table]
     columns = 2 if len(names) == 4 else min(len(names), 3)
     rows = -(-len(names) // columns)

@@ -1,10 +1,11 @@
 """A digest of the code and data that a value reaches, the same in every process.
 
 It follows a function's bytecode, defaults, closure, globals and imports, the attributes that it
-names in modules, and the contents of containers, arrays and objects. Comments, file names,
-devices and recent readings of a clock do not count. An installed library's code counts by its name
-alone, so that it may be upgraded. Bytecode differs between versions of Python, and so does the
-digest of any function.
+names in modules, and the contents of containers, arrays and objects. Comments, file names and the
+devices of tensors do not count. An installed library's code counts by its name alone, so that it
+may be upgraded. Bytecode differs between versions of Python, and so does a function's digest.
+
+Stored checkpoints and studies hold these digests, so what they are for a value must not change.
 """
 
 import dis
@@ -12,7 +13,6 @@ import hashlib
 import re
 import sys
 import sysconfig
-import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -35,7 +35,8 @@ _SERVICES = re.compile(
     r"(_?io|_?thread(ing)?|concurrent|logging|multiprocessing|queue|tempfile|rich|tqdm|matplotlib"
     r"|random|numpy\.random|torch\.utils\.tensorboard)\b"
 )
-_CLOCKS = {clock: clock() for clock in (time.time, time.perf_counter, time.monotonic)}
+_PASSED_OVER = b"passing;"
+UNRECORDED = hashlib.sha256(_PASSED_OVER).hexdigest()[:16]  # the part of a value that did not count
 MOST_NAMED_KEYS, LONGEST_NAME = 32, 120
 _ORDER_DEPTH = 8
 
@@ -43,28 +44,25 @@ Reached = Iterator[tuple[str, Any]]  # what to add to the name, and the value th
 
 
 def digest(*values: Any, packages: Collection[str] = ()) -> str:
-    """Sixteen hex digits. The code of the top-level `packages` is followed even if installed."""
-    parts = digest_parts({"": values}, packages=packages)
+    """Return sixteen hex digits. The code of `packages` is followed even if they are installed."""
+    parts = _Walk(packages, on_any_device=False).digests({"": values})
     return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()[:16]
 
 
-def digest_parts(values: Mapping[str, Any], packages: Collection[str] = ()) -> dict[str, str]:
-    """A digest for each variable and attribute reached, by a name such as "energy.weights".
+def digest_parts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Return a digest for each variable and attribute reached, by a name such as "energy.weights".
 
-    This tells what was edited. Parts that a call changes, such as a count of calls, are outputs.
+    Comparing these tells what was edited since a run was saved. A saved run may go on with another
+    device, so the name of one, such as "cuda:0", does not count here.
     """
-    walk = _Walk(packages)
-    walk.pending.extend(values.items())
-    while walk.pending:
-        while walk.pending:
-            walk.visit(*walk.pending.popleft())
-        walk.pending.extend(walk.module_attributes())
-    return {name: part.hexdigest()[:16] for name, part in walk.parts.items()}
+    return _Walk((), on_any_device=True).digests(values)
 
 
 class _Walk:
-    def __init__(self, packages: Collection[str]) -> None:
-        self.packages = packages
+    """Visits all that some values reach, breadth first, and hashes it by name."""
+
+    def __init__(self, packages: Collection[str], on_any_device: bool) -> None:
+        self.packages, self.on_any_device = packages, on_any_device
         self.pending: deque[tuple[str, Any]] = deque()
         self.parts: dict[str, Any] = defaultdict(hashlib.sha256)
         self.seen: dict[int, tuple[str, Any]] = {}  # holding each value keeps its id its own
@@ -72,14 +70,19 @@ class _Walk:
         self.modules: dict[ModuleType, set[str]] = {}  # with the words already looked up
         self.orders: dict[tuple[int, int], tuple[str, Any]] = {}  # by id and depth
 
+    def digests(self, values: Mapping[str, Any]) -> dict[str, str]:
+        self.pending.extend(values.items())
+        while self.pending:
+            while self.pending:
+                self.visit(*self.pending.popleft())
+            self.pending.extend(self.module_attributes())
+        return {name: part.hexdigest()[:16] for name, part in self.parts.items()}
+
     def visit(self, name: str, value: Any) -> None:
         part = self.parts[name]
         if type(value) in _PLAIN:
-            part.update(
-                b"passing;"
-                if _is_device(value) or _is_clock_reading(value)
-                else f"{value!r};".encode()
-            )
+            is_passed_over = self.on_any_device and _is_device(value)
+            part.update(_PASSED_OVER if is_passed_over else f"{value!r};".encode())
         elif type(value) is memoryview:
             part.update(value)
         elif id(value) in self.seen and type(value) is not tuple:
@@ -153,7 +156,7 @@ class _Walk:
                 yield f".{name}", cell.cell_contents
 
     def _imports(self, name: str, package: str | None) -> Reached:
-        """An import in a function's body may not have run yet. Libraries are left unloaded."""
+        """Yield the modules that an import in a function's body loads, apart from libraries."""
         for full in [name, f"{package}.{name}".rstrip(".")] if package else [name]:
             with suppress(ImportError, ValueError):
                 spec = find_spec(top := full.partition(".")[0])
@@ -209,7 +212,7 @@ class _Walk:
             yield from _attributes(getattr(value, "__dict__", {}))
 
     def _order(self, key: Any, depth: int = _ORDER_DEPTH) -> str:
-        """Sorts keys alike in every process, by what lies near: one may reach its own container."""
+        """Return a sort key that is the same in every process. It looks `depth` references deep."""
         if type(key) in _PLAIN:
             return repr(key)
         if type(key) is memoryview:
@@ -230,7 +233,7 @@ class _Walk:
 
 @cache
 def _is_installed(package: str, file: str) -> bool:
-    """Also on PYTHONPATH, as a cluster's modules and `pip install --target` leave a package."""
+    """Return whether `file` belongs to a library, also one that `pip install --target` placed."""
     if file.startswith(_LIBRARY_FOLDERS) or _LIBRARY_PATH.search(file):
         return True
     homes = (folder.parent for folder in Path(file).parents if folder.name == package)
@@ -241,21 +244,12 @@ def _is_device(value: Any) -> bool:
     return type(value) is str and _DEVICE.fullmatch(value) is not None
 
 
-def _is_clock_reading(value: Any) -> bool:
-    """Such as the `started = time.time()` of a function that logs its progress."""
-    return (
-        type(value) is float
-        and value != round(value, 2)
-        and any(max(first - 600, 600) < value <= clock() for clock, first in _CLOCKS.items())
-    )
-
-
 def _attributes(members: Mapping[str, Any]) -> Reached:
     return ((f".{name}", members[name]) for name in sorted(members) if not name.startswith("__"))
 
 
 def _pickled(value: Any) -> Reached:
-    """What pickle would keep of any other object, less what it has cached."""
+    """Yield what pickle would keep of an object, apart from its cached properties."""
     try:
         recipe = value.__reduce_ex__(4)
     except Exception:  # each class refuses in its own way
@@ -290,7 +284,7 @@ def _array(array: Any) -> tuple[Any, ...]:
 
 @cache
 def _outside_names(code: CodeType) -> tuple[tuple[str, str], ...]:
-    """The globals that `code` reads and the modules that it imports, each with its operation."""
+    """Return the globals that `code` reads and the modules that it imports, with the opcodes."""
     wanted = "LOAD_GLOBAL", "LOAD_NAME", "IMPORT_NAME"
     found = {(i.opname, i.argval) for i in dis.get_instructions(code) if i.opname in wanted}
     for constant in code.co_consts:

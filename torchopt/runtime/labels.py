@@ -22,12 +22,12 @@ WHOLE = re.compile(r"-?(0|[1-9]\d*)")
 
 def position(name: str, item: Any, labels: Names, size: int) -> int:
     """Return the position of one item among `size`. `name` is the argument, for an error."""
-    return _Places(labels, size).of(name, item)
+    return Places(labels, size).of(name, item)
 
 
 def positions(name: str, pairs: Any, labels: Names, size: int) -> NDArray[np.int64]:
     """Return the positions of pairs of items, as `[count, 2]`."""
-    places = _Places(None if isinstance(pairs, torch.Tensor) else labels, size)
+    places = Places(None if isinstance(pairs, torch.Tensor) else labels, size)
     rows = _as_list(pairs)
     if not _is_list(rows) or not all(_is_list(row) and len(row) == 2 for row in rows):
         raise InputError(f"{name} must be a list of pairs")
@@ -40,13 +40,13 @@ def as_orderings(given: Any, labels: Names, size: int, item: str) -> torch.Tenso
     entries = None if labels is None or isinstance(given, torch.Tensor) else _as_list(given)
     if not entries or not _is_list(entries):
         return as_permutations(given, size, item)
-    places = _Places(labels, size)
+    places = Places(labels, size)
     is_one = places.find(entries[0]) is not None or not _is_list(_as_list(entries[0]))
     rows = [places.ordering(one, item) for one in ([given] if is_one else _rows_of(given))]
     return torch.cat(rows)
 
 
-class _Places:
+class Places:
     """Finds items by label."""
 
     def __init__(self, labels: Names, size: int) -> None:

@@ -1,10 +1,11 @@
 """When a run is saved, and whether a saved one may be resumed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from torchopt.annealing.checkpoint.file import read_tree, write_tree
 from torchopt.annealing.checkpoint.identity import Identity, changed_value
@@ -20,11 +21,16 @@ DEFAULT_SHARE = 0.01  # of the run's time, at most: slow saves stretch the defau
 
 
 class Checkpointer:
-    """Rank 0 alone reads and writes the file, so the ranks need no shared disk."""
+    """Saves and resumes a run. Rank 0 alone uses the file, so ranks need no shared disk."""
 
-    def __init__(self, path: FilePath, every: float | None, call: Identity, ranks: Ranks) -> None:
+    def __init__(
+        self, path: FilePath, every: float | None, ignored: Any, call: Identity, ranks: Ranks
+    ) -> None:
         if every is not None and not (isinstance(every, Real) and every >= 0):
             raise InputError(f"checkpoint_every must be 0 seconds or more, not {every!r}")
+        self.ignored = [ignored] if isinstance(ignored, str) else ignored
+        if not (isinstance(self.ignored, Collection) and {*map(type, self.ignored)} <= {str}):
+            raise InputError(f"checkpoint_ignore must be a list of names, not {ignored!r}")
         self.path, self.every, self.call, self.ranks = Path(path), every, call, ranks
         self._failing = False
         self._due = DEFAULT_INTERVAL if every is None else every
@@ -38,7 +44,7 @@ class Checkpointer:
             held.enter_context(exclusive(self.path, "another run is using this checkpoint"))
             prepare_to_write(self.path)
             saved = read_tree(self.path) if self.path.exists() else None
-            self._refuse(saved and self.call.difference(saved))
+            self._refuse(saved and self.call.difference(saved, self.ignored))
             return saved
 
         with ExitStack() as held:
@@ -60,7 +66,7 @@ class Checkpointer:
             self.save(driver)
 
     def save(self, driver: Driver) -> None:
-        """A failure is reported, and costs neither the run nor the last good file."""
+        """Write the run to the file. A failure is reported, and harms neither of them."""
         run, started = driver.progress, time.perf_counter()
         shared, own = run.state(), driver.capture()
         tree = own | shared | {"run": own.get("run", {}) | shared["run"]}

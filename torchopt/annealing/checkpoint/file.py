@@ -19,7 +19,7 @@ from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import atomic_path
 
 FORMAT = "torchopt annealing checkpoint"
-VERSION = 2
+VERSION = 3
 
 
 def write_tree(path: Path, tree: Any) -> None:

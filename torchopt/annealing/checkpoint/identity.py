@@ -1,27 +1,31 @@
 """What makes two calls the same run. The device, the engine and the ranks may change."""
 
 import hashlib
+import re
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+import torchopt
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.driver import Driver
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.resumable import State
 from torchopt.annealing.schedules import Schedule
 from torchopt.annealing.strategies import Strategy
-from torchopt.runtime.digest import digest_parts
+from torchopt.runtime.digest import UNRECORDED, digest_parts
+from torchopt.runtime.progress import notice
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"  # each has its own bytecode
 CHECKED_SOLUTIONS = 32
 
 
 class Identity:
-    """A call's options, by the names that a refusal uses, and the user's code that it reaches."""
+    """Holds a call's options, under the names that a refusal uses, and digests of its code."""
 
     def __init__(
         self,
@@ -57,26 +61,63 @@ class Identity:
         }
 
     def state(self) -> State:
-        """What the run itself has changed, such as a count of calls, defines nothing."""
+        """Return the identity to store, without what the run changes, such as a count of calls."""
         self._parts = dict(self._parts.items() & digest_parts(self._code).items())
-        return {"call": self._options, "code": {"python": PYTHON, "parts": self._parts}}
+        code = {"python": PYTHON, "release": torchopt.__version__, "parts": self._parts}
+        return {"call": self._options, "code": code}
 
-    def difference(self, saved: State) -> str | None:
-        """The first way in which the `saved` run is another."""
-        same_kind = saved["call"]["problem"].split()[0] == self._options["problem"].split()[0]
-        if same_kind and saved["code"]["python"] == PYTHON:
-            parts = saved["code"]["parts"]
-            if edited := [name for name in parts if self._parts.get(name) != parts[name]]:
-                return f"belongs to another problem ({min(edited, key=len)} has changed)"
-            self._parts = parts
+    def difference(self, saved: State, ignored: Collection[str]) -> str | None:
+        """Describe the first way in which `saved` is another run, apart from `ignored` parts."""
+        call, options = dict(saved["call"]), dict(self._options)
+        if call["problem"].split()[0] == options["problem"].split()[0]:
+            if edited := self._edited_part(saved["code"], ignored):
+                return (
+                    f"belongs to another problem ({edited} has changed; if that does not affect "
+                    f"the values, pass checkpoint_ignore=[{edited!r}])"
+                )
+            if self.has_code and saved["code"]["release"] is None:
+                del call["problem"]  # that checksum covered sample values of the function
         # A seed or a number of chains that the call leaves open is the checkpoint's.
-        used = {"seed": saved["seed"], "chains": saved["call"]["chains"] or saved["run"]["chains"]}
-        left_open = {name: used[name] for name in used if self._options[name] is None}
-        return _first_difference(saved["call"] | used, self._options | left_open)
+        used = {"seed": saved["seed"], "chains": call["chains"] or saved["run"]["chains"]}
+        left_open = {name: used[name] for name in used if options[name] is None}
+        return _first_difference(call | used, options | left_open)
+
+    def _edited_part(self, code: State, ignored: Collection[str]) -> str | None:
+        """Return the shortest name of a part that differs, and say what could not be compared."""
+        if code["python"] != PYTHON:
+            if self.has_code or self._code["observables"]:
+                maker = f"Python {code['python']}" if code["python"] else "an early release"
+                _say_unchecked(f"your functions, since it was made with {maker}")
+            return None
+        if code["release"] != torchopt.__version__:  # our own objects change from one to the next
+            ignored = [*ignored, *(name for name, part in self._code.items() if _is_ours(part))]
+        parts = code["parts"]
+        edited = [
+            name
+            for name in parts
+            if self._parts.get(name) != parts[name]
+            and not any(re.match(rf"{re.escape(root)}($|[.\[])", name) for root in ignored)
+        ]
+        if code["release"] is None:  # it left out numbers that looked like readings of a clock
+            for name in [name for name in edited if parts[name] == UNRECORDED]:
+                _say_unchecked(f"{name}, whose value it does not hold")
+                edited.remove(name)
+        if edited:
+            return min(edited, key=len)
+        self._parts = {name: self._parts[name] for name in parts if name in self._parts}
+        return None
+
+
+def _is_ours(part: Any) -> bool:
+    return str(getattr(part, "__module__", "")).startswith("torchopt.")
+
+
+def _say_unchecked(what: str) -> None:
+    notice(f"the checkpoint cannot show edits to {what}; only its best solutions are checked")
 
 
 def changed_value(driver: Driver, saved: State) -> str | None:
-    """Evaluate the best saved solutions again, for what no digest sees, such as an edited file."""
+    """Evaluate the best saved solutions again, to find edits that no digest sees, as in a file."""
     energies, solutions = (
         saved["population"][f"best_{name}"] for name in ("energies", "solutions")
     )
@@ -96,7 +137,7 @@ def changed_value(driver: Driver, saved: State) -> str | None:
 
 
 def _first_difference(saved: State, call: State) -> str | None:
-    """Options added since the save do not count."""
+    """Describe the first saved option that differs. Options added since then do not count."""
     for name, value in saved.items():
         given = call.get(name, value)
         if isinstance(value, dict) and isinstance(given, dict):
@@ -115,7 +156,7 @@ def _sampled(schedule: Schedule, count: int) -> list[float]:
 
 
 def _checksum(*parts: Any) -> str:
-    """Of arrays and plain values. Stored files hold its results, so it must never change."""
+    """Hash arrays and plain values. Stored files hold the results, so this must never change."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):

@@ -6,11 +6,18 @@ from torchopt.annealing.resumable import State
 
 
 def upgraded(tree: State, version: int) -> State:
-    return _from_version_1(tree) if version == 1 else tree
+    """Return `tree`, which was read from a file of format `version`, in the present format."""
+    tree = _from_version_1(tree) if version < 2 else tree
+    return _from_version_2(tree) if version < 3 else tree
+
+
+def _from_version_2(tree: State) -> State:
+    """Format 2 does not say which release made its digests."""
+    return tree | {"code": tree["code"] | {"release": None}}
 
 
 def _from_version_1(tree: State) -> State:
-    """It has no digest of code, and its states are rebuilt from its solutions."""
+    """Format 1 has no digests of code, and its states must be rebuilt from its solutions."""
     name, state, version = tree["strategy"]["name"], tree["strategy"]["state"], 1
     if name == "tempering":
         state, version = _tempering(state, tree["run"], tree["history"]["records"]), 2
@@ -24,7 +31,7 @@ def _from_version_1(tree: State) -> State:
 
 
 def _tempering(state: State, run: State, records: list[list[float]]) -> State:
-    """Its moments were of the energy, and become one block of the value's."""
+    """Turn format 1's moments of the energy into one block of sums of the value."""
     tries, swaps, *moments = state["tallies"]
     sign = 1 if records[-1][2] == run["best_energy"] else -1
     sums = torch.zeros(

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchopt.annealing.resumable import State
@@ -49,7 +50,7 @@ class Blocks:
         self.draws, self.length = 0, 1  # so far, and in a block
 
     def add(self, draws: Floats, betas: Floats) -> None:
-        """Those whose value is not finite are left out."""
+        """Add one draw from each chain at each temperature, unless its value is not finite."""
         counted = np.isfinite(draws[..., :1])
         if self.draws == self.length * self.sums.shape[1]:
             merged = self.sums[:, ::2] + self.sums[:, 1::2]
@@ -76,17 +77,29 @@ class Blocks:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Averages:
-    """Means under the Gibbs measure at several temperatures. `table` has them all."""
+    """Means under the Gibbs measure at several temperatures, with their standard errors.
+
+    Every array follows the order of `temperatures`. If all chains began in one place, a quantity
+    that then never changed may only be stuck, so its error and its R-hat are infinite.
+
+    Attributes:
+        temperatures: Those that were sampled, in the order in which they were given.
+        names: "value", and then the names of the observables.
+        size: The number of entries of a solution, among which the specific heat is shared.
+        quantity: What the problem calls its value.
+    """
 
     temperatures: Floats
-    names: list[str]  # "value", then the observables
-    size: int  # the entries of a solution, among which the specific heat is shared
+    names: list[str]
+    size: int
+    quantity: str
     _blocks: Blocks
-    quantity: str = "value"  # what the problem calls it
+    _rungs: NDArray[np.intp]  # of each temperature, in the blocks
+    _began_apart: bool
 
     @cached_property
     def table(self) -> "pandas.DataFrame":
-        """By temperature: each mean, the specific heat, their standard errors, and R-hat."""
+        """A row for each temperature: each mean, the specific heat, their errors, and R-hat."""
         import pandas
 
         (means, errors), (heat, heat_error) = self.means(), self.heat_capacities()
@@ -98,55 +111,74 @@ class Averages:
         return pandas.DataFrame(columns | {"r_hat": self.r_hat()}, index)
 
     def derived(self, function: Callable[[dict[str, Floats]], Any]) -> tuple[Floats, Floats]:
-        """Any function of the means by name, such as a Binder cumulant, and its standard error."""
+        """Compute a function of the means, such as a Binder cumulant, with its standard error.
+
+        Args:
+            function: Takes a dict of arrays, with the means by name and "temperature", and
+                combines them entry by entry.
+
+        Returns:
+            The function's value at each temperature, and its error.
+        """
 
         def of_means(means: Floats, _: Floats) -> Any:
             named = dict(zip(self.names, np.moveaxis(means, -1, 0), strict=True))
             return function(named | {"temperature": self.temperatures})[..., None]
 
         value, error = self._jackknife(of_means)
-        return value[:, 0], error[:, 0]
+        return value[:, 0], np.where(self._may_be_stuck().any(1), np.inf, error[:, 0])
 
     def plot(self) -> "Figure":
-        """Each mean and the specific heat against the temperature, with error bars."""
+        """Draw each mean and the specific heat against the temperature, with error bars."""
         from torchopt.plots.averages import plot_averages
 
         return plot_averages(self)
 
     def means(self) -> tuple[Floats, Floats]:
-        """`[temperatures, names]`, and their errors."""
-        return self._jackknife(lambda means, _: means)
+        """Return the means and their errors, each as `[temperatures, names]`."""
+        means, errors = self._jackknife(lambda means, _: means)
+        return means, np.where(self._may_be_stuck(), np.inf, errors)
 
     def heat_capacities(self) -> tuple[Floats, Floats]:
-        """The energy's variance over T², and its error."""
+        """Return the energy's variance over T² at each temperature, and its error."""
         variance, error = self._jackknife(lambda _, variances: variances)
+        error = np.where(self._may_be_stuck(), np.inf, error)
         return variance[:, 0] / self.temperatures**2, error[:, 0] / self.temperatures**2
 
     def r_hat(self) -> Floats:
-        """How far the blocks disagree on the worst quantity: 1 if not at all."""
+        """Return how far the chains disagree on the worst quantity, at each temperature."""
+        return np.where(self._may_be_stuck(), np.inf, self._agreement()[0]).max(-1)
+
+    def _may_be_stuck(self) -> NDArray[np.bool_]:
+        return self._agreement()[1] & (not self._began_apart)
+
+    def _agreement(self) -> tuple[Floats, NDArray[np.bool_]]:
+        """Return R-hat, and whether the draws were all equal, each as `[temperatures, names]`."""
         counts, sums, squares = self._by_block().sum(3)
         with np.errstate(divide="ignore", invalid="ignore"):
             within = (squares - sums**2 / counts.clip(min=1)).sum(0).clip(min=0)
             total = squares.sum(0) - sums.sum(0) ** 2 / counts.sum(0)
             ratio = total / within * (counts - 1).clip(min=0).sum(0) / (counts.sum(0) - 1)
         constant = total <= 1e-24 * counts.sum(0) * self._blocks.origin**2 + 1e-12 * squares.sum(0)
-        return np.sqrt(np.where(constant, 1, ratio).max(-1))
+        return np.sqrt(np.where(constant, 1, ratio))[self._rungs], constant[self._rungs]
 
     def _by_block(self) -> Floats:
-        """Stretches and chains as one dimension. A last, short stretch joins the one before."""
+        """Return the sums with a row for each block. A last, short block joins the one before."""
         blocks = self._blocks
         whole = np.arange(max(blocks.draws // blocks.length, 1))
         return np.add.reduceat(blocks.sums, whole, 1).reshape(3, -1, *blocks.sums.shape[3:])
 
     def _jackknife(self, statistic: Callable[[Floats, Floats], Floats]) -> tuple[Floats, Floats]:
-        """`statistic(means, variances)`, and the spread of it as each block is left out."""
+        """Return `statistic(means, variances)`, and its error from leaving out each block."""
 
         def of(sums: Floats) -> Floats:
             first, second = _moments(sums, self._blocks.origin)
-            return statistic(self._blocks.origin + first, (second - first**2).clip(min=0))
+            means, variances = self._blocks.origin + first, (second - first**2).clip(min=0)
+            return statistic(means[..., self._rungs, :], variances[..., self._rungs, :])
 
         blocks = self._by_block()
-        total, used = blocks.sum(1, keepdims=True), (blocks[0, ..., :1].sum(2) > 0).sum(0)
+        total = blocks.sum(1, keepdims=True)
+        used = (blocks[0, ..., :1].sum(2) > 0).sum(0)[self._rungs]
         with np.errstate(divide="ignore", invalid="ignore"):  # NaN stands for too few draws
             whole = of(total)
             spread = ((of(total - blocks) - whole) ** 2).sum(0)
@@ -157,7 +189,7 @@ class Averages:
 
 
 def _shares(offsets: Floats, usual: Floats, betas: Floats) -> Floats:
-    """Of each draw, in proportion to its density at each temperature. `usual` are rough means."""
+    """Share each draw among the temperatures by its density there. `usual` are rough means."""
     usual, steps = usual - usual[0], np.diff(betas)
     free_energies = np.append(0, (steps * (usual[1:] + usual[:-1]) / 2).cumsum())
     exponents = free_energies - betas * (offsets + usual[:, None])
@@ -167,7 +199,7 @@ def _shares(offsets: Floats, usual: Floats, betas: Floats) -> Floats:
 
 
 def _moments(sums: Floats, origin: Floats) -> Floats:
-    """The first two about `origin`, from sums `[3, ..., drawn at, counted at, quantities]`."""
+    """Return two moments about `origin`, from sums `[3, ..., drawn at, counted at, names]`."""
     counts = sums[0].sum(-2, keepdims=True)
     if sums.shape[-2] == 1:
         return (sums[1:] / counts)[..., 0, :]
@@ -183,6 +215,7 @@ def _moments(sums: Floats, origin: Floats) -> Floats:
 
 
 def checked_observables(given: Any) -> Observables:
+    """Refuse anything but a dict of functions whose names are free in the table."""
     if not isinstance(given, Mapping) or not all(map(callable, given.values())):
         raise InputError('observables must be a dict of functions, such as {"magnetisation": f}')
     for name in given:
@@ -192,7 +225,7 @@ def checked_observables(given: Any) -> Observables:
 
 
 def observe(observables: Observables, solutions: Tensor) -> Tensor:
-    """Float64 `[chains, observables]`."""
+    """Call the observables on `solutions`, and return float64 `[chains, observables]`."""
     columns = []
     for name, function in observables.items():
         with torch.no_grad():

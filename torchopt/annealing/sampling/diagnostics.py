@@ -25,7 +25,7 @@ class MixingWarning(UserWarning):
 
 
 def warn_of_mixing(message: str) -> None:
-    """At the user's own line."""
+    """Issue a `MixingWarning` that points at the user's own line."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("torchopt."):
         frame, level = frame.f_back, level + 1
@@ -33,15 +33,17 @@ def warn_of_mixing(message: str) -> None:
 
 
 def warn_if_unmixed(r_hat: float, remedy: str) -> None:
+    """Warn if `r_hat` is too high, and end the message with `remedy`."""
     if r_hat > MIXED:
+        sign = "they are stuck" if r_hat == math.inf else f"R-hat {r_hat:.3g}, above {MIXED}"
         warn_of_mixing(
-            f"the chains have not mixed (R-hat {r_hat:.3g}, above {MIXED}), so their draws may be "
-            f"far from the Gibbs measure; {remedy}"
+            f"the chains have not mixed ({sign}), so their draws may be far from the Gibbs "
+            f"measure; {remedy}"
         )
 
 
 def least_mixed(values: Tensor, count: int) -> Tensor:
-    """The `count` quantities of `[draws, chains, quantities]` on which the chains differ most.
+    """Return the `count` quantities of `[draws, chains, quantities]` where chains differ most.
 
     This compares means and spreads without ranks, so it is quick enough for every coordinate.
     """
@@ -56,7 +58,14 @@ def least_mixed(values: Tensor, count: int) -> Tensor:
 
 
 def r_hat(values: Any) -> Tensor:
-    """How far the halves of the chains disagree, in place or in spread; 1 if they have mixed."""
+    """Measure how far the halves of the chains disagree, in location or in spread.
+
+    Args:
+        values: Draws of any quantities, as `[draws, chains, ...]`.
+
+    Returns:
+        The rank-normalised split R-hat of each quantity. It is near 1 if the chains have mixed.
+    """
     halves, shape = _split(values)
     middle = halves.flatten(1).median(1).values[:, None, None]
     spreads = torch.where(halves == middle, 0, halves - middle).abs()  # the median may be infinite
@@ -65,7 +74,14 @@ def r_hat(values: Any) -> Tensor:
 
 
 def effective_sample_size(values: Any) -> Tensor:
-    """The number of independent draws that would locate each quantity as well as these do."""
+    """Estimate how many independent draws would locate each quantity as well as these do.
+
+    Args:
+        values: Draws of any quantities, as `[draws, chains, ...]`.
+
+    Returns:
+        The bulk effective sample size of each quantity.
+    """
     halves, shape = _split(values)
     scores = _normal_scores(halves)
     draws, total = scores.shape[-1], scores[0].numel()
@@ -97,7 +113,7 @@ def _split(values: Any) -> tuple[Tensor, torch.Size]:
 
 
 def _normal_scores(halves: Tensor) -> Tensor:
-    """Each draw's rank as a normal quantile. Ties, the rule for discrete energies, share one."""
+    """Replace each draw by the normal quantile of its rank. Equal draws share a rank."""
     flat = halves.flatten(1)
     scores = torch.empty_like(flat)
     for row, score in zip(flat, scores, strict=True):
@@ -108,7 +124,7 @@ def _normal_scores(halves: Tensor) -> Tensor:
 
 
 def _variances(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The variance over all chains, and the mean variance within one."""
+    """Return the variance over all chains, and the mean variance within one."""
     draws = scores.shape[-1]
     within = scores.var(-1).mean(-1)
     return within * (draws - 1) / draws + scores.mean(-1).var(-1), within

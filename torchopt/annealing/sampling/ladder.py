@@ -1,5 +1,6 @@
 """Averages at several temperatures at once, by parallel tempering with exact moves."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,21 @@ def average(
     thin: int | None = None,
     **options: Any,
 ) -> Averages:
-    """The mean value, the specific heat and the mean of each observable, with error bars.
+    """Estimate the mean value, the specific heat and each observable's mean, with error bars.
 
     Args:
+        problem: The problem whose Gibbs measure is sampled.
+        temperatures: One temperature or several, in any order.
+        draws: How many to take from each chain.
         observables: Functions by name, each from solutions `[chains, ...]` to `[chains]`.
         seconds: The time to use, in place of a number of `draws` from each chain.
         chains: At each temperature. By default 32, or as many as suit `seconds`.
         burn_in: Proposals a chain to discard. By default, the first fifth of the run.
         thin: Proposals from one draw to the next. By default, about two sweeps.
         options: Those of `anneal`, such as `seed`, `device` and `checkpoint`.
+
+    Returns:
+        The averages, in the order of `temperatures`.
     """
     require_problem(problem)
     ladder = np.atleast_1d(as_numbers("temperatures", temperatures))
@@ -59,4 +66,5 @@ def average(
         raise KeyboardInterrupt
     if "averages" not in result.details:
         raise InputError("the run ended during its burn-in; give it longer")
-    return result.details["averages"]
+    rungs = ladder.argsort(kind="stable").argsort()  # tempering sorts its temperatures
+    return replace(result.details["averages"], temperatures=ladder.astype(float), _rungs=rungs)

@@ -108,6 +108,7 @@ class Tempering(Strategy):
         self.tuning, self.tries_wanted = self.burn_in > 0, FEWEST_TRIES
         self.tries, self.swaps = np.zeros((2, rungs))
         self.blocks = Blocks(-(-chains // rungs), rungs, 1 + len(self.observables or ()))
+        self.began_apart = run.starts_differ()
         self._draws(run)  # so that a faulty observable fails now, and not after the burn-in
 
     def advance(self, run: Run) -> None:
@@ -144,7 +145,13 @@ class Tempering(Strategy):
         states = run.ranks.concatenate(run.population.states)[: run.chains // rungs * rungs]
         replicas = run.model.decode(states).cpu().unflatten(0, (-1, rungs))
         averages = Averages(
-            self.ladder, names, replicas[0, 0].numel(), self.blocks, run.problem.quantity
+            self.ladder,
+            names,
+            replicas[0, 0].numel(),
+            run.problem.quantity,
+            self.blocks,
+            np.arange(rungs),
+            self.began_apart,
         )
         worst = int(np.nan_to_num(r_hats := averages.r_hat()).argmax())
         warn_if_unmixed(r_hats[worst], f"at temperature {self.ladder[worst]:g}, run for longer")

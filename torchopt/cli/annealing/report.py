@@ -55,13 +55,14 @@ def summary(result: Result, kind: SolutionFormat, out: Path | None) -> str:
     problem = result.problem
     value = f"{result.value:.10g}" if isinstance(result.value, float) else str(result.value)
     chains = f"{result.chains:,} chain{'s' * (result.chains != 1)} of {result.steps:,} steps"
+    stopped = result.advice or STOP_REASONS[result.stop_reason]
     rows = {
         "problem": f"{problem.name}, size {len(result.solution):,}",
         **problem.facts(),
         problem.quantity: value + _UNITS.get(getattr(problem, "metric", ""), ""),
         "solution": _solution(result, kind, out),
         "run": f"{result.seconds:.2f} s on {result.device}, {chains}, {result.strategy}",
-        "stopped": STOP_REASONS[result.stop_reason].replace("seconds=", "--seconds"),
+        "stopped": stopped.replace("seconds=", "--seconds"),
         "seed": result.seed,
     }
     width = max(map(len, rows))
@@ -74,7 +75,7 @@ def _solution(result: Result, kind: SolutionFormat, out: Path | None) -> str:
     if len(result.solution) > _MOST_SHOWN:
         return "too long to show; add --out FILE or --json"
     if names := record(result).get("names"):
-        return " > ".join(names)
+        return " > ".join(map(str, names))
     return " ".join(str(entry + kind.is_permutation) for entry in result.solution.tolist())
 
 

@@ -1,5 +1,6 @@
 """The tensor engine: it turns a plan into rounds of steps."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,7 @@ class TensorStepper(Stepper):
     name = "tensor"
     model: TensorModel
     longest_round = 16
+    state_version = 2
 
     def __init__(self, model: TensorModel, request: Request) -> None:
         self.model, self.device = model, model.device
@@ -75,6 +77,11 @@ class TensorStepper(Stepper):
             return self.model.temperatures or temperature_range(
                 self.model, population, seed, self.budget
             )
+
+    @property
+    def workers(self) -> int:
+        """One batch holds all the chains, however many there are."""
+        return sys.maxsize
 
     def bytes_per_chain(self, state: Tensor) -> int:
         """With room for the temporaries of a plain energy."""
