@@ -21,7 +21,8 @@ gpu-report:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/benchmarks/gpu_report.py out/gpu-report.txt
 
 docs: .venv/.installed
-	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs out/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . out/site
+	@echo "Open out/site/docs/index.html"
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

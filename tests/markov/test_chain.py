@@ -251,7 +251,7 @@ def test_a_bad_matrix_is_refused_with_its_place(layout, matrix, message):
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
-        (lambda chain: chain.law(2, 1), "states are 0 to 1"),
+        (lambda chain: chain.law(2, 1), "from 0 to 1, not 2"),
         (lambda chain: chain.law([1, 1], 1), "sums to 2"),
         (lambda chain: chain.law([2, -1], 1), r"initial\[1\] is -1"),
         (lambda chain: chain.law([1, 0, 0], 1), "law on 2 states"),
@@ -302,3 +302,11 @@ def test_pandas_arguments_go_by_their_labels():
     assert chain.law(start, 1).tolist() == chain.law("sun", 1).tolist() == [0.1, 0.9]
     assert total_variation(start, start.sort_index()) == 0
     assert metropolis(P, start, 0).tolist() == [[1, 0], [0.1, 0.9]]
+
+
+def test_states_named_by_whole_numbers_are_not_taken_for_positions():
+    chain = MarkovChain([[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]], names=[2, 1, 0])
+    assert chain.law(2, 1).tolist() == chain.law(torch.tensor(0), 1).tolist() == [0.5, 0.5, 0]
+    assert chain.hitting_times(0).tolist() == [4, 2, 0]
+    assert chain.hitting_times(torch.tensor([2])).tolist() == [4, 2, 0]
+    assert chain.path_probability([2, 1, 0]) == chain.path_probability(torch.arange(3)) == 0.25

@@ -59,7 +59,7 @@ def test_an_annealers_time_to_its_optimum_matches_simulation():
     assert_allclose(landscape.chain(0.05).hitting_times(mask), times[1])
 
 
-@pytest.mark.parametrize(("target", "message"), [(2, "states are 0 to 1"), ("sn", "mean 'sun'")])
+@pytest.mark.parametrize(("target", "message"), [(2, "from 0 to 1, not 2"), ("sn", "mean 'sun'")])
 def test_an_unknown_target_is_refused(target, message):
     with pytest.raises(to.InputError, match=message):
         to.MarkovChain(np.eye(2), names=["sun", "rain"]).hitting_times(target)

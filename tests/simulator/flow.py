@@ -8,7 +8,7 @@ import networkx as nx
 from tests.simulator import ptx
 
 FREE = ("mov", "cvta", "ld.param", "st.param")  # the assembler removes nearly all of these
-WITHOUT_RESULT = ("st", "bra", "brx", "bar")
+WITHOUT_RESULT = ("st", "red", "bra", "brx", "bar")
 ENDS_A_BLOCK = ("bra", "brx", "ret", "call", "bar", "barrier", "vote", "shfl")
 # The cycles after which a result can be used, as assumed for an H100.
 LATENCIES = {"div": 100, "rem": 100, "sqrt": 100, "bra": 10, "st": 0}

@@ -1,4 +1,4 @@
-"""What `torchopt doctor` looks at."""
+"""These are the checks that `torchopt doctor` makes."""
 
 import os
 import platform
@@ -15,9 +15,9 @@ import torch
 
 import torchopt as to
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.probe import pace
-from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.problem import Problem
+from torchopt.annealing.search import Request
+from torchopt.annealing.selection import open_search, pace
 from torchopt.kernels import cache, cuda, cuda_compiler, verdicts
 from torchopt.kernels.errors import KernelError
 from torchopt.runtime.devices import CPU
@@ -102,11 +102,8 @@ def _rates(device: torch.device) -> Iterator[Finding]:
     budget = Budget(steps=1)
     for name, problem in ("TSP, 1,000 cities", _tour()), ("max-cut, 2,000 nodes", _cut()):
         with suppress(KernelError):  # it has been reported
-            engine = open_engine(
-                problem, "fused", device, may_use_cpu=False, exact=False, budget=budget, chains=None
-            )
-            chains = engine.default_chains(budget)
-            rate = chains * pace(engine, chains, seconds=0.05)
+            search = open_search(problem, Request(device, budget, engine="fused"))
+            rate = search.chains * pace(search, search.chains, seconds=0.05)
             yield Finding(f"  {name}", f"{rate:.1e} proposals a second")
 
 

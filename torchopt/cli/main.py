@@ -1,4 +1,4 @@
-"""The entry point: gathers the commands and turns bad input into one line."""
+"""The entry point gathers the commands, and turns an error of input into one line."""
 
 import atexit
 import gc

@@ -1,4 +1,4 @@
-"""Checks on the files that a command will write, made before the work rather than after it."""
+"""A command checks the files that it will write before it starts the work, not after."""
 
 import tempfile
 from collections.abc import Iterable, Mapping

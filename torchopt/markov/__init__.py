@@ -1,4 +1,4 @@
-"""Exact analysis of finite Markov chains, and sampling from the Gibbs measure."""
+"""This package analyses finite Markov chains exactly, and samples from the Gibbs measure."""
 
 from torchopt.annealing.sampling.averages import Averages
 from torchopt.annealing.sampling.diagnostics import MixingWarning, effective_sample_size, r_hat

@@ -1,4 +1,4 @@
-"""A finite Markov chain, and all that can be computed exactly about it."""
+"""A `MarkovChain` holds a transition matrix, and answers exact questions about it."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from torchopt.markov.analysis.stationary import stationary_laws
 from torchopt.markov.analysis.structure import CommunicatingClass, Structure
 from torchopt.markov.linalg import matrices, powers
 from torchopt.markov.linalg.elimination import eliminate_in_blocks
-from torchopt.markov.linalg.laws import as_law, common_batch, state_number
+from torchopt.markov.linalg.laws import as_law, common_batch, state_numbers
 from torchopt.markov.linalg.powers import step_count
 from torchopt.markov.summary import Summary
 from torchopt.runtime.arrays import aligned, as_doubles, as_square, square_labels
@@ -35,11 +35,30 @@ if TYPE_CHECKING:
 
 
 class MarkovChain:
-    """The chain whose row x of `P` is the law of the state after x.
+    """A Markov chain on finitely many states, which can be analysed exactly.
 
-    `P` is `[n, n]`, dense or sparse, or a dense batch `[..., n, n]`. Work is on `device`, by
-    default the one that `P` is on. What is a Python number for one chain is a tensor for a batch.
-    Rows that miss 1 only by the rounding of two or more decimals are rescaled.
+    Row x of `P` is the law of the state that follows x. A method that returns a Python number for
+    one chain returns a tensor for a batch. A state is given by its name, or by its position from 0
+    where the names are not numbers. A tensor always holds positions.
+
+    Args:
+        P: The transition matrix `[n, n]`, dense or sparse, or a dense batch `[..., n, n]`. Rows
+            that miss 1 only by the rounding of two or more decimals are rescaled.
+        names: A name for each state. By default they are a DataFrame's labels.
+        device: Where the work is done. By default it is where `P` is.
+
+    Attributes:
+        matrix: The checked matrix, as a float64 tensor or a SciPy sparse array.
+        states: The number of states.
+        names: The name of each state.
+        batch_shape: The leading dimensions of `P`.
+
+    Example:
+        >>> chain = to.MarkovChain([[0.9, 0.1], [0.3, 0.7]], names=["dry", "wet"])
+        >>> chain.stationary()
+        tensor([0.7500, 0.2500], dtype=torch.float64)
+        >>> chain.mixing_time(0.01)
+        9
     """
 
     def __init__(
@@ -52,13 +71,20 @@ class MarkovChain:
         self.matrix = matrices.transition_matrix(P, self.device)
         self.states: int = self.matrix.shape[-1]
         self.batch_shape = torch.Size(self.matrix.shape[:-2])
-        self.names = (labels or range(self.states)) if names is None else list(names)
+        if names is None:
+            names = labels or range(self.states)
+        self.names = names if isinstance(names, range) else list(names)
         if len(self.names) != self.states:
             raise InputError(f"expected {self.states} names, one a state, not {len(self.names)}")
 
     @classmethod
     def read(cls, path: FilePath, *, device: Device | None = None) -> "MarkovChain":
-        """The chain in a CSV file. States take the file's labels, or else numbers from 1."""
+        """Read a chain from a CSV file.
+
+        Args:
+            path: A square table. The states take its labels, or are shown by numbers from 1.
+            device: Where the work is done.
+        """
         table = read_table(path)
         if (square := find_square(table)) is None:
             raise not_square(table, "a square transition matrix")
@@ -76,7 +102,7 @@ class MarkovChain:
         return f"MarkovChain({self.states:,} states, {layout}{batch}, on {self.device})"
 
     def __getitem__(self, index: Any) -> "MarkovChain":
-        """One chain, or some, of a batch."""
+        """Return one chain of a batch, or a smaller batch."""
         if not self.batch_shape:
             raise InputError("only a batch of chains can be indexed; the entries are in .matrix")
         members = self._offsets[index].squeeze(-1) // self.states
@@ -85,35 +111,43 @@ class MarkovChain:
         )
 
     def law(self, initial: Any, n: int) -> Tensor:
-        """The law after `n` steps from `initial`: a state, a law or a batch of laws.
+        """Return the law of the state after `n` steps.
 
-        Where a dense matrix fits, a large `n` costs only its logarithm.
+        Args:
+            initial: A state, a law or a batch of laws.
+            n: The number of steps. Where a dense matrix fits, the cost grows as its logarithm.
         """
         return powers.law_after(self.matrix, self._law(initial).clone(), step_count("n", n))
 
     def stationary(self) -> Tensor:
-        """The law π = πP. A chain with k > 1 closed classes has one for each, as `[k, n]`."""
+        """Return the law π = πP, or `[k, n]` laws if the chain has k > 1 closed classes."""
         return self._stationary.clone()
 
     def classes(self) -> list[CommunicatingClass]:
-        """The communicating classes, in order of their first state."""
+        """Return the communicating classes, in the order of their first states."""
         if self.batch_shape:
             raise InputError("the chains of a batch have classes of their own: chain[i].classes()")
         return self._structure.classes()
 
     def period(self) -> Any:
-        """The period of the closed class, or the least common multiple if there are several."""
+        """Return the closed class's period, or the least common multiple if there are several."""
         return self._plain(self._by_chain(self._structure.chain_periods(self.states)))
 
     def is_irreducible(self) -> Any:
+        """Return whether every state can reach every other."""
         return self._plain(self._irreducible)
 
     def is_ergodic(self) -> Any:
-        """Whether there is one closed class and it is aperiodic, so that every start converges."""
+        """Return whether every start converges: there is one closed class, and it is aperiodic."""
         return self._plain(self._ergodic)
 
     def is_reversible(self, law: Any = None, *, rtol: float = 1e-6) -> Any:
-        """Whether μ(x) P(x, y) = μ(y) P(y, x), for μ = `law` or else every stationary law."""
+        """Return whether detailed balance holds: μ(x) P(x, y) = μ(y) P(y, x).
+
+        Args:
+            law: The law μ. By default every stationary law is tested.
+            rtol: The relative difference that is allowed between the two sides.
+        """
         if law is None:
             return self._plain(self._reversible(rtol))
         weights = self._law(law, "law")
@@ -123,7 +157,7 @@ class MarkovChain:
         return self._plain(self._by_chain(~unbalanced.reshape(-1, self.states).any(1)))
 
     def spectral_gap(self) -> Any:
-        """1 − |λ₂|, the absolute gap; 0 unless the chain is ergodic."""
+        """Return the absolute spectral gap 1 − abs(λ₂), which is 0 unless the chain is ergodic."""
         return self._plain(self._gap.clone())
 
     @cached_property
@@ -132,9 +166,13 @@ class MarkovChain:
         return spectral_gap(self.matrix, symmetric, self._ergodic)
 
     def doeblin(self, l: int | None = None) -> Doeblin | None:  # noqa: E741
-        """The best α and c for `l`, by default the smallest that has any.
+        """Find the best constants in Doeblin's condition, Pˡ(x, y) ≥ α c(y).
 
-        None if the chain is not ergodic; in a batch, such members have α = 0.
+        Args:
+            l: The number of steps. By default it is the smallest for which the condition holds.
+
+        Returns:
+            The constants, or None if the chain is not ergodic. In a batch, such a chain has α = 0.
         """
         matrix = self._dense(4, "finding Doeblin's constants for")
         if not self.batch_shape and not self._ergodic:
@@ -147,7 +185,12 @@ class MarkovChain:
         return Doeblin(self._plain(lengths), self._plain(alpha), c)
 
     def distance_curve(self, steps: int, every: int = 1) -> Tensor:
-        """max over x of ‖Pⁿ(x, ·) − π‖, for n = 0, `every`, 2 `every`, ... up to `steps`."""
+        """Return the total variation distance to the stationary law, from the worst start.
+
+        Args:
+            steps: The last step of the curve, which begins at step 0.
+            every: The number of steps between its points.
+        """
         steps, every = step_count("steps", steps), step_count("every", every, 1)
         if steps // every > mixing.MOST_POINTS:
             raise InputError(f"a curve has at most {mixing.MOST_POINTS:,} points; raise every=")
@@ -163,9 +206,13 @@ class MarkovChain:
         return mixing.distance_curve(power, stride, self._stationary, steps // every)
 
     def mixing_time(self, epsilon: float = 0.25) -> Any:
-        """The fewest steps that bring every start within `epsilon` of π; inf if none do.
+        """Return the fewest steps that bring every start close to the stationary law.
 
-        Past about 1e12 steps only the leading digits are right, and past 1e307 it is inf.
+        The result is inf if no number of steps does, or if it is past 1e307. Past about 1e12 only
+        the leading digits are right.
+
+        Args:
+            epsilon: The total variation distance that counts as close.
         """
         if not mixing.FINEST <= epsilon < 1:
             raise InputError(f"epsilon must be from {mixing.FINEST} to below 1, not {epsilon}")
@@ -179,34 +226,45 @@ class MarkovChain:
         return steps if self.batch_shape else int(steps) if steps.isfinite() else math.inf
 
     def hitting_times(self, targets: Any) -> Tensor:
-        """The mean steps from each state to the first of `targets`; inf if it may never get there.
+        """Return the mean number of steps from each state to the first target that it reaches.
 
-        `targets` is a state, several, or a boolean for each state.
+        The result is inf for a state from which the chain may never reach one.
+
+        Args:
+            targets: A state, several states, or a boolean for each state.
         """
         if self.batch_shape:
             times = [self[index].hitting_times(targets) for index in np.ndindex(self.batch_shape)]
             return torch.stack(times).view(*self.batch_shape, -1)
         if getattr(targets, "dtype", None) == np.dtype(bool):
             targets = aligned("targets", targets, self.names)
+        names = range(self.states) if isinstance(targets, Tensor) else self.names
         listed = targets.tolist() if hasattr(targets, "tolist") else targets
         listed = [listed] if isinstance(listed, str | Real) else list(listed)
         if len(listed) == self.states and all(isinstance(x, bool | np.bool_) for x in listed):
-            listed = np.flatnonzero(listed).tolist()
+            listed, names = np.flatnonzero(listed).tolist(), range(self.states)
         marked = np.zeros(self.states, bool)
-        marked[[state_number("a target", state, self.names) for state in listed]] = True
+        marked[state_numbers("a target", listed, names)] = True
         return hitting.hitting_times(self._graph, marked, self.device)
 
     def absorption_probabilities(self) -> Tensor:
-        """`[n, k]`: from each state, the chance of ending in each of the k closed classes."""
+        """Return each state's chance of ending in each of the k closed classes, as `[n, k]`."""
         if self.batch_shape:
             raise InputError("the chains of a batch have classes of their own: use chain[i]")
         return hitting.absorption_probabilities(self._structure, self.device)
 
     def path_probability(self, path: Any, initial: Any = None, *, log: bool = False) -> Tensor:
-        """The probability of the states `path`, given its first, or else from the law `initial`.
+        """Return the probability that the chain follows a path.
 
-        `path` may be `[..., paths, length]`, as `simulate` returns it.
+        Args:
+            path: A list of states, or a tensor `[..., paths, length]` such as `simulate` returns.
+            initial: The state or law that the chain starts from. By default the probability is
+                conditional on the path's first state.
+            log: Whether to return the logarithm.
         """
+        if not isinstance(path, Tensor) and not isinstance(self.names, range):
+            states = np.asarray(path, dtype=object)
+            path = np.reshape(state_numbers("path", states.ravel(), self.names), states.shape)
         given = as_doubles("path", path, self.device)
         valid = (given >= 0) & (given < self.states) & (given == given.round())
         if given.ndim == 0 or given.numel() == 0 or not valid.all():
@@ -226,7 +284,17 @@ class MarkovChain:
     def simulate(
         self, initial: Any, steps: int, *, paths: int = 1, seed: int | None = None
     ) -> Tensor:
-        """`[..., paths, steps + 1]` states, the first drawn from `initial`: a state or a law."""
+        """Draw random paths of the chain.
+
+        Args:
+            initial: The first state, or the law that it is drawn from.
+            steps: The number of steps in a path.
+            paths: The number of paths.
+            seed: A number that makes the paths repeatable.
+
+        Returns:
+            The positions of the states, as `[..., paths, steps + 1]`.
+        """
         steps, paths = whole_number("steps", steps, 0), whole_number("paths", paths, 1)
         law = self._law(initial)
         states = math.prod(law.shape[:-1]) * paths * (steps + 1)
@@ -237,11 +305,29 @@ class MarkovChain:
         return walked.sub_(self._offsets[..., None]) if self.batch_shape else walked
 
     def summary(self, epsilon: float = 0.25) -> Summary:
-        """The classes, period, gap, Doeblin's constants, mixing time and laws; fit to print."""
-        return Summary.of(self, epsilon)
+        """Gather the classes, period, gap, Doeblin's constants, mixing time and laws, to print.
+
+        Args:
+            epsilon: The total variation distance at which the chain counts as mixed.
+        """
+        return Summary(
+            names=[str(name) for name in self.names],
+            classes=self.classes(),
+            epsilon=epsilon,
+            mixing_time=self.mixing_time(epsilon),
+            period=self.period(),
+            reversible=self.is_reversible(),
+            spectral_gap=self.spectral_gap(),
+            doeblin=self.doeblin(),
+            stationary=self.stationary().reshape(-1, self.states).cpu(),
+        )
 
     def plot(self, steps: int | None = None) -> "Figure":
-        """The worst-start distance beside Doeblin's bound, and the stationary law."""
+        """Draw the distance to the stationary law beside Doeblin's bound, and the law itself.
+
+        Args:
+            steps: The last step to draw. By default it is four mixing times.
+        """
         from torchopt.plots.markov import plot_chain
 
         return plot_chain(self, self.summary(), steps)
@@ -256,7 +342,7 @@ class MarkovChain:
 
     @cached_property
     def _offsets(self) -> Tensor:
-        """`[..., 1]`: where each chain's states begin in the graph of the batch."""
+        """Return where each chain's states begin in the graph of the batch, as `[..., 1]`."""
         members = torch.arange(self.batch_shape.numel(), device=self.device)
         return members.view(*self.batch_shape, 1) * self.states
 

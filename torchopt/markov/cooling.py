@@ -1,4 +1,4 @@
-"""The exact law of a Metropolis chain whose temperature changes at every step."""
+"""This module follows the exact law of a Metropolis chain as its temperature changes."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,22 +18,35 @@ SAME_ENERGY = 1e-13  # relative: one tour, summed from another city, differs in 
 
 @dataclass(frozen=True)
 class AnnealingLaw:
-    """The law at the end of a run, and two of its figures after 0, 1, ... steps."""
+    """The exact law at the end of an annealing run, with two summaries of it at every step.
 
-    law: Tensor  # [n]
-    temperatures: Tensor  # [steps]
-    mass_on_minimisers: Tensor  # [steps + 1]
-    mean_energy: Tensor  # [steps + 1]
+    Attributes:
+        law: The probability of each state at the end, as `[n]`.
+        temperatures: The temperature of each step, as `[steps]`.
+        mass_on_minimisers: The chance of being at an optimum after 0, 1, ... steps.
+        mean_energy: The mean energy after 0, 1, ... steps.
+    """
+
+    law: Tensor
+    temperatures: Tensor
+    mass_on_minimisers: Tensor
+    mean_energy: Tensor
 
 
 def annealing_law(
     selection: Any, H: Any, schedule: Any, steps: int | None = None, initial: Any = None
 ) -> AnnealingLaw:
-    """The law of an annealing run from `initial`, a state or a law; by default the uniform one.
+    """Compute the exact law of an annealing run.
 
-    `schedule` lists a temperature for each step, or is any schedule of `anneal`, run over `steps`.
-    The engines also change the temperature at every step of a run under 2,000 steps. A longer run
+    `anneal` also changes the temperature at every step of a run under 2,000 steps. A longer run
     holds it for up to a thousandth of its steps; list those temperatures to follow it exactly.
+
+    Args:
+        selection: The matrix whose row x is the law of the state that is proposed from x.
+        H: The energy of each state.
+        schedule: A temperature for each step, or a schedule of `anneal` with its temperatures set.
+        steps: The length of the run, unless `schedule` is a list.
+        initial: The first state, or its law. By default it is uniform.
     """
     proposals = Proposals(selection, H)
     energies, device = proposals.energies, proposals.device

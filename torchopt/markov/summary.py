@@ -1,23 +1,20 @@
-"""What is worth knowing about one chain, gathered once for the text and the plot."""
+"""A `Summary` gathers the main facts about one chain, for the text and the plot."""
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
 from torchopt.markov.analysis.doeblin import Doeblin
 from torchopt.markov.analysis.structure import CommunicatingClass
 
-if TYPE_CHECKING:
-    from torchopt.markov.chain import MarkovChain
-
 LISTED = 12  # states or classes named in the text; `as_dict` has them all
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The facts about a chain. `stationary` has a row for each closed class."""
+    """These are the main facts about a chain. `stationary` has a row for each closed class."""
 
     names: list[str]
     classes: list[CommunicatingClass]
@@ -29,34 +26,19 @@ class Summary:
     mixing_time: float
     stationary: Tensor
 
-    @classmethod
-    def of(cls, chain: "MarkovChain", epsilon: float) -> "Summary":
-        classes, mixing_time = chain.classes(), chain.mixing_time(epsilon)
-        return cls(
-            [str(name) for name in chain.names],
-            classes,
-            chain.period(),
-            chain.is_reversible(),
-            chain.spectral_gap(),
-            chain.doeblin(),
-            epsilon,
-            mixing_time,
-            chain.stationary().reshape(-1, chain.states).cpu(),
-        )
-
     @property
     def closed(self) -> list[CommunicatingClass]:
         return [each for each in self.classes if each.closed]
 
     @property
     def obstacle(self) -> str | None:
-        """Why the chain does not forget its start, if it does not."""
+        """Say why the chain does not forget its start, or return None if it does."""
         causes = [f"has {len(self.closed)} closed classes"] if len(self.closed) > 1 else []
         causes += [f"is periodic, with period {self.period}"] if self.period > 1 else []
         return "the chain " + " and ".join(causes) if causes else None
 
     def as_dict(self) -> dict[str, Any]:
-        """Everything, in the types of JSON."""
+        """Return all the facts in the types of JSON."""
         return {
             "states": self.names,
             "classes": [dict(vars(each)) for each in self.classes],

@@ -1,1 +1,1 @@
-"""Results to Matplotlib figures."""
+"""These modules draw results as Matplotlib figures."""

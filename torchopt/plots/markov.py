@@ -1,4 +1,4 @@
-"""A chain's approach to its stationary law."""
+"""This module draws a chain's approach to its stationary law."""
 
 import math
 
@@ -16,7 +16,7 @@ NAMED_STATES = 30
 
 
 def plot_chain(chain: MarkovChain, summary: Summary, steps: int | None = None) -> Figure:
-    """The worst-start distance beside Doeblin's bound over `steps`, and each stationary law."""
+    """Draw the distance from the worst start beside Doeblin's bound, and each stationary law."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     distance, law = figure.subplots(1, 2, width_ratios=[3, 2])
     if len(summary.closed) > 1:

@@ -1,4 +1,4 @@
-"""Figures to files."""
+"""These functions write figures to files."""
 
 from __future__ import annotations
 

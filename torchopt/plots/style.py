@@ -1,4 +1,4 @@
-"""The look that the plots share."""
+"""These functions give the plots their common look."""
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
@@ -10,7 +10,7 @@ def tidy(axes: Axes) -> None:
 
 
 def plain_log_scale(axes: Axes, ratio: float) -> None:
-    """For values whose largest is `ratio` times their least: 300, and not 3 × 10²."""
+    """Use a log scale whose labels read 300, not 3 × 10². `ratio` is largest value over least."""
     axes.set_yscale("log")
     digits = range(1, 10) if ratio < 5 else (1, 2, 5) if ratio < 500 else (1,)
     axes.yaxis.set_major_locator(LogLocator(subs=digits))

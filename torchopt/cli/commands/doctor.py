@@ -1,10 +1,15 @@
-"""torchopt doctor: whether this machine's installation and GPUs work, and how fast."""
+"""`torchopt doctor` checks that this machine's installation and GPUs work, and how fast."""
 
 import typer
 
 
 def doctor() -> None:
-    """Check the installation and each GPU, measure their speed, and say how to mend any fault."""
+    """Check the installation and each GPU, measure their speed, and say how to mend any fault.
+
+    \b
+    Example:
+      CUDA_VISIBLE_DEVICES=1 torchopt doctor
+    """
     from torchopt.cli.diagnosis import findings
 
     faults = 0

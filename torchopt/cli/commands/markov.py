@@ -1,4 +1,4 @@
-"""torchopt markov: the exact analysis of a transition matrix."""
+"""`torchopt markov` analyses a transition matrix exactly."""
 
 import json
 from pathlib import Path
@@ -21,7 +21,12 @@ def markov(
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     as_json: Annotated[bool, Option("--json", help="Print everything as one object.")] = False,
 ) -> None:
-    """Analyse a Markov chain: stationary law, Doeblin's constants and mixing time."""
+    """Analyse a Markov chain: stationary law, Doeblin's constants and mixing time.
+
+    \b
+    Example:
+      torchopt markov weather.csv --epsilon 0.01 --plot mixing.png
+    """
     from torchopt.cli.outputs import check_outputs
     from torchopt.markov.chain import MarkovChain
 

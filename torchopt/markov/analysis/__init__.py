@@ -1,1 +1,1 @@
-"""One module for each question that a chain answers."""
+"""Each module answers one question about a chain."""

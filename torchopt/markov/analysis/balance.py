@@ -1,4 +1,4 @@
-"""Detailed balance, μ(x) P(x, y) = μ(y) P(y, x), in logarithms so that nothing underflows."""
+"""These functions test detailed balance in logarithms, so that nothing underflows."""
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ SMALLEST = 1e-300  # a probability below this may have lost digits, or been roun
 def balancing_weights(
     graph: sparse.csr_array, roots: np.ndarray, rtol: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The only log weights that could be in balance, and the states at which they are not.
+    """Return the only log weights that could be in balance, and the states where they are not.
 
     Balance fixes the ratio across each edge, so a tree from one root in each class fixes them all.
     """
@@ -34,7 +34,7 @@ def balancing_weights(
 
 
 def unbalanced_states(graph: sparse.csr_array, law: np.ndarray, rtol: float) -> np.ndarray:
-    """The states with an edge across which `law` is out of balance."""
+    """Mark the states that have an edge across which `law` is not in detailed balance."""
     with np.errstate(divide="ignore"):
         return _unbalanced(graph, reversed_entries(graph), np.log(law), rtol, 0.0)
 
@@ -42,7 +42,10 @@ def unbalanced_states(graph: sparse.csr_array, law: np.ndarray, rtol: float) -> 
 def _unbalanced(
     graph: sparse.csr_array, backward: np.ndarray, weights: np.ndarray, rtol: float, scale: float
 ) -> np.ndarray:
-    """Flows too small to be held beside exp(`scale`), or beside their own states, count as 0."""
+    """Mark the states at which the flows out and back differ, given each state's log weight.
+
+    A flow counts as 0 if it would underflow beside exp(`scale`) or beside its own states' weights.
+    """
     origin = sources(graph)
     here, there = weights[origin], weights[graph.indices]
     floor = np.maximum(np.maximum(here, there), scale) + np.log(SMALLEST)

@@ -1,4 +1,4 @@
-"""Doeblin's condition: P^l(x, y) ≥ α c(y) for all x and y."""
+"""This module finds the constants in Doeblin's condition: P^l(x, y) ≥ α c(y) for all x and y."""
 
 from typing import Any, NamedTuple
 
@@ -11,16 +11,23 @@ from torchopt.runtime.errors import InputError
 
 
 class Doeblin(NamedTuple):
-    """A certificate of convergence. For a batch of chains, `l` and `alpha` are tensors."""
+    """The constants in Doeblin's condition, Pˡ(x, y) ≥ α c(y), which proves convergence.
+
+    Attributes:
+        l: The number of steps; a tensor for a batch of chains.
+        alpha: The mass that the laws from all starts have in common after `l` steps; likewise.
+        c: The law of that common part.
+    """
 
     l: Any  # noqa: E741
     alpha: Any
     c: Tensor
 
     def bound(self, n: Any) -> Tensor:
-        """(1 − α)^⌊n / l⌋, which no start's distance to the stationary law exceeds after n steps.
+        """Return (1 − α)^⌊n / l⌋, which no start's distance to the stationary law exceeds.
 
-        The shape is the batch's, followed by that of `n`.
+        Args:
+            n: Numbers of steps. The result has the batch's shape, followed by theirs.
         """
         steps = as_doubles("n", n, self.c.device)
         if not (steps >= 0).all():
@@ -31,9 +38,9 @@ class Doeblin(NamedTuple):
 
 
 def smallest_length(matrix: Tensor, ergodic: Tensor) -> Tensor:
-    """The least l at which some state can be reached from all; 1 where there is none.
+    """Return the least l at which some state can be reached from all, or 1 if there is none.
 
-    Worked on which entries are positive, since their values may underflow.
+    It looks only at which entries are positive, since their values may underflow.
     """
     lengths = torch.ones_like(ergodic, dtype=torch.int64)
     lengths[ergodic] = first_power(
@@ -45,7 +52,7 @@ def smallest_length(matrix: Tensor, ergodic: Tensor) -> Tensor:
 
 
 def best_minorant(matrix: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """The best α and its c, for each chain's own l. Where α is 0 any c serves: the uniform one."""
+    """Return the best α and its c for each chain's l. Where α is 0, c is the uniform law."""
     floor = matrix.new_empty(matrix.shape[:-1])
     for length in lengths.unique().tolist():
         floor[lengths == length] = matrix_power(matrix[lengths == length], length).amin(-2)

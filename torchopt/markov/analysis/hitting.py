@@ -1,4 +1,4 @@
-"""How long a chain takes to reach a set of states, and which closed class it ends in.
+"""This module finds how long a chain takes to reach some states, and which class it ends in.
 
 Both solve (I − Q) X = B for some B ≥ 0, where Q holds the moves among the states not yet reached.
 """
@@ -20,7 +20,7 @@ LONGEST_BY_LU = 1e10  # steps. LU subtracts, and loses as many digits as the lon
 
 
 def hitting_times(graph: sparse.csr_array, targets: np.ndarray, device: torch.device) -> Tensor:
-    """The mean steps from each state to one marked in `targets`; inf if it may never get there."""
+    """Return the mean steps from each state to a marked target; inf if it may never get there."""
     backward = subgraph(graph, ~targets[sources(graph)]).T.tocsr()
     at_risk = _reached(backward, ~_reached(backward, targets))
     times, inside = np.where(at_risk, np.inf, 0.0), ~at_risk & ~targets
@@ -29,7 +29,7 @@ def hitting_times(graph: sparse.csr_array, targets: np.ndarray, device: torch.de
 
 
 def absorption_probabilities(structure: Structure, device: torch.device) -> Tensor:
-    """`[n, closed classes]`."""
+    """Return each state's chance of ending in each closed class, as `[n, closed classes]`."""
     graph, closed = structure.graph, np.flatnonzero(structure.closed)
     job = f"listing {len(closed):,} probabilities for each of {graph.shape[0]:,} states"
     require_memory(32.0 * graph.shape[0] * len(closed), CPU, job, "merge some closed classes")
@@ -47,7 +47,7 @@ def _reached(graph: sparse.csr_array, starts: np.ndarray) -> np.ndarray:
 def _solve(
     graph: sparse.csr_array, inside: np.ndarray, rewards: np.ndarray, device: torch.device
 ) -> np.ndarray:
-    """The expected sum of `rewards` over the steps spent `inside`, from each state there."""
+    """Return the mean sum of `rewards` until the chain leaves `inside`, from each state there."""
     if not inside.any():
         return rewards
     rows, n = graph[inside], int(inside.sum())

@@ -1,4 +1,4 @@
-"""The distance to the stationary law from the worst start, and when it falls below a level."""
+"""These functions follow the distance to the stationary law from the worst start."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ MOST_POINTS = 1_000_000
 
 
 def distance_curve(power: Tensor, stride: Tensor, law: Tensor, count: int) -> Tensor:
-    """The distance at step 0 and at `count` powers: `power`, then each a `stride` further."""
+    """Return the distance at step 0, at the matrix `power`, and at its products with `stride`."""
     curve = [_distance_at_start(law)]
     for point in range(count):
         power = compose(stride, power) if point else power
@@ -20,7 +20,7 @@ def distance_curve(power: Tensor, stride: Tensor, law: Tensor, count: int) -> Te
 
 
 def mixing_times(matrices: Tensor, laws: Tensor, epsilon: float) -> Tensor:
-    """For ergodic chains `[k, n, n]`. The distance never rises, so bisection finds the step."""
+    """Find the mixing times of ergodic chains by bisection, since the distance never rises."""
     steps = first_power(matrices, lambda power, k: _worst_distance(power, laws[k]) <= epsilon)
     return torch.where(_distance_at_start(laws) <= epsilon, 0, steps)
 

@@ -1,4 +1,4 @@
-"""Paths of a chain: their probabilities, and many simulated at once."""
+"""These functions give the probabilities of a chain's paths, and simulate many at once."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ DRAWS_AT_ONCE = 1 << 20
 
 
 def log_transitions(graph: sparse.csr_array, paths: Tensor) -> Tensor:
-    """The summed log probabilities of the steps of `paths`, `[..., length]`."""
+    """Return the summed log probabilities of the steps of `paths`, which is `[..., length]`."""
     states = paths.cpu().numpy()
     origins, targets = states[..., :-1], states[..., 1:]
     steps = graph[origins.ravel(), targets.ravel()] if origins.size else np.empty(0)
@@ -23,14 +23,14 @@ def log_transitions(graph: sparse.csr_array, paths: Tensor) -> Tensor:
 
 
 def draw_states(laws: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """`[..., count]` states from each of `laws`."""
+    """Draw `count` states from each of `laws`, as `[..., count]`."""
     cumulative = laws.cumsum(-1).contiguous()
     levels = (1 - _uniform((*laws.shape[:-1], count), generator)) * cumulative[..., -1:]
     return torch.searchsorted(cumulative, levels)
 
 
 def walk(graph: sparse.csr_array, starts: Tensor, steps: int, generator: torch.Generator) -> Tensor:
-    """`[len(starts), steps + 1]` states, each found by bisection in its row's cumulative sums."""
+    """Simulate a path from each start. A step is a bisection in its row's cumulative sums."""
     sums = _row_sums(graph.indptr, graph.data)
     tables = graph.indptr.astype(np.int64), graph.indices.astype(np.int64), sums
 
@@ -41,7 +41,9 @@ def walk(graph: sparse.csr_array, starts: Tensor, steps: int, generator: torch.G
         stretch = max(64, DRAWS_AT_ONCE // len(starts))
         for done in range(0, steps, stretch):
             levels = _uniform((len(starts), min(stretch, steps - done)), generator).to(device)
-            launch(_follow, Walk(bounds, targets, cumulative, levels, done), paths, serial=True)
+            launch(
+                _follow, _Simulation(bounds, targets, cumulative, levels, done), paths, serial=True
+            )
         return paths
 
     return here_or_on_cpu(run, starts.device)
@@ -51,7 +53,7 @@ def _uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     return torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)
 
 
-class Walk(NamedTuple):
+class _Simulation(NamedTuple):
     bounds: Array  # of each state's row in the next two
     targets: Array
     cumulative: Array
@@ -60,7 +62,7 @@ class Walk(NamedTuple):
 
 
 @rule
-def _follow(job: Walk, path: Array, index: int, worker: int) -> None:
+def _follow(job: _Simulation, path: Array, index: int, worker: int) -> None:
     state = path[job.done]
     for step in range(job.levels.shape[1]):
         entry, level = job.bounds[u64(state)], job.levels[index, step]

@@ -1,4 +1,4 @@
-"""The absolute spectral gap, 1 − |λ₂|, of ergodic chains."""
+"""This module finds the absolute spectral gap, 1 − |λ₂|, of ergodic chains."""
 
 import numpy as np
 import torch
@@ -14,20 +14,20 @@ SQUARINGS = 20  # these lift an unresolved gap to 0.1 at most
 DENSE_STATES = 1000
 
 
-def spectral_gap(matrix: Matrix, symmetric: Tensor, hopeful: Tensor) -> Tensor:
-    """The gap of each `hopeful` chain, and 0 for the others.
+def spectral_gap(matrix: Matrix, symmetric: Tensor, ergodic: Tensor) -> Tensor:
+    """Return the gap of each chain that is marked `ergodic`, and 0 for the others.
 
     `symmetric` marks irreducible reversible chains. They share their eigenvalues with the symmetric
     matrix √(P(x, y) P(y, x)), whose own are well conditioned even where P's are not.
     """
-    gaps = torch.zeros(hopeful.shape, dtype=torch.float64, device=hopeful.device)
-    if matrix.shape[-1] == 1 or not hopeful.any():
-        return gaps + hopeful
+    gaps = torch.zeros(ergodic.shape, dtype=torch.float64, device=ergodic.device)
+    if matrix.shape[-1] == 1 or not ergodic.any():
+        return gaps + ergodic
     if not isinstance(matrix, Tensor) and matrix.shape[0] > DENSE_STATES:
         gap = 1 - _sparse_modulus(matrix, bool(symmetric))
         if gap > RESOLVED:
             return gaps + gap
-    powers, pending = dense(matrix, gaps.device, 5, "the spectral gap of")[hopeful], hopeful.clone()
+    powers, pending = dense(matrix, gaps.device, 5, "the spectral gap of")[ergodic], ergodic.clone()
     # λ₂ of a power is that power of λ₂, so a gap lost in rounding shows after enough squarings.
     for exponent in range(0, LARGEST_EXPONENT - SQUARINGS, SQUARINGS):
         modulus = _dense_modulus(powers, symmetric[pending])
@@ -49,7 +49,7 @@ def _dense_modulus(matrices: Tensor, symmetric: Tensor) -> Tensor:
 
 
 def _sparse_modulus(matrix: sparse.csr_array, symmetric: bool) -> float:
-    """|λ₂| by ARPACK, or 1 if that does not converge."""
+    """Return |λ₂| as ARPACK finds it, or 1 if that does not converge."""
     roots = matrix.sqrt()
     solve, operator = (linalg.eigsh, roots * roots.T) if symmetric else (linalg.eigs, matrix)
     start = np.random.default_rng(0).random(matrix.shape[0])

@@ -1,4 +1,4 @@
-"""The stationary law of each closed class, by the cheapest method that is accurate for it."""
+"""This module finds each closed class's stationary law, by the cheapest accurate method."""
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ ITERATIONS, STRIDE, AGREEMENT = 2000, 20, 1e-13
 
 
 def stationary_laws(structure: Structure, device: torch.device) -> Tensor:
-    """`[closed classes, n]`, for one chain."""
+    """Return the stationary laws of one chain, as `[closed classes, n]`."""
     graph, count = structure.graph, int(structure.closed.sum())
     n = graph.shape[0]
     job = f"listing {count:,} stationary laws on {n:,} states"

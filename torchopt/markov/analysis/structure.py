@@ -1,4 +1,4 @@
-"""What follows from which moves are possible: communicating classes and their periods."""
+"""This module finds a chain's communicating classes and their periods."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,13 @@ from torchopt.markov.linalg.matrices import sources, subgraph
 
 @dataclass(frozen=True)
 class CommunicatingClass:
-    """States that all lead to each other. The period is 0 for a state that can never recur."""
+    """A largest set of states that can all reach each other.
+
+    Attributes:
+        states: Their positions.
+        closed: Whether the chain can never leave them.
+        period: The greatest common divisor of the return times; 0 if a state can never recur.
+    """
 
     states: list[int]
     closed: bool
@@ -20,7 +26,7 @@ class CommunicatingClass:
 
 
 class Structure:
-    """The communicating classes of a graph, numbered in order of their first state."""
+    """This holds a graph's communicating classes, numbered in the order of their first states."""
 
     def __init__(self, graph: sparse.csr_array) -> None:
         self.graph = graph
@@ -34,7 +40,7 @@ class Structure:
 
     @cached_property
     def periods(self) -> np.ndarray:
-        """The gcd, over each class's edges, of how far they depart from breadth-first order."""
+        """Return each class's period: the gcd of its edges' departures from breadth-first order."""
         periods = np.zeros(len(self.firsts), np.int64)
         periods[self.labels[self.graph.diagonal() > 0]] = 1
         if not periods.all():
@@ -46,7 +52,7 @@ class Structure:
         return periods
 
     def members(self) -> list[np.ndarray]:
-        """The states of each class."""
+        """Return the states of each class."""
         ends = np.bincount(self.labels).cumsum()
         return np.split(self.labels.argsort(kind="stable"), ends[:-1])
 
@@ -55,11 +61,11 @@ class Structure:
         return [CommunicatingClass(states.tolist(), *rest) for states, *rest in facts]
 
     def closed_counts(self, states: int) -> np.ndarray:
-        """The number of closed classes in each chain of a batch of chains on `states` states."""
+        """Count the closed classes of each chain in a batch of chains on `states` states."""
         return np.bincount(self.firsts[self.closed] // states)
 
     def chain_periods(self, states: int) -> np.ndarray:
-        """The least common multiple of the periods of each chain's closed classes."""
+        """Return the least common multiple of the periods of each chain's closed classes."""
         periods = np.ones(self.graph.shape[0] // states, np.int64)
         np.lcm.at(periods, self.firsts[self.closed] // states, self.periods[self.closed])
         return periods

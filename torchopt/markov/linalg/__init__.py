@@ -1,1 +1,1 @@
-"""Transition matrices and laws: their checks, powers and eliminations."""
+"""These modules check transition matrices and laws, and compute their powers and eliminations."""

@@ -1,4 +1,4 @@
-"""Stationary laws by the elimination of Grassmann, Taksar and Heyman (GTH).
+"""This module solves for stationary laws by the elimination of Grassmann, Taksar and Heyman (GTH).
 
 States are censored one by one. Each pivot is the sum of the ways out of a state, never 1 − P(x, x),
 so nothing is subtracted and every entry of the law keeps its relative accuracy, however stiff the
@@ -21,9 +21,10 @@ ZERO_EXPONENT = -(1 << 60)
 
 
 def eliminate_in_blocks(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The laws of a dense batch, at the speed of a matrix product, and which of them to trust.
+    """Return the stationary laws of a dense batch, and which of them can be trusted.
 
-    A law is not trusted if its chain is reducible or comes near the ends of float64's range.
+    It runs at the speed of a matrix product. A law is not trusted if its chain is reducible or
+    comes near the ends of float64's range.
     """
     n = matrix.shape[-1]
     work = matrix.reshape(-1, n, n).clone()
@@ -44,7 +45,7 @@ def eliminate_in_blocks(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def solve_in_blocks(moves: Tensor, exits: Tensor, rewards: Tensor) -> Tensor:
-    """(I − moves)⁻¹ rewards, where `exits` is what each row of `moves` lacks of summing to 1."""
+    """Return (I − moves)⁻¹ rewards. `exits` is what each row of `moves` lacks of summing to 1."""
     n = len(moves)
     work = torch.cat([moves, exits[:, None], rewards], 1)
     blocks = [(start, min(start + BLOCK, n)) for start in range(0, n, BLOCK)]
@@ -61,7 +62,7 @@ def solve_in_blocks(moves: Tensor, exits: Tensor, rewards: Tensor) -> Tensor:
 
 
 def _expected_visits(block: Tensor, exits: Tensor) -> tuple[Tensor, Tensor]:
-    """(I − block)⁻¹ and its pivots. The factors' signs make the triangular solves pure sums."""
+    """Return (I − block)⁻¹ and its pivots. The factors' signs spare the solves any subtraction."""
     size = block.shape[-1]
     panel = torch.cat([block, exits[..., None]], -1)
     pivots = []
@@ -81,10 +82,10 @@ def bandwidth(graph: sparse.csr_array) -> int:
 
 
 def eliminate_in_band(graph: sparse.csr_array) -> np.ndarray:
-    """The law of an irreducible chain, in n × bandwidth² operations that cannot underflow.
+    """Return the stationary law of an irreducible chain, in n × bandwidth² operations.
 
-    Each number is a mantissa with a 64-bit exponent of its own, so two wells joined by a pass of
-    probability 1e-5000 still get their right shares.
+    Each number is a mantissa with a 64-bit exponent of its own, so nothing underflows: two wells
+    joined by a pass of probability 1e-5000 still get their right shares.
     """
     n, width = graph.shape[0], bandwidth(graph)
     stride = min(2 * width, n)  # entry (x, y) lies at x * stride + y; no two in the band collide
@@ -99,7 +100,7 @@ def eliminate_in_band(graph: sparse.csr_array) -> np.ndarray:
 
 @rule
 def _power_of_two(exponent: int) -> float:
-    """2 ** exponent for exponents up to 0, built from its bits so that loops vectorise."""
+    """Return 2 ** exponent for exponents up to 0, built from its bits so that loops vectorise."""
     return np.int64((max(exponent, -1023) + 1023) << 52).view(np.float64)
 
 

@@ -1,6 +1,7 @@
-"""Laws on a finite set, and the distance between two."""
+"""These functions check laws on a finite set, and measure the distance between two."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,17 @@ from torch import Tensor
 
 from torchopt.markov.linalg.matrices import SUM_TOLERANCE, is_rounded
 from torchopt.runtime.arrays import aligned, as_doubles, labels_of
-from torchopt.runtime.errors import InputError, choose, whole_number
+from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.labels import Places
 
 
 def total_variation(mu: Any, nu: Any) -> Tensor:
-    """½ Σ |μ(y) − ν(y)| along the last dimension; the others broadcast."""
+    """Return the total variation distance between two laws: half the sum of abs(μ(y) − ν(y)).
+
+    Args:
+        mu: A law along the last dimension. The other dimensions broadcast.
+        nu: Another law on the same states.
+    """
     mu = mu if labels_of(mu, -1) and labels_of(nu, -1) else aligned("mu", mu, None, -1)
     nu = aligned("nu", nu, labels_of(mu, -1), -1)
     first = as_doubles("mu", mu, nu.device if isinstance(nu, Tensor) else None)
@@ -28,14 +35,13 @@ def total_variation(mu: Any, nu: Any) -> Tensor:
 
 
 def as_law(law: Any, names: Sequence[Any], device: torch.device, name: str = "initial") -> Tensor:
-    """A checked `[..., states]` law. A state's number or name stands for all the mass on it."""
+    """Return a checked law `[..., states]`. A single state stands for all the mass on it."""
     states = len(names)
-    law = state_number(name, law, names) if isinstance(law, str) else aligned(name, law, names, -1)
-    weights = as_doubles(name, law, device)
-    if weights.ndim == 0:
-        state = state_number(name, weights.item(), names)
+    if isinstance(law, str | Real) or getattr(law, "ndim", None) == 0:
+        [state] = state_numbers(name, [law], names)
         return (torch.arange(states, device=device) == state).double()
-    if weights.shape[-1] != states:
+    weights = as_doubles(name, aligned(name, law, names, -1), device)
+    if weights.shape[-1:] != (states,):
         raise InputError(
             f"{name} must be a state or a law on {states} states, "
             f"but its shape is {list(weights.shape)}"
@@ -50,13 +56,14 @@ def as_law(law: Any, names: Sequence[Any], device: torch.device, name: str = "in
     return weights / totals
 
 
-def state_number(role: str, state: Any, names: Sequence[Any]) -> int:
-    """A state given by its name, if that is text, or else by its number from 0."""
-    if isinstance(state, str):
-        return choose("state", state, {str(name): k for k, name in enumerate(names)})
-    if (number := whole_number(role, state, 0)) >= len(names):
-        raise InputError(f"{role} is state {number}, but the states are 0 to {len(names) - 1}")
-    return number
+def state_numbers(role: str, states: Iterable[Any], names: Sequence[Any]) -> list[int]:
+    """Return the positions of states. A `range` of names only numbers the states for display."""
+    by_text = {str(name): k for k, name in enumerate(names)}
+    places = Places(None if isinstance(names, range) else names, len(names))
+    return [
+        choose("state", state, by_text) if isinstance(state, str) else places.of(role, state)
+        for state in states
+    ]
 
 
 def common_batch(*shapes: tuple[int, ...]) -> torch.Size:

@@ -1,4 +1,4 @@
-"""Transition matrices: checked once, then held dense in PyTorch or sparse in SciPy.
+"""A transition matrix is checked once, and then held dense in PyTorch or sparse in SciPy.
 
 Throughout the package a dense matrix is `[..., n, n]`, a law is a row `[..., n]`, and both are
 float64. The leading dimensions are the batch.
@@ -22,7 +22,7 @@ MOST_ROUNDING = 0.035  # of a sum, however many rounded entries it has
 
 
 class RowError(InputError):
-    """A fault in one row. It keeps its place, which a file's reader turns into a line."""
+    """This error keeps the number of the faulty row, which a file's reader turns into a line."""
 
     def __init__(self, index: list[int], fault: str, column: int | None = None) -> None:
         *batch, self.row = index
@@ -32,14 +32,14 @@ class RowError(InputError):
 
 
 def home_device(values: Any, device: Device | None = None) -> torch.device:
-    """The device asked for, or else the one that `values` is on."""
+    """Return the device that was asked for, or else the one that `values` is on."""
     if device is not None:
         return resolve_device(device)
     return values.device if isinstance(values, Tensor) and values.is_cuda else CPU
 
 
 def transition_matrix(matrix: Any, device: torch.device) -> Matrix:
-    """A checked copy of `matrix` whose rows sum to 1. A DataFrame's columns follow its rows."""
+    """Return a checked copy whose rows sum to 1. A DataFrame's columns are ordered as its rows."""
     name = "a transition matrix"
     if is_sparse(matrix):
         return _checked_sparse(as_sparse(name, matrix))
@@ -52,7 +52,7 @@ def transition_matrix(matrix: Any, device: torch.device) -> Matrix:
 
 
 def is_rounded(rows: Any) -> np.ndarray:
-    """Whether each of `[k, n]` rows could be a law, written to two decimals or more."""
+    """Return whether each of `[k, n]` rows could be a law, rounded to two decimals or more."""
     table = sparse.csr_array(rows)
     origins, error = sources(table), abs(table.sum(axis=1) - 1)
     slack = np.zeros(len(error))
@@ -106,7 +106,7 @@ def _bad_entry(entry: list[int], value: float) -> RowError:
 
 
 def _refuse_rows(places: np.ndarray, rows: Any, transposed: np.ndarray) -> None:
-    """These do not sum to 1. Name the first that rounding does not explain."""
+    """Raise an error for the first of these rows whose wrong sum is not explained by rounding."""
     for k in np.flatnonzero(transposed | ~is_rounded(rows))[:1]:
         hint = "; the columns do sum to 1, so transpose the matrix" if transposed[k] else ""
         raise RowError(places[k].tolist(), f"sums to {rows[[k]].sum():.10g}, not 1{hint}")
@@ -123,7 +123,7 @@ def require_dense(shape: tuple[int, ...], copies: int, device: torch.device, job
 
 
 def dense(matrix: Matrix, device: torch.device, copies: int, job: str) -> Tensor:
-    """`matrix` as a dense tensor, once it is known that `job` has room for its `copies`."""
+    """Return `matrix` as a dense tensor, or refuse `job` if that many copies would not fit."""
     require_dense(matrix.shape, copies, device, job)
     return matrix if isinstance(matrix, Tensor) else torch.from_numpy(matrix.toarray()).to(device)
 
@@ -137,7 +137,7 @@ def sparse_tensor(matrix: sparse.csr_array, device: torch.device) -> Tensor:
 
 
 def as_graph(matrix: Matrix) -> sparse.csr_array:
-    """The positive entries. A batch becomes one block-diagonal graph, to be searched in one go."""
+    """Return the positive entries as a graph. A batch becomes one block-diagonal graph."""
     if not isinstance(matrix, Tensor):
         return matrix
     n = matrix.shape[-1]
@@ -152,16 +152,16 @@ def as_graph(matrix: Matrix) -> sparse.csr_array:
 
 
 def sources(graph: sparse.csr_array) -> np.ndarray:
-    """The row of each stored entry; `graph.indices` holds the columns."""
+    """Return the row of each stored entry; `graph.indices` holds the columns."""
     return np.repeat(np.arange(graph.shape[0], dtype=graph.indices.dtype), np.diff(graph.indptr))
 
 
 def reversed_entries(graph: sparse.csr_array) -> np.ndarray:
-    """P(y, x) for each stored entry P(x, y)."""
+    """Return P(y, x) for each stored entry P(x, y)."""
     return graph.T.tocsr()[sources(graph), graph.indices] if graph.nnz else graph.data
 
 
 def subgraph(graph: sparse.csr_array, keep: np.ndarray) -> sparse.csr_array:
-    """The same states, with only the stored entries that `keep` marks."""
+    """Return a graph on the same states, with only the stored entries that `keep` marks."""
     starts = np.concatenate([[0], keep.cumsum()])[graph.indptr].astype(graph.indptr.dtype)
     return sparse.csr_array((graph.data[keep], graph.indices[keep], starts), shape=graph.shape)

@@ -1,4 +1,4 @@
-"""Many steps at once: the law after n steps, and powers of a matrix by repeated squaring."""
+"""These functions take many steps at once, by repeated squaring where that is quicker."""
 
 import math
 from collections.abc import Callable
@@ -20,19 +20,19 @@ MANTISSA_BITS, LARGEST_EXPONENT = 53, 1023
 
 
 def step_count(name: str, value: Any, least: int = 0) -> int:
-    """A whole number of steps. Squaring reaches far past what 64 bits can count."""
+    """Check a number of steps. It may pass 64 bits, since squaring reaches far beyond them."""
     is_vast = isinstance(value, int | float) and 2**MANTISSA_BITS < value < math.inf
     return int(value) if is_vast else whole_number(name, value, least)
 
 
 def compose(first: Tensor, second: Tensor) -> Tensor:
-    """One transition, then another. Unless rows are rescaled, squaring doubles their error."""
+    """Multiply two transition matrices, and rescale the rows, whose error squaring would double."""
     product = first @ second
     return product.div_(product.sum(-1, keepdim=True))
 
 
 def matrix_power(matrix: Tensor, steps: int) -> Tensor:
-    """`matrix` to a power of at least 1."""
+    """Raise `matrix` to a power of at least 1."""
     power = matrix
     for bit in bin(steps)[3:]:
         power = compose(power, power)
@@ -42,7 +42,7 @@ def matrix_power(matrix: Tensor, steps: int) -> Tensor:
 
 
 def law_after(matrix: Matrix, law: Tensor, steps: int) -> Tensor:
-    """`law` Pⁿ, a step at a time or by squaring, whichever is less work."""
+    """Return `law` Pⁿ, found a step at a time or by squaring, whichever is less work."""
     n, device = matrix.shape[-1], law.device
     entries = STEP_OVERHEAD + (n * n if isinstance(matrix, Tensor) else matrix.nnz)
     squaring = steps * entries > steps.bit_length() * n**3 / PRODUCT_SPEEDUP
@@ -63,7 +63,7 @@ def law_after(matrix: Matrix, law: Tensor, steps: int) -> Tensor:
 
 
 def sparse_steps(inflows: Tensor, laws: Tensor, steps: int) -> Tensor:
-    """Laws `[k, n]` after `steps` through the matrix whose transpose is `inflows`."""
+    """Advance laws `[k, n]` by `steps`, through the matrix whose transpose is `inflows`."""
     columns = laws.T.clone(memory_format=torch.contiguous_format).squeeze(1)
     spare = torch.zeros_like(columns)
     multiply = Tensor.addmv_ if len(laws) == 1 else Tensor.addmm_  # the first is much faster
@@ -73,10 +73,10 @@ def sparse_steps(inflows: Tensor, laws: Tensor, steps: int) -> Tensor:
 
 
 def first_power(matrices: Tensor, reached: Test, product: Product = compose) -> Tensor:
-    """For each of `[k, n, n]`, the least n ≥ 1 at which Pⁿ passes a test that it then always does.
+    """Return the least n ≥ 1 at which Pⁿ passes the test `reached`, for each matrix of a batch.
 
-    Squares until it passes, then settles the bits of n from the highest, for as many as a float64
-    has. Infinite beyond float64's range.
+    Every later power must pass too. It squares until the test passes, and then finds the bits of n
+    from the highest, as many as a float64 has. Beyond float64's range the result is inf.
     """
     steps = torch.full((len(matrices),), torch.inf, dtype=torch.float64, device=matrices.device)
     members = torch.arange(len(matrices), device=matrices.device)
