@@ -41,7 +41,7 @@ def ticking_clock(monkeypatch):
     charging(
         EdgeAssembly,
         "breed",
-        lambda _, __, states, ___, matings, seed: 1.5e-3 * len(states) * matings,
+        lambda _, __, states, ___, matings, seed: 3e-4 * len(states) * matings,
     )
     for module in ("budget", "run"):
         clock = SimpleNamespace(perf_counter=lambda: now[0])

@@ -1,4 +1,4 @@
-"""What a model gives the recombining strategy."""
+"""What a search gives the recombination strategy."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -7,26 +7,47 @@ from torch import Tensor
 
 
 class Offspring(NamedTuple):
-    improvements: int  # matings that lowered an energy
-    matings_left: float  # for each chain, by a rough guess from how much they differ; 0 if none
+    """How one generation went.
+
+    Attributes:
+        improvements: The number of matings that lowered an energy.
+        matings_left: About how many more each chain needs to converge; 0 if it has converged.
+    """
+
+    improvements: int
+    matings_left: float
 
 
 class PopulationPlan(NamedTuple):
+    """How one population is made.
+
+    Attributes:
+        chains: How many are annealed.
+        parents: How many of the best of them breed.
+        anneal_steps: The length of the anneal.
+        effort: That of the local search which follows the anneal; 0 for none.
+    """
+
     chains: int
-    parents: int  # the best so many breed
+    parents: int
     anneal_steps: int
-    effort: float = 0.0  # of the local search that follows the anneal; 0 for none
+    effort: float = 0.0
 
 
 class LocalSearch(ABC):
-    """A descent that finishes each anneal, and polishes the best of a converged population."""
+    """A descent that finishes each anneal, and polishes the best of a converged population.
 
-    parts: int  # of a state, taken in turn, so that a launch can be short
-    seconds_per_chain: float  # roughly, for one worker at an effort of 1
+    Attributes:
+        parts: A state is improved in so many parts, in turn, so that a launch can be short.
+        seconds_per_chain: About how long one worker takes over one state, at an effort of 1.
+    """
+
+    parts: int
+    seconds_per_chain: float
 
     @abstractmethod
     def workers(self, chains: int) -> int:
-        """How many of so many chains descend at once."""
+        """Return how many of so many chains descend at once."""
 
     @abstractmethod
     def descend(self, states: Tensor, energies: Tensor, parts: range, effort: float) -> None:
@@ -34,23 +55,38 @@ class LocalSearch(ABC):
 
 
 class Crossover(ABC):
-    temperatures: tuple[float, float]  # hot and cold, for the anneal
-    anneal_steps: int  # enough to make starts both decent and unlike each other
-    anneal_share = 0.5  # of the time left, at most
-    most_chains = 2048  # or one for each worker
-    matings: int  # for each chain in a generation: so few that the partners barely go stale
-    seconds_per_chain: float  # roughly, for one worker to anneal it and breed it to convergence
-    mating_steps: float  # roughly, the Metropolis steps that take as long as one mating
+    """Combines pairs of states into better ones, and plans the populations that it works on.
+
+    Attributes:
+        temperatures: Hot and cold, for the anneal that makes a population.
+        anneal_steps: Enough steps to make starts both decent and unlike each other.
+        anneal_share: The most of the time left that the anneal and any descent may take.
+        first_size: The size of the first population, if there is time for larger ones after it.
+        most_chains: The largest population, unless the device has more workers.
+        matings: For each chain in a generation; so few that its partners barely change meanwhile.
+        seconds_per_chain: About how long a worker takes to anneal a chain and breed it to the end.
+        bytes_per_chain: The memory that breeding needs.
+        workers: How many chains breed at once on this rank; by default, the stepper's workers.
+        local_search: The descent that follows the anneal, if there is one.
+    """
+
+    temperatures: tuple[float, float]
+    anneal_steps: int
+    anneal_share = 0.5
+    first_size = 24
+    most_chains = 2048
+    matings: int
+    seconds_per_chain: float
     bytes_per_chain: int
-    workers: int | None = None  # matings at once on this rank; by default, the stepper's workers
+    workers: int | None = None
     local_search: LocalSearch | None = None
 
     def plan(self, size: int, workers: int) -> PopulationPlan:
-        """How to spend `size * seconds_per_chain` of work."""
+        """Plan a population that takes `size * seconds_per_chain` of work."""
         return PopulationPlan(size, size, self.anneal_steps)
 
     def seed_solutions(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
-        """Solutions with something that short anneals of the usual starts would not find."""
+        """Return solutions with something that short anneals of the usual starts would miss."""
         return None
 
     @abstractmethod

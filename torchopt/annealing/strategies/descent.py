@@ -14,7 +14,10 @@ POLISH_COST = 0.35  # of a descent, when it starts from a good state
 
 @dataclass
 class DescentPass:
-    """A launch takes some parts of every state in a group. Chain c is in group `c % groups`."""
+    """Runs a local search in short launches, each over some parts of the states of one group.
+
+    Chain c is in group `c % groups`. The effort is lowered as far as needed to finish by `end`.
+    """
 
     most_effort: float
     end: float
@@ -26,6 +29,7 @@ class DescentPass:
 
     @classmethod
     def of_all(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":
+        """Plan a pass over every chain."""
         seconds = search.seconds_per_chain / search.parts
         workers = search.workers(run.chains // run.ranks.size) * run.ranks.size
         workers = run.ranks.broadcast(workers)
@@ -35,10 +39,12 @@ class DescentPass:
 
     @classmethod
     def of_the_best(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":
+        """Plan a pass over the chain with the lowest energy."""
         seconds = POLISH_COST * search.seconds_per_chain / search.parts
         return cls(effort, end, int(run.all_energies().argmin()), run.chains, search.parts, seconds)
 
     def advance(self, run: Run, search: LocalSearch) -> None:
+        """Make the next launch."""
         # Time grows roughly as the square root of the effort.
         spare = max(self.end - run.elapsed, 0.0) / self.parts_left / self.part_seconds
         effort = min(max(self.effort * spare**2, 0.01), self.most_effort)

@@ -6,27 +6,30 @@ from dataclasses import asdict, dataclass
 import torch
 from torch import Tensor
 
-from torchopt.annealing import pacing
 from torchopt.annealing.cooling import Cooling
-from torchopt.annealing.crossover import Crossover, LocalSearch
+from torchopt.annealing.crossover import Crossover, LocalSearch, PopulationPlan
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.descent import DescentPass
-from torchopt.annealing.strategies.restarts import FEWEST, FIRST, GROWTH, Restart, population_size
+from torchopt.annealing.strategies.restarts import FEWEST, GROWTH, Restart, population_size
 from torchopt.annealing.strategies.stalls import Stalls
 from torchopt.annealing.streams import Stream
+from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
 MOST_EFFORT = 128  # of a polish
+GENERATION_SECONDS = 0.3  # at most, with a budget in seconds
 
 
 @dataclass
 class Recombination(Strategy):
-    """The default for tours. It restarts with larger populations until the time is used.
+    """Anneal a population briefly, then let its chains take parts of each other's solutions.
 
-    With a budget in steps there is one population, and those steps anneal it.
+    This is the default for tours, and for binary problems where it pays. Once a population has
+    converged, a larger one is started, until the time is used. With a budget in steps there is
+    one population, and those steps anneal it.
     """
 
     name = "recombination"
@@ -40,13 +43,13 @@ class Recombination(Strategy):
             )
         self.crossover: Crossover = run.search.crossover
         self.search = self.crossover.local_search
-        self.workers = run.capacity.workers()
+        self.workers = run.capacity.workers(self.crossover.workers)
         fit = run.capacity.most_chains(self.crossover.bytes_per_chain)
         self.most = max(min(fit, max(self.crossover.most_chains, self.workers)), FEWEST)
         self.given, self.stalls = chains, Stalls()
         self.elite: Tensor | None = None
         self.descent: DescentPass | None
-        self._restart(run, FIRST, self.crossover.seconds_per_chain)
+        self._restart(run, self.crossover.first_size, self.crossover.seconds_per_chain)
         if run.initial is not None:
             self.elite = run.best_solution()
 
@@ -90,43 +93,57 @@ class Recombination(Strategy):
         self.given, self.elite = state["chains"], state["elite"]
 
     def _restart(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
-        began, left, steps, ranks = run.elapsed, run.seconds_left, run.steps_left, run.ranks.size
-        turns, fewest = left / seconds_per_chain, max(FEWEST, 2 * ranks)
-        size = population_size(wanted, turns, self.workers, steps is not None)
-        is_short = size < fewest and not self.given and not run.chains  # of time, to breed
-        size = self.given or max(size, fewest)
+        """Start a population of `wanted` chains, or of as many as suit the time left."""
+        turns, fewest = run.seconds_left / seconds_per_chain, max(FEWEST, 2 * run.ranks.size)
+        size = population_size(wanted, turns, self.workers, run.steps_left is not None)
+        if size < fewest and not self.given and not run.chains:
+            self._start_without_breeding(run, turns, fewest)
+            return
+        size, ranks = self.given or max(size, fewest), run.ranks.size
         plan = self.crossover.plan(size, self.workers)
         chains = self.given or max(min(plan.chains, self.most) // ranks, 1) * ranks
         size = max(size * min(chains, plan.chains) // plan.chains, 1)
-        hot, cold = self.crossover.temperatures
-        if is_short and self.search:
-            chains = min(run.default_chains(), run.ranks.broadcast(self.search.workers(1)) * ranks)
-            plan = self.crossover.plan(chains, self.workers)
-        elif is_short:  # what is melted must have the time to cool again
-            chains, hot = run.default_chains(), max(hot * min(turns, 1.0) / 3, cold)
-        chains = max(chains, 0 if run.initial is None else len(run.initial))
-        run.populate(chains, copy_initial=False, temperatures=(hot, cold))
-        self._add_seed_solutions(run, None if left == math.inf else left / 4)
+        parents = None if plan.parents == plan.chains else max(plan.parents, fewest)
+        self._populate(run, plan._replace(chains=chains), size, self.crossover.anneal_share)
+        self.restart.parents = min(parents or run.chains, run.chains) // ranks
 
-        self.descent = None
-        end = began + (1.0 if is_short else self.crossover.anneal_share) * left
+    def _start_without_breeding(self, run: Run, turns: float, fewest: int) -> None:
+        """Give all the time to one descent or anneal, when there is too little to breed."""
+        chains, (hot, cold) = run.default_chains(), self.crossover.temperatures
+        if self.search:
+            chains = min(chains, run.ranks.broadcast(self.search.workers(1)) * run.ranks.size)
+        else:  # what is melted must have the time to cool again
+            hot = max(hot * min(turns, 1.0) / 3, cold)
+        plan = self.crossover.plan(chains, self.workers)._replace(chains=chains)
+        if not plan.effort:
+            plan = plan._replace(anneal_steps=0)
+        self._populate(run, plan, fewest, 1.0, hot)
+        self.restart.quiet = math.inf if run.chains < fewest else 0
+
+    def _populate(
+        self, run: Run, plan: PopulationPlan, size: int, share: float, hot: float | None = None
+    ) -> None:
+        """Draw a plan's chains, and begin to anneal and descend them in `share` of the time."""
+        began, left, temperatures = run.elapsed, run.seconds_left, self.crossover.temperatures
+        chains = max(plan.chains, 0 if run.initial is None else len(run.initial))
+        run.populate(
+            chains, copy_initial=False, temperatures=(hot or temperatures[0], temperatures[1])
+        )
+        self._add_seed_solutions(run, None if left == math.inf else left / 4)
+        self.descent, end = None, began + share * left
         if self.search and plan.effort:
             self.descent = DescentPass.of_all(run, self.search, plan.effort, end)
             end = (3 * run.elapsed + end) / 4
-        if steps is None and (self.descent or not is_short):
-            steps = plan.anneal_steps
+        steps = (plan.anneal_steps or None) if run.steps_left is None else run.steps_left
         self.cooling = Cooling.begin(run, steps, end)
-        parents = chains if plan.parents == plan.chains else min(chains, max(plan.parents, fewest))
-        self.restart = Restart(began, size, parents // ranks)
-        if is_short and chains < fewest:
-            self.restart.quiet = math.inf
+        self.restart = Restart(began, size, chains // run.ranks.size)
 
     def _breeding_seconds(self, run: Run) -> float:
-        """What is left, less the time of a last polish."""
+        """Return the time that is left, less that of a last polish."""
         return run.seconds_left - (1.5 * self.search.seconds_per_chain if self.search else 0.0)
 
     def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
-        """In half of the rows that the user's initial states leave."""
+        """Put the crossover's own starts in half of the rows that the user's leave free."""
         seed, count = (
             derive_seed(run.seed, Stream.SEED_SOLUTIONS, run.start_count),
             min(max(run.chains, 32), 128),
@@ -152,7 +169,6 @@ class Recombination(Strategy):
             run.settle()
             if restart.parents < run.chains // ranks.size:
                 self._keep_parents(run)
-            restart.mating_seconds = self.crossover.mating_steps / (run.pacer.pace or 1e3)
         if left < math.inf:
             matings = self._matings_within(run, left)
         # Uneven shares leave some ranks a row to spare, and it breeds while nobody is dropped.
@@ -173,17 +189,17 @@ class Recombination(Strategy):
         run.record()
 
     def _matings_within(self, run: Run, left: float) -> int:
-        """For the next generation, once the parents that there is no time for are dropped."""
-        restart, matings, hoped = self.restart, self.crossover.matings, left
-        if self.descent:
-            # Such chains cost too much to drop on a guess, and later matings are faster.
-            hoped = 2 * left if restart.matings > max(matings // 4, 1) else math.inf
-        if restart.shrink_to_fit(hoped, matings, max(FEWEST, self.workers) // run.ranks.size):
+        """Return the matings of the next generation, and drop the parents that will not fit."""
+        restart, matings = self.restart, self.crossover.matings
+        if not restart.matings:  # a single mating is timed first
+            return 1 if run.budget.steps is None else matings
+        # The first matings are the slowest, and a GPU takes as long for a few parents as for many.
+        may_drop = restart.matings > matings // 4 and run.stepper.device == CPU
+        fewest = max(FEWEST, self.workers) // run.ranks.size
+        if may_drop and restart.shrink_to_fit(2 * left if self.descent else left, fewest):
             self._keep_parents(run)
         if run.budget.steps is None:
-            left = min(left, 3 * pacing.LAUNCH_SECONDS)
-            if self.descent:  # its brief anneal was no guide to the time of a mating
-                matings = min(matings, 1 + 4 * restart.matings)
+            left = min(left, GENERATION_SECONDS)
         return max(1, min(matings, int(left / restart.mating_seconds)))
 
     def _keep_parents(self, run: Run) -> None:
@@ -193,7 +209,7 @@ class Recombination(Strategy):
         population.energies[self.restart.parents :] = math.inf
 
     def _admit_elite(self, run: Run, elite: Tensor) -> None:
-        """The best of earlier restarts joins only now: sooner, its copies would take over."""
+        """Let the best of earlier restarts join. Any sooner, and its copies would take over."""
         population = run.population
         state = run.model.encode(elite.to(run.stepper.device))
         rows = torch.arange(len(population), device=state.device)
@@ -202,7 +218,10 @@ class Recombination(Strategy):
         self.elite, self.restart.quiet = None, 0
 
     def _polish_effort(self, run: Run, search: LocalSearch) -> int:
-        """A record is polished once, or for as long as that helps if no restart will fit."""
+        """Return the effort of a polish of the best state, or 0 for none.
+
+        A new best is polished once, or for as long as that helps if no restart will fit.
+        """
         if not run.all_energies().min() <= run.best_energy < self.restart.polished:
             return 0
         if run.seconds_left < 2 * FEWEST * search.seconds_per_chain:

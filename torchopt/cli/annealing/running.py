@@ -58,7 +58,9 @@ def run(
         if len(initial) != problem.size:
             cause = f"this solution has {len(initial):,} entries, but the problem needs"
             raise InputError(f"{cause} {problem.size:,}", options.initial)
-        settings["initial"] = initial
+        import torch  # only now, so that a bad file is refused before PyTorch loads
+
+        settings["initial"] = torch.from_numpy(initial)  # a tensor holds positions, not labels
 
     result = to.anneal(problem, **settings)
     if not leads:
