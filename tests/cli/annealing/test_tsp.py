@@ -5,7 +5,7 @@ import pytest
 import torchopt as to
 
 
-def test_json(solve):
+def test_the_json_holds_the_tour_its_names_and_how_the_run_went(solve):
     found = solve("tsp ring.csv")
     assert found["value"] == 6
     assert to.TSP.read("ring.csv").evaluate(found["solution"]) == 6
@@ -29,16 +29,18 @@ def test_the_summary_names_the_cities(command):
         ("--start 1 --end Ff --metric manhattan", 6, 0),
     ],
 )
-def test_ends(solve, options, value, first):
+def test_a_start_and_an_end_are_kept(solve, options, value, first):
     found = solve(f"tsp ring.csv {options}")
     assert (found["value"], found["solution"][0]) == (value, first)
 
 
-def test_a_name_comes_before_a_number_and_must_be_unique(solve, folder):
+def test_a_number_is_a_name_where_names_are_numbers_and_a_name_must_be_unique(solve, folder):
     (folder / "towns.csv").write_text("Paris,0,1\nLyon,2,3\nLyon,4,9\n1,6,7")
     assert solve("tsp towns.csv --start 1")["solution"][0] == 3
     with pytest.raises(to.InputError, match="2 cities called 'Lyon'"):
         solve("tsp towns.csv --start Lyon")
+    with pytest.raises(to.InputError, match="no city '2'"):
+        solve("tsp towns.csv --start 2")
 
 
 def test_the_summary_says_which_columns_and_metric_were_used(command, folder):
@@ -72,6 +74,6 @@ def test_the_csv_of_a_tour_is_safe_and_lists_the_cities_in_order(solve, folder):
         ("tsp ring.csv --schedule geometic", "did you mean 'geometric'"),
     ],
 )
-def test_refusals(command, line, message):
+def test_bad_options_are_refused_with_their_cause(command, line, message):
     with pytest.raises(to.InputError, match=message):
         command(line)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import torchopt as to
+from tests.problems.fused_checks import search_of
 
 DATA = ["float", "integer", "space", "sphere", "matrix", "asymmetric", "missing roads"]
 SHAPES = ["closed", "open", "start", "end", "both ends", "fixed edges"]
@@ -37,12 +38,17 @@ def make(data, shape, size, seed=0, **options):
     return to.TSP(**options)
 
 
+def model_of(problem, device="cpu"):
+    return search_of(problem, device).stepper.model
+
+
 @cache
 def orders(size):
     return np.array(list(permutations(range(size))), np.int8)
 
 
 def exhaustive_optimum(problem):
+    """Return the least length over all orders of the cities."""
     size = problem.size
     cities = torch.arange(size)
     matrix = problem.between(cities[:, None], cities).double().numpy()

@@ -1,75 +1,96 @@
-from unittest import mock
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import torchopt as to
+from tests.problems.fused_checks import search_of
 from tests.problems.tsp.instances import DATA, SHAPES, make
 from torchopt.kernels.jobs import map_tensors
-from torchopt.problems.tsp.eax import crossover, frequencies, generation
-from torchopt.problems.tsp.eax.child import become
-from torchopt.runtime.devices import CPU
-
-
-def first_generation(model, states, energies, seed=0):
-    """The job of one mating, in arrays. The population is left as it was."""
-    with mock.patch.object(crossover, "launch", wraps=crossover.launch) as launch:
-        model.crossover.breed(states, 0, states.clone(), energies.clone(), 1, seed)
-    return map_tensors(torch.Tensor.numpy, launch.call_args.args[1])
+from torchopt.problems.tsp.eax import cycles, frequencies, generation
 
 
 def population(problem, tours=6):
-    model = problem.fused_model(CPU, exact=False)
+    search = search_of(problem)
+    model = search.stepper.model
     states = model.starts(range(tours), 0)
-    return model, states, model.energies(states)
+    return search.crossover, model, states, model.energies(states)
 
 
 def lengths(problem, model, states):
-    """Through `as_solutions`, which refuses anything but a permutation that keeps fixed edges."""
+    """Measure the tours exactly, and refuse any that is no permutation or drops a fixed edge."""
     return problem.search_legs(problem.as_solutions(model.decode(states))).sum(1)
 
 
-@settings(max_examples=30)
+def edges_of(state):
+    tour = state[: len(state) // 2].tolist()
+    return set(map(frozenset, zip(tour, np.roll(tour, 1), strict=True)))
+
+
+def traced_children(states, seed):
+    """Return the edits of each child of the first two tours, from the kernel's plain Python."""
+    links = generation.links_of(states)
+    walks = map_tensors(torch.Tensor.numpy, cycles.walk_scratch(links, 1))
+    with np.errstate(over="ignore"):
+        children, _ = cycles.trace_cycles(walks, 0, *links[:2].numpy(), seed)
+    assert not walks.marks.any()
+    spans = walks.spans[0].reshape(-1, 2)[:children]
+    return [walks.edits[0].reshape(-1, 3)[first:last] for first, last in spans]
+
+
+@settings(max_examples=20)
+@given(st.sampled_from(DATA), st.sampled_from(SHAPES), st.integers(5, 150), st.integers(0, 99))
+def test_a_child_trades_my_edges_for_theirs_and_keeps_two_at_each_node(data, shape, size, seed):
+    states = population(make(data, shape, size, seed), 2)[2]
+    mine, theirs = map(edges_of, states)
+    children = traced_children(states, seed)
+    assert bool(children) == (mine != theirs)
+    for edits in children:
+        cut, joined = (set(map(frozenset, ends.tolist())) for ends in (edits[:, :2], edits[:, 1:]))
+        assert len(cut) == len(joined) == len(edits)
+        assert cut <= mine - theirs
+        assert joined <= theirs - mine
+        assert sorted(edits[:, 0]) == sorted(edits[:, 2])
+
+
+def test_the_cycles_of_one_walk_are_also_tried_together():
+    children = traced_children(population(to.TSP.random(300, 0), 2)[2], 0)
+    sets = [set(map(tuple, edits.tolist())) for edits in children]
+    assert any(part < whole for part in sets for whole in sets)
+
+
+@settings(max_examples=40)
 @given(st.sampled_from(DATA), st.sampled_from(SHAPES), st.integers(5, 60), st.integers(0, 99))
-def test_every_child_is_a_valid_tour_of_the_predicted_length(data, shape, size, seed):
+def test_each_mating_gives_a_valid_tour_of_the_predicted_length(data, shape, size, seed):
     problem = make(data, shape, size, seed)
-    model, states, energies = population(problem)
-    job, n = first_generation(model, states, energies, seed), problem.layout.nodes
-    child = job.scratch[0]
-    for number in range(generation.CHILDREN):
-        offspring, mine = states[:1].clone(), job.links[0].copy()
-        state, theirs = offspring[0].numpy(), job.links[1 + number % 5]
-        with np.errstate(all="ignore"):
-            count, gain = generation._make_child(job, state, mine, theirs, child, seed, number)
-        if gain >= 0:
-            become(state, job.own[0, 1], child, count, n)
-            assert (state[n:][state[:n]] == np.arange(n)).all()
-            assert lengths(problem, model, offspring).item() == pytest.approx(
-                energies[0].item() - gain
-            )
+    crossover, model, states, energies = population(problem)
+    for mating in range(3):
+        crossover.breed(states, 0, states, energies, 1, seed + mating)
+        tours, positions = states.long().chunk(2, 1)
+        assert tours.argsort(1).equal(positions)
+        torch.testing.assert_close(lengths(problem, model, states), energies)
 
 
 @pytest.mark.parametrize("data", ["float", "integer", "asymmetric", "missing roads"])
 @pytest.mark.parametrize("shape", ["closed", "both ends", "fixed edges"])
-def test_generations_shorten_tours_and_keep_count(data, shape):
+def test_generations_shorten_tours_and_keep_their_lengths_right(data, shape):
     problem = make(data, shape, 200)
-    model, states, energies = population(problem, 12)
+    crossover, model, states, energies = population(problem, 12)
     first = energies.clone()
     for seed in range(5):
         before = energies.clone()
-        model.crossover.breed(states, 0, states, energies, 4, seed)
+        crossover.breed(states, 0, states, energies, 4, seed)
         assert (energies <= before).all()
         torch.testing.assert_close(lengths(problem, model, states), energies)
     assert energies.mean() < 0.98 * first.mean()
 
 
 def test_each_edge_is_counted():
-    model, states, energies = population(make("float", "closed", 70))
+    states = population(make("float", "closed", 70))[2]
     tours = states[:, :70].numpy()
     expected = np.zeros((70, 70), int)
     np.add.at(expected, (tours, np.roll(tours, 1, axis=1)), 1)
-    counts = first_generation(model, states, energies).counts
+    counts = frequencies.edge_counts(generation.links_of(states))[0].numpy()
     found = [[frequencies.uses(counts, a, b) for b in range(a)] for a in range(70)]
     assert found == [(expected + expected.T)[a, :a].tolist() for a in range(70)]

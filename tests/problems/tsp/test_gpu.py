@@ -24,14 +24,14 @@ def test_whole_distances_need_no_float64_and_few_registers(data, spilled):
     assert used.registers <= 64
 
 
-def test_an_open_path_on_a_sphere(monkeypatch):
+def test_devices_agree_on_an_open_path_on_a_sphere(monkeypatch):
     monkeypatch.setattr("torchopt.problems.tsp.geometry.layout.MOST_TABULATED", 0)
     assert_devices_agree(make("sphere", "start", 50), steps=5000, chains=2)
 
 
-def test_reversals():
+def test_devices_agree_on_reversals():
     assert_devices_agree(make("float", "closed", 20, moves="reversal"), steps=5000, chains=2)
 
 
-def test_recombination():
+def test_devices_agree_on_recombination():
     assert_devices_agree(make("integer", "closed", 80), steps=500, chains=4)

@@ -8,18 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torchopt as to
-from tests.problems.tsp.instances import DATA, SHAPES, make
+from tests.problems.tsp.instances import DATA, SHAPES, make, model_of
 from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 from torchopt.problems.tsp.lin_kernighan import descent
 from torchopt.problems.tsp.lin_kernighan.descent import LinKernighan
-from torchopt.runtime.devices import CPU
 
 PROBLEM = to.TSP.random(600, 0)
 
 
 @pytest.fixture
 def now(monkeypatch):
-    """The run's clock, which hardly moves unless a test moves it."""
+    """Replace the run's clock by one that hardly moves unless the test moves it."""
     seconds, ticks = [0.0], itertools.count(0, 1e-5)
     clock = SimpleNamespace(perf_counter=lambda: seconds[0] + next(ticks))
     monkeypatch.setattr("torchopt.annealing.budget.time", clock)
@@ -27,15 +26,15 @@ def now(monkeypatch):
     return seconds
 
 
-def descended(problem, effort=1.0, device=CPU):
-    """Two tours' states and lengths, and their lengths before."""
-    model = problem.fused_model(device, exact=False)
-    search = LinKernighan(problem.layout, problem.layout.graph(device))
+def descended(problem, effort=1.0):
+    """Return two descended tours, their lengths, and their lengths before."""
+    model = model_of(problem)
+    search = LinKernighan(problem.layout)
     states = model.starts(range(2), 0)
     energies = model.energies(states)
     first = energies.clone()
     search.descend(states, energies, range(search.parts), effort)
-    return model.decode(states).cpu(), energies.cpu(), first.cpu()
+    return model.decode(states), energies, first
 
 
 @settings(max_examples=100)
@@ -100,10 +99,14 @@ def test_matings_far_slower_than_expected_do_not_overrun_the_budget(monkeypatch,
     assert 0.1 < to.anneal(PROBLEM, seconds=0.3, chains=4, seed=0).seconds < 0.41
 
 
-@pytest.mark.gpu
-def test_a_warp_descends_as_a_core_does(monkeypatch):
-    monkeypatch.setattr(descent, "LANES_A_CORE", 0)
-    problem = make("integer", "closed", 80)
-    cpu, gpu = (descended(problem, 0.1, torch.device(name)) for name in ("cpu", "cuda"))
-    assert cpu[0].equal(gpu[0])
-    assert (gpu[1] < gpu[2]).all()
+def test_the_polish_shortens_the_best_tour_of_a_converged_population(monkeypatch):
+    lengths, real = [], EdgeAssembly.breed
+
+    def noted(self, parents, first, states, energies, matings, seed):
+        offspring = real(self, parents, first, states, energies, matings, seed)
+        lengths.append(float(energies.min()))
+        return offspring
+
+    monkeypatch.setattr(EdgeAssembly, "breed", noted)
+    monkeypatch.setattr(descent, "VISITS_A_UNIT", 2)  # so that the starts leave something to find
+    assert to.anneal(PROBLEM, steps=50, chains=4, seed=0).value < 0.999 * lengths[-1]

@@ -7,12 +7,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import torchopt as to
-from tests.problems.tsp.instances import DATA, SHAPES, make
+from tests.problems.tsp.instances import DATA, SHAPES, make, model_of
 from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.tsp.geometry import layout
 from torchopt.problems.tsp.geometry.distances import Lattice, distances_between
 from torchopt.problems.tsp.geometry.metrics import METRICS
-from torchopt.runtime.devices import CPU
 
 instances = st.tuples(
     st.sampled_from(DATA), st.sampled_from(SHAPES), st.integers(2, 25), st.integers(0, 99)
@@ -25,7 +24,7 @@ instances = st.tuples(
 def test_each_move_changes_the_length_as_predicted(moves, instance):
     problem = make(*instance, moves=moves)
     assume(moves == "neighbours" or problem.symmetric or not len(problem.fixed_edges))
-    model, rng = problem.fused_model(CPU, exact=False), np.random.default_rng(0)
+    model, rng = model_of(problem), np.random.default_rng(0)
     rules, states = map_tensors(torch.Tensor.numpy, model.moves), model.starts(range(1), 0)
     state, energy = states[0].numpy(), float(model.energies(states))
     for _ in range(60):
@@ -44,7 +43,7 @@ def test_each_move_changes_the_length_as_predicted(moves, instance):
 @given(instances)
 def test_solutions_survive_encoding(instance):
     problem = make(*instance)
-    model = problem.fused_model(CPU, exact=False)
+    model = model_of(problem)
     solutions = problem.as_solutions(model.decode(model.starts(range(4), 0)))
     assert model.decode(model.encode(solutions)).equal(solutions)
 
@@ -91,7 +90,7 @@ def test_distances_that_float32_would_change_stay_wide(options):
 def test_starts_are_nearest_neighbour_tours_from_different_cities(data, shape):
     problem = make(data, shape, 60)
     distances = map_tensors(torch.Tensor.numpy, problem.layout.distances)
-    tours = problem.fused_model(CPU, exact=False).starts(range(8), 0)[:, :60].tolist()
+    tours = model_of(problem).starts(range(8), 0)[:, :60].tolist()
     assert len({tour[0] for tour in tours}) > 4
     for tour in tours:
         for k in range(59):

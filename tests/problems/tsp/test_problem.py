@@ -298,12 +298,12 @@ def test_rotations_and_reflections_are_one_solution():
         ({"distances": [[0]], "metric": "geo"}, "applies to points"),
         ({"points": POINTS, "end": 3}, "closed=False"),
         ({"points": POINTS, "start": 200}, "from 0 to 199"),
-        ({"points": POINTS, "start": "Oslo"}, "0 cities have that name"),
+        ({"points": POINTS, "start": "Oslo"}, "there are no labels"),
         ({"points": POINTS, "closed": False, "start": 1, "end": 1}, "same city"),
         ({"points": POINTS, "names": ["one"]}, "1 names for 200"),
         ({"points": POINTS, "fixed_edges": [(0, 1), (0, 2), (0, 3)]}, "at city 0"),
         ({"points": POINTS, "fixed_edges": [(0, 1), (1, 2), (2, 0)]}, "close a loop"),
-        ({"points": POINTS, "fixed_edges": [(0, 200)]}, r"fixed_edges\[0, 1\] is 200"),
+        ({"points": POINTS, "fixed_edges": [(0, 200)]}, "fixed_edges .* from 0 to 199"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(options, message):
@@ -319,7 +319,7 @@ def test_a_square_array_with_a_zero_diagonal_must_be_named():
 def test_a_solution_must_keep_the_ends_and_edges():
     with pytest.raises(to.InputError, match="start at city 0"):
         make("float", "start", 4).evaluate([1, 0, 2, 3])
-    with pytest.raises(to.InputError, match="join cities 1 and 2"):
+    with pytest.raises(to.InputError, match="join city 1 and city 2"):
         make("float", "fixed edges", 5).evaluate([0, 1, 3, 4, 2])
 
 

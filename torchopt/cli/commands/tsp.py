@@ -43,7 +43,11 @@ def tsp(
     """Find the shortest tour through a set of cities.
 
     --out writes .tour, .csv, .json or .txt.
+
+    Example: torchopt tsp cities.csv --start Oslo --seconds 5 --out tour.csv --plot tour.png
     """
+    import torch
+
     from torchopt.cli.annealing.running import run
     from torchopt.formats.cities import read_cities
     from torchopt.formats.solutions import TOUR
@@ -67,22 +71,29 @@ def tsp(
         first, last = (None if city is None else _find(city, problem) for city in (start, end))
         if last == first and not open_path:
             last = None  # a round trip
-        return make(closed=not open_path and last is None, start=first, end=last)
+        ends = {"start": first, "end": last}
+        positions = {key: torch.tensor(city) for key, city in ends.items() if city is not None}
+        return make(closed=not open_path and last is None, **positions)
 
     run(options, file, partial(read_cities, **reading), load, TOUR)
 
 
 def _find(city: str, problem: Any) -> int:
-    """The index of the city with this name or, failing that, this number counting from 1."""
-    from torchopt.formats.tables.table import fold
+    """Return the position of the city with this name, or with this number counting from 1.
+
+    A number is only a name if some of the names are numbers.
+    """
+    from torchopt.formats.text import fold
 
     names, size = problem.names or [], problem.size
     matches = [index for index, name in enumerate(names) if fold(name) == fold(city)]
     if len(matches) == 1:
         return matches[0]
-    if city.isdecimal() and 1 <= float(city) <= size:
+    is_numbered = not any(name.isdecimal() for name in names)
+    if is_numbered and city.isdecimal() and 1 <= float(city) <= size:
         return int(city) - 1
     close = get_close_matches(city, names, n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     cause = f"{len(matches)} cities called {city!r}" if matches else f"no city {city!r}{hint}"
-    raise InputError(f"{problem.name} has {cause}; give a name, or a number from 1 to {size}")
+    number = f", or a number from 1 to {size}" if is_numbered else ""
+    raise InputError(f"{problem.name} has {cause}; give a name{number}")

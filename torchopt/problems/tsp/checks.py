@@ -1,4 +1,4 @@
-"""A tour problem's input, checked."""
+"""Checks of what a user gives to `TSP`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,10 +17,12 @@ from torchopt.runtime.arrays import (
     labels_of,
     refuse_entries,
 )
-from torchopt.runtime.errors import InputError, whole_number
+from torchopt.runtime.errors import InputError
+from torchopt.runtime.labels import positions
 
 
 def refuse_ambiguous(given: Any) -> None:
+    """Refuse an unnamed first argument that could be points or a matrix of distances."""
     points, _, columns = coordinates(given, None)
     array = as_numbers("points", points)
     is_square = array.ndim == 2 and len(array) == array.shape[1] > 0
@@ -32,7 +34,7 @@ def refuse_ambiguous(given: Any) -> None:
 
 
 def coordinates(given: Any, metric: str | None) -> tuple[Any, str, list[str] | None]:
-    """The coordinates, their metric and their columns. A DataFrame is read as its CSV would be."""
+    """Return the coordinates, their metric and their columns. A DataFrame is read like a CSV."""
     header = [str(label) for label in labels_of(given, 1) or ()]
     implied, axes = named_axes(header) if header else ("euclidean", [])
     if axes:
@@ -41,12 +43,12 @@ def coordinates(given: Any, metric: str | None) -> tuple[Any, str, list[str] | N
 
 
 def named_rows(given: Any, names: Sequence[Any] | None) -> Any:
-    """A DataFrame's rows follow `names` if those are its labels. Others name them by position."""
+    """Put a DataFrame's rows in the order of `names`, if those are its labels."""
     return aligned("the cities", given, names) if _same(names, labels_of(given)) else given
 
 
 def row_labels(given: Any) -> Labels:
-    """A DataFrame's index or, if that only counts, its first column of text."""
+    """Return a DataFrame's index or, if that only counts, its first column of text."""
     if (labels := labels_of(given)) is None and labels_of(given, 1) is not None:
         texts = given.select_dtypes(include=["object", "string", "category"])
         return texts.iloc[:, 0].tolist() if texts.shape[1] and texts.shape != given.shape else None
@@ -75,7 +77,7 @@ def checked_points(given: Any, metric: Metric, metric_name: str) -> NDArray[np.f
 
 
 def checked_distances(given: Any) -> tuple[NDArray[Any], Labels]:
-    """And any labels. The diagonal is ignored, and an absent or masked entry is a missing road."""
+    """Return the matrix and any labels. An absent or masked entry becomes inf, a missing road."""
     distances, labels = as_square("distances", given, absent=np.inf)
     if distances.ndim != 2 or len(distances) != distances.shape[1] or not distances.size:
         raise InputError(f"distances must be n x n, with n >= 1, not {list(distances.shape)}")
@@ -91,44 +93,31 @@ def check_size(size: int) -> int:
     return size
 
 
-def checked_city(
-    role: str, city: int | str | None, size: int, names: Sequence[Any] | None
-) -> int | None:
-    """A city by its index from 0, or by its name."""
-    if city is None:
-        return None
-    if isinstance(city, str):
-        names = [str(name) for name in names or ()]
-        if (matches := names.count(city)) != 1:
-            raise InputError(f"{role} is {city!r}, but {matches} cities have that name")
-        return names.index(city)
-    if (index := whole_number(role, city, 0)) >= size:
-        raise InputError(f"{role} is {city}, but the cities are numbered from 0 to {size - 1}")
-    return index
+def checked_edges(given: Any, names: Labels, size: int, symmetric: bool) -> NDArray[np.int64]:
+    """Return the fixed edges by position, each once and in order."""
+    edges = positions("fixed_edges", [] if given is None else given, names, size)
+    if len(loops := edges[edges[:, 0] == edges[:, 1]]):
+        raise InputError(f"fixed_edges joins {city_name(loops[0, 0], names)} to itself")
+    return np.unique(np.sort(edges) if symmetric else edges, axis=0)
 
 
-def checked_edges(given: Any, size: int, symmetric: bool) -> NDArray[np.int64]:
-    edges = as_numbers("fixed_edges", [] if given is None else given)
-    if edges.size and (edges.ndim != 2 or edges.shape[1] != 2):
-        raise InputError(f"fixed_edges must be pairs of cities, not {list(edges.shape)}")
-    edges = edges.reshape(-1, 2)
-    wrong = ~((edges >= 0) & (edges < size) & (edges == edges.round())) | (edges == edges[:, ::-1])
-    refuse_entries("fixed_edges", edges, wrong, f"two different cities from 0 to {size - 1}")
-    return np.unique(np.sort(edges) if symmetric else edges, axis=0).astype(np.int64)
+def city_name(city: int, names: Labels) -> str:
+    """Name a city for a message, as the user would."""
+    return f"city {names[city]!r}" if names and city < len(names) else f"city {city}"
 
 
-def refuse_impossible_edges(edges: NDArray[np.int64], stops: int, symmetric: bool) -> None:
-    """Edges that a closed tour of `stops` must use have to form paths, or the whole tour."""
+def refuse_impossible_edges(
+    edges: NDArray[np.int64], stops: int, symmetric: bool, names: Labels
+) -> None:
+    """Refuse required edges unless they form separate paths, or a whole tour of `stops`."""
     for ends, most in [(edges.ravel(), 2)] if symmetric else [(edges[:, 0], 1), (edges[:, 1], 1)]:
         if (uses := np.bincount(ends, minlength=1)).max() > most:
-            raise InputError(
-                f"no tour can keep all the fixed edges and ends at city {uses.argmax()}"
-            )
+            city = city_name(int(uses.argmax()), names)
+            raise InputError(f"no tour can keep all the fixed edges and ends at {city}")
     other_end: dict[int, int] = {}
     for count, (a, b) in enumerate(edges.tolist(), 1):
         far_a, far_b = other_end.pop(a, a), other_end.pop(b, b)
         if far_a == b and count < stops:
-            raise InputError(
-                f"the fixed edges and ends close a loop at city {min(a, b)}, short of a tour"
-            )
+            city = city_name(min(a, b), names)
+            raise InputError(f"the fixed edges and ends close a loop at {city}, short of a tour")
         other_end[far_a], other_end[far_b] = far_b, far_a

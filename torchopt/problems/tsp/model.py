@@ -1,18 +1,19 @@
 """Tours on the fused engine, with the default moves."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.fused.model import FusedModel
-from torchopt.kernels.lanes import Array, lane, u32
+from torchopt.annealing.steppers.fused.model import FusedModel
+from torchopt.kernels.jit import device_function
+from torchopt.kernels.lanes import Array, lane, lanes
 from torchopt.kernels.launch import launch
-from torchopt.kernels.rules import rule
-from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.layout import Layout
+from torchopt.problems.tsp.geometry.positions import after, at
 from torchopt.problems.tsp.moves.local import (
     ANY_RUN,
     SITES_A_NODE,
@@ -22,31 +23,36 @@ from torchopt.problems.tsp.moves.local import (
 )
 from torchopt.problems.tsp.starts.nearest import nearest_neighbour_states
 
+PARTIAL_SUMS = 32  # of a tour's length: one for each lane of a warp
 KINDS = (TWO_OPT, 1, TWO_OPT, 2)
 DIRECTED_KINDS = (2, ANY_RUN, 4, ANY_RUN)  # a stop is two nodes, and no path may be turned round
 
 
 class TourModel(FusedModel):
+    """Holds each tour as its nodes in order, and then each node's position."""
+
     in_order = True
     variants = VARIANTS
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self.layout, self.device = layout, device
         kinds = torch.tensor(DIRECTED_KINDS if layout.doubled else KINDS, device=device).int()
-        graph = layout.graph(device)
-        self.moves = NeighbourMoves._make([*graph, kinds])
+        self.graph = layout.graph(device)
+        self.moves = NeighbourMoves._make([*self.graph, kinds])
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes
         self.hot, self.cold = temperature_range(layout)
-        self.crossover = EdgeAssembly(layout, graph, self.hot, self.cold)
 
     def starts(self, chains: range, seed: int) -> Tensor:
         return nearest_neighbour_states(self.layout, chains, seed).to(self.device)
 
     def energies(self, states: Tensor) -> Tensor:
-        lengths = torch.empty(len(states), dtype=torch.float64, device=states.device)
-        launch(_add_legs, Legs(self.moves.distances, self.layout.nodes, lengths), states)
-        return lengths + self.layout.fixed_length
+        sums = torch.empty(len(states), PARTIAL_SUMS, dtype=torch.float64, device=states.device)
+        launch(_add_legs, Legs(self.moves.distances, self.layout.nodes, sums), states)
+        # NumPy adds the parts in the same order for both devices.
+        return (
+            torch.from_numpy(sums.cpu().numpy().sum(1)).to(states.device) + self.layout.fixed_length
+        )
 
     def encode(self, solutions: Tensor) -> Tensor:
         tours = self.layout.to_nodes(solutions)
@@ -57,9 +63,10 @@ class TourModel(FusedModel):
 
 
 def temperature_range(layout: Layout) -> tuple[float, float]:
-    """From how much a node loses by taking its fifth neighbour for its first.
+    """Return the hot and cold temperatures for annealing a tour.
 
-    That ignores a constant added to all lengths, and the quantiles ignore outliers.
+    They follow from how much a node loses by taking its fifth neighbour for its first. That
+    ignores a constant added to all lengths, and the quantiles ignore outliers.
     """
     lengths = layout.measure(layout.distances, layout.nearest.clamp(min=0)).numpy()
     usable = (layout.nearest.numpy() >= 0) & (np.abs(lengths) < layout.missing_length)
@@ -78,17 +85,16 @@ def temperature_range(layout: Layout) -> tuple[float, float]:
 class Legs(NamedTuple):
     distances: Any
     nodes: int
-    lengths: Array
+    sums: Array  # [chains, PARTIAL_SUMS]
 
 
-@rule
+@device_function
 def _add_legs(job: Legs, state: Array, chain: int, worker: int) -> None:
-    """Task: a tour's length without its fixed edges. One lane adds, so that devices agree."""
-    if lane() == 0:
+    """Task: add up the legs of each part of a tour, leaving out its fixed edges."""
+    n = job.nodes if job.nodes > 1 else 0
+    for part in range(lane(), PARTIAL_SUMS, lanes()):
         total = 0.0
-        for k in range(job.nodes if job.nodes > 1 else 0):
-            leg = distance(
-                job.distances, state[u32(k)], state[u32(k + 1 if k + 1 < job.nodes else 0)]
-            )
-            total += leg if leg > -1e308 else 0.0
-        job.lengths[chain] = total
+        for k in range(n * part // PARTIAL_SUMS, n * (part + 1) // PARTIAL_SUMS):
+            leg = distance(job.distances, at(state, k), at(state, after(k, n)))
+            total += leg if leg > -math.inf else 0.0
+        job.sums[chain, part] = total

@@ -1,29 +1,47 @@
 """One tour's part in a generation: it meets several partners, and may become a child of each.
 
-Partners and edge counts are a snapshot, so tours are independent, and so are a pair's children:
-each lane makes some. The outcome does not depend on the device or the number of workers.
+Partners and edge counts are a snapshot, so tours are independent of each other. A mating has
+three stages, and its outcome does not depend on the number of lanes:
+
+1. A walk finds the cycles that make the children.
+2. The lanes share out the edits of all children, to find what each would score with no repair.
+3. They repair the most promising children together, until no other could score more.
 """
 
 import math
 from typing import NamedTuple
 
-from torchopt.kernels.draws import below, draw
-from torchopt.kernels.lanes import Array, lane, lanes, sync, u64
-from torchopt.kernels.rules import routine, rule
-from torchopt.problems.tsp.eax.child import (
-    CUTS,
-    JOINS,
-    Child,
-    after,
-    at,
-    become,
-)
-from torchopt.problems.tsp.eax.cycles import differing_node, trace_cycle, write_links
-from torchopt.problems.tsp.eax.frequencies import uses
-from torchopt.problems.tsp.eax.repair import child_of_cycle
-from torchopt.problems.tsp.geometry.neighbours import TourGraph
+import numpy as np
+import torch
+from torch import Tensor
 
-CHILDREN = 32  # of a pair
+from torchopt.kernels.draws import below, draw
+from torchopt.kernels.jit import device_function, routine
+from torchopt.kernels.lanes import Array, f64, lane, lane_sum, lanes, sync, u64
+from torchopt.kernels.launch import launch, worker_count
+from torchopt.problems.tsp.eax.child import CHILD_SIZE, CUTS, JOINS, Child, become, set_exchange
+from torchopt.problems.tsp.eax.cycles import (
+    MOST_CHILDREN,
+    MOST_EDITS,
+    Walks,
+    edit_at,
+    trace_cycles,
+    walk_scratch,
+    write_links,
+)
+from torchopt.problems.tsp.eax.frequencies import uses
+from torchopt.problems.tsp.eax.reductions import least_of_lanes
+from torchopt.problems.tsp.eax.repair import repair
+from torchopt.problems.tsp.geometry.distances import distance
+from torchopt.problems.tsp.geometry.neighbours import TourGraph
+from torchopt.problems.tsp.geometry.positions import after, at
+
+ENTROPY_UNIT = 2**20  # entropies are whole numbers, so that lanes can add them in any order
+LEAST_LOSS = ENTROPY_UNIT // 1000
+
+GAIN, PROMISE = 0, MOST_CHILDREN  # the parts of `figures`; three figures for each edit follow them
+EDIT_FIGURES = 2 * MOST_CHILDREN
+SCRATCH_BYTES = 2**18  # at most, for each worker, beside what grows with the tour
 
 
 class Snapshot(NamedTuple):
@@ -31,11 +49,19 @@ class Snapshot(NamedTuple):
     links: Array
 
 
-@rule
+def links_of(states: Tensor) -> Tensor:
+    """Return each node's two neighbours in each tour, as `[tours, 2n]`."""
+    links = torch.empty_like(states)
+    launch(take_snapshot, Snapshot(states.shape[1] // 2, links), states)
+    return links
+
+
+@device_function
 def take_snapshot(job: Snapshot, state: Array, tour: int, worker: int) -> None:
     """Task: write a tour's links."""
+    links = job.links[tour]
     for position in range(lane(), job.nodes, lanes()):
-        write_links(job.links[tour], state, job.nodes, position)
+        write_links(links, state, job.nodes, position)
 
 
 class Generation(NamedTuple):
@@ -49,19 +75,52 @@ class Generation(NamedTuple):
     matings: int
     energies: Array
     improvements: Array
-    own: Array  # [workers, 2, 2n]: the tour's links as it changes, and room to reorder it
-    scratch: Array  # [workers * lanes, CHILD_SIZE]
-    scores: Array  # [workers, CHILDREN]
+    # Each worker has a row of these.
+    own: Array  # [2, 2n]: the tour's links as it changes, and room to reorder it
+    walks: Walks
+    figures: Array
+    children: Array  # [2, CHILD_SIZE]: the best so far, and the one being made
 
-    SCRATCH = ("own", "scratch", "scores")  # type: ignore[misc]
+    MOST_REGISTERS = 128  # type: ignore[misc]
+    SCRATCH = ("own", "figures", "children")  # type: ignore[misc]
 
 
-@rule
+def generation_job(
+    graph: TourGraph,
+    slack: float,
+    links: Tensor,
+    counts: Tensor,
+    energies: Tensor,
+    first: int,
+    matings: int,
+    seed: int,
+) -> Generation:
+    """Make the job that breeds the tours with these `energies`, which are rows from `first`."""
+    workers, uses = min(worker_count(links.device), len(energies)), np.arange(1, len(links) + 2)
+    entropy = ENTROPY_UNIT * np.diff(-uses * np.log(uses), prepend=0.0)
+    return Generation(  # type: ignore[call-arg]
+        graph=graph,
+        slack=slack,
+        links=links,
+        counts=counts,
+        entropy=torch.from_numpy(entropy.astype(np.int64)).to(links.device),
+        seed=seed,
+        first_tour=first,
+        matings=matings,
+        energies=energies,
+        improvements=counts.new_empty(len(energies)),
+        own=links.new_empty(workers, 2, links.shape[1]),
+        walks=walk_scratch(links, workers),
+        figures=energies.new_empty(workers, EDIT_FIGURES + 3 * MOST_EDITS),
+        children=counts.new_empty(workers, 2, CHILD_SIZE),
+    )
+
+
+@device_function
 def breed(job: Generation, state: Array, row: int, worker: int) -> None:
-    """Task: improve the tour `state`."""
+    """Task: improve the tour `state` by `job.matings` matings."""
     me, tours, n = job.first_tour + row, job.links.shape[0], job.graph.nodes
-    mine, scores = job.own[worker, 0], job.scores[worker]
-    child = job.scratch[worker * lanes() + lane()]
+    mine = job.own[worker, 0]
     for k in range(lane(), 2 * n, lanes()):
         mine[u64(k)] = job.links[me, u64(k)]
     energy, improvements = job.energies[row], 0
@@ -69,18 +128,11 @@ def breed(job: Generation, state: Array, row: int, worker: int) -> None:
         sync()
         key = draw(draw(job.seed, me), mating)
         theirs = job.links[(me + 1 + below(key, tours - 1)) % tours]
-        for number in range(lane(), CHILDREN, lanes()):
-            count, gain = _make_child(job, state, mine, theirs, child, key, number)
-            scores[number] = _score(job, state, child, count, gain) if gain >= 0 else -1.0
-        sync()
-        winner = 0
-        for number in range(1, CHILDREN):
-            if scores[number] > scores[winner]:
-                winner = number
-        if scores[winner] >= 0:
-            # Every lane makes the winner again: cheaper than keeping all, or passing one round.
-            count, gain = _make_child(job, state, mine, theirs, child, key, winner)
-            sync()
+        children, edits = trace_cycles(job.walks, worker, mine, theirs, key)
+        _weigh_children(job, worker, children, edits)
+        winner, count, gain = _best_child(job, worker, state, children)
+        if count:
+            child = job.children[worker, winner]
             become(state, job.own[worker, 1], child, count, n)
             for k in range(lane(), 2 * count, lanes()):
                 write_links(mine, state, n, at(state, n + at(child, JOINS + k)))
@@ -91,28 +143,90 @@ def breed(job: Generation, state: Array, row: int, worker: int) -> None:
 
 
 @routine
-def _make_child(
-    job: Generation, state: Array, mine: Array, theirs: Array, child: Child, key: int, number: int
-) -> tuple[int, float]:
-    """Each child starts in its own region of the map. Return its cuts and its gain.
+def _weigh_children(job: Generation, worker: int, children: int, edit_count: int) -> None:
+    """Find each child's gain, and the score that it would have if it needed no repair."""
+    edits, spans, figures = job.walks.edits[worker], job.walks.spans[worker], job.figures[worker]
+    for edit in range(lane(), edit_count, lanes()):
+        a, b, c = edit_at(edits, edit)
+        k = EDIT_FIGURES + 3 * edit
+        figures[u64(k)] = distance(job.graph.distances, a, b)
+        figures[u64(k + 1)] = distance(job.graph.distances, b, c)
+        figures[u64(k + 2)] = _entropy_lost(job, a, b, b, c)
+    sync()
+    for child in range(lane(), children, lanes()):
+        removed, added, lost = 0.0, 0.0, 0.0
+        for edit in range(at(spans, 2 * child), at(spans, 2 * child + 1)):
+            k = EDIT_FIGURES + 3 * edit
+            removed, added = removed + figures[u64(k)], added + figures[u64(k + 1)]
+            lost += figures[u64(k + 2)]
+        gain = removed - added
+        gain = 0.0 if abs(gain) <= 1e-14 * abs(removed) else gain
+        promise = _score(gain, lost) if gain >= 0 else gain / job.slack
+        figures[u64(GAIN + child)] = gain
+        figures[u64(PROMISE + child)] = promise
+    sync()
+
+
+@routine
+def _best_child(
+    job: Generation, worker: int, state: Array, children: int
+) -> tuple[int, int, float]:
+    """Return which of the worker's children is the best, its cuts (0 if none) and its gain.
 
     A gain of 0 will do: on a grid, equal tours lead on to shorter ones.
     """
-    n, key = job.graph.nodes, draw(key, number)
-    node = differing_node(mine, theirs, n * number // CHILDREN, n * (number + 1) // CHILDREN, key)
-    if node < 0:
-        return 0, -math.inf
-    start, stop = trace_cycle(mine, theirs, node, key, child)
-    return child_of_cycle(job.graph, state, child, start, stop, job.slack)
+    edits, spans, figures = job.walks.edits[worker], job.walks.spans[worker], job.figures[worker]
+    winner, best_count, best_gain, best_score = 0, 0, 0.0, -1.0
+    for _ in range(children):
+        walk, promise = _most_promising(figures, children)
+        if not promise > best_score:
+            break
+        child, count = (
+            job.children[worker, 1 - winner],
+            at(spans, 2 * walk + 1) - at(spans, 2 * walk),
+        )
+        sync()
+        figures[u64(PROMISE + walk)] = -1.0
+        for edit in range(lane(), count, lanes()):
+            a, b, c = edit_at(edits, at(spans, 2 * walk) + edit)
+            set_exchange(child, edit, state, job.graph.nodes, a, b, c)
+        count, gain = repair(job.graph, state, child, count, figures[u64(GAIN + walk)], job.slack)
+        gain = 0.0 if abs(gain) <= 1e-12 * job.slack else gain
+        if gain >= 0:
+            score = _score(gain, f64(_entropy_lost_by(job, state, child, count)))
+            if score > best_score:
+                winner, best_count, best_gain, best_score = 1 - winner, count, gain, score
+    return winner, best_count, best_gain
 
 
-@rule
-def _score(job: Generation, state: Array, child: Child, count: int, gain: float) -> float:
-    """Length gained for each unit of edge entropy lost. Children that lose none come first."""
-    lost = 0.0
-    for edit in range(count):
-        cut = at(child, CUTS + edit)
-        removed = uses(job.counts, at(state, cut), at(state, after(cut, job.graph.nodes)))
-        added = uses(job.counts, at(child, JOINS + 2 * edit), at(child, JOINS + 2 * edit + 1))
-        lost += job.entropy[max(removed - 1, 0)] - job.entropy[added]
-    return gain / max(lost, 1e-3)
+@device_function
+def _most_promising(figures: Array, children: int) -> tuple[int, float]:
+    best, promise = 0, -math.inf
+    for walk in range(lane(), children, lanes()):
+        if figures[u64(PROMISE + walk)] > promise:
+            best, promise = walk, figures[u64(PROMISE + walk)]
+    most = -least_of_lanes(-promise)
+    return least_of_lanes(best if promise == most else MOST_CHILDREN), most
+
+
+@device_function
+def _score(gain: float, lost: float) -> float:
+    """Return the length gained for each unit of entropy lost. Losing none scores the most."""
+    return gain / max(lost, LEAST_LOSS)
+
+
+@device_function
+def _entropy_lost_by(job: Generation, state: Array, child: Child, count: int) -> int:
+    lost = 0
+    for edit in range(lane(), count, lanes()):
+        cut, join = at(child, CUTS + edit), JOINS + 2 * edit
+        a, b = at(state, cut), at(state, after(cut, job.graph.nodes))
+        lost += _entropy_lost(job, a, b, at(child, join), at(child, join + 1))
+    return lane_sum(lost)
+
+
+@device_function
+def _entropy_lost(job: Generation, a: int, b: int, c: int, d: int) -> int:
+    """Return what the population loses when one tour trades the edge a-b for c-d."""
+    removed, added = uses(job.counts, a, b), uses(job.counts, c, d)
+    return at(job.entropy, max(removed - 1, 0)) - at(job.entropy, added)

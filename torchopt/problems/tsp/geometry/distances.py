@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.kernels.lanes import INF32, Array, f32, i32, lane, lanes, times, u32
-from torchopt.kernels.rules import method, routine, rule
+from torchopt.kernels.jit import device_function, method, routine
+from torchopt.kernels.lanes import INF32, Array, f32, i32, lane, lanes, times, u32, u64
 from torchopt.problems.tsp.geometry.metrics import (
     ATT,
     CHEBYSHEV,
@@ -40,6 +40,8 @@ def distance(distances: Any, a: int, b: int) -> float:
 
 
 class Plane(NamedTuple):
+    """Measures straight lines between points in two dimensions."""
+
     points: Array  # x and y in turn, flat
     rounding: int
 
@@ -50,7 +52,7 @@ class Plane(NamedTuple):
 
 
 class Lattice(NamedTuple):
-    """The plane's rounded distances between points with whole coordinates, without float64."""
+    """Measures rounded straight lines between points with whole coordinates, without float64."""
 
     points: Array
     rounding: int
@@ -66,6 +68,8 @@ class Lattice(NamedTuple):
 
 
 class Formula(NamedTuple):
+    """Measures between points by any `Metric`."""
+
     points: Array  # [n, d]
     formula: int
     rounding: int
@@ -75,14 +79,17 @@ class Formula(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    lengths: Array  # [n, n]
+    """Looks lengths up in a table."""
+
+    lengths: Array  # [n * n]: flat, which saves a GPU the registers for its strides
+    size: int
 
     def distance(self, a: int, b: int) -> float:
-        return self.lengths[u32(a), u32(b)]
+        return self.lengths[u64(u32(a)) * u64(u32(self.size)) + u64(u32(b))]
 
 
 class Constrained(NamedTuple):
-    """The edges between the nodes of a `Layout`, over the distances between its stops."""
+    """Measures the edges between the nodes of a `Layout`, given the distances between its stops."""
 
     distances: Any
     fixed: Array  # [nodes, 2]: the other ends of each node's fixed edges, or -1
@@ -100,6 +107,10 @@ class Constrained(NamedTuple):
         return f32(0) if max(origin, goal) == self.stops else distance(self.distances, origin, goal)
 
 
+def matrix_of(lengths: Tensor) -> Matrix:
+    return Matrix(lengths.flatten(), len(lengths))
+
+
 def distances_between(points: Tensor, metric: Metric) -> Plane | Formula:
     if metric.formula == EUCLIDEAN and points.shape[1] == 2:
         return Plane(points.flatten(), metric.rounding)
@@ -107,12 +118,12 @@ def distances_between(points: Tensor, metric: Metric) -> Plane | Formula:
 
 
 def narrowed(distances: Any) -> Any | None:
-    """The same distances in float32, if they are whole numbers that it adds up exactly."""
+    """Return the same distances in float32 if it adds them up exactly, or else None."""
     if isinstance(distances, Constrained):
         inner = narrowed(distances.distances)
         return None if inner is None else distances._replace(distances=inner)
     if isinstance(distances, Matrix) and _are_small_integers(distances.lengths):
-        return Matrix(distances.lengths.float())
+        return distances._replace(lengths=distances.lengths.float())
     if isinstance(distances, Plane) and distances.rounding:
         points = distances.points.view(-1, 2)
         points = points - points.amin(0)
@@ -128,7 +139,7 @@ def _are_small_integers(values: Tensor) -> bool:
 
 
 def fixed_neighbours(edges: NDArray[np.int64], nodes: int) -> Tensor:
-    """Edges as `Constrained.fixed`. A node's first edge is in its first column."""
+    """Return the table `Constrained.fixed`. A node's first edge is in its first column."""
     ends = np.vstack([edges, edges[:, ::-1]])
     ends = ends[ends[:, 0].argsort(kind="stable")]
     fixed = np.full((nodes, 2), -1, np.int32)
@@ -141,15 +152,15 @@ class EdgeEnds(NamedTuple):
     ends: Array  # [n, count], or [1, count] for the same ends from every node
 
 
-@rule
+@device_function
 def measure(job: EdgeEnds, lengths: Array, node: int, worker: int) -> None:
-    """Task: the lengths of the edges from `node` to its `ends`."""
+    """Task: write the lengths of the edges from `node` to its `ends`."""
     row = min(node, job.ends.shape[0] - 1)
     for k in range(lane(), job.ends.shape[1], lanes()):
         lengths[k] = distance(job.distances, node, job.ends[row, k])
 
 
-@rule
+@device_function
 def _rounded(length: float, rounding: int) -> float:
     if rounding == NEAREST:
         return np.floor(length + 0.5)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchopt.kernels.rules import kernel, rule
+from torchopt.kernels.jit import device_function, kernel
 from torchopt.kernels.threads import in_threads
 
 LEAF_SIZE = 12
@@ -26,6 +26,7 @@ class Tree(NamedTuple):
 
 
 def build_tree(points: NDArray[np.float64]) -> Tree:
+    """Split the points at the median of their widest axis, level by level."""
     n = len(points)
     depth = max(0, int(np.ceil(np.log2(n / LEAF_SIZE))))
     order = np.arange(n)
@@ -45,7 +46,7 @@ def build_tree(points: NDArray[np.float64]) -> Tree:
 
 
 def near_points(tree: Tree, count: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """For each of `tree.points`, its `count` nearest in order, and one a quadrant; -1 if none."""
+    """Return each point's `count` nearest in order, and its nearest in each quadrant, or -1."""
     n = len(tree.points)
     nearest, spread = np.full((n, count), -1, np.int32), np.full((n, 4), -1, np.int32)
     gaps, reach = np.full((n, count), np.inf), np.full((n, 4), np.inf)
@@ -58,7 +59,7 @@ def near_points(tree: Tree, count: int) -> tuple[NDArray[np.int32], NDArray[np.i
     return nearest, spread
 
 
-@rule
+@device_function
 def insert_sorted(items: Any, keys: Any, item: int, key: float) -> None:
     """Keep `item` if its key is among the smallest."""
     slot = len(keys) - 1
@@ -69,15 +70,18 @@ def insert_sorted(items: Any, keys: Any, item: int, key: float) -> None:
         items[slot], keys[slot] = item, key
 
 
-@rule
+@device_function
 def _meets(quadrant: int, left: float, right: float, bottom: float, top: float) -> bool:
-    """Each quadrant owns one half-axis, so a point on a grid gets all four of its neighbours."""
+    """Return whether a box reaches into a quadrant.
+
+    Each quadrant owns one half-axis, so a point on a grid gets all four of its neighbours.
+    """
     if quadrant < 2:
         return right > 0 and top >= 0 if quadrant == 0 else left <= 0 and top > 0
     return left < 0 and bottom <= 0 if quadrant == 2 else right >= 0 and bottom < 0
 
 
-@rule
+@device_function
 def _gap_to_box(tree: Tree, node: int, point: Any) -> float:
     total = 0.0
     for axis in range(len(point)):
@@ -109,15 +113,22 @@ def _search(
                 height += 2
             elif useful:
                 visits += 1
-                for other in range(
-                    tree.leaf_starts[node - leaves], tree.leaf_starts[node - leaves + 1]
-                ):
-                    gap = 0.0
-                    for axis in range(len(point)):
-                        gap += (tree.points[other, axis] - point[axis]) ** 2
-                    if other != me:
-                        insert_sorted(nearest[me], gaps[me], other, gap)
-                    dx, dy = tree.points[other, 0] - point[0], tree.points[other, 1] - point[1]
-                    for quadrant in range(4):
-                        if gap < reach[me, quadrant] and _meets(quadrant, dx, dx, dy, dy):
-                            spread[me, quadrant], reach[me, quadrant] = other, gap
+                _scan_leaf(tree, node - leaves, me, nearest[me], gaps[me], spread[me], reach[me])
+
+
+@device_function
+def _scan_leaf(
+    tree: Tree, leaf: int, me: int, nearest: Any, gaps: Any, spread: Any, reach: Any
+) -> None:
+    """Update the neighbours of point `me`, and their squared distances, from a leaf's points."""
+    point = tree.points[me]
+    for other in range(tree.leaf_starts[leaf], tree.leaf_starts[leaf + 1]):
+        gap = 0.0
+        for axis in range(len(point)):
+            gap += (tree.points[other, axis] - point[axis]) ** 2
+        if other != me:
+            insert_sorted(nearest, gaps, other, gap)
+        dx, dy = tree.points[other, 0] - point[0], tree.points[other, 1] - point[1]
+        for quadrant in range(4):
+            if gap < reach[quadrant] and _meets(quadrant, dx, dx, dy, dy):
+                spread[quadrant], reach[quadrant] = other, gap

@@ -24,6 +24,7 @@ from torchopt.problems.tsp.geometry.distances import (
     Plane,
     distances_between,
     fixed_neighbours,
+    matrix_of,
     measure,
     narrowed,
 )
@@ -37,12 +38,12 @@ from torchopt.problems.tsp.geometry.neighbours import (
 )
 from torchopt.problems.tsp.instance import Instance
 
-CROWD = 4  # cities at one point
+CROWD = 4  # so many cities at one point would crowd out each other's candidates
 MOST_TABULATED = 1500  # nodes; a look-up then beats anything but the plane's formula
 
 
 class Layout:
-    """Built once for a problem, on the CPU.
+    """Holds an instance as a tour of nodes. It is built once for a problem, on the CPU.
 
     Attributes:
         distances: The lengths of edges between nodes.
@@ -79,15 +80,16 @@ class Layout:
         self.candidates = candidates.gather(1, order)
 
     def city_distances(self, exact: bool = False) -> Any:
-        """The distances between cities, in the user's numbering."""
+        """Return the distances between cities, in the user's numbering."""
         data = self.instance.data.double()
         if self.instance.geometry is not None:
             return distances_between(data, self.instance.geometry)
-        return Matrix(
+        return matrix_of(
             data if exact or self.missing_length == np.inf else data.clamp(max=self.missing_length)
         )
 
     def graph(self, device: torch.device) -> TourGraph:
+        """Return the distances and candidates as kernels on `device` take them."""
         # The CPU is no faster in float32: the lattice's formula takes it a fifth longer.
         narrow = self.narrow_distances() if device.type == "cuda" else None
         lengths = (self.lengths.float() if narrow else self.lengths).flatten()
@@ -95,19 +97,20 @@ class Layout:
         return map_tensors(lambda tensor: tensor.to(device), graph)
 
     def narrow_distances(self) -> Any | None:
-        """The same in float32, where that is exact. Fractional coordinates need a matrix for it."""
+        """Return the distances in float32, if that is exact. Fractional points need a table."""
         narrow = narrowed(self.distances)
         if narrow is None and self.instance.is_integer:
             return narrowed(self._tabulated(self.distances))
         return narrow
 
     def measure(self, distances: Any, ends: Tensor) -> Tensor:
+        """Return the lengths of the edges from each node to its row of `ends`."""
         lengths = torch.empty(self.nodes, ends.shape[1], dtype=torch.float64, device="cpu")
         launch(measure, EdgeEnds(distances, ends), lengths)
         return lengths
 
     def to_nodes(self, solutions: Tensor) -> Tensor:
-        """Orders of cities to tours of nodes."""
+        """Convert orders of cities to tours of nodes."""
         tours = self.stop_of.to(solutions.device)[solutions]
         if self.stops < len(self.stop_of):
             places = torch.arange(tours.shape[1], device=tours.device).expand_as(tours)
@@ -118,7 +121,7 @@ class Layout:
         return torch.stack([2 * tours, 2 * tours + 1], 2).flatten(1) if self.doubled else tours
 
     def to_cities(self, positions: Tensor) -> Tensor:
-        """Each node's position to the order of cities. Equal tours give equal orders."""
+        """Convert the nodes' positions to orders of cities. Equal tours give equal orders."""
         positions, stop_of = positions.long(), self.stop_of.to(positions.device)
         node_of = stop_of << int(self.doubled)
         origin = int(node_of[self.start or 0]) if self.closed else self.stops << self.doubled
@@ -160,10 +163,10 @@ class Layout:
         if isinstance(distances, Matrix) or self.nodes > MOST_TABULATED:
             return distances
         everywhere = torch.arange(self.nodes, dtype=self.dtype, device="cpu")[None]
-        return Matrix(self.measure(distances, everywhere))
+        return matrix_of(self.measure(distances, everywhere))
 
     def _node_lists(self, lists: list[Lists]) -> Tensor:
-        """Lists of stops (where from and where to, if doubled) as lists of nodes."""
+        """Convert lists of stops (where from and where to, if doubled) to lists of nodes."""
         if not self.closed:
             spaced = np.arange(CANDIDATES) * self.stops // CANDIDATES
             lists = [np.vstack([rows, spaced]) for rows in lists]
@@ -189,7 +192,7 @@ def _lay_out_points(instance: Instance) -> tuple[Tensor, Any, list[tuple[Lists, 
 
 
 def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """One city of each stop, and each city's stop. Cities in `apart` stay stops of their own."""
+    """Return a city of each stop, and each city's stop. Cities in `apart` are never merged."""
     alone = np.full(len(points), -1)
     alone[apart] = apart
     keyed = np.column_stack([points + 0.0, alone])  # adding 0 makes -0.0 the same bytes as 0.0
@@ -201,6 +204,6 @@ def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[An
 
 
 def _lists(distances: Matrix, doubled: bool) -> list[tuple[Lists, Lists]]:
-    lengths = distances.lengths.numpy()
+    lengths = distances.lengths.view(distances.size, -1).numpy()
     sides = [np.ascontiguousarray(lengths.T), lengths] if doubled else [lengths]
     return [near_in_matrix(side, CANDIDATES) for side in sides]

@@ -22,14 +22,14 @@ class Metric(NamedTuple):
         return self.formula in (GEO, HAVERSINE, GEOM)
 
     def prepare(self, points: Tensor) -> Tensor:
-        """The coordinates that the formula takes: radians on a sphere."""
+        """Return the coordinates that the formula takes, which are radians on a sphere."""
         if self.formula == GEO:  # degrees.minutes, and TSPLIB's own value of pi
             degrees = points.trunc()
             return 3.141592 * (degrees + 5.0 * (points - degrees) / 3.0) / 180.0
         return points.deg2rad() if self.on_sphere else points
 
     def between(self, a: Tensor, b: Tensor) -> Tensor:
-        """Distances between prepared points, `[..., d]` each."""
+        """Return the distances between prepared points, given as `[..., d]` each."""
         lengths = self._unrounded(a, b)
         if self.rounding == NEAREST:
             return (lengths + 0.5).floor()  # `round` would go half to even
@@ -56,7 +56,7 @@ class Metric(NamedTuple):
         return (squares / 10.0 if self.formula == ATT else squares).sqrt()
 
     def embed(self, points: Tensor) -> Tensor:
-        """Prepared points in a flat space where near ones are near in this metric too."""
+        """Place prepared points in a flat space where near ones are near in this metric too."""
         if not self.on_sphere:
             return points
         latitude, longitude = points.T

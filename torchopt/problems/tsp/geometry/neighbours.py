@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from torchopt.kernels.jit import kernel
 from torchopt.kernels.lanes import Array
-from torchopt.kernels.rules import kernel
 from torchopt.kernels.threads import in_threads
 from torchopt.problems.tsp.geometry.kdtree import insert_sorted
 
@@ -15,7 +15,7 @@ Lists = NDArray[np.int32]
 
 
 class TourGraph(NamedTuple):
-    """An instance, as kernels search it."""
+    """Holds the distances and candidate lists that kernels search."""
 
     distances: Any
     candidates: Array  # [nodes * CANDIDATES], flat
@@ -24,7 +24,7 @@ class TourGraph(NamedTuple):
 
 
 def near_in_matrix(lengths: NDArray[np.float64], count: int) -> tuple[Lists, Lists]:
-    """Each row's `count` nearest columns in order, and four that lie in different directions."""
+    """Return each row's `count` nearest columns in order, and four in different directions."""
     n = len(lengths)
     nearest, spread = np.full((n, count), -1, np.int32), np.full((n, 4), -1, np.int32)
     gaps = np.full((n, count), np.inf)
@@ -62,7 +62,7 @@ def _scan_rows(
 
 
 def merge_lists(*lists: Lists) -> Lists:
-    """Each row's first `CANDIDATES` different entries, repeated if there are too few."""
+    """Return each row's first `CANDIDATES` different entries, repeated if there are too few."""
     merged = np.hstack(lists)
     useless = merged < 0
     for column in range(1, merged.shape[1]):

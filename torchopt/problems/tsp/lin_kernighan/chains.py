@@ -1,4 +1,4 @@
-"""Where a node stands after a chain of exchanges that has not been applied.
+"""Find where a node stands after a chain of exchanges that has not been applied.
 
 *Places* count along the tour from the first loose end, at 0, to the anchor, at n - 1. After any
 chain the first `subtour` places are a cycle, and the rest are a path from the loose end to the
@@ -9,9 +9,9 @@ anchor. An exchange cuts between two places, and permutes those from `LOW` to `H
     in the subtour                          it is rotated to the cut, and rejoins the path
 """
 
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array, u64
-from torchopt.kernels.rules import rule
-from torchopt.problems.tsp.eax.child import at
+from torchopt.problems.tsp.geometry.positions import at
 
 # The chains form a tree, with a row for each exchange. The root, row 0, drops the first edge.
 PARENT, DEPTH, JOINED, LOOSE, SUBTOUR, LOW, HIGH, SHIFT, TURNED = range(9)
@@ -19,14 +19,14 @@ COLUMNS = 9
 DEEPEST = 200
 
 
-@rule
+@device_function
 def field(tree: Array, row: int, column: int) -> int:
     return at(tree, COLUMNS * row + column)
 
 
-@rule
+@device_function
 def follow(tree: Array, chain: Array, row: int) -> None:
-    """Make `chain` list the rows that lead to `row`. It holds their count first."""
+    """Fill `chain` with the number of rows that lead to `row`, and then with those rows."""
     depth, known = field(tree, row, DEPTH), at(chain, 0)
     chain[0] = depth
     while depth > known or (depth > 0 and at(chain, depth) != row):
@@ -34,7 +34,7 @@ def follow(tree: Array, chain: Array, row: int) -> None:
         row, depth = field(tree, row, PARENT), depth - 1
 
 
-@rule
+@device_function
 def exchange(tree: Array, chain: Array, parent: int, row: int, joined: int, loose: int) -> bool:
     """Write at `row` the exchange that cuts the edge between two places of the unchanged tour.
 
@@ -64,8 +64,9 @@ def exchange(tree: Array, chain: Array, parent: int, row: int, joined: int, loos
     return True
 
 
-@rule
+@device_function
 def _moved(tree: Array, row: int, place: int) -> int:
+    """Return where the exchange at `row` takes the node at `place`."""
     low, high = field(tree, row, LOW), field(tree, row, HIGH)
     new = place - field(tree, row, SHIFT)
     new = new + high if new < 0 else new

@@ -9,24 +9,24 @@ other from the node `a`, with `p` just behind it and `c` one of its candidates:
 
 from typing import Any, NamedTuple
 
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import INF32, Array, i32, lane, lanes, sync, u32, u64
-from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
 
 # A kind of move is the number of nodes in a..z, or one of these.
 TWO_OPT = 0
 ANY_RUN = -1  # z is a candidate of d: a general exchange of three edges
-REACH = 1000
+REACH = 1000  # a move that rewrites more nodes than this must shorten the tour
 SITES_A_NODE = 8  # four kinds, each both ways
 VARIANTS = 2 * CANDIDATES * CANDIDATES
 
 # The position of a, the way, the length of a..z, how far ahead it goes, and whether it turns round.
-Move = tuple[int, int, int, int, int]
+Rewiring = tuple[int, int, int, int, int]
 
 
 class NeighbourMoves(NamedTuple):
-    """The fields of a `TourGraph`, and the four kinds of move."""
+    """Holds the fields of a `TourGraph`, and the four kinds of move."""
 
     distances: Any
     candidates: Array
@@ -36,7 +36,7 @@ class NeighbourMoves(NamedTuple):
 
     MOST_REGISTERS = 64  # type: ignore[misc]
 
-    def propose(self, state: Array, site: int, variant: int) -> tuple[float, Move]:
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, Rewiring]:
         distances, n = self.distances, i32(self.nodes)
         i, way = i32(site >> 3), i32(2 * (site & 1) - 1)
         run = i32(self.kinds[u32(site >> 1 & 3)])
@@ -66,8 +66,8 @@ class NeighbourMoves(NamedTuple):
             allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
         return delta if allowed else INF32, (i, way, run, ahead, i32(1 - beyond))
 
-    def apply(self, state: Array, move: Move) -> None:
-        """Counting from a, the part up to `ahead` is rewritten, or else the shorter rest."""
+    def apply(self, state: Array, move: Rewiring) -> None:
+        """Rewrite the part from a up to `ahead`, or the rest of the tour if that is shorter."""
         i, way, run, ahead, turned = move
         n = i32(self.nodes)
         low, high = (0, ahead) if 2 * ahead < n + run else (ahead - n, run)
@@ -82,15 +82,15 @@ class NeighbourMoves(NamedTuple):
         _renumber(state, n, _start(i, way, low, high - low, n), high - low)
 
 
-@rule
+@device_function
 def _start(i: int, way: int, first: int, length: int, n: int) -> int:
-    """The lowest position of the `length` nodes from `first`, counted along `way` from `i`."""
+    """Return the lowest position of `length` nodes from `first`, counted along `way` from `i`."""
     return _wrap(i + first if way > 0 else i - first - length + 1, n)
 
 
-@rule
+@device_function
 def _reverse(state: Array, n: int, start: int, length: int) -> None:
-    """In stretches that do not cross the end of the array, so that the CPU can use vectors."""
+    """Reverse `length` nodes in stretches that do not wrap, so a CPU can use vectors."""
     pairs, left, right = length >> 1, start, _wrap(start + length - 1, n)
     while pairs > 0:
         stretch = min(pairs, n - left, right + 1)
@@ -100,7 +100,7 @@ def _reverse(state: Array, n: int, start: int, length: int) -> None:
         pairs, left, right = pairs - stretch, _wrap(left + stretch, n), _wrap(right - stretch, n)
 
 
-@rule
+@device_function
 def _renumber(state: Array, n: int, start: int, length: int) -> None:
     for position in range(start + lane(), min(start + length, n), lanes()):
         state[u64(n + state[u64(position)])] = position
@@ -108,16 +108,16 @@ def _renumber(state: Array, n: int, start: int, length: int) -> None:
         state[u64(n + state[u64(position)])] = position
 
 
-@rule
+@device_function
 def _wrap(position: int, n: int) -> int:
-    """From `range(-n, 2 * n)`. Unsigned, the two wrong answers are the larger."""
+    """Wrap a position in `range(-n, 2 * n)`. Unsigned, the two wrong answers are the larger."""
     k = i32(position)
     return i32(min(u32(k), min(u32(k + n), u32(k - n))))
 
 
-@rule
+@device_function
 def _node_at(state: Array, position: int, n: int) -> int:
-    """For a position that is seldom past an end: a loop stays a branch, which costs less."""
+    """Return the node at a position that seldom wraps. A loop stays a branch, and is cheaper."""
     k = i32(position)
     while u32(k) >= u32(n):
         k = i32(k + n if k < 0 else k - n)

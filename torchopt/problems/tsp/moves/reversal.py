@@ -1,23 +1,28 @@
-"""The textbook chain: a state is an order of the cities, and a move reverses the part between
-two uniform indices. It is symmetric, and equal indices are its null move.
+"""The textbook chain, whose move reverses the part of a tour between two uniform positions.
+
+It is symmetric, and equal positions are its null move.
 """
 
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-import torchopt
-from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.annealing.population import Population
+from torchopt.annealing.steppers.base import Plan
+from torchopt.annealing.steppers.fused.model import FusedModel
+from torchopt.annealing.steppers.fused.stepper import FusedStepper
 from torchopt.kernels.draws import keyed_integers
 from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import Array, i64, lane, lanes
 from torchopt.problems.tsp.geometry.distances import Constrained, distance, fixed_neighbours
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
-from torchopt.problems.tsp.model import temperature_range
+from torchopt.problems.tsp.model import TourModel, temperature_range
 from torchopt.problems.tsp.starts.nearest import nearest_neighbour_tours
+from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 
 
@@ -56,7 +61,7 @@ class Reversals(NamedTuple):
 
 
 class ReversalModel(FusedModel):
-    """An `exact` chain never takes a missing road. To a search, one is merely very long."""
+    """Holds tours as orders of cities. Unless it is `exact`, a missing road is merely very long."""
 
     def __init__(self, layout: Layout, device: torch.device, exact: bool) -> None:
         self.layout, self.device, self.exact = layout, device, exact
@@ -90,19 +95,26 @@ class ReversalModel(FusedModel):
 
 
 def starting_tours(layout: Layout, exact: bool, chains: range, seed: int) -> Tensor:
-    tours, instance = nearest_neighbour_tours(layout, chains, seed), layout.instance
-    if exact and (lost := instance.legs(tours).isinf().any(1)).any():
-        # An exact chain could not leave these, so a search finds their replacements.
-        options: dict[str, Any] = {"chains": 64, "seed": seed, "device": "cpu", "progress": False}
-        shape = {
-            name: getattr(instance, name) for name in ("closed", "start", "end", "fixed_edges")
-        }
-        problem = torchopt.TSP(distances=instance.distances, **shape)
-        steps = 1000 * instance.size
-        found = torchopt.anneal(problem, steps=steps, strategy="independent", **options).solutions
-        found = found[instance.legs(found).isfinite().all(1)]
+    """Return nearest-neighbour tours. For `exact` chains, none of them takes a missing road."""
+    tours = nearest_neighbour_tours(layout, chains, seed)
+    if exact and (lost := layout.instance.legs(tours).isinf().any(1)).any():
+        found = _finite_tours(layout, seed)
         tours[lost] = found[torch.tensor(chains, device="cpu")[lost] % len(found)]
     return tours
+
+
+def _finite_tours(layout: Layout, seed: int) -> Tensor:
+    """Find some tours without a missing road, by a short anneal with the default moves."""
+    model, rounds = TourModel(layout, CPU), 125
+    states = model.starts(range(64), seed)
+    chains = Population.of(states, model.energies(states))
+    cooling = torch.from_numpy(np.geomspace(model.hot, model.cold, rounds))[:, None]
+    plan = Plan(rounds * model.sweep, model.sweep, cooling)
+    FusedStepper(model, CPU).advance(chains, plan, seed, 0, -math.inf)
+    tours = model.decode(chains.best_states)
+    if not (is_finite := layout.instance.legs(tours).isfinite().all(1)).any():
+        raise InputError(layout.instance.no_finite_value)
+    return tours[is_finite]
 
 
 def uniform_tours(instance: Instance, chains: range, seed: int) -> Tensor:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.tensor import TensorModel
+from torchopt.annealing.steppers.tensor import TensorModel
 from torchopt.problems.energy.proposals import Reversal
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.model import temperature_range

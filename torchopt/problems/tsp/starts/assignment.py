@@ -10,26 +10,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing.costs import LINEAR_ASSIGNMENT_ENTRY
 from torchopt.kernels.clock import compile_clock
 from torchopt.problems.tsp.geometry.layout import Layout
 
-MOST_ENTRIES = 2e7  # over all assignments
+MOST_ENTRIES = 2e7  # of the matrix, over all assignments
+SECONDS_AN_ENTRY = 5e-8  # roughly, for an easy assignment
 
 
 def patched_assignments(
     layout: Layout, noise: float, seed: int, count: int, seconds: float | None
 ) -> Tensor | None:
-    """Up to `count` tours of cities. All but the first see the distances blurred by `noise`."""
+    """Return up to `count` tours of cities. After the first, `noise` blurs the distances."""
     stops = layout.nodes // 2
-    if stops < 8 or LINEAR_ASSIGNMENT_ENTRY * stops**2 > (seconds or 5.0):
+    if stops < 8 or SECONDS_AN_ENTRY * stops**2 > (seconds or 5.0):
         return None
     with compile_clock.running():  # a slow import, which a short budget should not pay for
         from scipy.optimize import linear_sum_assignment
 
     end, rng = time.perf_counter() + (seconds or np.inf), np.random.default_rng(seed)
     costs, tours = _costs(layout), list[list[int]]()
-    # One cannot be cut short, and takes up to cubic time. So parts of the matrix are timed first.
+    # An assignment cannot be cut short and takes up to cubic time, so small ones are timed first.
     strides = [stride for stride in (8, 4, 2) if seconds and stops >= 100 * stride]
     expected = 0.0
     for stride in strides + [1] * min(count, max(int(MOST_ENTRIES / stops**2), 1)):
@@ -48,7 +48,7 @@ def patched_assignments(
 
 
 def _costs(layout: Layout) -> NDArray[np.float64]:
-    """From stop to stop. A fixed edge is the only finite entry of its row."""
+    """Return the distances between stops. A fixed edge is the only finite entry of its row."""
     arrivals = torch.arange(0, layout.nodes, 2, dtype=layout.dtype, device="cpu")
     costs = layout.measure(layout.distances, arrivals[None]).numpy()[1::2].copy()
     np.fill_diagonal(costs, np.inf)

@@ -1,10 +1,11 @@
-"""A good order for far-apart clusters.
+"""Starting tours that visit far-apart clusters in a good order.
 
 Moves between neighbours cannot find one: the few long edges are nobody's neighbours, and their
 lengths dwarf the temperature. So a tour is cut at its long edges, and the paths that remain are
 put in order as a smaller tour problem of their ends, which has neighbours and heat to match.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,23 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-import torchopt
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
 from torchopt.problems.tsp.starts.nearest import nearest_neighbour_tours
 from torchopt.runtime.errors import InputError
 
-LONG = 8.0  # over a short edge, in units of the hot temperature or of two such edges
+LONG = 8.0  # a long edge exceeds a short one by this many hot temperatures, or twice as many of it
 LEAST_SHARE = 0.3  # of a tour's length in long edges, for them to be worth ordering
 TIGHT = 0.03  # of a long edge: a path whose ends are closer counts as one point
 
 Cities = NDArray[np.int64]
+Solver = Callable[..., Tensor]  # from the arguments of `TSP` and options of `anneal`, to tours
 
 
 def ordered_clusters(
-    layout: Layout, hot: float, seed: int, chains: int, seconds: float | None
+    layout: Layout, solve: Solver, hot: float, seed: int, chains: int, seconds: float | None
 ) -> Tensor | None:
-    """Tours `[chains, n]` that visit the clusters in a good order, or None if there are none."""
+    """Return tours that visit the clusters in a good order, or None if there are no clusters."""
     instance = layout.instance
     tour = nearest_neighbour_tours(layout, range(1), seed)[0].numpy()
     legs = instance.search_legs(torch.from_numpy(tour)).numpy()
@@ -47,12 +48,11 @@ def ordered_clusters(
     if len(cities) > 0.7 * len(tour):
         return None
     problem = _problem_of_ends(instance, cities, ends)
-    options: dict[str, Any] = {"chains": chains, "seed": seed, "device": "cpu", "progress": False}
     try:
-        orders = torchopt.anneal(problem, steps=256 * len(cities), seconds=seconds, **options)
+        orders = solve(problem, steps=256 * len(cities), seconds=seconds, chains=chains, seed=seed)
     except InputError:  # no order was found that avoids the missing roads
         return None
-    heads, tails = orders.solutions.numpy().argsort(axis=1)[:, ends].transpose(2, 0, 1)
+    heads, tails = orders.numpy().argsort(axis=1)[:, ends].transpose(2, 0, 1)
     ways = np.where((tails - heads) % len(cities) <= 1, 1, -1)
     tours = [
         np.concatenate([paths[k][:: way[k]] for k in places.argsort()])
@@ -62,7 +62,7 @@ def ordered_clusters(
 
 
 def _long_legs(layout: Layout, tour: Cities, legs: NDArray[np.float64], hot: float) -> Cities:
-    """Their positions, if they make up much of the tour."""
+    """Return the positions of the tour's long legs, if they make up much of its length."""
     is_fixed = np.isin(tour, layout.instance.fixed_edges)
     stops = layout.stop_of.numpy()[tour]
     inside = is_fixed & np.roll(is_fixed, -1) | (stops == np.roll(stops, -1))
@@ -74,18 +74,18 @@ def _long_legs(layout: Layout, tour: Cities, legs: NDArray[np.float64], hot: flo
     return cuts if (legs[cuts] - short).sum() > LEAST_SHARE * np.abs(legs).sum() else cuts[:0]
 
 
-def _problem_of_ends(instance: Instance, cities: Cities, ends: Cities) -> "torchopt.TSP":
-    """`ends` holds each path's first and last city, as indices into `cities`."""
+def _problem_of_ends(instance: Instance, cities: Cities, ends: Cities) -> dict[str, Any]:
+    """Return the arguments of `TSP` for the paths' `ends`, which are indices into `cities`."""
     fixed = ends[ends[:, 0] != ends[:, 1]]
     distances = None if instance.distances is None else instance.distances[np.ix_(cities, cities)]
     if distances is not None:
         distances[fixed, fixed[:, ::-1]] = 0  # a path's two ends need not have a road
-    return torchopt.TSP(
-        points=None if instance.points is None else instance.points[cities],
-        distances=distances,
-        metric=instance.metric,
-        closed=instance.closed,
-        start=None if instance.closed or instance.start is None else ends[0, 0],
-        end=None if instance.end is None else ends[-1, 1],
-        fixed_edges=fixed,
-    )
+    return {
+        "points": None if instance.points is None else instance.points[cities],
+        "distances": distances,
+        "metric": instance.metric,
+        "closed": instance.closed,
+        "start": None if instance.closed or instance.start is None else ends[0, 0],
+        "end": None if instance.end is None else ends[-1, 1],
+        "fixed_edges": fixed,
+    }

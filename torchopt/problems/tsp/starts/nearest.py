@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 
 from torchopt.kernels.draws import below, draw
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array, i64
 from torchopt.kernels.launch import launch
-from torchopt.kernels.rules import rule
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.layout import Layout
 
-WINDOW, MATRIX_WINDOW = 128, 384
+WINDOW, MATRIX_WINDOW = 128, 384  # unvisited nodes looked at on each side, when no near one is left
 
 
-class Walk(NamedTuple):
+class Construction(NamedTuple):
+    """The job of building nearest-neighbour tours."""
+
     distances: Any
     nearest: Array
     fixed: Array
@@ -27,7 +29,7 @@ class Walk(NamedTuple):
 
 
 def nearest_neighbour_states(layout: Layout, chains: range, seed: int) -> Tensor:
-    """`[chains, 2 * nodes]`: the tour, then each node's position in it.
+    """Return `[chains, 2 * nodes]` on the CPU: each tour, and then each node's position in it.
 
     When all of a node's `nearest` are taken, the walk picks among the `WINDOW` unvisited nodes
     on either side of it in their numbering, which follows the map. A matrix has no map, so there
@@ -38,7 +40,7 @@ def nearest_neighbour_states(layout: Layout, chains: range, seed: int) -> Tensor
     ring = torch.empty(workers, layout.nodes, 2, dtype=torch.int32, device="cpu")
     dummy = layout.stops << layout.doubled
     window = WINDOW if layout.instance.distances is None else MATRIX_WINDOW
-    job = Walk(
+    job = Construction(
         layout.distances, layout.nearest, layout.fixed, dummy, window, seed, chains.start, ring
     )
     launch(_walk, job, states, workers=workers)
@@ -46,12 +48,12 @@ def nearest_neighbour_states(layout: Layout, chains: range, seed: int) -> Tensor
 
 
 def nearest_neighbour_tours(layout: Layout, chains: range, seed: int) -> Tensor:
-    """The same, as orders of cities."""
+    """Return nearest-neighbour tours as orders of cities."""
     return layout.to_cities(nearest_neighbour_states(layout, chains, seed)[:, layout.nodes :])
 
 
-@rule
-def _walk(job: Walk, state: Array, chain: int, worker: int) -> None:
+@device_function
+def _walk(job: Construction, state: Array, chain: int, worker: int) -> None:
     n, ring = len(job.fixed), job.unvisited[worker]
     for node in range(n):
         ring[node, 0], ring[node, 1], state[n + node] = (node or n) - 1, (node + 1) % n, -1
@@ -66,8 +68,8 @@ def _walk(job: Walk, state: Array, chain: int, worker: int) -> None:
         here = _next_node(job, state, ring, here, min(job.window, (n - position) // 2))
 
 
-@rule
-def _next_node(job: Walk, state: Array, ring: Array, here: int, window: int) -> int:
+@device_function
+def _next_node(job: Construction, state: Array, ring: Array, here: int, window: int) -> int:
     n = len(job.fixed)
     for side in range(2):
         node = i64(job.fixed[here, side])
