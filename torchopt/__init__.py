@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torchopt import bayes as bayes
     from torchopt import markov as markov
     from torchopt import studies as studies
+    from torchopt import variables as variables
     from torchopt.annealing import schedules as schedules
     from torchopt.annealing import strategies as strategies
     from torchopt.annealing.api import anneal as anneal
@@ -37,6 +38,7 @@ _MODULES = {
     "schedules": "annealing.schedules",
     "strategies": "annealing.strategies",
     "studies": "studies",
+    "variables": "variables",
 }
 _HOMES = {
     "BayesOptimizer": "bayes",

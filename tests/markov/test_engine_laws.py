@@ -69,13 +69,13 @@ def test_a_sampler_with_a_lopsided_proposal_fails_where_a_fair_one_passes(device
     def length(tours):
         return (points[tours] - points[tours.roll(1, 1)]).norm(dim=-1).sum(1)
 
-    class Lopsided(to.proposals.Reversal):
-        def draw(self, states, generator):
-            return torch.minimum(super().draw(states, generator), super().draw(states, generator))
+    def favouring_city_0(tours, generator):
+        first, second = (to.proposals.Reversal()(tours, generator) for _ in range(2))
+        return first.where(first[:, :1] < second[:, :1], second)
 
     fair, lopsided = (
         to.Energy(length, propose, to.proposals.random_permutations(5))
-        for propose in (to.proposals.Reversal(), Lopsided())
+        for propose in (to.proposals.Reversal(), favouring_city_0)
     )
     assert excess(landscape, T, "tensor", device, fair) < 1
     assert excess(landscape, T, "tensor", device, lopsided) > 1

@@ -1,10 +1,10 @@
-"""Users' functions, called so that they cannot corrupt a run nor be changed by it."""
+"""Call users' functions so that they can neither corrupt a run nor be changed by it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -12,13 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchopt.annealing.engines.tensor.model import working_on
 from torchopt.annealing.problem import Problem
+from torchopt.annealing.steppers.tensor.model import working_on
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 
 Batched = Callable[..., Any]
+Split = Callable[[Any], Sequence[Any]]
 TRIAL_CHAINS = 13  # unlikely to be the length of a state too, which would hide a wrong axis
+
+
+def _whole(states: Any) -> Sequence[Any]:
+    return (states,)
 
 
 class FunctionProblem(Problem):
@@ -52,8 +57,7 @@ class FunctionProblem(Problem):
         return -energy if self.maximize else energy
 
     def violations(self, solutions: Tensor) -> dict[str, Tensor]:
-        """By how much each of the solutions breaks each constraint."""
-        amounts = self.somewhere(
+        amounts = self.on_working_device(
             lambda on: self.violations_on(on)(self.as_states(solutions.to(on)))
         )
         return dict(zip(self.constraints, amounts.T, strict=True))
@@ -62,26 +66,15 @@ class FunctionProblem(Problem):
         return {self._role: self.function, "constraints": self.constraints, "args": self.args}
 
     def as_states(self, solutions: Tensor) -> Tensor:
-        """Checked solutions as the function takes them."""
+        """Convert checked solutions to the states that the function takes."""
         return solutions
 
-    def fingerprint(self, solutions: Callable[[], Tensor]) -> list[str]:
-        """Some values stand for the function, to few enough digits that devices agree.
+    def split_for(self, function: Batched) -> Split:
+        """Return what turns states into the leading arguments of one of the user's functions."""
+        return _whole
 
-        Those of a noisy function cannot, so they are left out.
-        """
-        first, second = (self._energies(solutions()) for _ in range(2))
-        is_precise = (
-            not first.is_floating_point() or solutions().dtype == first.dtype == torch.float64
-        )
-        values, again = (
-            [f"{value:.{9 if is_precise else 3}g}" for value in energies.tolist()]
-            for energies in (first, second)
-        )
-        return values if values == again else []
-
-    def somewhere(self, work: Callable[[torch.device], Tensor]) -> Tensor:
-        """Outside a run, do `work` where it last ran, or else on the first device that can."""
+    def on_working_device(self, work: Callable[[torch.device], Tensor]) -> Tensor:
+        """Do `work` on the device of the last run, or else on the first on which it succeeds."""
         gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
         failures = []
         for device in [self._home] if self._home else [CPU, *gpus]:
@@ -93,15 +86,19 @@ class FunctionProblem(Problem):
         raise failures[0]
 
     def energy_on(self, device: torch.device) -> "CheckedEnergy":
+        """Return the objective, for states on `device`."""
         function = _placed(self.function, device)
-        return CheckedEnergy(self._role, function, self.maximize, self.batched, self._args(device))
+        args, split = self._args(device), self.split_for(self.function)
+        return CheckedEnergy(self._role, function, self.maximize, self.batched, args, split)
 
     def violations_on(self, device: torch.device) -> "Violations":
+        """Return the constraints, for states on `device`."""
         functions = {name: _placed(g, device) for name, g in self.constraints.items()}
-        return Violations(functions, self.batched, self._args(device))
+        splits = {name: self.split_for(g) for name, g in self.constraints.items()}
+        return Violations(functions, self.batched, self._args(device), splits)
 
     def _args(self, device: torch.device) -> tuple[Any, ...]:
-        """Tensors follow the states: to the device, or to NumPy for a function of one state."""
+        """Return `args` with each tensor on `device`, or as NumPy for a function of one state."""
 
         def moved(tensor: Tensor) -> Any:
             return tensor.to(device) if self.batched else tensor.numpy(force=True)
@@ -109,22 +106,25 @@ class FunctionProblem(Problem):
         return tuple(moved(arg) if isinstance(arg, Tensor) else arg for arg in self.args)
 
     def _energies(self, solutions: Tensor) -> Tensor:
-        return self.somewhere(lambda on: self.energy_on(on)(self.as_states(solutions.to(on))))
+        return self.on_working_device(
+            lambda on: self.energy_on(on)(self.as_states(solutions.to(on)))
+        )
 
 
 @dataclass(eq=False)
 class CheckedEnergy:
-    """A user's function as a batched energy: negated if it is to be maximised."""
+    """Call a user's function on a batch of states, and negate it if it is to be maximised."""
 
     role: str
     function: Batched
     maximize: bool
     batched: bool = True
     args: tuple[Any, ...] = ()
+    split: Split = _whole
 
     def __call__(self, states: Tensor) -> Tensor:
         try:
-            given = _call(self.function, states, self.args, self.batched)
+            given = _call(self.function, self.split, states, self.args, self.batched)
             values = one_each(self.role, given, states)
         except Exception as error:
             if self.batched and self._takes_one_state(states):
@@ -137,25 +137,29 @@ class CheckedEnergy:
         return -values.double() if self.maximize else values
 
     def try_on(self, states: Tensor) -> None:
+        """Call the function once, so that a fault shows before the run."""
         with working_on(states.device):
             self(states)
 
     def _takes_one_state(self, states: Tensor) -> bool:
         with suppress(Exception):
-            return isinstance(self.function(states[0].numpy(force=True).copy(), *self.args), Real)
+            return isinstance(
+                _call(self.function, self.split, states[:1], self.args, False)[0], Real
+            )
         return False
 
 
 @dataclass(eq=False)
 class Violations:
-    """From states to float64 `[chains, constraints]`: the sum of all that each has above 0.
+    """Give by how much states break each constraint, as float64 `[chains, constraints]`.
 
-    True counts as 1, and NaN as infinity.
+    That is the sum of the constraint's entries above 0. True counts as 1, and NaN as infinity.
     """
 
     functions: dict[str, Batched]
     batched: bool
     args: tuple[Any, ...]
+    splits: dict[str, Split] = field(default_factory=dict)
 
     def __call__(self, states: Tensor) -> Tensor:
         amounts = states.new_zeros((len(states), len(self.functions)), dtype=torch.float64)
@@ -164,15 +168,16 @@ class Violations:
         return amounts.nan_to_num(math.inf, math.inf)
 
     def excesses(self, states: Tensor) -> Iterator[Tensor]:
-        """For each constraint, `[chains, entries]` of 0 or more."""
+        """Yield each constraint's `[chains, entries]`, with 0 for the entries that hold."""
         for values in self.values(states):
             yield values if values.dtype == torch.bool else values.clamp(min=0)
 
     def values(self, states: Tensor) -> Iterator[Tensor]:
-        """For each constraint, `[chains, entries]` as it gave them."""
+        """Yield each constraint's `[chains, entries]`, as it gave them."""
         for name, function in self.functions.items():
             role = f"the constraint {name!r}"
-            values = _as_tensor(role, _call(function, states, self.args, self.batched), states)
+            given = _call(function, self.splits.get(name, _whole), states, self.args, self.batched)
+            values = _as_tensor(role, given, states)
             if values.shape[:1] != (len(states),):
                 raise InputError(
                     f"{role} must give values for each chain: expected the shape "
@@ -181,11 +186,13 @@ class Violations:
             yield values.reshape(len(states), -1)
 
 
-def _call(function: Batched, states: Tensor, args: tuple[Any, ...], batched: bool) -> Any:
-    """The function gets a copy of the states, in case it edits them."""
+def _call(
+    function: Batched, split: Split, states: Tensor, args: tuple[Any, ...], batched: bool
+) -> Any:
+    """Call a user's function on a copy of the states, in case it edits them."""
     if batched:
-        return function(states.clone(), *args)
-    return [function(state, *args) for state in states.numpy(force=True).copy()]
+        return function(*split(states.clone()), *args)
+    return [function(*split(state), *args) for state in states.numpy(force=True).copy()]
 
 
 def _as_tensor(role: str, values: Any, states: Tensor) -> Tensor:
@@ -200,7 +207,7 @@ def _as_tensor(role: str, values: Any, states: Tensor) -> Tensor:
 
 
 def one_each(role: str, values: Any, states: Tensor) -> Tensor:
-    """`values` as `[chains]`, on the device of `states`."""
+    """Check that there is one value for each state, and return `[chains]` on their device."""
     chains, values = len(states), _as_tensor(role, values, states)
     if values.numel() != chains or values.shape not in ((chains,), (chains, 1), ()):
         raise InputError(
@@ -211,6 +218,7 @@ def one_each(role: str, values: Any, states: Tensor) -> Tensor:
 
 
 def require_callable(role: str, function: Any) -> Any:
+    """Return `function`, or refuse it if it is not one."""
     if not callable(function) or isinstance(function, type):
         kind = "a class; make an instance" if callable(function) else type(function).__name__
         raise InputError(f"{role} must be a function, not {kind}")
@@ -218,10 +226,10 @@ def require_callable(role: str, function: Any) -> Any:
 
 
 def _placed(function: Batched, device: torch.device) -> Batched:
-    """A module is replaced by a twin in evaluation mode, which shares its weights if it can."""
+    """Return a function as it is, and a module as a copy on `device` in evaluation mode."""
     if not isinstance(function, nn.Module):
         return function
-    with torch.inference_mode(False):  # or the twin could not be differentiated
+    with torch.inference_mode(False):  # or the copy could not be differentiated
         weights = {
             id(weight): nn.Parameter(
                 weight.detach().to(device, copy=weight.is_inference()), requires_grad=False

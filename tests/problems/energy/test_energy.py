@@ -8,6 +8,7 @@ from scipy.stats import chisquare
 import torchopt as to
 from tests.annealing.tensor.examples import advance, couplings, open_chains, spin_glass
 from torchopt.problems.energy.proposals import Flip, Move, Relabel, random_bits, random_categories
+from torchopt.variables import Bits
 
 QUICK = {"steps": 100, "chains": 32, "seed": 0, "engine": "tensor"}
 
@@ -165,7 +166,9 @@ def test_a_cheap_difference_spares_the_energy():
         return Move(new, delta=(new.square() - x.square()).sum(1))
 
     cheap = to.Energy(energy, propose, random_categories(12, 5))
-    plain = to.Energy(lambda x: x.square().sum(1), Relabel(5), random_categories(12, 5))
+    plain = to.Energy(
+        lambda x: x.square().sum(1), lambda x, g: Relabel(5)(x, g), random_categories(12, 5)
+    )
     options = {
         "steps": 600,
         "chains": 8,
@@ -199,10 +202,24 @@ def test_exact_moves_gain_a_null_move():
     assert population.states.mean() == pytest.approx(0.5, abs=4 * 0.5 / 50)
 
 
-def test_contents_tell_functions_apart_but_ignore_noise():
-    def contents(energy):
-        return to.Energy(energy, Flip(), random_bits(9)).contents()
+@pytest.mark.parametrize("bad", [math.inf, -math.inf])
+@pytest.mark.parametrize("maximize", [False, True])
+def test_neither_infinity_is_ever_the_best(bad, maximize):
+    def value(bits):
+        total = (bits * torch.arange(1.0, 7.0)).sum(1)
+        return total.where((total >= 3) & (total <= 8), bad)
 
-    noise = np.random.default_rng(0)
-    assert contents(ones) == contents(lambda x: x.sum(1)) != contents(lambda x: x[:, 1:].sum(1))
-    assert contents(lambda x: noise.random(len(x))) == contents(lambda x: noise.random(len(x)))
+    result = to.anneal(to.Energy(value, Bits(6), maximize=maximize), **QUICK)
+    assert result.value == (8 if maximize else 3)
+
+
+@pytest.mark.parametrize("moves", [(Bits(60),), (Flip(), random_bits(60))])
+def test_chains_start_from_an_allowed_extreme_if_random_starts_are_forbidden(moves):
+    problem = to.Energy(lambda x: torch.where(ones(x) <= 3, -ones(x), math.inf), *moves)
+    assert to.anneal(problem, **QUICK).value == -3
+
+
+def test_with_no_allowed_state_in_reach_the_error_names_the_remedies():
+    problem = to.Energy(lambda x: torch.where(ones(x) == 3, 0, math.inf), Bits(60))
+    with pytest.raises(to.InputError, match=r"constraints=.*initial="):
+        to.anneal(problem, **QUICK)

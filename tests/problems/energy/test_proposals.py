@@ -6,9 +6,10 @@ import torch
 from scipy.stats import chisquare
 
 import torchopt as to
-from torchopt.kernels.jobs import map_tensors
+from tests.problems.energy.test_moves import kernel_walk
 from torchopt.problems.energy import proposals
-from torchopt.problems.energy.compiled.moves import MoveTable
+from torchopt.problems.energy.moves.compiled import CompiledMoves
+from torchopt.problems.energy.proposals.base import sites_of
 
 ORDERS = torch.tensor(list(itertools.permutations(range(4))))
 BITS = torch.tensor(list(itertools.product([0, 1], repeat=3)))
@@ -36,8 +37,8 @@ def shuffles(state):
 
 
 def inserts(state):
-    rests = [(state[:i] + state[i + 1 :], state[i]) for i in range(4)]
-    return [[*rest[:j], moved, *rest[j:]] for rest, moved in rests for j in range(4)]
+    rests = [(state[:i] + state[i + 1 :], state[i]) for i in range(len(state))]
+    return [[*rest[:j], moved, *rest[j:]] for rest, moved in rests for j in range(len(state))]
 
 
 def in_columns(state):
@@ -63,6 +64,16 @@ CASES = {
     },
     "reversal": (proposals.Reversal(), ORDERS, reversals),
     "inner reversal": (proposals.Reversal(range(1, 3)), ORDERS, lambda s: reversals(s, [1, 2])),
+    "swap of listed positions": (
+        proposals.Swap([0, 3]),
+        ORDERS,
+        lambda s: [s, [s[3], *s[1:3], s[0]]],
+    ),
+    "insertion among masked positions": (
+        proposals.Insert(torch.tensor([True, True, False, True])),
+        ORDERS,
+        lambda s: [[a, b, s[2], c] for a, b, c in inserts([s[0], s[1], s[3]])],
+    ),
     "swap": (proposals.Swap(), ORDERS, swaps),
     "shuffle": (proposals.Shuffle(range(1, 4)), ORDERS, shuffles),
     "flip": (proposals.Flip(), BITS, lambda s: [s, *changes(s, lambda old: [1 - old])]),
@@ -89,21 +100,13 @@ def test_a_proposal_has_its_stated_law_and_leaves_its_input(kind, device):
 
 
 @pytest.mark.parametrize("kind", CASES)
-def test_its_compiled_twin_has_the_same_law(kind):
+def test_a_kernel_draws_a_proposal_with_the_same_law(kind):
     propose, space, moves = CASES[kind]
-    state, source = space[5].numpy(), np.random.default_rng(0)
-    table = MoveTable(propose, state.shape)
-    rules, draws = map_tensors(torch.Tensor.numpy, table.edits(None, True).moves), []
-    kinds = source.choice(len(table.shares), 600, p=table.shares)
-    with np.errstate(over="ignore"):
-        for number, bits in zip(
-            kinds, source.integers(2**64, size=600, dtype=np.uint64), strict=True
-        ):
-            draws.append(state.copy())
-            work = draws[-1].reshape(-1), state.reshape(-1), None, np.zeros(5, int)
-            count = rules.edit(work, number, 0, bits)
-            assert sorted(work[3][:count]) == np.flatnonzero(draws[-1] != state).tolist()
-    assert_law(torch.tensor(np.array(draws)), moves(state.tolist()))
+    state = space[5].numpy()
+    table = CompiledMoves(propose.options(sites_of(state.shape), True), propose.bounds(space), True)
+    walk = kernel_walk(table, state.ravel(), 600, lambda old, new: False)
+    draws = np.array([new.reshape(state.shape) for _, new, _ in walk])
+    assert_law(torch.tensor(draws), moves(state.tolist()))
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.bfloat16, torch.float64])

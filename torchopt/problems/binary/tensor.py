@@ -25,7 +25,7 @@ def tensor_model(form: QuadraticForm, low: int, device: torch.device) -> TensorM
 
     return TensorModel(
         energy,
-        Flip(spins=low < 0),
+        Flip(spins=low < 0).batched([size], device),
         lambda chains, seed: torch.where(random_bits(seed, chains, size, device), 1, low),
         device=device,
         sweep=size,

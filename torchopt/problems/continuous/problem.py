@@ -110,8 +110,7 @@ class Continuous(FunctionProblem):
         return float(np.log(sizes[sizes > 0]).sum())
 
     def contents(self) -> tuple[Any, ...]:
-        box = self._box(torch.float64, CPU)
-        usual = self.bounds, self.maximize, self.fingerprint(lambda: _trial_points(box))
+        usual = self.bounds, self.maximize
         return (*usual, self.integers) if self.integers.any() else usual
 
     def _box(self, dtype: torch.dtype | None, device: torch.device) -> Box:

@@ -1,4 +1,4 @@
-"""`Energy` as the engines see it, and the tensor engine's handling of its constraints."""
+"""An `Energy` as the engines see it, and the tensor engine's handling of its constraints."""
 
 import math
 import time
@@ -7,16 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.tensor import Proposal, TensorModel
-from torchopt.annealing.engines.tensor.calibration import few
-from torchopt.annealing.engines.tensor.engine import REVIEW_STEPS, TensorEngine
-from torchopt.annealing.engines.tensor.metropolis import Chains
-from torchopt.annealing.engines.tensor.model import Starts, as_energies, working_on
+from torchopt.annealing import penalties
+from torchopt.annealing.penalties import MEAN_FACTOR, MOST_FACTOR, Penalties
 from torchopt.annealing.population import Population, overwrite_rows
 from torchopt.annealing.resumable import State
+from torchopt.annealing.search import Request
+from torchopt.annealing.steppers.base import Plan
+from torchopt.annealing.steppers.tensor import Proposal, TensorModel
+from torchopt.annealing.steppers.tensor.calibration import trial_count
+from torchopt.annealing.steppers.tensor.metropolis import Chains
+from torchopt.annealing.steppers.tensor.model import Starts, as_energies, working_on
+from torchopt.annealing.steppers.tensor.stepper import REVIEW_STEPS, TensorStepper
+from torchopt.kernels.jobs import map_tensors
+from torchopt.problems.energy.moves.batched import BatchedMoves
+from torchopt.problems.energy.moves.compiled import CompiledMoves
+from torchopt.problems.energy.variables.layout import Part
 from torchopt.problems.functions import CheckedEnergy, Violations
-from torchopt.problems.penalties import adapted, ceiling, first_weights, penalty_scales
 from torchopt.runtime.seeds import generator
 
 WALL = 1e100  # the weight of every constraint in exact sampling
@@ -25,10 +31,19 @@ BATCH_SECONDS = 0.05  # states are evaluated so many at a time, which bounds the
 
 
 class EnergyModel(TensorModel):
-    """`energy` has the penalties, while in `energies` a state that breaks a constraint is +inf.
+    """The user's functions, starts and moves for chains on one device.
 
-    The user's functions run where `examples` are, which need not be the device.
+    `energy` includes the penalties, while `energies` gives +inf for a state that breaks a
+    constraint. The functions run where `examples` are, which need not be the chains' device.
+
+    Attributes:
+        parts: Where the named variables lie in a state, if there are any.
+        orders: For the energy and then each constraint, the order in which it takes those parts.
+        scales: How much random moves change the functions; see `annealing.penalties`.
     """
+
+    parts: tuple[Part, ...] = ()
+    orders: tuple[tuple[int, ...], ...] = ()
 
     def __init__(
         self,
@@ -43,18 +58,30 @@ class EnergyModel(TensorModel):
         super().__init__(energy, proposal, starts, device=device, sweep=max(examples[0].numel(), 1))
         self.objective, self.violations, self.examples = objective, violations, examples
         self.foreign = objective.function, violations.functions, getattr(proposal, "propose", None)
-        self._batch = len(examples)
-        started = time.perf_counter()
-        self.totals(examples)
+        self._batch, started = len(examples), time.perf_counter()
+        is_forbidden = self.totals(examples).isinf().any(1)
         self.state_seconds = (time.perf_counter() - started) / len(examples)
         self._batch = max(int(BATCH_SECONDS / self.state_seconds), 2) * (1 + 63 * examples.is_cuda)
-        self.scales = torch.zeros(0, 3, dtype=torch.float64, device=device)
-        if violations.functions:
-            self.scales, self.engine_type = self._scales().to(device), PenalisedEngine
-        self.weights = first_weights(self.scales)
+        self.are_starts_forbidden, self._allowed = bool(is_forbidden.all()), examples[:0]
+        with working_on(examples.device):
+            self.entries = [values.shape[1] for values in violations.values(examples[:2])]
+        self._measure_scales()
+
+    def start_from_any_allowed(self, candidates: Tensor) -> None:
+        """Start chains at those of these states that are not forbidden, in place of random ones."""
+        candidates = candidates.to(self.examples)
+        if len(allowed := candidates[self.totals(candidates).isfinite().all(1)]):
+            self._allowed = allowed
+            self.examples = allowed[torch.arange(len(self.examples), device="cpu") % len(allowed)]
+            self._measure_scales()
+
+    def starts(self, chains: range, seed: int) -> Tensor:
+        if len(self._allowed):
+            return self._placed(self._allowed[[chain % len(self._allowed) for chain in chains]])
+        return super().starts(chains, seed)
 
     def totals(self, states: Tensor) -> Tensor:
-        """Float64 `[chains, 1 + constraints]`: the energy, and then the violations."""
+        """Return the energy and then the violations, as float64 `[chains, 1 + constraints]`."""
         with working_on(self.examples.device):
             parts = [
                 torch.cat([as_energies(self.objective(some))[:, None], self.violations(some)], 1)
@@ -65,51 +92,81 @@ class EnergyModel(TensorModel):
     def energies(self, states: Tensor) -> Tensor:
         return if_feasible(self.totals(states))
 
-    def _penalised(self, states: Tensor) -> Tensor:
-        return self.objective(states) + self.violations(states) @ self.weights
+    def compiled_moves(self, exact: bool) -> CompiledMoves:
+        """Return the built-in moves, as the compiled loop takes them."""
+        assert isinstance(self.proposal, BatchedMoves)
+        assert isinstance(self.proposal.table, CompiledMoves)
+        return self.proposal.table
 
-    def _scales(self) -> Tensor:
-        """From a short random walk. A constraint that holds there still shows how it changes."""
+    def compiled_penalties(self, chains: int) -> tuple[Penalties, Tensor]:
+        """Return the penalties of so many chains, and their first weights."""
+        return penalties.new_penalties(self.scales, self.entries, chains)
+
+    def excesses(self, states: Tensor) -> Tensor:
+        """Return by how much each entry of the constraints is broken, as `[chains, entries]`."""
+        excesses = [excess.double() for excess in self.violations.excesses(states)]
+        return torch.cat(excesses, 1).nan_to_num(math.inf, math.inf)
+
+    def _penalised(self, states: Tensor) -> Tensor:
+        return self.weights[0] * self.objective(states) + self.excesses(states) @ self.weights[1:]
+
+    def _measure_scales(self) -> None:
+        """Measure `scales`, and set `weights`: the energy's, and then the entries'."""
+        self.scales = torch.zeros(0, 3, dtype=torch.float64, device=self.device)
+        if self.entries:
+            self.scales = penalties.penalty_scales(*self._random_changes()).to(self.device)
+        first = self.scales[:, penalties.ENERGY_STEP] / self.scales[:, penalties.LARGE_STEP]
+        counts = torch.tensor(self.entries, dtype=torch.int64, device=self.device)
+        self.weights = torch.cat([first.new_ones(1), first.repeat_interleave(counts)])
+
+    def _random_changes(self) -> tuple[Tensor, list[Tensor]]:
+        """Return the changes of the energy and of each constraint along a short random walk.
+
+        A constraint's signed values are used, so one that holds there still shows how it changes.
+        """
         source, changes = generator(0, device=self.examples.device), []
 
         def outputs(states: Tensor) -> list[Tensor]:
             parts = self.objective(states)[:, None], *self.violations.values(states)
-            return [part.double() for part in parts]
+            return [torch.nn.functional.pad(part.double(), (0, 1)) for part in parts]
 
         with working_on(source.device):
-            entries = sum(part.shape[1] for part in outputs(self.examples[:2]))
-            before = outputs(states := self.examples[: few(len(self.examples), WALK * entries)])
+            states = self.examples[: trial_count(len(self.examples), WALK * sum(self.entries))]
+            before = outputs(states)
             for _ in range(WALK):
                 after = outputs(states := self.proposal(states, source))
                 changes.append([(a - b).abs_().amax(1) for a, b in zip(after, before, strict=True)])
                 before = after
         energy, *constraints = map(torch.cat, zip(*changes, strict=True))
-        return penalty_scales(energy, constraints)
+        return energy, constraints
 
 
 def if_feasible(totals: Tensor) -> Tensor:
+    """Return the energies in `totals`, with +inf where a constraint is broken."""
     return totals[:, 0].where(totals[:, 1:].sum(1) == 0, math.inf)
 
 
-class PenalisedEngine(TensorEngine):
-    """All its chains share the weights."""
+class PenalisedStepper(TensorStepper):
+    """The tensor engine for an energy with constraints. All its chains share one set of weights."""
 
     model: EnergyModel
 
-    def __init__(self, model: EnergyModel, *args: Any, exact: bool, **options: Any) -> None:
-        super().__init__(model, *args, exact=exact, **options)
-        self.exact = exact
+    def __init__(self, model: EnergyModel, request: Request) -> None:
+        super().__init__(model, request)
+        self.exact = request.exact
+        self._penalties, self._weights = model.compiled_penalties(1)
+        self._owners = torch.repeat_interleave(torch.tensor(model.entries, device=self.device))
+        self._levels = self._penalties.levels[0, : len(self._owners)].to(model.weights)
 
     def advance(
         self, population: Population, plan: Plan, seed: int, step: int, target: float
     ) -> Tensor:
         model = self.model
-        if self.exact:
-            model.weights.fill_(WALL)
         self._least = torch.zeros_like(population.best_energies)  # violation, of each row's best
         if population.best_energies.max() == math.inf:
             self._least = model.totals(population.best_states)[:, 1:].sum(1)
-        self._penalise(population, model.totals(population.states))
+        with working_on(self.device):
+            self._penalise(population, *self._evaluated(population.states))
         accepted = super().advance(population, plan, seed, step, target)
         if self.exact:
             population.energies.copy_(model.energies(population.states))
@@ -118,35 +175,55 @@ class PenalisedEngine(TensorEngine):
     def end_round(
         self, population: Population, chains: Chains, steps: range, target: float
     ) -> None:
-        model, review = self.model, steps.stop // REVIEW_STEPS
-        totals = model.totals(population.states)
-        violation = totals[:, 1:].sum(1)
-        closer = (violation < self._least) & (totals[:, 0] < math.inf)
+        energies, excesses = self._evaluated(population.states)
+        violation, review = excesses.sum(1), steps.stop // REVIEW_STEPS
+        closer = (violation < self._least) & (energies < math.inf)
         overwrite_rows(
             closer, (population.best_states, population.states), (self._least, violation)
         )
-        population.energies.copy_(if_feasible(totals))
+        population.energies.copy_(energies.where(violation == 0, math.inf))
         population.keep_best(steps.stop, target)
         if steps.start // REVIEW_STEPS < review and not self.exact:
-            broken, temperature = (totals[:, 1:] > 0).double().mean(0), chains.temperatures.min()
-            weights = adapted(
-                model.weights,
-                broken,
-                review,
-                temperature.clamp(max=WALL),
-                model.scales.T,
-                len(broken),
-            )
-            # In place: a CUDA graph holds its address.
-            model.weights.copy_(weights.minimum(ceiling(model.scales.T)))
-        self._penalise(population, totals)
+            self._adapt_levels(excesses > 0)
+            if self._adapt_weights(population, excesses, review, float(chains.temperatures.min())):
+                stuck = (violation > 0) & population.best_energies.isfinite()
+                overwrite_rows(stuck, (population.states, population.best_states))
+                energies, excesses = self._evaluated(population.states)
+        self._penalise(population, energies, excesses)
 
     def state(self) -> State:
-        return super().state() | {"weights": self.model.weights}
+        return super().state() | self._adapted()
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self.model.weights.copy_(state["weights"])
+        for name, tensor in self._adapted().items():
+            tensor.copy_(state[name])
 
-    def _penalise(self, population: Population, totals: Tensor) -> None:
-        population.energies.copy_(totals[:, 0] + totals[:, 1:] @ self.model.weights)
+    def _adapted(self) -> dict[str, Any]:
+        return {"weights": self._weights, "rates": self._penalties.rates, "levels": self._levels}
+
+    def _evaluated(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        return as_energies(self.model.objective(states)), self.model.excesses(states)
+
+    def _adapt_weights(
+        self, population: Population, excesses: Tensor, review: int, temperature: float
+    ) -> bool:
+        """Apply the kernel's rule, with the share of the chains that break each constraint."""
+        parts = excesses.split(self.model.entries, 1)
+        broken = torch.stack([(part > 0).any(1) for part in parts]).double().mean(1)
+        self._penalties.broken[0, : len(broken)] = broken.cpu()
+        has_feasible = bool(population.best_energies.isfinite().any())
+        arrays, beta = map_tensors(Tensor.numpy, self._penalties), 1 / max(temperature, 1e-300)
+        return penalties.adapt_weights(arrays, 0, self._weights.numpy(), review, beta, has_feasible)
+
+    def _adapt_levels(self, is_broken: Tensor) -> None:
+        levels = penalties.raised_level(self._levels, is_broken.double().mean(0))
+        rescaled = [part * (MEAN_FACTOR / part.mean()) for part in levels.split(self.model.entries)]
+        self._levels.copy_(torch.cat(rescaled).clamp(1, MOST_FACTOR))
+
+    def _penalise(self, population: Population, energies: Tensor, excesses: Tensor) -> None:
+        """Set the model's weights, in place since a CUDA graph holds them, and apply them."""
+        own, weights = self._weights.to(self.device), self.model.weights
+        factors = self._levels if self._penalties.WEIGHS_ENTRIES else 1.0
+        weights[0], weights[1:] = own[0], WALL if self.exact else own[1:][self._owners] * factors
+        population.energies.copy_(as_energies(weights[0] * energies + excesses @ weights[1:]))

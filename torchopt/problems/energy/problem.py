@@ -1,26 +1,35 @@
-"""`Energy`: any states, a batched energy, and a proposal."""
+"""`Energy`: a user's own function of declared variables, or of any states with a proposal."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchopt.annealing.engines.base import Engine
-from torchopt.annealing.engines.tensor import Memory, Move, Proposal
-from torchopt.annealing.engines.tensor.calibration import few
-from torchopt.annealing.engines.tensor.model import working_on
-from torchopt.problems.energy.penalised import EnergyModel
-from torchopt.problems.energy.proposals.base import ReadyMade
+from torchopt.annealing.search import Request, Search
+from torchopt.annealing.steppers.base import Stepper
+from torchopt.annealing.steppers.tensor import Proposal, tensor_search
+from torchopt.annealing.steppers.tensor.calibration import trial_count
+from torchopt.annealing.steppers.tensor.model import working_on
+from torchopt.annealing.steppers.tensor.stepper import TensorStepper
+from torchopt.problems.energy.moves.batched import BatchedMoves
+from torchopt.problems.energy.moves.compiled import CompiledMoves
+from torchopt.problems.energy.moves.table import Bounds
+from torchopt.problems.energy.own_moves import Propose, UsersProposal, check_proposal, describe
+from torchopt.problems.energy.penalised import EnergyModel, PenalisedStepper
+from torchopt.problems.energy.proposals.base import ReadyMade, sites_of
 from torchopt.problems.energy.proposals.starts import Initial
+from torchopt.problems.energy.variables.base import Variable
+from torchopt.problems.energy.variables.layout import Layout, Variables
 from torchopt.problems.functions import (
     TRIAL_CHAINS,
     Batched,
     FunctionProblem,
-    one_each,
+    Split,
     require_callable,
 )
 from torchopt.runtime.arrays import as_numbers
@@ -32,31 +41,52 @@ from torchopt.runtime.seeds import generator
 if TYPE_CHECKING:
     from torchopt.compiler.programs import Compiled
 
-Propose = Callable[[Tensor, Generator], Tensor | Move]
-NULL_SHARE = 1 / 16  # of the exact steps with a user's proposal, which alone may be periodic
-
 
 class Energy(FunctionProblem):
-    """Minimise a function of states of any shape and dtype.
+    """Minimise your own function of some variables.
 
-    With a ready-made proposal it is compiled, and a move recomputes only the terms that it changes.
+    The function is compiled, so that a move recomputes only the terms that it changes. The
+    variables bring their starts and moves, and the run finds its temperatures and penalties.
 
     Args:
-        energy: `energy(states, *args) -> [chains]`, or an `nn.Module`. NaN and +inf forbid a state.
-        propose: One of `torchopt.proposals`, or `propose(states, generator) -> states`. To give a
-            Hastings correction or a cheap difference of energy, return a `proposals.Move`.
-        initial: `initial(chains, generator) -> states`.
-        constraints: Functions by name, called as `energy` is. Each gives numbers of any shape, all
-            of which must be at most 0; True is a violation.
-        batched: If false, the functions are plain Python, and take one state as a NumPy array.
+        energy: `energy(x, *args) -> [chains]`, or an `nn.Module`, where `x` is `[chains, *shape]`.
+            With named variables it takes one such tensor for each. A result of NaN or either
+            infinity forbids a state.
+        variables: One of `torchopt.variables`, or a dict of them by name, in which case a solution
+            is a dict too. `propose` may be given in this place.
+        initial: `initial(chains, generator) -> states`, which draws the chains' starts. It is
+            needed with `propose`; variables start at random by default.
+        propose: A move of your choice, in place of variables: one of `torchopt.proposals`, or
+            `propose(states, generator) -> states`. To give a Hastings correction or a cheap
+            difference of energy, return a `proposals.Move`.
+        maximize: Whether to seek the largest value.
+        constraints: Functions by name, which are called as `energy` is. Each gives numbers of any
+            shape, all of which must be at most 0. True counts as a violation.
+        batched: If false, the functions are plain Python, and take one state as NumPy arrays.
+        args: Further arguments of all the functions. Tensors follow the run to its device.
+        name: What to call the problem in reports.
+
+    Example:
+        >>> from torchopt.variables import Bits
+        >>> values, weights = torch.tensor([6, 10, 12]), torch.tensor([1, 2, 3])
+        >>> knapsack = to.Energy(
+        ...     lambda taken: (taken * values).sum(1),
+        ...     Bits(3),
+        ...     constraints={"weight": lambda taken: (taken * weights).sum(1) - 5},
+        ...     maximize=True,
+        ... )
+        >>> result = to.anneal(knapsack, steps=100, seed=0, engine="tensor")
+        >>> result.value, result.solution
+        (22, tensor([0, 1, 1]))
     """
 
     def __init__(
         self,
         energy: Batched,
-        propose: Propose,
-        initial: Initial,
+        variables: Variables | Propose | None = None,
+        initial: Initial | None = None,
         *,
+        propose: Propose | None = None,
         maximize: bool = False,
         constraints: Mapping[str, Batched] | None = None,
         batched: bool = True,
@@ -66,11 +96,30 @@ class Energy(FunctionProblem):
         super().__init__(
             "energy", energy, maximize, name, constraints=constraints, batched=batched, args=args
         )
-        self.propose = require_callable("propose", propose)
-        self.initial = require_callable("initial", initial)
+        if (variables is None) == (propose is None):
+            raise InputError(
+                "Energy needs either variables, such as Bits(10), or propose and initial"
+            )
+        given = variables if propose is None else propose
+        self.layout = Layout(given) if isinstance(given, Variable | Mapping) else None
+        if not self.layout and (initial is None or not callable(given)):
+            raise InputError(
+                "Energy needs variables, such as Bits(10) or a dict of them, or else both propose "
+                f"and initial; it was given {given!r}" + " and no initial" * (initial is None)
+            )
+        self.propose: Any = None if self.layout else require_callable("propose", given)
+        self.initial = None if initial is None else require_callable("initial", initial)
         self.quantity = "value" if maximize else "energy"
+        self.no_finite_value += (
+            "; state what is allowed as constraints=, which shows the search how far off it is, "
+            "or give anneal an allowed state as initial="
+        )
+        for function in self.function, *self.constraints.values():
+            self.split_for(function)  # this refuses one whose parameters belie the names
 
     def as_solutions(self, given: Any) -> Tensor:
+        if self.layout:
+            return self.layout.as_states(given)
         examples = self._examples
         shape, dtype = examples.shape[1:], examples.dtype
         if not isinstance(given, Tensor):
@@ -82,14 +131,64 @@ class Energy(FunctionProblem):
         states = rows.to(dtype, copy=True)
         if not (dtype.is_floating_point or dtype.is_complex or states.to(rows.dtype).equal(rows)):
             raise InputError(f"a state must hold values that {dtype} can, as `initial` gives")
-        if isinstance(self.propose, ReadyMade):
-            self.propose.check(states, examples)
-        return states
+        return self._fit_for_moves(states)
+
+    def unpacked(self, solutions: Tensor) -> Any:
+        if not (self.layout and self.layout.is_named):
+            return solutions
+        return dict(zip(self.layout.names, self.layout.split(solutions), strict=True))
+
+    def labelled(self, solution: Tensor) -> Any:
+        if isinstance(values := self.unpacked(solution), dict):
+            return {name: value.tolist() for name, value in values.items()}
+        return solution.tolist()
+
+    def observable(self, function: Callable[..., Any]) -> Callable[[Tensor], Any]:
+        """Pass named variables as the energy gets them, or as a dict if it takes one argument."""
+        if not (self.layout and self.layout.is_named):
+            return function
+        try:
+            signature(function).bind(*self.layout.names)
+        except TypeError:
+            return lambda solutions: function(self.unpacked(solutions))
+        split = self.split_for(function)
+        return lambda solutions: function(*split(solutions))
+
+    def split_for(self, function: Batched) -> Split:
+        if not (self.layout and self.layout.is_named):
+            return super().split_for(function)
+        return partial(self.layout.split, order=self.layout.order_for(function))
+
+    def log_solution_count(self) -> float | None:
+        return self.layout.log_count() if self.layout and not self.initial else None
+
+    def sweep_steps(self) -> int:
+        return max(self._examples[0].numel(), 1)
+
+    def search(self, request: Request) -> Search:
+        if request.engine == "tensor" or (
+            request.engine == "auto" and not self._has_compiled_moves()
+        ):
+            return self.tensor_search(request)
+        return self.search_by_old_doors(request)
+
+    def tensor_search(self, request: Request) -> Search:
+        """Describe the search on the tensor engine."""
+        model = self.model(request.device, request.device, request.exact)
+        return tensor_search(
+            model, request, PenalisedStepper if self.constraints else TensorStepper
+        )
 
     def tensor_model(self, device: torch.device, exact: bool) -> EnergyModel:
-        return self.model(device, device, exact)
+        model = self.model(device, device, exact)
+        model.engine_type = self.constraints and (
+            lambda model, budget, exact, compile: PenalisedStepper(
+                model, Request(device, budget, exact=exact, compile=compile)
+            )
+        )
+        return model
 
-    def own_engine(self, engine: str, device: torch.device, **options: Any) -> Engine | None:
+    def own_engine(self, engine: str, device: torch.device, **options: Any) -> Stepper | None:
         if not choose("engine", engine, {"auto": True, "fused": True, "tensor": False}):
             return None
         if engine == "auto" and not self._has_compiled_moves():
@@ -112,106 +211,87 @@ class Energy(FunctionProblem):
         return isinstance(self.propose, ReadyMade)
 
     def model(self, home: torch.device, device: torch.device, exact: bool) -> EnergyModel:
-        """For chains on `device`, whose starts and energies are found on `home`."""
+        """Return the model for chains on `device`, with the functions run on `home`."""
 
         def starts(chains: range, seed: int) -> Tensor:
-            return self._draw(len(chains), generator(seed, chains.start, device=home))
+            return self._fit_for_moves(
+                self._draw(len(chains), generator(seed, chains.start, device=home))
+            )
 
-        states, proposal = self._trial_states(home).to(home), self.propose
-        if isinstance(proposal, ReadyMade):
-            proposal.check(states, states)
-        else:
-            proposal = _UsersProposal(proposal, exact, self.sign, bool(self.constraints))
+        states = self._fit_for_moves(self._trial_states(home).to(home))
         functions = self.energy_on(home), self.violations_on(home)
-        model = EnergyModel(*functions, proposal, starts, states, device)
-        _try_moves(model, states)
+        model = EnergyModel(*functions, self._proposal(home, exact), starts, states, device)
+        model.proposal.source = self.propose
+        if self.layout and self.layout.is_named:
+            model.parts = self.layout.parts
+            model.orders = tuple(
+                map(self.layout.order_for, [self.function, *self.constraints.values()])
+            )
+        if isinstance(model.proposal, UsersProposal):
+            check_proposal(model, states)
+        elif model.are_starts_forbidden:
+            model.start_from_any_allowed(self._extremes())
         self._home = home
         return model
 
     def contents(self) -> tuple[Any, ...]:
-        return _describe(self._examples), self.fingerprint(self._draw_examples)
+        return self.layout.contents() if self.layout else (describe(self._examples[:2]),)
 
     def code(self) -> dict[str, Any]:
         return super().code() | {"propose": self.propose, "initial": self.initial}
 
+    def _proposal(self, device: torch.device, exact: bool) -> Proposal:
+        if self.layout:
+            options = self.layout.options(exact)
+        elif isinstance(self.propose, ReadyMade):
+            options = self.propose.options(sites_of(self._examples.shape[1:]), exact)
+        else:
+            return UsersProposal(self.propose, exact, self.sign, bool(self.constraints))
+        return BatchedMoves(CompiledMoves(options, self._bounds, exact), device)
+
+    def _extremes(self) -> Tensor:
+        """Return reachable states that are far from random, such as all zeros."""
+        if self.layout:
+            return self.layout.extremes()
+        assert isinstance(self.propose, ReadyMade)
+        if not self.propose.relabellings(self._examples):
+            return self._examples
+        return torch.from_numpy(np.stack(self._bounds[:2])).view(2, *self._examples.shape[1:])
+
+    def _fit_for_moves(self, states: Tensor) -> Tensor:
+        """Return `states`, unless a ready-made proposal cannot work on them."""
+        if isinstance(self.propose, ReadyMade):
+            self.propose.check(states, self._bounds)
+        return states
+
+    @cached_property
+    def _bounds(self) -> Bounds:
+        return self.layout.bounds() if self.layout else self.propose.bounds(self._examples)
+
     @cached_property
     def _examples(self) -> Tensor:
-        return self._draw_examples()
-
-    def _draw_examples(self) -> Tensor:
         with suppress(RuntimeError):  # the CPU first, so that they are the same for every run
             return self._trial_states(CPU).cpu()
-        return self.somewhere(self._trial_states)
+        return self.on_working_device(self._trial_states)
 
     def _trial_states(self, device: torch.device) -> Tensor:
         size = self._draw(2, generator(0, device=device))[0].numel()
-        return self._draw(few(TRIAL_CHAINS, size), generator(0, device=device))
+        return self._draw(trial_count(TRIAL_CHAINS, size), generator(0, device=device))
 
     def _draw(self, chains: int, source: Generator) -> Tensor:
+        if self.initial is None:
+            assert self.layout
+            return self.layout.random(chains, source)
         with working_on(source.device):
             states = self.initial(chains, source)
+        states = self.layout.as_states(states).to(source.device) if self.layout else states
         states = torch.from_numpy(states) if isinstance(states, np.ndarray) else states
         if not isinstance(states, Tensor) or states.shape[:1] != (chains,):
             raise InputError(
                 f"initial({chains}, generator) must give a tensor of shape [{chains}, ...], "
-                f"not {_describe(states)}"
+                f"not {describe(states)}"
             )
         return states.detach()
 
     def __repr__(self) -> str:
         return f"<Energy {self.name!r}>"
-
-
-class _UsersProposal(Proposal):
-    """It takes a generator, so all of it runs in `draw`, on a copy of the states."""
-
-    def __init__(self, propose: Propose, exact: bool, sign: float, is_penalised: bool) -> None:
-        self.propose, self.exact, self.sign, self.is_penalised = propose, exact, sign, is_penalised
-
-    def draw(self, states: Tensor, generator: Generator) -> Move:
-        given = self.propose(states.clone(), generator)
-        proposed, log_ratio, delta = given if isinstance(given, Move) else Move(given)
-        if _describe(proposed) != _describe(states):
-            raise InputError(
-                f"propose must give {_describe(states)}, like the states that it was given, "
-                f"or a proposals.Move of them; it gave {_describe(proposed)}"
-            )
-        if log_ratio is not None:
-            log_ratio = one_each("log_ratio", log_ratio, states)
-        if delta is not None:
-            delta = None if self.is_penalised else self.sign * one_each("delta", delta, states)
-        if self.exact:
-            uniform = torch.empty(len(states), dtype=torch.float32, device=states.device)
-            refusal = (uniform.uniform_(generator=generator) >= NULL_SHARE).double().log()
-            log_ratio = refusal if log_ratio is None else log_ratio + refusal
-        return Move(proposed, log_ratio, delta)
-
-    def move(self, states: Tensor, noise: Move, memory: Memory) -> Move:
-        return noise
-
-
-def _try_moves(model: EnergyModel, states: Tensor) -> None:
-    """Call the proposal before the run, and hold any `delta` to the energy itself."""
-    source = generator(0, device=states.device)
-    for _ in range(8):
-        with working_on(states.device):
-            noise, memory = model.proposal.draw(states, source), model.proposal.new_memory(states)
-            move = model.proposal.move(states, noise, memory)
-        if move.delta is None:
-            return
-        before, energies = model.energies(states), model.energies(states := move.states.clone())
-        sizes = (before.abs() + energies.abs()).nan_to_num(posinf=0.0)
-        error = (move.delta - (energies - before)).abs()
-        wrong = error.isfinite() & (error > 1e-5 * sizes.max() + 1e-2 * move.delta.abs())
-        if wrong.any():
-            row = int(wrong.int().argmax())
-            raise InputError(
-                f"propose gave a delta of {float(move.delta[row]):.9g} for a move that takes the "
-                f"energy from {float(before[row]):.9g} to {float(energies[row]):.9g}"
-            )
-
-
-def _describe(value: Any) -> str:
-    if not isinstance(value, Tensor):
-        return f"a {type(value).__name__}"
-    return f"a {value.dtype} tensor of shape {list(value.shape)} on {value.device}"

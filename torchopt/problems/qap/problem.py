@@ -109,7 +109,9 @@ class QAP(Problem):
 
         cost = batched_cost(self.flows, self.distances, device)
         starts = partial(random_assignments, size=self.size)
-        return TensorModel(cost, Swap(), starts, device=device, sweep=self.size**2)
+        return TensorModel(
+            cost, Swap().batched([self.size], device), starts, device=device, sweep=self.size**2
+        )
 
     def fused_sweep(self) -> int:
         return self.size**2 // 2

@@ -26,6 +26,7 @@ class MoveTable:
     """A ready-made proposal for states of some shape, as the data that `Edits` reads."""
 
     def __init__(self, proposal: Any, shape: tuple[int, ...]) -> None:
+        proposal = getattr(proposal, "source", proposal)
         is_mix = type(proposal) is Mix
         parts = proposal.proposals if is_mix else (proposal,)
         self.shares: tuple[float, ...] = proposal.shares if is_mix else (1.0,)
@@ -34,7 +35,16 @@ class MoveTable:
         self._labels = np.zeros((len(parts), self.sites), np.int32)
         for part, labels in zip(parts, self._labels, strict=True):
             if type(part) in _REARRANGEMENTS:
-                first, count, length, stride = part.lines(shape)
+                lines = part._lines(np.arange(self.sites).reshape(shape))
+                steps = np.unique(np.diff(lines))
+                if len(steps) > 1 or (part.dim is None and steps.max(initial=1) > 1):
+                    raise NotCompilableError("its positions are scattered")
+                first, count, length, stride = (
+                    int(lines.min()),
+                    lines.size,
+                    lines.shape[1],
+                    int(steps.max(initial=1)),
+                )
                 self._kinds.append((_REARRANGEMENTS[type(part)], first, count, length, stride))
             elif type(part) in (Flip, Relabel):
                 move = RELABEL if type(part) is Relabel else FLIP_SPIN if part.spins else FLIP_BIT

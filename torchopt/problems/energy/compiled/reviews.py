@@ -2,9 +2,9 @@
 
 from torchopt.kernels.lanes import Array, times
 from torchopt.kernels.rules import routine
-from torchopt.problems.energy.proposals.mix import FADING, LEAST_SHARE
 from torchopt.problems.penalties import adapted, ceiling, floor
 
+LEAST_SHARE, FADING = 0.25, 0.99
 SHARE, GAIN, EFFORT, FIRST_SHARE = range(4)
 SET_ASIDE = 1e-12  # the weight of the energy while a first feasible state is sought
 FROZEN = 30  # times the floor, past which such a search makes no move uphill

@@ -21,7 +21,7 @@ TINY = 1e-300
 FIRST_REACH = 0.125  # of the site's range
 LEAST_REACH = 1e-15  # of the site's range
 LEAST_WHOLE_REACH = 0.25  # at which four steps in five are by 1
-GROWTH = 1.15  # for each accepted step
+GROWTH = 1.3  # for each accepted step
 SHRINKAGE = GROWTH**-0.3  # for each step, so that three in ten are accepted
 
 

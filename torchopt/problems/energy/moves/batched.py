@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from torchopt.annealing.engines.tensor import Attempt, Memory, Move, Proposal
+from torchopt.annealing.steppers.tensor import Attempt, Memory, Move, Proposal
 from torchopt.compiler import changes
 from torchopt.kernels.functions import rebound
 from torchopt.kernels.jobs import map_tensors
@@ -113,7 +113,9 @@ class BatchedMoves(Proposal):
 
     def draw(self, states: Tensor, generator: Generator) -> Noise:
         def uniforms(*shape: int) -> Tensor:
-            return torch.rand(shape, generator=generator, device=generator.device, dtype=torch.float64)
+            return torch.rand(
+                shape, generator=generator, device=generator.device, dtype=torch.float64
+            )
 
         keys = uniforms(len(states), len(self.arrays.lookups)) if self._shuffles else None
         return Noise(uniforms(5, len(states), 1), keys)
@@ -151,7 +153,9 @@ class BatchedMoves(Proposal):
         gains = (attempt.energies - attempt.before).abs().nan_to_num(0.0, 0.0) * attempt.accepted
         if "shares" in memory:
             made = chosen == torch.arange(len(self._rows), device=chosen.device)
-            for name, amounts in zip(TALLIES, (made, made & (gains > 0)[:, None], made * gains[:, None]), strict=True):
+            for name, amounts in zip(
+                TALLIES, (made, made & (gains > 0)[:, None], made * gains[:, None]), strict=True
+            ):
                 memory[name].add_(amounts.sum(0))
         for number, row in enumerate(self._rows):
             if row[ACTION] in STEPS:
@@ -185,7 +189,9 @@ class BatchedMoves(Proposal):
         sites = torch.arange(len(lookups), device=states.device).expand_as(cells)
         return cells.new_zeros(len(states), count + 1).scatter_(1, cells, sites)
 
-    def _shuffle(self, entry: tuple[Tensor, ...], states: Tensor, noise: Noise, length: int) -> Changes:
+    def _shuffle(
+        self, entry: tuple[Tensor, ...], states: Tensor, noise: Noise, length: int
+    ) -> Changes:
         assert noise.keys is not None
         sites = self.arrays.lists[entry[1] + torch.arange(length, device=states.device)]
         values = states.gather(1, sites.gather(1, noise.keys[:, :length].argsort(1)))

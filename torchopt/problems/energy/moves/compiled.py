@@ -66,7 +66,14 @@ class LabelMoves(NamedTuple):
         return option
 
     def draw_move(
-        self, chain: int, option: int, state: Array, sites: Array, values: Array, site: int, bits: int
+        self,
+        chain: int,
+        option: int,
+        state: Array,
+        sites: Array,
+        values: Array,
+        site: int,
+        bits: int,
     ) -> Move:
         settings, entry, uniforms = _inputs(self.arrays, option, site, bits)
         if settings[ACTION] <= COPY:
@@ -98,7 +105,14 @@ class OrderMoves(LabelMoves):
     """Moves that swap two sites, or reverse or rotate a segment."""
 
     def draw_move(
-        self, chain: int, option: int, state: Array, sites: Array, values: Array, site: int, bits: int
+        self,
+        chain: int,
+        option: int,
+        state: Array,
+        sites: Array,
+        values: Array,
+        site: int,
+        bits: int,
     ) -> Move:
         settings, entry, uniforms = _inputs(self.arrays, option, site, bits)
         if settings[ACTION] <= BOUNDED_SWAP:
@@ -113,7 +127,14 @@ class AnyMoves(LabelMoves):
     """All the moves of declared variables."""
 
     def draw_move(
-        self, chain: int, option: int, state: Array, sites: Array, values: Array, site: int, bits: int
+        self,
+        chain: int,
+        option: int,
+        state: Array,
+        sites: Array,
+        values: Array,
+        site: int,
+        bits: int,
     ) -> Move:
         settings, entry, uniforms = _inputs(self.arrays, option, site, bits)
         if settings[ACTION] >= STEP:
@@ -126,7 +147,9 @@ class AnyMoves(LabelMoves):
             _note_positions(arrays, self.positions[chain], state, move)
         elif not arrays.exact:
             first = _entry(arrays, arrays.options[option, FIRST_ENTRY])
-            _rescale(arrays, option, self.reach[chain], move[1], first[3] + move[1] - first[0], GROWTH)
+            _rescale(
+                arrays, option, self.reach[chain], move[1], first[3] + move[1] - first[0], GROWTH
+            )
 
     def tally(
         self, chain: int, option: int, steps: int, accepted: int, gain: float, effort: float
@@ -140,7 +163,14 @@ class ListingMoves(LabelMoves):
     """The moves of `torchopt.proposals`, where some must list the sites that they change."""
 
     def draw_move(
-        self, chain: int, option: int, state: Array, sites: Array, values: Array, site: int, bits: int
+        self,
+        chain: int,
+        option: int,
+        state: Array,
+        sites: Array,
+        values: Array,
+        site: int,
+        bits: int,
     ) -> Move:
         arrays = self.arrays
         settings, entry, uniforms = _inputs(arrays, option, site, bits)
@@ -149,7 +179,9 @@ class ListingMoves(LabelMoves):
         move = _discrete_move(arrays, settings, entry, state, self.positions[chain], uniforms)
         if arrays.options[option, SCATTERED] < 0 or move[0] == NONE:
             return move
-        return _scattered(arrays.lists, arrays.options[option, SCATTERED], move, state, sites, values)
+        return _scattered(
+            arrays.lists, arrays.options[option, SCATTERED], move, state, sites, values
+        )
 
 
 class CompiledMoves(MoveTable):
@@ -211,7 +243,12 @@ def _uniform(bits: int) -> float:
 
 @device_function
 def _discrete_move(
-    arrays: Arrays, settings: Settings, entry: Entry, state: Array, positions: Array, uniforms: Uniforms
+    arrays: Arrays,
+    settings: Settings,
+    entry: Entry,
+    state: Array,
+    positions: Array,
+    uniforms: Uniforms,
 ) -> Move:
     if settings[ACTION] <= COPY:
         return new_label(arrays, settings, entry, state, uniforms)
@@ -221,7 +258,9 @@ def _discrete_move(
 
 
 @device_function
-def _scattered(lists: Array, start: int, move: Move, state: Array, sites: Array, values: Array) -> Move:
+def _scattered(
+    lists: Array, start: int, move: Move, state: Array, sites: Array, values: Array
+) -> Move:
     """List the changes of a reversal or rotation of some places in a list of sites."""
     first, length = start + move[1], move[2] - move[1] + 1
     for k in range(length):
@@ -231,7 +270,9 @@ def _scattered(lists: Array, start: int, move: Move, state: Array, sites: Array,
 
 
 @device_function
-def _shuffled(lists: Array, entry: Entry, state: Array, sites: Array, values: Array, bits: int) -> Move:
+def _shuffled(
+    lists: Array, entry: Entry, state: Array, sites: Array, values: Array, bits: int
+) -> Move:
     """List a line's sites, with their values in a uniform order."""
     _, first, length, _ = entry
     for k in range(length):
@@ -281,7 +322,9 @@ def _adapt_shares(mix: Array, count: int) -> None:
         mean_merit += times(mix[k, FIRST_SHARE], mix[k, SHARE])
     for k in range(count):
         cost = (mix[k, EFFORT] + mean_cost) / (mix[k, TRIES] + 1.0)
-        mix[k, SHARE] = step_weight(mix[k, FIRST_SHARE], mix[k, SHARE] / mean_merit, cost, mean_cost)
+        mix[k, SHARE] = step_weight(
+            mix[k, FIRST_SHARE], mix[k, SHARE] / mean_merit, cost, mean_cost
+        )
         total += mix[k, SHARE]
     for k in range(count):
         mix[k, SHARE] /= total
@@ -299,7 +342,9 @@ def _shrink_steps(arrays: Arrays, option: int, record: Array, reach: Array, step
 
 
 @device_function
-def _rescale(arrays: Arrays, option: int, reach: Array, site: int, cell: int, factor: float) -> None:
+def _rescale(
+    arrays: Arrays, option: int, reach: Array, site: int, cell: int, factor: float
+) -> None:
     span = arrays.bounds[site, 1] - arrays.bounds[site, 0]
     least = LEAST_WHOLE_REACH if arrays.options[option, IS_WHOLE] != 0 else LEAST_REACH * span
     reach[cell] = max(min(factor * reach[cell], span), least)

@@ -32,7 +32,9 @@ Uniforms = tuple[float, float, float]  # in (0, 1)
 
 
 @device_function
-def new_label(arrays: Arrays, option: Settings, entry: Entry, state: Array, uniforms: Uniforms) -> Move:
+def new_label(
+    arrays: Arrays, option: Settings, entry: Entry, state: Array, uniforms: Uniforms
+) -> Move:
     """Draw a `RELABEL`, `CLOSE_LABEL` or `COPY` move."""
     action, _, gap, _, _, _, parameter = option
     site, least, count, _ = entry
@@ -47,7 +49,7 @@ def new_label(arrays: Arrays, option: Settings, entry: Entry, state: Array, unif
         new = whole(at(state, _listed_partner(arrays, entry, uniforms[0])))
     is_allowed = (new != old) & _fits(arrays, site, new)
     if action == COPY and arrays.exact:
-        # A label is offered in proportion to its neighbours, so the old one must pass that test too.
+        # A label is offered in proportion to its neighbours, so the old one must pass this too.
         witness = _listed_partner(arrays, entry, uniforms[1])
         is_allowed = is_allowed & (whole(at(state, witness)) == old)
     return only_if(is_allowed, set_one(site, new))
@@ -55,7 +57,12 @@ def new_label(arrays: Arrays, option: Settings, entry: Entry, state: Array, unif
 
 @device_function
 def exchange(
-    arrays: Arrays, option: Settings, entry: Entry, state: Array, positions: Array, uniforms: Uniforms
+    arrays: Arrays,
+    option: Settings,
+    entry: Entry,
+    state: Array,
+    positions: Array,
+    uniforms: Uniforms,
 ) -> Move:
     """Draw a `SWAP` or `BOUNDED_SWAP` move."""
     site, partner = entry[0], _partner(arrays, option, entry, state, positions, uniforms)
@@ -67,7 +74,12 @@ def exchange(
 
 @device_function
 def segment(
-    arrays: Arrays, option: Settings, entry: Entry, state: Array, positions: Array, uniforms: Uniforms
+    arrays: Arrays,
+    option: Settings,
+    entry: Entry,
+    state: Array,
+    positions: Array,
+    uniforms: Uniforms,
 ) -> Move:
     """Draw a `REVERSE` or `INSERT` move."""
     action, _, _, longest, _, _, _ = option
@@ -122,7 +134,12 @@ def _amount(option: Settings, reach: float, uniform: float) -> float:
 
 @device_function
 def _partner(
-    arrays: Arrays, option: Settings, entry: Entry, state: Array, positions: Array, uniforms: Uniforms
+    arrays: Arrays,
+    option: Settings,
+    entry: Entry,
+    state: Array,
+    positions: Array,
+    uniforms: Uniforms,
 ) -> int:
     """Return a move's second site, or its first if the search ends outside the line."""
     _, search, width, _, _, _, chance_beside = option

@@ -25,6 +25,8 @@ IN_LINE = 1  # uniformly from those sites
 NEARBY = 2  # within `width` places, in those sites
 CLOSE_VALUE = 3  # where a value close to the site's own is, in those sites
 
+NULL_ODDS = 1 / 15  # of keeping a label: flips made in turn would otherwise cycle on a plateau
+
 
 def _nothing() -> Array:
     return np.zeros(0, np.int64)

@@ -102,7 +102,7 @@ class MoveTable:
         return sum(map(len, self._lists[:-1])) if values.size else -1
 
     def _reach_cells(self, sites: Array) -> Array:
-        """Give each site from the first to the last a cell of `reach`, and return those of `sites`."""
+        """Give all sites from the first to the last cells of `reach`, and return these sites'."""
         low, high, is_whole = (part[sites[0] : sites[-1] + 1] for part in self.bounds)
         least = np.where(is_whole, LEAST_WHOLE_REACH, LEAST_REACH * (high - low))
         start = len(self.first_reach)

@@ -1,11 +1,12 @@
-"""Ready-made proposals and uniform starts for `Energy`.
+"""Ready-made moves and uniform starts, for an `Energy` that is given `propose` and `initial`.
 
-Each proposal is symmetric and has a null move, so it samples exactly. An instance is also a plain
-`propose(states, generator)`. States may have any shape: their entries are taken in flat order.
+Declared variables choose among the same moves by themselves. Use these to study one move, or one
+mix. Each is symmetric and can leave a state as it is, so it samples exactly. An instance is also a
+plain `propose(states, generator)`. A state may have any shape; its entries count in flat order.
 """
 
-from torchopt.annealing.engines.tensor import Move
-from torchopt.problems.energy.proposals.mix import Mix
+from torchopt.annealing.steppers.tensor import Move
+from torchopt.problems.energy.proposals.base import Mix
 from torchopt.problems.energy.proposals.rearrangements import Insert, Reversal, Shuffle, Swap
 from torchopt.problems.energy.proposals.relabellings import Flip, Relabel
 from torchopt.problems.energy.proposals.starts import (

@@ -1,108 +1,123 @@
 """Moves that keep the count of each value."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-import torch
-from torch import Generator, Tensor
+import numpy as np
+from torch import Tensor
 
-from torchopt.annealing.engines.tensor import Memory, Move
-from torchopt.problems.energy.proposals.base import ReadyMade, flat, integers, state_size
-from torchopt.runtime.arrays import as_permutations
+from torchopt.kernels.lanes import Array
+from torchopt.problems.energy.moves.options import (
+    IN_LINE,
+    INSERT,
+    REVERSE,
+    SHUFFLE,
+    SWAP,
+    Option,
+    entries_of,
+    lines_along,
+    within_lines,
+)
+from torchopt.problems.energy.proposals.base import ReadyMade
 from torchopt.runtime.errors import InputError
 
 
 @dataclass(frozen=True)
 class Rearrangement(ReadyMade):
-    """Moves entries among themselves, so that each value keeps its count.
+    """Move entries among themselves, so that each value keeps its count."""
 
-    Args:
-        positions: The range of flat positions that may move; by default, all.
-        dim: Or else move entries only along this dimension of a state: with `dim=0`, each column
-            of a matrix keeps its values.
-    """
-
-    positions: range | None = None
+    positions: Any = None
     dim: int | None = None
+    action: ClassVar[int]
 
-    def lines(self, shape: Sequence[int]) -> tuple[int, int, int, int]:
-        """The first entry that may move and how many may, then a line's length and stride."""
-        size = math.prod(shape)
-        if self.dim is not None:
-            return 0, size, shape[self.dim], math.prod(shape[self.dim :]) // shape[self.dim]
-        free = range(size) if self.positions is None else self.positions or range(1)
-        return free.start, len(free), len(free), 1
+    def __post_init__(self) -> None:
+        if not isinstance(self.positions, range | None):
+            object.__setattr__(self, "positions", _as_positions(self.positions))
 
-    def count(self, states: Tensor) -> float:
-        return math.prod(self.lines(states.shape[1:])[1:3]) / 2
+    def options(self, sites: Array, exact: bool) -> list[Option]:
+        name, lines = type(self).__name__.lower(), self._lines(sites)
+        if self.action in (SWAP, SHUFFLE):
+            return [Option(name, self.action, **within_lines(lines))]
+        is_scattered = (np.diff(lines) != 1).any()
+        places = np.arange(lines.size).reshape(lines.shape) if is_scattered else lines
+        entries = entries_of(places, places[:, :1], lines.shape[1])
+        scattered = lines.ravel()[: lines.size * is_scattered]
+        return [Option(name, self.action, entries, IN_LINE, scattered=scattered)]
 
-    def draw(self, states: Tensor, generator: Generator) -> Tensor:
-        """Two independent uniform positions on one line, `[2, chains, 1]`."""
-        first, count, length, stride = self.lines(states.shape[1:])
-        pair = integers(0, count, (2, len(states), 1), generator)
-        if count > length:
-            pair[1] = pair[0] + (pair[1] % length - pair[0] // stride % length) * stride
-        return first + pair
-
-    def check(self, states: Tensor, examples: Tensor) -> None:
-        size, free, dims = state_size(states), self.positions, states.ndim - 1
-        if self.dim is not None and (free is not None or not -dims <= self.dim < dims):
+    def _lines(self, sites: Array) -> Array:
+        """Return `[lines, length]`: the sites among which values may move."""
+        if self.dim is not None and (
+            self.positions is not None or not -sites.ndim <= self.dim < sites.ndim
+        ):
             raise InputError(
-                f"dim must be one of a state's {dims}, without positions, not {self.dim}"
+                f"dim must be one of a state's {sites.ndim}, without positions, not {self.dim}"
             )
-        if free and (free.step != 1 or free.start < 0 or free.stop > size):
-            raise InputError(f"positions must be consecutive and within range({size}), not {free}")
-        if (flat(examples).sort().values == torch.arange(size, device=examples.device)).all():
-            as_permutations(flat(states), size, "item")
-
-    def _between(self, states: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """All positions, and which of them lie on the line from one of the pair to the other."""
-        first, last = noise.aminmax(dim=0)
-        places = torch.arange(state_size(states), device=states.device)
-        stride = self.lines(states.shape[1:])[3]
-        inside = (places >= first) & (places <= last)
-        return places, inside if stride == 1 else inside & ((places - first) % stride == 0)
+        if self.positions is None:
+            return lines_along(sites, self.dim)
+        chosen = np.unique(np.array(self.positions or [0]))
+        if chosen[0] < 0 or chosen[-1] >= sites.size:
+            raise InputError(f"positions must be within range({sites.size}), not {self.positions}")
+        return chosen[None]
 
 
-class Reversal(Rearrangement):
-    """Reverse the part between two uniform positions."""
-
-    def move(self, states: Tensor, noise: Tensor, memory: Memory) -> Move:
-        places, inside = self._between(states, noise)
-        sources = torch.where(inside, noise.sum(0) - places, places)
-        return Move(flat(states).gather(1, sources).view_as(states))
-
-
-class Insert(Rearrangement):
-    """Move the entry at one uniform position to another; those between close up."""
-
-    def move(self, states: Tensor, noise: Tensor, memory: Memory) -> Move:
-        (origin, goal), (places, inside) = noise, self._between(states, noise)
-        towards = (goal - origin).sign() * self.lines(states.shape[1:])[3]
-        sources = (places + inside * towards).scatter(1, goal, origin)
-        return Move(flat(states).gather(1, sources).view_as(states))
+def _as_positions(given: Any) -> tuple[int, ...]:
+    """Check whole numbers or a mask, and return the positions."""
+    array = np.asarray(
+        given.cpu()
+        if isinstance(given, Tensor)
+        else sorted(given)
+        if isinstance(given, set)
+        else given
+    )
+    if array.dtype == bool:
+        return tuple(np.flatnonzero(array).tolist())
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputError(
+            f"positions must be a range, a list of whole numbers or a mask, not {given!r}"
+        )
+    return tuple(array.tolist())
 
 
 class Swap(Rearrangement):
-    """Exchange the entries at two uniform positions."""
+    """Exchange the entries at two uniform positions.
 
-    def move(self, states: Tensor, noise: Tensor, memory: Memory) -> Move:
-        entries, pair = flat(states), noise[..., 0].T
-        return Move(entries.scatter(1, pair, entries.gather(1, pair.flip(1))).view_as(states))
+    Args:
+        positions: The flat positions that may move, as a range, a list or a mask. By default, all.
+        dim: Or else move entries only along this dimension of a state. With `dim=0`, each column
+            of a matrix keeps its values.
+    """
+
+    action = SWAP
+
+
+class Insert(Rearrangement):
+    """Move the entry at one uniform position to another. The entries between them close up.
+
+    Args:
+        positions: The positions that may move, as for `Swap`.
+        dim: Or else the dimension along which entries move.
+    """
+
+    action = INSERT
+
+
+class Reversal(Rearrangement):
+    """Reverse the entries between two uniform positions.
+
+    Args:
+        positions: The positions that may move, as for `Swap`.
+        dim: Or else the dimension along which entries move.
+    """
+
+    action = REVERSE
 
 
 class Shuffle(Rearrangement):
-    """Propose a uniformly random order, whatever the state: a baseline, and a poor search."""
+    """Propose a uniformly random order, whatever the state. It is a baseline, and a poor search.
 
-    def draw(self, states: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        """The positions of one line, and the same in a random order."""
-        first, count, length, stride = self.lines(states.shape[1:])
-        entry = integers(0, count, (len(states), 1), generator)
-        start = first + entry - entry // stride % length * stride
-        order = integers(0, 2**62, (len(states), length), generator).argsort(1)
-        return start + stride * torch.arange(length, device=states.device), start + stride * order
+    Args:
+        positions: The positions that may move, as for `Swap`.
+        dim: Or else the dimension along which entries move. One line is shuffled at a time.
+    """
 
-    def move(self, states: Tensor, noise: tuple[Tensor, Tensor], memory: Memory) -> Move:
-        entries = flat(states)
-        return Move(entries.scatter(1, noise[0], entries.gather(1, noise[1])).view_as(states))
+    action = SHUFFLE

@@ -5,35 +5,33 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from torchopt.annealing.engines.tensor import Memory, Move
-from torchopt.problems.energy.proposals.base import (
-    ReadyMade,
-    flat,
-    integers,
-    label_counts,
-    state_size,
-)
-from torchopt.runtime.errors import InputError
+from torchopt.kernels.lanes import Array
+from torchopt.problems.energy.moves.options import NULL_ODDS, RELABEL, Option, entries_of
+from torchopt.problems.energy.proposals.base import ReadyMade
+from torchopt.runtime.arrays import as_numbers
+from torchopt.runtime.errors import InputError, whole_number
 
 
 @dataclass(frozen=True)
 class Flip(ReadyMade):
-    """Flip one of the n bits, or none: n + 1 equally likely moves. With `spins`, they are ±1."""
+    """Flip one of the n bits, or none. In exact sampling these n + 1 moves are equally likely.
+
+    Args:
+        spins: Whether the entries are -1 and 1, and not 0 and 1.
+    """
 
     spins: bool = False
 
-    def draw(self, states: Tensor, generator: Generator) -> Tensor:
-        return integers(0, state_size(states) + 1, (len(states), 1), generator)
+    def options(self, sites: Array, exact: bool) -> list[Option]:
+        entries, odds = (
+            entries_of(sites, -int(self.spins), 2),
+            1 / sites.size if exact else NULL_ODDS,
+        )
+        return [Option("flip", RELABEL, entries, width=1 + self.spins, parameter=odds)]
 
-    def move(self, states: Tensor, noise: Tensor, memory: Memory) -> Move:
-        entries, site = flat(states), noise.clamp(max=state_size(states) - 1)
-        old = entries.gather(1, site)
-        new = -old if self.spins else (old == 0).to(old.dtype)
-        return Move(entries.scatter(1, site, new.where(site == noise, old)).view_as(states))
-
-    def check(self, states: Tensor, examples: Tensor) -> None:
+    def check_values(self, states: Tensor) -> None:
         values = states.double()
         if self.spins:
             _refuse(states, values.abs() != 1, "spins must be -1 or 1")
@@ -43,9 +41,10 @@ class Flip(ReadyMade):
 
 @dataclass(frozen=True)
 class Relabel(ReadyMade):
-    """Give one entry a uniform label from `range(categories)`, which may be the one it has.
+    """Give one entry a uniform label. In exact sampling that may be the label which it has.
 
-    `categories` is one number, or one for each entry.
+    Args:
+        categories: The number of labels, or one such number for each entry.
     """
 
     categories: Any
@@ -53,33 +52,35 @@ class Relabel(ReadyMade):
     def __post_init__(self) -> None:
         object.__setattr__(self, "categories", label_counts(self.categories))
 
-    def count(self, states: Tensor) -> float:
-        return state_size(states) * max(float(np.mean(self.categories)) - 1, 1)
+    def options(self, sites: Array, exact: bool) -> list[Option]:
+        entries = entries_of(sites.ravel(), 0, each_count(self.categories, sites.size))
+        return [Option("relabel", RELABEL, entries, parameter=1.0 if exact else NULL_ODDS)]
 
-    def new_memory(self, states: Tensor) -> Memory:
-        is_one = isinstance(self.categories, int)
-        return {} if is_one else {"labels": torch.tensor(self.categories, device=states.device)}
-
-    def draw(self, states: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
-        high = self.categories if isinstance(self.categories, int) else 2**62
-        site = integers(0, state_size(states), (len(states), 1), generator)
-        return site, integers(0, high, site.shape, generator)
-
-    def move(self, states: Tensor, noise: tuple[Tensor, Tensor], memory: Memory) -> Move:
-        site, label = noise
-        label = label % memory["labels"][site] if "labels" in memory else label
-        return Move(flat(states).scatter(1, site, label.to(states.dtype)).view_as(states))
-
-    def check(self, states: Tensor, examples: Tensor) -> None:
-        counts, values = torch.tensor(self.categories, device=states.device), flat(states).double()
-        if counts.ndim and len(counts) != state_size(states):
-            raise InputError(f"{len(counts)} numbers of labels, but {state_size(states)} entries")
-        most = int(counts.max())
+    def check_values(self, states: Tensor) -> None:
+        rows = states.reshape(len(states), -1)
+        counts = torch.tensor(each_count(self.categories, rows.shape[1]), device=states.device)
+        values, most = rows.double(), int(counts.max())
         wrong = (values != values.round()) | (values < 0) | (values >= counts)
-        last = "one less than the entry's number of labels" if counts.ndim else most - 1
-        _refuse(flat(states), wrong, f"labels must be whole numbers from 0 to {last}")
+        is_one = isinstance(self.categories, int)
+        last = most - 1 if is_one else "one less than the entry's number of labels"
+        _refuse(rows, wrong, f"labels must be whole numbers from 0 to {last}")
         if int(torch.tensor(most - 1, device="cpu").to(states.dtype)) != most - 1:
             raise InputError(f"{states.dtype} cannot hold {most} labels")
+
+
+def label_counts(categories: Any) -> int | tuple[int, ...]:
+    """Check one number of labels, or one for each entry."""
+    if not np.ndim(categories):
+        return whole_number("categories", categories, 1, 2**31 - 1)
+    counts = as_numbers("categories", categories).ravel().tolist()
+    return tuple(whole_number("categories", count, 1, 2**31 - 1) for count in counts)
+
+
+def each_count(counts: int | tuple[int, ...], size: int) -> Array:
+    """Return the number of labels of each of `size` entries."""
+    if not isinstance(counts, int) and len(counts) != size:
+        raise InputError(f"{len(counts)} numbers of labels, but {size} entries")
+    return np.full(size, counts)
 
 
 def _refuse(states: Tensor, wrong: Tensor, expected: str) -> None:

@@ -1,69 +1,76 @@
-"""Uniformly random first states."""
+"""Uniformly random first states, as functions for an `Energy`'s `initial`."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchopt.problems.energy.proposals.base import integers, label_counts
+from torchopt.problems.energy.proposals.relabellings import each_count, label_counts
+from torchopt.problems.energy.variables.base import as_shape, uniform_integers
+from torchopt.problems.energy.variables.labels import Bits, Spins
+from torchopt.problems.energy.variables.orders import Arrangement, Permutation
 from torchopt.runtime.arrays import as_numbers
-from torchopt.runtime.errors import InputError, whole_number
 
 Initial = Callable[[int, Generator], Tensor]
 
 
 def random_permutations(size: int) -> Initial:
-    """An `initial` that draws orders of `range(size)`."""
-    size = whole_number("size", size, 1)
-    return lambda chains, generator: integers(0, 2**62, (chains, size), generator).argsort(1)
+    """Return an `initial` that draws orders of `range(size)`.
+
+    Args:
+        size: The number of items.
+    """
+    return Permutation(size).random
 
 
 def random_arrangements(state: Any, dim: int | None = None) -> Initial:
-    """An `initial` that shuffles the entries of `state`, or those of each line along `dim`."""
-    entries = (
+    """Return an `initial` that shuffles the entries of a state.
+
+    Args:
+        state: An array of the values to shuffle. A tensor's dtype is kept.
+        dim: If given, each line along this dimension is shuffled by itself.
+    """
+    values = (
         state.detach().cpu()
         if isinstance(state, Tensor)
         else torch.from_numpy(as_numbers("state", state))
     )
-    lines = entries.flatten() if dim is None else entries
-    along = 1 + (dim or 0) % lines.ndim
-
-    def initial(chains: int, generator: Generator) -> Tensor:
-        order = integers(0, 2**62, (chains, *lines.shape), generator).argsort(along)
-        return lines.to(order.device).expand_as(order).gather(along, order).view(-1, *entries.shape)
-
-    return initial
+    places = Arrangement(torch.arange(values.numel()).view(values.shape), dim=dim)
+    return lambda chains, generator: values.to(generator.device).flatten()[
+        places.random(chains, generator)
+    ]
 
 
 def random_categories(size: Any, categories: Any) -> Initial:
-    """An `initial` that draws `size` labels from `range(categories)`. `size` may be a shape.
+    """Return an `initial` that draws uniform labels.
 
-    `categories` is one number, or one for each entry.
+    Args:
+        size: The number of entries, or a shape.
+        categories: The number of labels, or one such number for each entry.
     """
-    shape = tuple(whole_number("size", length, 1) for length in np.atleast_1d(size).tolist())
-    counts = label_counts(categories)
-    if isinstance(counts, int):
-        return lambda chains, generator: integers(0, counts, (chains, *shape), generator)
-    if len(counts) != math.prod(shape):
-        raise InputError(f"{len(counts)} numbers of labels, but {math.prod(shape)} entries")
-
-    def initial(chains: int, generator: Generator) -> Tensor:
-        high = torch.tensor(counts, device=generator.device).view(shape)
-        return integers(0, 2**62, (chains, *shape), generator) % high
-
-    return initial
+    shape = torch.Size(as_shape(size))
+    counts = each_count(label_counts(categories), shape.numel()).reshape(shape)
+    return lambda chains, generator: uniform_integers(counts, chains, generator)
 
 
 def random_bits(size: Any, dtype: torch.dtype = torch.int64) -> Initial:
-    """An `initial` that draws 0 or 1."""
-    labels = random_categories(size, 2)
-    return lambda chains, generator: labels(chains, generator).to(dtype)
+    """Return an `initial` that draws 0 or 1 for each entry.
+
+    Args:
+        size: The number of entries, or a shape.
+        dtype: The type of the states.
+    """
+    bits = Bits(size)
+    return lambda chains, generator: bits.random(chains, generator).to(dtype)
 
 
 def random_spins(size: Any, dtype: torch.dtype = torch.int64) -> Initial:
-    """An `initial` that draws -1 or 1."""
-    bits = random_bits(size, dtype)
-    return lambda chains, generator: 2 * bits(chains, generator) - 1
+    """Return an `initial` that draws -1 or 1 for each entry.
+
+    Args:
+        size: The number of entries, or a shape.
+        dtype: The type of the states.
+    """
+    spins = Spins(size)
+    return lambda chains, generator: spins.random(chains, generator).to(dtype)

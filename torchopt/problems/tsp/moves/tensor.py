@@ -25,7 +25,7 @@ def tensor_model(layout: Layout, device: torch.device, exact: bool) -> TensorMod
 
     return TensorModel(
         energy,
-        Reversal(instance.free_positions),
+        Reversal(instance.free_positions).batched([instance.size], device),
         partial(starting_tours, layout, exact),
         uniform_starts=partial(uniform_tours, instance),
         device=device,
