@@ -9,7 +9,7 @@ dimod = pytest.importorskip("dimod")
 from dimod.testing import assert_sampler_api, load_sampler_bqm_tests  # noqa: E402
 
 from torchopt import QUBO, InputError, anneal  # noqa: E402
-from torchopt.annealing.engines.fused.engine import FusedEngine  # noqa: E402
+from torchopt.annealing.steppers.fused.stepper import FusedStepper  # noqa: E402
 from torchopt.dimod import SimulatedAnnealingSampler  # noqa: E402
 
 sampler = SimulatedAnnealingSampler("cpu")
@@ -130,14 +130,14 @@ def test_a_model_keeps_its_labels_values_and_offset_as_a_qubo(vartype, maximize)
 
 
 def test_seconds_stand_in_for_sweeps(monkeypatch):
-    now, advance = [0.0], FusedEngine.advance
+    now, advance = [0.0], FusedStepper.advance
 
     def slowly(engine, population, plan, *more):
         now[0] += 1e-4 * plan.steps
         return advance(engine, population, plan, *more)
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(FusedEngine, "advance", slowly)
+    monkeypatch.setattr(FusedStepper, "advance", slowly)
     model = random_model()
     found = sampler.sample(model, num_reads=20, seconds=2, seed=0)
     assert now[0] == pytest.approx(2, abs=0.01)

@@ -10,10 +10,11 @@ import torch
 
 from torchopt.annealing.budget import Budget, Clock
 from torchopt.annealing.cooling import Cooling
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.selection import open_engine
 from torchopt.annealing.run import Run
-from torchopt.annealing.schedules import Custom, Floats, Geometric
+from torchopt.annealing.schedules import Custom, Floats
+from torchopt.annealing.search import Request
+from torchopt.annealing.selection import open_search
+from torchopt.annealing.steppers.base import Plan
 from torchopt.problems.binary import QUBO
 from torchopt.problems.binary.terms import binary_quadratic
 from torchopt.runtime.arrays import as_numbers, refuse_entries
@@ -85,21 +86,18 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
             return dimod.SampleSet.from_samples_bqm((np.empty((reads, 0)), []), bqm)
 
         if beta_range is not None or beta_schedule is not None:
-            problem.groups = None  # only single flips give Boltzmann samples
-        round_steps = hold * problem.size
-        budget = replace(budget, steps=levels * round_steps if has_length else None)
-        engine = open_engine(
-            problem,
-            "auto",
+            problem.keeps_gibbs_measure = True
+        budget = replace(budget, steps=levels * hold * problem.size if has_length else None)
+        request = Request(
             resolve_device(self.device),
-            may_use_cpu=self.device == "auto",
+            budget,
+            reads,
             exact=bool(randomize_order),
-            budget=budget,
-            chains=reads,
             one_temperature=False,  # which rules out packed chains: they share random numbers
         )
-        schedule = problem.default_schedule() or Geometric()
-        run = Run(problem, engine, budget, schedule, seed, initial=given, clock=clock)
+        search = open_search(problem, request, may_use_cpu=self.device == "auto")
+        round_steps = hold * problem.size
+        run = Run(problem, search, budget, search.schedule, seed, initial=given, clock=clock)
         run.populate(reads, copy_initial=False)
         betas = _betas(run, levels, beta_range, beta_schedule_type, beta_schedule)
         for _ in _anneal(run, betas, round_steps):

@@ -101,8 +101,10 @@ class Kernel:
         classes = tuple(dict.fromkeys(classes_of(job)))
         sources = [self.task, _loop, _lane_versions]
         registers = max(getattr(kind, "MOST_REGISTERS", 0) for kind in classes)
+        warps = max(getattr(kind, "WARPS", 1) for kind in classes)
         blocks = cuda_compiler.blocks_within(self.device, registers, shared * rows.itemsize)
-        details = types_of((job, rows)), shared, serial, blocks
+        bounds = WARP * warps, blocks and max(blocks // warps, 1)
+        details = types_of((job, rows)), shared, serial, bounds
         key = code_digest(sources, classes, *details, cuda_compiler.target(self.device))
         name = f"{self.task.__name__}_{key}"
         on_card = f"{name}_{code_digest([], (), self.card, cuda_compiler.driver_version())}"
@@ -111,10 +113,10 @@ class Kernel:
             self.fault = verdict.fault
             return None
         loop = _loop(cuda_compiler.compiler(), shared, serial, str(rows.dtype).split(".")[1])
-        versions = _lane_versions(cuda_compiler.compiler(), serial) | {_task: self.task}
+        versions = _lane_versions(cuda_compiler.compiler(), serial, warps) | {_task: self.task}
         try:
             self.compiled = cuda_compiler.Compiled(
-                name, loop, classes, versions, blocks, job, rows, 0, 0
+                name, loop, classes, versions, bounds, job, rows, 0, 0
             )
         except NotCachedError:
             raise
@@ -177,7 +179,7 @@ def _task(job: Any, row: Any, index: int, worker: int) -> None:
     """Stands in the loops for the task that they are built with."""
 
 
-def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
+def _lane_versions(cuda: Any, serial: bool, warps: int) -> dict[Any, Any]:
     """The GPU's version of each function of `lanes`."""
     product = rounded_product()
 
@@ -216,6 +218,19 @@ def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
     def add_at(array: Any, index: int, value: Any) -> Any:
         return cuda.atomic.add(array, index, value)
 
+    def count_lanes(flag: bool) -> tuple[int, int]:
+        votes = i64(cuda.ballot_sync(0xFFFFFFFF, flag)) & 0xFFFFFFFF
+        return i64(cuda.popc(votes & ((1 << i64(cuda.threadIdx.x)) - 1))), i64(cuda.popc(votes))
+
+    def min_at(array: Any, index: int, value: Any) -> Any:
+        return cuda.atomic.min(array, index, value)
+
+    def block_size() -> int:
+        return i64(cuda.blockDim.x)
+
+    def sync_block() -> None:
+        cuda.syncthreads()
+
     versions = {
         lanes.times: times,
         lanes.counter: counter,
@@ -229,9 +244,11 @@ def _lane_versions(cuda: Any, serial: bool) -> dict[Any, Any]:
         lanes.first_lane: first_lane,
         lanes.lane_sum: lane_sum,
         lanes.from_lane: from_lane,
-        lanes.add_at: add_at,
+        lanes.count_lanes: count_lanes,
     }
-    return versions if serial else {**versions, **warp}
+    block = {lanes.lane: lane, lanes.lanes: block_size, lanes.sync: sync_block}
+    atomics = {lanes.add_at: add_at, lanes.min_at: min_at}
+    return versions if serial else versions | atomics | (warp if warps == 1 else block)
 
 
 def _twin(tensor: Tensor, device: torch.device) -> Tensor:

@@ -129,8 +129,8 @@ class Compiled:
     """`function` and the rules that it calls, for the current card and these arguments' types.
 
     `name` holds a digest of it all. `classes` are those whose methods it calls, outermost first,
-    and `versions` replace some rules on the GPU. It keeps to so few registers that `blocks` blocks,
-    if that is given, fit on a multiprocessor.
+    and `versions` replace some rules on the GPU. `bounds` are the threads of a block, and how many
+    blocks must fit on a multiprocessor, or None: that limits its registers.
     """
 
     def __init__(
@@ -139,7 +139,7 @@ class Compiled:
         function: Function,
         classes: tuple[type, ...],
         versions: Mapping[Function, Function],
-        blocks: int | None,
+        bounds: tuple[int, int | None],
         *arguments: Any,
     ) -> None:
         from numba_cuda_mlir.caching import MLIRCacheImpl
@@ -149,7 +149,8 @@ class Compiled:
         kernel.__qualname__ = name
         # A dispatcher keeps the chip of its first compilation, so each card has its own.
         # No fastmath: its approximate square root would change rounded distances.
-        self._dispatcher = compiler().jit(kernel, launch_bounds=blocks and (WARP, blocks))
+        self._threads, blocks = bounds
+        self._dispatcher = compiler().jit(kernel, launch_bounds=blocks and bounds)
         packing = object.__new__(MLIRCacheImpl)  # its constructor would look for a source file
         self._dispatcher._cache = DiskCache(
             lambda types: f"{name}_{digest(str(types))}",
@@ -161,13 +162,13 @@ class Compiled:
         self.result = self._dispatcher.compile(tuple(map(typeof, arguments)))
 
     def resident_warps(self) -> int:
-        return self.result.max_cooperative_grid_blocks(WARP)
+        return self.result.max_cooperative_grid_blocks(self._threads)
 
     def launch(self, warps: int, *arguments: Any) -> None:
         if warps not in self._grids:
             with _filtering, warnings.catch_warnings():  # of a small grid, which no user can mend
                 warnings.filterwarnings("ignore", ".*Grid size")
-                self._grids[warps] = self._dispatcher[warps, WARP]
+                self._grids[warps] = self._dispatcher[warps, self._threads]
         self._grids[warps](*arguments)
 
 

@@ -70,6 +70,20 @@ def add_at(array: Array, index: int, value: Any) -> Any:
 
 
 @device_function
+def min_at(array: Array, index: int, value: Any) -> Any:
+    """Lower an entry that other lanes may lower at once, and return what it held before."""
+    before = array[u64(index)]
+    array[u64(index)] = min(before, value)
+    return before
+
+
+@device_function
+def count_lanes(flag: bool) -> tuple[int, int]:
+    """Return how many lower lanes have `flag` set, and how many lanes in all."""
+    return i64(0), i64(flag)
+
+
+@device_function
 def times(a: float, b: float) -> float:
     """Return the rounded product. CUDA would fuse `a * b` with the next sum, and get other bits."""
     return a * b

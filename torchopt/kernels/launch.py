@@ -9,6 +9,9 @@ lists as `SCRATCH`.
 
 A class of the job may also set `MOST_REGISTERS`, for a GPU's thread. With 64 the most warps fit on
 a card; a task that needs many more than it is allowed keeps the rest in slow memory.
+
+It may set `WARPS`, to give each row a block of so many warps. `lanes()` then counts all of the
+block's threads and `sync()` waits for them all; votes and shuffles cannot be used.
 """
 
 from collections.abc import Callable

@@ -4,12 +4,17 @@ import numpy as np
 from scipy import sparse
 
 import torchopt as to
+from tests.problems.fused_checks import search_of
 
-KINDS = ("qubo", "maximised qubo", "ising", "maxcut")
+KINDS = ("qubo", "maximised qubo", "ising", "maximised ising", "maxcut")
+
+
+def model_of(problem, device="cpu", **request):
+    return search_of(problem, device, chains=2, **request).stepper.model
 
 
 def random_matrix(size, scale=9, density=1.0, seed=0):
-    """Integers up to `scale`, or Gaussians if it is a float. It is asymmetric, with a diagonal."""
+    """Draw a whole square of integers up to `scale`, or of Gaussians if that is a float."""
     rng, shape = np.random.default_rng(seed), (size, size)
     whole = isinstance(scale, int)
     values = rng.integers(-scale, scale + 1, shape) if whole else scale * rng.normal(size=shape)
@@ -17,10 +22,11 @@ def random_matrix(size, scale=9, density=1.0, seed=0):
 
 
 def instance(kind, matrix):
-    """The problem, and the values of a batch of its solutions."""
-    if kind == "ising":
+    """Return the problem, and a function that gives the values of a batch of its solutions."""
+    if kind.endswith("ising"):
         h = matrix[0]
-        return to.Ising(matrix, h), lambda s: ((s @ matrix) * s).sum(1) + s @ h
+        problem = to.Ising(matrix, h, maximize=kind != "ising")
+        return problem, lambda s: ((s @ matrix) * s).sum(1) + s @ h
     if kind == "maxcut":
         edges = np.triu(matrix, 1)
         return to.MaxCut(edges + edges.T), lambda x: ((x @ (edges + edges.T)) * (1 - x)).sum(1)
@@ -33,7 +39,7 @@ def optimum(problem, values):
 
 
 def lattice(side, dimensions, weights, seed=0):
-    """A torus whose edges weigh a random one of `weights`, or a Gaussian if that is None."""
+    """Return a torus whose edges weigh a random one of `weights`, or a Gaussian if that is None."""
     sites, rng = (
         np.arange(side**dimensions).reshape([side] * dimensions),
         np.random.default_rng(seed),

@@ -6,14 +6,17 @@ from scipy import sparse
 
 import torchopt as to
 from tests.problems.binary.cases import KINDS, instance, lattice, random_matrix
+from tests.problems.fused_checks import search_of
 from torchopt.annealing.budget import Budget
-from torchopt.runtime.devices import CPU
 
 
-def bred(model, solutions):
+def bred(problem, solutions, device="cpu", **settings):
+    search = search_of(problem, device, chains=len(solutions), strategy="recombination")
+    model, crossover = search.stepper.model, search.crossover
+    vars(crossover).update(settings)
     states = model.encode(solutions.to(model.device))
     energies = model.energies(states)
-    model.crossover.breed(states.clone(), 0, states, energies, 1, 0)
+    crossover.breed(states.clone(), 0, states, energies, 1, 0)
     return model.decode(states).cpu(), energies.cpu()
 
 
@@ -22,7 +25,7 @@ def bred(model, solutions):
 def test_gains_are_true_and_no_energy_rises(kind, scale):
     problem, values = instance(kind, random_matrix(80, scale, 0.03))
     parents = to.anneal(problem, steps=100, chains=9, seed=0).solutions
-    children, energies = bred(problem.fused_model(CPU, False), parents)
+    children, energies = bred(problem, parents)
     gains = problem.sign * values(parents.numpy()) - energies.numpy()
     assert energies.numpy() == pytest.approx(problem.sign * values(children.numpy()))
     assert gains.min() > -1e-12 < gains.mean() - 1
@@ -33,9 +36,8 @@ def test_a_chain_takes_the_good_patch_and_leaves_the_bad(mirror):
     parents = torch.ones(2, 12, 12, dtype=torch.int64)
     parents[0, 1:5, 1:5] = parents[1, 7:10, 7:10] = -1
     parents[1] *= mirror
-    model = to.Ising(lattice(12, 2, [-1])).fused_model(CPU, False)
-    model.crossover.effort = 0
-    assert bred(model, parents.flatten(1))[1].tolist() == [-288, -288]
+    ferromagnet = to.Ising(lattice(12, 2, [-1]))
+    assert bred(ferromagnet, parents.flatten(1), effort=0)[1].tolist() == [-288, -288]
 
 
 @pytest.mark.parametrize(("side", "dimensions", "weights"), [(50, 2, [-1, 1]), (10, 3, None)])
@@ -50,9 +52,7 @@ def test_recombination_beats_the_same_chains_left_alone(side, dimensions, weight
 
 def test_it_is_the_default_only_where_it_pays():
     def strategy(weights, budget, chains=None):
-        model = (problem := to.MaxCut(weights)).fused_model(CPU, False)
-        engine = model.engine(CPU, budget, chains)
-        return problem.default_strategy(engine.model if engine else model, chains).name
+        return search_of(to.MaxCut(weights), budget=budget, chains=chains).strategy
 
     cube = lattice(10, 3, None)
     expander = sparse.triu(nx.to_scipy_sparse_array(nx.random_regular_graph(6, 1000, seed=0)))
@@ -76,8 +76,6 @@ def test_a_problem_with_no_couplings_can_be_recombined():
 def test_a_gpu_makes_the_same_children():
     problem = to.Ising(lattice(5, 3, [-1, 1]), {0: 1})
     parents = to.anneal(problem, steps=500, chains=5, seed=0, device="cpu").solutions
-    cpu, gpu = (
-        bred(problem.fused_model(torch.device(name), False), parents) for name in ("cpu", "cuda:0")
-    )
+    cpu, gpu = (bred(problem, parents, name) for name in ("cpu", "cuda:0"))
     assert all(map(torch.equal, cpu, gpu))
     assert not torch.equal(cpu[0], parents)

@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torchopt as to
-from tests.problems.binary.cases import KINDS, instance, random_matrix
+from tests.problems.binary.cases import KINDS, instance, model_of, random_matrix
 from tests.problems.fused_checks import after_sweeps, assert_devices_agree
 from torchopt.kernels.jobs import map_tensors
-from torchopt.runtime.devices import CPU
 
 SCALES = st.sampled_from([1, 100, 10**6, 10**12, 0.1, 1e9])
 DENSITIES = st.sampled_from([0.01, 0.05, 1.0])
@@ -17,7 +16,7 @@ DENSITIES = st.sampled_from([0.01, 0.05, 1.0])
 @given(st.sampled_from(KINDS), st.integers(1, 120), SCALES, DENSITIES)
 def test_predicted_changes_are_true_and_fields_never_drift(kind, size, scale, density):
     problem, values = instance(kind, random_matrix(size, scale, density))
-    model = problem.fused_model(CPU, exact=True)
+    model = model_of(problem, exact=True)
     moves, states = map_tensors(torch.Tensor.numpy, model.moves), model.starts(range(1), 0)
     for site in np.random.default_rng(0).integers(size, size=10).tolist():
         before = values(model.decode(states).numpy())
@@ -41,7 +40,7 @@ def test_predicted_changes_are_true_and_fields_never_drift(kind, size, scale, de
 @pytest.mark.parametrize("sign", [1, -1])
 def test_fields_at_the_edge_of_a_type(weight, dtype, sign):
     problem, values = instance("qubo", sign * np.array([[1, weight], [0, 1]]))
-    model, solutions = problem.fused_model(CPU, exact=True), problem.all_solutions()
+    model, solutions = model_of(problem, exact=True), problem.all_solutions()
     states = model.encode(solutions)
     assert states.dtype == dtype
     assert model.energies(states).tolist() == values(solutions.numpy()).tolist()
@@ -50,7 +49,7 @@ def test_fields_at_the_edge_of_a_type(weight, dtype, sign):
 @pytest.mark.parametrize("density", [0.006, 0.04])
 @pytest.mark.parametrize("temperature", [0.0, 3.0, np.inf])
 def test_deciding_runs_at_once_gives_the_serial_chain(density, temperature):
-    model = instance("ising", random_matrix(600, 1, density))[0].fused_model(CPU, False)
+    model = model_of(instance("ising", random_matrix(600, 1, density))[0])
     assert model.in_runs
     assert model.moves.is_sparse == (density == 0.006)  # both kinds of row
     at_once = after_sweeps(model, temperature)
@@ -60,7 +59,7 @@ def test_deciding_runs_at_once_gives_the_serial_chain(density, temperature):
 
 @pytest.mark.parametrize(("weight", "dtype"), [(2**24 - 2, torch.float32), (2**24, torch.float64)])
 def test_float32_is_used_only_where_it_is_exact(weight, dtype):
-    model = to.QUBO([[1, weight], [0, 1]]).fused_model(CPU, exact=True)
+    model = model_of(to.QUBO([[1, weight], [0, 1]]), exact=True)
     moves, state = map_tensors(torch.Tensor.numpy, model.moves), model.encode(torch.ones(1, 2))
     assert model.moves.units.dtype == dtype
     assert int(moves.propose(state[0].numpy(), 0, 0)[0]) == -weight - 1

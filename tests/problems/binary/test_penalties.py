@@ -7,10 +7,9 @@ import torch
 from scipy import sparse
 
 import torchopt as to
-from tests.problems.binary.cases import instance, lattice, random_matrix
+from tests.problems.binary.cases import instance, lattice, model_of, random_matrix
 from tests.problems.fused_checks import assert_devices_agree
 from torchopt.kernels.jobs import map_tensors
-from torchopt.runtime.devices import CPU
 
 FLOWS, DISTANCES = (np.abs(random_matrix(7, seed=seed)) for seed in (1, 2))
 
@@ -42,7 +41,7 @@ def colouring():
 
 
 def groups_of(problem):
-    groups = problem.groups[problem.tables.places.numpy()]
+    groups = problem._groups[problem._presolved.tables.places.numpy()]
     return {frozenset(np.nonzero(groups == k)[0]) for k in range(groups.max() + 1)}
 
 
@@ -57,8 +56,8 @@ def test_rows_and_columns_are_found_in_any_order(penalties):
 def test_problems_without_penalties_have_no_groups():
     triangles = nx.line_graph(nx.random_regular_graph(3, 40, seed=0))
     for weights in (lattice(6, 3, None), lattice(9, 1, [1]), triangles, np.zeros((3, 3))):
-        assert to.MaxCut(weights).groups is None
-    assert to.QUBO(random_matrix(60)).groups is None
+        assert to.MaxCut(weights)._groups is None
+    assert to.QUBO(random_matrix(60))._groups is None
 
 
 @pytest.mark.parametrize(
@@ -67,7 +66,7 @@ def test_problems_without_penalties_have_no_groups():
 )
 def test_predicted_changes_are_true(matrix, most):
     problem, values = instance("qubo", sparse.csr_array(matrix))
-    model, rng, lengths = problem.fused_model(CPU, False), np.random.default_rng(0), set()
+    model, rng, lengths = model_of(problem), np.random.default_rng(0), set()
     moves, states = map_tensors(torch.Tensor.numpy, model.moves), model.starts(range(1), 0)
     for site, variant in rng.integers([problem.size, model.variants], size=(150, 2)).tolist():
         before = model.decode(states).numpy()
@@ -98,7 +97,7 @@ def test_the_best_subset_is_chosen_whatever_the_penalty(weight):
 
 def test_a_penalty_too_weak_to_hold_is_broken():
     problem = to.QUBO(9999 * (penalty(rows_and_columns(5, 4)[0]) - 3 * np.eye(20, dtype=int)))
-    assert problem.groups is not None
+    assert problem._groups is not None
     assert to.anneal(problem, steps=2000, seed=0).value == 9999 * 5 * (4 - 4 - 6)
 
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import torchopt as to
-from torchopt.annealing.engines.base import Plan
+from tests.problems.fused_checks import search_of
 from torchopt.annealing.population import Population
-from torchopt.problems.binary.replicas.engine import ReplicaEngine
+from torchopt.annealing.steppers.base import Plan
 
 SIZE = 40
 COUPLINGS, FIELDS = np.random.default_rng(0).normal(size=(2, SIZE))
@@ -13,7 +13,7 @@ RING = to.Ising(np.roll(np.diag(COUPLINGS), 1, 1), FIELDS)
 
 
 def log_z(beta):
-    """By transfer matrices."""
+    """Return the log of the ring's partition function, by transfer matrices."""
     spins, product = np.array([-1, 1]), np.eye(2)
     for J, h in zip(COUPLINGS, FIELDS, strict=True):
         product = product @ np.exp(-beta * spins[:, None] * (J * spins + h))
@@ -21,18 +21,18 @@ def log_z(beta):
 
 
 def swept(problem, device, chains, steps, cuts=1, first=0):
-    engine = ReplicaEngine(problem, torch.device(device))
-    states = engine.model.starts(range(first, chains), 0)
-    population = Population.of(states, engine.model.energies(states), first)
+    stepper = search_of(problem, device, exact=True, strategy="tempering").stepper
+    states = stepper.model.starts(range(first, chains), 0)
+    population = Population.of(states, stepper.model.energies(states), first)
     temperatures = torch.linspace(0, 4, chains, dtype=torch.float64)[None, first:]
     for step in range(0, steps, steps // cuts):
         plan = Plan(steps // cuts, steps // cuts, temperatures)
-        engine.advance(population, plan, 1, step, -np.inf)
-    return engine, population
+        stepper.advance(population, plan, 1, step, -np.inf)
+    return stepper, population
 
 
-def test_tempering_uses_them_and_gets_the_exact_averages(monkeypatch):
-    monkeypatch.delattr("torchopt.annealing.engines.fused.engine.FusedEngine.advance")
+def test_tempering_with_chains_side_by_side_gets_the_exact_averages(monkeypatch):
+    monkeypatch.delattr("torchopt.annealing.steppers.fused.stepper.FusedStepper.advance")
     temperatures, step = np.array([0.7, 1.5, 30.0]), 1e-4
     table = to.sample(RING, temperatures, 300, chains=100, seed=0, device="cpu").table
     below, at, above = (
@@ -50,8 +50,8 @@ def test_energies_follow_the_flips(kind):
     problem = kind(
         np.triu(rng.integers(-9, 9, (SIZE, SIZE)) * (rng.random((SIZE, SIZE)) < 0.15), 1)
     )
-    engine, population = swept(problem, "cpu", 70, 333)
-    values = [problem.evaluate(solution) for solution in engine.model.decode(population.states)]
+    stepper, population = swept(problem, "cpu", 70, 333)
+    values = [problem.evaluate(solution) for solution in stepper.model.decode(population.states)]
     assert (problem.sign * population.energies).tolist() == values
 
 

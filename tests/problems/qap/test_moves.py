@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torchopt as to
-from tests.problems.binary.cases import random_matrix
+from tests.problems.binary.cases import model_of, random_matrix
 from tests.problems.fused_checks import assert_devices_agree
 from torchopt.kernels.jobs import map_tensors
-from torchopt.runtime.devices import CPU
 
 
 def random_problem(size, scale=9, symmetric=(False, False)):
@@ -23,7 +22,7 @@ def random_problem(size, scale=9, symmetric=(False, False)):
 )
 def test_predicted_changes_are_true(size, scale, symmetric):
     problem = random_problem(size, scale, symmetric)
-    model = problem.fused_model(CPU, exact=True)
+    model = model_of(problem, exact=True)
     moves, states = map_tensors(torch.Tensor.numpy, model.moves), model.starts(range(1), 0)
     for r, s in np.random.default_rng(0).integers(size, size=(8, 2)).tolist():
         before = problem.evaluate(model.decode(states))
@@ -35,8 +34,8 @@ def test_predicted_changes_are_true(size, scale, symmetric):
 
 
 def test_a_sweep_tries_each_pair_once():
-    pairs = random_problem(4).fused_model(CPU, exact=False).moves.pairs
-    assert pairs.tolist() == [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]]
+    pairs = model_of(random_problem(4)).moves.pairs
+    assert pairs.view(-1, 2).tolist() == [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]]
 
 
 @pytest.mark.gpu
@@ -46,5 +45,5 @@ def test_a_gpu_makes_the_same_chain_with_no_float64():
     problem = random_problem(35, 4000)  # its differences pass 2**24
     used = resources_of("metropolis", lambda: assert_devices_agree(problem, 1e7, 2))
     assert used.registers <= 96
-    assert used.stack_bytes <= 16  # the price of that bound
+    assert used.stack_bytes <= 16
     assert used.hot_float64 == 0

@@ -1,5 +1,7 @@
 """The one form that QUBO, Ising and max-cut are all put in."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -24,13 +26,24 @@ class QuadraticForm:
         if not self.field_bounds().sum() < 1e300:
             raise InputError("the weights are too large: their sum passes 1e300")
 
+    @cached_property
+    def degrees(self) -> NDArray[np.int64]:
+        """The number of each bit's couplings."""
+        if self.is_dense:
+            return np.count_nonzero(self.couplings, axis=1)
+        return np.diff(self.couplings.indptr)
+
+    def biases(self) -> NDArray[np.float64]:
+        """Return what setting each bit adds to the energy, on average over the other bits."""
+        return self.linear + self.couplings.sum(1) / 2
+
     def field_bounds(self) -> NDArray[np.float64]:
-        """The most that flipping each bit can change the energy."""
+        """Return the most that flipping each bit can change the energy."""
         return np.abs(self.linear) + self.row_norms
 
 
 def symmetrised(matrix: Matrix, factor: float) -> Matrix:
-    """`factor (matrix + matrixᵀ)` without its diagonal, dense or sparse as suits its entries."""
+    """Return `factor (matrix + matrixᵀ)` with no diagonal, dense or sparse as suits its entries."""
     if isinstance(matrix, np.ndarray) and np.count_nonzero(matrix) > DENSE_FROM * matrix.size:
         total = np.empty(matrix.shape)
         for some in row_blocks(matrix):  # a whole transpose would miss the cache at each entry

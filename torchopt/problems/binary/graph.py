@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from torchopt.kernels.rules import kernel
+from torchopt.kernels.jit import kernel
 from torchopt.problems.binary.terms import Matrix
 
 

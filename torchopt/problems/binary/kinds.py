@@ -81,14 +81,17 @@ class Ising(BinaryProblem):
 
     low = -1
 
-    def __init__(self, J: Any, h: Any = None, *, name: str = "") -> None:
+    def __init__(self, J: Any, h: Any = None, *, maximize: bool = False, name: str = "") -> None:
+        self.maximize = bool(maximize)
         matrix, self.h, labels = as_couplings_and_biases(J, {} if h is None else h)
         super().__init__(matrix, labels, name)
 
     def form(self) -> QuadraticForm:
-        couplings = symmetrised(self.matrix, 4.0)  # s = 2x - 1
-        all_down = self._value(np.zeros(self.size, bool))
-        return QuadraticForm(couplings, 2.0 * self.h - couplings.sum(1) / 2, float(all_down))
+        couplings = symmetrised(self.matrix, 4.0 * self.sign)  # s = 2x - 1
+        all_down = self.sign * self._value(np.zeros(self.size, bool))
+        return QuadraticForm(
+            couplings, 2.0 * self.sign * self.h - couplings.sum(1) / 2, float(all_down)
+        )
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
         spins = np.where(bits, 1, -1).astype(np.int8)

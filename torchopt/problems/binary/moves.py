@@ -6,8 +6,8 @@ number, and a chain of 2,000 variables fits in 4 kB of a GPU's shared memory.
 
 from typing import Any, NamedTuple
 
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import INF32, Array, f32, i32, i64, lane, lanes, u32, u64
-from torchopt.kernels.rules import rule
 
 GROUP = 4  # sparse rows come in whole groups, which a CPU takes in one turn of its loop
 KEEP_TIE = 1  # the variant, if there is one, that refuses a flip which costs nothing
@@ -44,14 +44,14 @@ class Float32Flips(Flips):
         return _proposal(f32(i32(packed >> 1)) * self.units[u64(site)], packed, site, variant)
 
 
-@rule
+@device_function
 def _proposal(field: float, packed: int, site: int, variant: int) -> tuple[float, Flip]:
     delta = -field if packed & 1 else field
     kept = (variant == KEEP_TIE) & (packed >> 1 == 0)
     return INF32 if kept else delta, (site, 1 - 2 * (packed & 1))
 
 
-@rule
+@device_function
 def flip(flips: Any, state: Array, site: int, sign: int) -> None:
     start, stop = flips.starts[u32(site)], flips.starts[u32(site + 1)]
     if lanes() > 1:  # one loop for both kinds of row, counted in 32 bits, saves registers
@@ -72,7 +72,7 @@ def flip(flips: Any, state: Array, site: int, sign: int) -> None:
         state[u32(site)] += sign
 
 
-@rule
+@device_function
 def coupling(flips: Any, site: int, other: int) -> int:
     """What setting `site` adds to the field of `other`."""
     start = flips.starts[u32(site)]
@@ -83,7 +83,7 @@ def coupling(flips: Any, site: int, other: int) -> int:
     return i64(flips.weights[k]) >> 1 if start < stop and flips.columns[k] == other else i64(0)
 
 
-@rule
+@device_function
 def position(ordered: Array, start: int, stop: int, wanted: int) -> int:
     """Where `wanted` is in `ordered[start:stop]`, if it is there. It bisects without branches."""
     first, count = i64(start), stop - start

@@ -1,40 +1,30 @@
 """What QUBO, Ising and max-cut share."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing import costs
-from torchopt.annealing.engines.base import Engine
-from torchopt.annealing.engines.fused.model import FusedModel
-from torchopt.annealing.problem import Model, Problem
-from torchopt.annealing.schedules import Linear, Schedule
-from torchopt.annealing.strategies import Independent, Recombination, Strategy
-from torchopt.problems.binary.base import BinaryModel
+from torchopt.annealing.problem import Problem
+from torchopt.annealing.search import Request, Search
+from torchopt.annealing.steppers.tensor.stepper import tensor_search
 from torchopt.problems.binary.form import QuadraticForm
-from torchopt.problems.binary.model import FlipModel
 from torchopt.problems.binary.penalties.groups import penalised_groups
-from torchopt.problems.binary.penalties.model import ExchangeModel
-from torchopt.problems.binary.replicas.engine import replica_engine
-from torchopt.problems.binary.spins import SpinGraph, spin_graph
-from torchopt.problems.binary.tables import FlipTables
-from torchopt.problems.binary.temperatures import TemperatureRange, measure_temperatures
+from torchopt.problems.binary.prepared import PreparedForm
+from torchopt.problems.binary.presolve import presolve
+from torchopt.problems.binary.search import describe_search
+from torchopt.problems.binary.tensor import tensor_model
 from torchopt.problems.binary.terms import Matrix, entries_of, row_blocks
 from torchopt.runtime.arrays import Labels, aligned, as_numbers, refuse_entries
 from torchopt.runtime.errors import InputError
 
-if TYPE_CHECKING:
-    from torchopt.annealing.engines.tensor import TensorModel
-
+TERM_SECONDS = 3e-9  # to add one term to an exact value
 MOST_LISTED = 20  # variables
 
 
@@ -42,11 +32,12 @@ class BinaryProblem(Problem):
     """A solution holds `low` or 1 for each variable, in the order of `labels` if there are any."""
 
     low = 0
+    keeps_gibbs_measure = False  # whether every run must make single flips of all the variables
 
     def __init__(self, matrix: Matrix, labels: Labels, name: str) -> None:
         self.matrix, self.labels, self.name = matrix, labels, name
         self.size: int = matrix.shape[0]
-        self.evaluation_seconds = costs.EXACT_TERM * matrix.size
+        self.evaluation_seconds = TERM_SECONDS * matrix.size
 
     @abstractmethod
     def form(self) -> QuadraticForm:
@@ -92,44 +83,29 @@ class BinaryProblem(Problem):
     def contents(self) -> tuple[Any, ...]:
         return *entries_of(self.matrix), self.size, self.maximize
 
-    @cached_property
-    def tables(self) -> FlipTables:
-        return FlipTables(self.form())
+    def search(self, request: Request) -> Search:
+        if request.engine == "tensor":
+            return tensor_search(tensor_model(self.form(), self.low, request.device), request)
+        if request.exact or self.keeps_gibbs_measure:
+            return describe_search(self._whole, None, request)
+        return describe_search(self._presolved, self._groups, request)
 
     @cached_property
-    def temperatures(self) -> TemperatureRange:
-        return measure_temperatures(self.tables)
+    def _presolved(self) -> PreparedForm:
+        form, substitution = presolve(self.form())
+        return PreparedForm(form, self.low, substitution)
 
     @cached_property
-    def spins(self) -> SpinGraph:
-        return spin_graph(self.tables)
+    def _whole(self) -> PreparedForm:
+        return PreparedForm(self.form(), self.low)
 
     @cached_property
-    def groups(self) -> NDArray[np.int32] | None:
+    def _groups(self) -> NDArray[np.int32] | None:
         # Triangles are common in lattices, and a one-hot penalty on three bits gives them biases.
-        return penalised_groups(self.tables, 4 if self.temperatures.is_glass else 3)
+        prepared = self._presolved
+        return penalised_groups(prepared.tables, 4 if prepared.temperatures.is_glass else 3)
 
-    def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        if exact or self.groups is None:
-            return FlipModel(self, device, exact)
-        return ExchangeModel(self, device, self.groups)
-
-    def tempering_engine(self, device: torch.device, **options: Any) -> Engine | None:
-        return replica_engine(self, device, **options)
-
-    def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
-        from torchopt.problems.binary.tensor import tensor_model
-
-        return tensor_model(self.form(), self.low, device)
-
-    def default_schedule(self) -> Schedule | None:
-        return Linear() if self.temperatures.is_glass and self.groups is None else None
-
-    def default_strategy(self, model: Model, chains: int | None) -> Strategy:
-        recombines = isinstance(model, BinaryModel) and model.should_recombine
-        return Recombination() if recombines else Independent()
-
-    def fused_sweep(self) -> int:
+    def sweep_steps(self) -> int:
         return self.size
 
     def all_solutions(self) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from scipy import sparse
 
 from torchopt.kernels.draws import skipped
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import u64
-from torchopt.kernels.rules import rule
 from torchopt.problems.binary.graph import dimension
 from torchopt.problems.binary.tables import FlipTables
 
@@ -18,7 +18,7 @@ QUANTILE_BITS = 12
 QUANTILES = torch.from_numpy(-np.log((np.arange(2**QUANTILE_BITS) + 0.5) / 2**QUANTILE_BITS))
 
 
-@rule
+@device_function
 def quick_draw(key: int, position: int) -> int:
     """Half the mixing of `draw`: enough for the high bits, given a fresh key for each sweep."""
     bits = skipped(key, position)

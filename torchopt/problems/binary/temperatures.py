@@ -1,15 +1,17 @@
-"""The temperatures worth cooling over, from what single flips cost at a local minimum."""
+"""The temperatures and the schedule that suit single flips."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from torchopt.problems.binary.fields import energies_of, states_of
+from torchopt.problems.binary.starts import random_bits
 from torchopt.problems.binary.tables import FlipTables
-from torchopt.problems.descent import costs_after_descent, typical_large
+from torchopt.problems.descent import Minima, costs_after_descent, temperature_range
+from torchopt.runtime.devices import CPU
 
 MELTING = 0.24  # of a typical flip's cost: about where spin glasses and ferromagnets order
-UPHILL_FLIPS = 0.3  # in a whole sweep at the coldest
 DESCENT_SWEEPS = 8
 
 
@@ -19,32 +21,27 @@ class TemperatureRange(NamedTuple):
     is_glass: bool  # weak biases and one scale of costs: most of the work is done near `hot`
 
 
-def measure_temperatures(tables: FlipTables) -> TemperatureRange:
-    form = tables.form
-    costs = costs_after_descent(tables.moves, tables.all_clear.clone(), tables.size, DESCENT_SWEEPS)
-    flips = np.abs(costs[tables.places.numpy()])
-    largest = np.maximum(form.row_norms, np.abs(form.linear))
+def flip_temperatures(tables: FlipTables) -> TemperatureRange:
+    """Measure the range of temperatures over which single flips do their work."""
+    find_minima = cache(lambda count: _local_minima(tables, count))
+    hot, cold = temperature_range(find_minima, tables.size, MELTING)
+    costs = find_minima(2).costs
+    has_weak_biases = np.abs(tables.form.biases()).sum() < 0.1 * costs.sum() / len(costs)
+    is_glass = has_weak_biases and np.quantile(costs[costs > 0], 0.1) > hot / 10
+    return TemperatureRange(hot, cold, bool(is_glass))
+
+
+def _local_minima(tables: FlipTables, count: int) -> Minima:
+    form, moves, all_clear = tables.form, tables.moves, tables.all_clear
+    states = states_of(random_bits(0, range(count), tables.size, CPU), moves, all_clear)
+    flips = costs_after_descent(moves, states, tables.size, DESCENT_SWEEPS)
+    flips, largest = flips[:, tables.places.numpy()], form.field_bounds()
     flips[flips < 1e-15 * largest] = 0.0  # a tie, but for rounding
     if not flips.any():
-        flips = largest if largest.any() else np.ones(tables.size)
-
-    # A variable pinned by its bias costs much to flip, but gives no reason to heat the others.
-    barriers = np.minimum(flips, form.row_norms) if (flips * (form.row_norms > 0)).any() else flips
-    hot = MELTING * typical_large(barriers)
+        flips += largest
+    # A variable that its bias holds costs much to flip, but gives no reason to heat the others.
+    barriers = np.minimum(flips, form.row_norms)
     # On a chain or a ladder one flip makes two domain walls, which then part: each costs half.
-    uphill = np.where((form.couplings != 0).sum(1) <= 3, flips / 2, flips)[flips > 0]
-    cold = _freezing_point(uphill)
-    biases = np.abs(form.linear + form.couplings.sum(1) / 2)  # on the spins
-    is_glass = biases.sum() < 0.1 * flips.sum() and np.quantile(uphill, 0.1) > hot / 10
-    return TemperatureRange(max(hot, 2 * cold), cold, bool(is_glass))
-
-
-def _freezing_point(costs: NDArray[np.float64]) -> float:
-    """The temperature at which a sweep makes `UPHILL_FLIPS`, to within 5%."""
-    least = costs.min()
-    ratios = costs[costs < 20 * least] / least
-    beta = 1.0
-    while np.exp(-beta * ratios).sum() > UPHILL_FLIPS:
-        beta *= 1.05
-        ratios = ratios[beta * ratios < 25]
-    return float(least / beta)
+    costs = np.where(form.degrees <= 3, flips / 2, flips)
+    energies = energies_of(states, moves.units, all_clear).numpy()
+    return Minima(energies, barriers if barriers.any() else flips, costs)

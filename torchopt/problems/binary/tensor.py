@@ -4,11 +4,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.annealing.engines.tensor import TensorModel
+from torchopt.annealing.steppers.tensor.model import TensorModel
 from torchopt.problems.binary.form import QuadraticForm
-from torchopt.problems.binary.model import random_bits
+from torchopt.problems.binary.starts import random_bits
 from torchopt.problems.binary.terms import entries_of
 from torchopt.problems.energy.proposals import Flip
+from torchopt.runtime.devices import CPU
 
 
 def tensor_model(form: QuadraticForm, low: int, device: torch.device) -> TensorModel:
@@ -23,10 +24,13 @@ def tensor_model(form: QuadraticForm, low: int, device: torch.device) -> TensorM
             return (torch.addmm(linear, x, weights, alpha=0.5) * x).sum(1) + form.offset
         return (bits[:, rows] & bits[:, columns]).double() @ weights + x @ linear + form.offset
 
+    def starts(chains: range, seed: int) -> Tensor:
+        return torch.where(random_bits(seed, chains, size, CPU) > 0, 1, low).to(device)
+
     return TensorModel(
         energy,
         Flip(spins=low < 0).batched([size], device),
-        lambda chains, seed: torch.where(random_bits(seed, chains, size, device), 1, low),
+        starts,
         device=device,
         sweep=size,
     )

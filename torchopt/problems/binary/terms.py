@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from torchopt.annealing.engines.fused.model import MOST_CHOICES
+from torchopt.annealing.steppers.fused.model import MOST_CHOICES
 from torchopt.runtime.arrays import (
     Labels,
     as_numbers,

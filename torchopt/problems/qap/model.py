@@ -1,21 +1,23 @@
 """Assignments on the fused engine."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.annealing import costs
-from torchopt.annealing.engines.fused.model import FusedModel
+from torchopt.annealing.steppers.fused.model import FusedModel
 from torchopt.kernels.draws import keyed_integers
 from torchopt.kernels.jobs import map_tensors
-from torchopt.problems.descent import costs_after_descent, typical_large
+from torchopt.problems.descent import Minima, costs_after_descent, temperature_range
 from torchopt.problems.qap.moves import Swaps
 from torchopt.problems.qap.tables import swap_tables
+from torchopt.runtime.devices import CPU
 
 MELTING = 0.19  # of a typical swap's cost at a random assignment
+FROZEN_SHARE = 0.003  # of the swaps, accepted at the coldest. The best is kept after each sweep
+DESCENT_SWEEPS = 8
 LARGEST_DESCENT = 400  # facilities: one takes time in proportion to their cube
 
 
@@ -25,11 +27,12 @@ class SwapModel(FusedModel):
         self.cost = batched_cost(flows, distances, device)
         self.moves = map_tensors(lambda table: table.to(device), tables)
         self.device, self.in_order = device, not exact
-        self.size, self.width = tables.flows.shape[1:]
-        self.sweep = self.sites = len(tables.pairs)
+        self.size, self.width = tables.size, tables.width
+        self.sweep = self.sites = len(tables.pairs) // 2
         self.ample_sweeps = 150.0 * self.size
-        self.proposal_seconds = costs.qap_proposal(self.size)
-        self.hot, self.cold = temperature_range(tables)
+        self.proposal_seconds = 8e-9 + 3e-12 * self.size**2
+        find_minima = partial(_local_minima, tables, batched_cost(flows, distances, CPU))
+        self.hot, self.cold = temperature_range(find_minima, self.sites, MELTING, FROZEN_SHARE)
 
     def starts(self, chains: range, seed: int) -> Tensor:
         return self.encode(random_assignments(chains, seed, self.size).to(self.device))
@@ -55,11 +58,12 @@ def random_assignments(chains: range, seed: int, size: int) -> Tensor:
 
 
 def with_fields(moves: Swaps, places: Tensor) -> Tensor:
-    """The states of the assignments `places`."""
-    n, width = moves.flows.shape[1:]
+    """Return the states of the assignments `places`."""
+    n, width = moves.size, moves.width
     states = moves.flows.new_zeros((len(places), n + 1, width))
     states[:, n, :n] = places
-    flows, distances = moves.flows[:, :, :n].double().flatten(0, 1).T, moves.distances.double()
+    flows = moves.flows.view(-1, width)[:, :n].double().T
+    distances = moves.distances.view(-1, n, width).double()
     own = torch.outer(moves.own_flows.double(), moves.own_distances.double())
     rows = max(1, 2**22 // n**2)  # at a time, to bound the memory
     for some, table in zip(places.split(rows), states.split(rows), strict=True):
@@ -68,19 +72,12 @@ def with_fields(moves: Swaps, places: Tensor) -> Tensor:
     return states.flatten(1)
 
 
-def temperature_range(tables: Swaps) -> tuple[float, float]:
-    """Hot from the swaps of a random assignment, cold from the cheapest at a local minimum."""
-    n = tables.flows.shape[1]
-    start = with_fields(tables, random_assignments(range(1), 0, n))[0]
-    noise = 1e-13 * float(start[: -tables.flows.shape[2]].abs().max())
-
-    def sizes(sweeps: int) -> Any:
-        changes = np.abs(costs_after_descent(tables, start.clone(), len(tables.pairs), sweeps))
-        return changes[np.isfinite(changes) & (changes > noise)]
-
-    if not len(at_random := sizes(0)):
-        return 1.0, 1.0
-    hot = MELTING * typical_large(at_random)
-    at_minimum = sizes(8) if n <= LARGEST_DESCENT else at_random
-    cheapest = np.quantile(at_minimum if len(at_minimum) else at_random, 0.02, method="lower")
-    return hot, min(float(cheapest) / 6, hot / 2)
+def _local_minima(tables: Swaps, cost: Callable[[Tensor], Tensor], count: int) -> Minima:
+    n, width = tables.size, tables.width
+    states = with_fields(tables, random_assignments(range(count), 0, n))
+    noise = 1e-13 * float(states[:, :-width].abs().max())
+    at_random = costs = costs_after_descent(tables, states, len(tables.pairs) // 2, 0)
+    if n <= LARGEST_DESCENT:
+        costs = costs_after_descent(tables, states, costs.shape[1], DESCENT_SWEEPS)
+    energies = cost(states[:, -width:][:, :n].long()).numpy()
+    return Minima(energies, at_random * (at_random > noise), costs * (costs > noise))

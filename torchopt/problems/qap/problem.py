@@ -6,17 +6,20 @@ import math
 from collections.abc import Mapping
 from functools import partial
 from itertools import permutations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torchopt.annealing import costs
-from torchopt.annealing.engines.fused.model import FusedModel
 from torchopt.annealing.problem import Problem
+from torchopt.annealing.search import Request, Search
+from torchopt.annealing.steppers.fused.stepper import fused_search
+from torchopt.annealing.steppers.tensor.model import TensorModel
+from torchopt.annealing.steppers.tensor.stepper import tensor_search
 from torchopt.formats.qaplib import read_qaplib
+from torchopt.problems.energy.proposals import Swap
 from torchopt.problems.qap.model import SwapModel, batched_cost, random_assignments
 from torchopt.problems.sums import exact_sum
 from torchopt.runtime.arrays import (
@@ -30,11 +33,9 @@ from torchopt.runtime.arrays import (
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
-if TYPE_CHECKING:
-    from torchopt.annealing.engines.tensor import TensorModel
-
 MOST_FACILITIES = 4096
 MOST_LISTED = 9
+TERM_SECONDS = 1.2e-8  # to add one term to an exact cost
 
 
 class QAP(Problem):
@@ -50,7 +51,7 @@ class QAP(Problem):
         self.flows, self.facilities = _square("flows", flows)
         self.distances, self.locations = _square("distances", distances)
         self.size, self.name = len(self.flows), name
-        self.evaluation_seconds = 4 * costs.EXACT_TERM * self.size**2
+        self.evaluation_seconds = TERM_SECONDS * self.size**2
         if len(self.distances) != self.size:
             raise InputError(
                 f"flows has {self.size:,} facilities, but distances has {len(self.distances):,} "
@@ -100,20 +101,17 @@ class QAP(Problem):
     def contents(self) -> tuple[Any, ...]:
         return self.flows, self.distances
 
-    def fused_model(self, device: torch.device, exact: bool) -> FusedModel:
-        return SwapModel(self.flows, self.distances, device, exact)
-
-    def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
-        from torchopt.annealing.engines.tensor import TensorModel
-        from torchopt.problems.energy.proposals import Swap
-
+    def search(self, request: Request) -> Search:
+        device = request.device
+        if request.engine != "tensor":
+            return fused_search(SwapModel(*self.contents(), device, request.exact), request)
         cost = batched_cost(self.flows, self.distances, device)
         starts = partial(random_assignments, size=self.size)
-        return TensorModel(
-            cost, Swap().batched([self.size], device), starts, device=device, sweep=self.size**2
-        )
+        swap = Swap().batched([self.size], device)
+        model = TensorModel(cost, swap, starts, device=device, sweep=self.size**2)
+        return tensor_search(model, request)
 
-    def fused_sweep(self) -> int:
+    def sweep_steps(self) -> int:
         return self.size**2 // 2
 
     def obvious_optimum(self) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Flows and distances as the swap rules read them."""
+"""Lay out flows and distances for the swaps."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ VECTOR = 8  # rows are padded to whole vectors
 
 
 def swap_tables(flows: NDArray[Any], distances: NDArray[Any], exact: bool) -> Swaps:
-    """In int32 where that is sure to be exact, and otherwise in float64."""
+    """Return the tables in int32 where that is sure to be exact, and otherwise in float64."""
     a, b = flows.astype(np.float64), distances.astype(np.float64)
     whole = (a == a.round()).all() and (b == b.round()).all()
     dtype = np.int32 if whole and 2 * _field_bound(a, b) < 2**31 else np.float64
@@ -27,21 +27,23 @@ def swap_tables(flows: NDArray[Any], distances: NDArray[Any], exact: bool) -> Sw
         terms = [a], [mutual[1]]
     else:
         terms = [a, a.T], [b, b.T]
-    padding = (0, 0), (0, 0), (0, -len(a) % VECTOR)
-    tables = *(np.pad(np.stack(term), padding) for term in terms), *mutual, *diagonals
-    tensors = [torch.from_numpy(table.astype(dtype, order="C")) for table in tables]
-    return Swaps._make([*tensors, torch.from_numpy(_pairs(len(a), exact))])
+    size, spare = len(a), -len(a) % VECTOR
+    padding = (0, 0), (0, 0), (0, spare)
+    matrices = (np.pad(np.stack(some), padding) for some in (*terms, mutual[:1], mutual[1:]))
+    tensors = [torch.from_numpy(table.astype(dtype).ravel()) for table in (*matrices, *diagonals)]
+    pairs = torch.from_numpy(_pairs(size, exact).ravel())
+    return Swaps._make([size, size + spare, len(terms[0]), *tensors, pairs])
 
 
 def _pairs(size: int, exact: bool) -> NDArray[np.int16]:
-    """Each pair once; or all in both orders, with a facility and itself as the null moves."""
+    """List each pair once, or for exact moves in both orders and each facility with itself."""
     every = np.ones((size, size), bool)
     chosen = every if exact or size == 1 else np.triu(every, 1)
     return np.argwhere(chosen).astype(np.int16, order="C")
 
 
 def _field_bound(a: NDArray[np.float64], b: NDArray[np.float64]) -> float:
-    """A facility costs most with its largest flows over the longest distances."""
+    """Bound a facility's cost, by pairing its largest flows with the longest distances."""
     a, b = np.abs(a), np.abs(b)
     longest = np.sort(np.maximum(b, b.T), axis=1).max(0)
     return float(max((np.sort(a + a.T, axis=1) @ longest).max(), 2 * a.max(), 2 * b.max()))

@@ -2,21 +2,19 @@
 
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchopt.annealing import costs
 from torchopt.annealing.crossover import Crossover, Offspring, PopulationPlan
 from torchopt.kernels.launch import launch, worker_count
-from torchopt.problems.binary.crossover.mating import INTEGER_ROWS, Matings, mate
+from torchopt.problems.binary import costs
+from torchopt.problems.binary.base import BinaryModel
+from torchopt.problems.binary.crossover.blocks import INTEGER_ROWS
+from torchopt.problems.binary.crossover.mating import Matings, WarpMatings, mate
 from torchopt.problems.binary.spins import QUANTILES
 from torchopt.runtime.devices import free_memory
-
-if TYPE_CHECKING:
-    from torchopt.problems.binary.base import BinaryModel
 
 GENERATIONS = 8  # to converge, about
 MOST_PARENTS = 2048
@@ -28,33 +26,35 @@ class PatchCrossover(Crossover):
     matings = 1
     most_chains = 2**18
 
-    def __init__(self, model: "BinaryModel") -> None:
-        self.model, self.graph = model, model.problem.spins
+    def __init__(self, model: BinaryModel) -> None:
+        self.model, self.graph = model, model.prepared.spins
         self.is_local = self.graph.dimension < LOCAL
         # Off the plane, the differences from a few partners percolate, and make few blocks.
         self.partners, self.effort = (2, 5) if self.graph.dimension < PLANAR else (12, 60)
         self.temperatures = max((0.8 if self.is_local else 1) * model.hot, model.cold), model.cold
-        self.mating_seconds = costs.patch_mating(model.sweep, self.graph.edges.nnz, self.effort)
-        self.mating_seconds *= costs.GPU_THREAD if model.device.type == "cuda" else 1
+        self.mating_seconds = costs.mating(model.sweep, self.graph.edges.nnz, self.effort)
+        self.mating_seconds *= costs.WARP_MATING if model.device.type == "cuda" else 1
         self.seconds_per_chain = 2 * GENERATIONS * self.mating_seconds
+        self.workers: int = worker_count(model.device)
         self.bytes_per_chain = 4 * model.sweep
 
     def pays_within(self, seconds: float) -> bool:
         """Whether many short anneals and their breeding beat a few long ones."""
         turns = seconds / self.seconds_per_chain
-        enough = turns >= 1 and turns * worker_count(self.model.device) >= 2 * self.partners
+        enough = turns >= 1 and turns * self.workers >= 2 * self.partners
         return self.is_local and enough
 
     def plan(self, size: int, workers: int) -> PopulationPlan:
+        model, seconds = self.model, size * self.seconds_per_chain / workers
         share = (0.75 if self.is_local else 0.2) * min(math.sqrt(AMPLE_PARENTS * workers / size), 1)
         parents = min(math.ceil(2 * share * size), MOST_PARENTS)
-        at_once = self.model.chains_together * workers
+        if model.device.type == "cuda":  # a generation takes as long with a few warps as with all
+            parents, share = workers, min(workers / size, 0.75)
+        at_once = model.chains_together * model.workers * workers // self.workers
         turns = -(-parents // at_once)
-        step_seconds = self.model.proposal_seconds * turns * workers
         self.anneal_share = 1 - share
-        self.mating_steps = max(parents, workers) * self.mating_seconds / step_seconds
         # With some to spare, so that the last anneal is ended by the clock.
-        steps = 2 * self.anneal_share * size * self.seconds_per_chain / step_seconds
+        steps = 2 * self.anneal_share * seconds / (model.proposal_seconds * turns)
         return PopulationPlan(turns * at_once, parents, math.ceil(steps))
 
     def breed(
@@ -62,11 +62,12 @@ class PatchCrossover(Crossover):
     ) -> Offspring:
         model, device = self.model, states.device
         all_spins = pad(model.bits(parents).to(torch.int8), (1, 0))
-        spins, best = all_spins[first : first + len(states)].clone(), model.energies(parents).min()
+        spins, before = all_spins[first : first + len(states)].clone(), energies.clone()
         vertices, edges = spins.shape[1] + 1, self.graph.edges.nnz + 1
-        fit = max(free_memory(device) // 4 // (28 * vertices + 12 * edges), 1)
-        workers = min(worker_count(device, serial=True), len(states), fit)
-        job = Matings(  # type: ignore[call-arg]
+        fit = max(free_memory(device) // 4 // (32 * vertices + 12 * edges), 1)
+        workers = min(self.workers, len(states), fit)
+        kind = WarpMatings if states.is_cuda else Matings
+        job = kind(  # type: ignore[call-arg]
             *self._tables,
             has_biases=int(self.graph.has_biases),
             hot=1.1 * model.hot,
@@ -76,28 +77,29 @@ class PatchCrossover(Crossover):
             seed=seed,
             partners=self.partners,
             effort=self.effort,
-            gains=torch.zeros_like(energies),
             integers=spins.new_empty(workers, INTEGER_ROWS, vertices, dtype=torch.int32),
             fields=energies.new_empty(workers, vertices),
             block_columns=spins.new_empty(workers, edges, dtype=torch.int32),
             block_weights=energies.new_empty(workers, edges),
         )
-        launch(mate, job, spins, serial=True, workers=workers)
+        launch(mate, job, spins, workers=workers)
         states.copy_(model.from_bits(spins[:, 1:]))
-        energies -= job.gains
+        energies.copy_(model.energies(states))
+        gains = (before - energies).clamp(min=0)
         # Once the best stalls, the rest can creep up on it for a long time, to no purpose.
-        best -= 1e-6 * model.cold  # but for rounding
+        best = before.min() - 1e-6 * model.cold  # but for rounding
         patience = 16 if self.is_local else 6  # generations, to catch up at the present pace
-        is_over = energies.min() > best and patience * job.gains.mean() < energies.mean() - best
-        return Offspring(int(job.gains.count_nonzero()), 0 if is_over else GENERATIONS)
+        is_over = energies.min() > best and patience * gains.mean() < energies.mean() - best
+        return Offspring(int(gains.count_nonzero()), 0 if is_over else GENERATIONS)
 
     @cached_property
     def _tables(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         edges, device = self.graph.edges, self.model.device
+        unit = 2.0 ** max(math.frexp(abs(edges).sum())[1] - 51, -1000)
         # An empty tensor has no address to give a GPU.
         return (
-            torch.from_numpy(edges.indptr).to(device, torch.int64),
+            torch.from_numpy(edges.indptr).to(device, torch.int32),
             pad(torch.from_numpy(edges.indices), (0, 1)).to(device, torch.int32),
-            pad(torch.from_numpy(edges.data), (0, 1)).to(device),
+            pad(torch.from_numpy((edges.data / unit).round() * unit), (0, 1)).to(device),
             QUANTILES.to(device),
         )

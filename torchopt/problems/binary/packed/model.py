@@ -1,37 +1,32 @@
 """Packed chains: a state is a bit for each vertex of the spin graph, in int64 words."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchopt.annealing import costs
-from torchopt.annealing.engines.base import Plan
+from torchopt.annealing.steppers.base import Plan
 from torchopt.kernels.draws import keyed_integers
 from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.launch import lane_count, launch
+from torchopt.problems.binary import costs
 from torchopt.problems.binary.base import BinaryModel
 from torchopt.problems.binary.packed.sweeps import (
+    BLOCK_WARPS,
     DIGITS,
     GROUP,
     SKIP_MASKS,
-    TOTALS,
     Sweeps,
     counter_starts,
     sweep_group,
 )
 from torchopt.problems.binary.packed.words import WORDS
+from torchopt.problems.binary.prepared import PreparedForm
 from torchopt.problems.binary.spins import QUANTILES, SpinGraph
+from torchopt.problems.binary.starts import random_words, unpacked
 from torchopt.runtime.seeds import derive_seed
 
-if TYPE_CHECKING:
-    from torchopt.problems.binary.problem import BinaryProblem
-
 MOST_MEAN_DEGREE = 64
-# The bits of each byte, as the bytes of a word.
-OCTETS = torch.from_numpy(np.unpackbits(np.arange(256, dtype="u1"), bitorder="little").view("i8"))
 
 
 def common_weight(graph: SpinGraph) -> float | None:
@@ -49,25 +44,29 @@ def common_weight(graph: SpinGraph) -> float | None:
 class PackedModel(BinaryModel):
     chains_together = GROUP
 
-    def __init__(self, problem: "BinaryProblem", device: torch.device, unit: float) -> None:
-        super().__init__(problem, device)
-        (edges, offset, *_), self.unit = problem.spins, unit
+    def __init__(self, prepared: PreparedForm, device: torch.device, unit: float) -> None:
+        super().__init__(prepared, device)
+        (edges, offset, *_), self.unit = prepared.spins, unit
         counts = np.rint(np.abs(edges.data) / unit).astype(np.int64)
         starts = np.append(0, counts.cumsum())[edges.indptr]
         # With every edge satisfied; each is in two rows, unless it is a bias.
         self.least = offset + float(edges.data.clip(max=0) @ np.where(edges.indices, 0.5, 1))
         self.words = self.sweep // 64 + 1
-        self.proposal_seconds = costs.packed_proposal(starts[-1] / self.sweep)
+        self.proposal_seconds = costs.packed_flip(starts[-1] / self.sweep)
         skips = keyed_integers(0, range(4), SKIP_MASKS * WORDS * 2).int().view(torch.int64)
+        is_cuda = device.type == "cuda"
+        self.workers //= BLOCK_WARPS if is_cuda else 1
+        self.parts = BLOCK_WARPS * lane_count(device) // WORDS if is_cuda else 1
+        longest_part = np.bincount(np.arange(self.sweep + 1) % self.parts, np.diff(starts)).max()
         job = Sweeps(  # type: ignore[call-arg]
             starts=torch.from_numpy(starts),
             columns=torch.from_numpy(WORDS * edges.indices.repeat(counts)).int(),
             signs=-torch.from_numpy((edges.data > 0).repeat(counts)).int(),
             run_ends=self.tables.moves.run_ends,
             quantiles=(4096 * QUANTILES).int(),
-            counters=torch.from_numpy(np.array(counter_starts(2 << DIGITS), "i4")).flatten(),
+            counters=torch.from_numpy(counter_starts(int(np.diff(starts).max()))),
             skips=skips[0] | skips[1] | skips[2] | skips[3],
-            total_digits=int(starts[-1]).bit_length(),
+            total_digits=int(longest_part).bit_length(),
             seed=0,
             first_group=0,
             origin=0,
@@ -76,6 +75,8 @@ class PackedModel(BinaryModel):
             round_steps=1,
             temperatures=torch.from_numpy(np.zeros(1, np.int64)),
             flips=None,
+            unsatisfied=None,
+            totals=None,
         )
         self.job = map_tensors(lambda tensor: tensor.to(self.device), job)
         if device.type == "cuda":  # a new card is checked on the first launch, so it must sweep
@@ -83,16 +84,15 @@ class PackedModel(BinaryModel):
             self.swept(self.starts(range(GROUP), 0), 0, self.job_for(plan, 0, 0))
 
     def starts(self, chains: range, seed: int) -> Tensor:
-        halves = keyed_integers(seed, chains, 2 * self.words).int()
+        halves = random_words(seed, chains, 2 * self.words, self.device)
         used = self.from_bits(torch.ones(1, self.sweep, dtype=torch.int8, device=self.device))
-        return halves.view(torch.int64).to(self.device) & used
+        return halves.view(torch.int64) & used
 
     def energies(self, states: Tensor) -> Tensor:
         return self.swept(states, 0, self.job)[1]
 
     def bits(self, states: Tensor) -> Tensor:
-        bits = OCTETS.to(states.device)[states.contiguous().view(torch.uint8).long()]
-        return bits.view(torch.int8)[:, 1 : self.sweep + 1]
+        return unpacked(states)[:, 1 : self.sweep + 1]
 
     def from_bits(self, bits: Tensor) -> Tensor:
         octets = pad(bits, (1, 64 * self.words - self.sweep - 1)).contiguous().view(torch.int64)
@@ -117,12 +117,18 @@ class PackedModel(BinaryModel):
         """
         group, lead = divmod(first, GROUP)
         mine = slice(lead, lead + len(states))
-        blocks = pad(states, (0, TOTALS, lead, -mine.stop % GROUP))
-        rows = blocks.view(-1, WORDS, 64, blocks.shape[1]).transpose(1, 3).flatten(1)
-        flips = rows.new_zeros(len(rows), lane_count(self.device))
-        launch(sweep_group, job._replace(first_group=group, flips=flips), rows)
+        blocks = pad(states, (0, 0, lead, -mine.stop % GROUP))
+        rows = blocks.view(-1, WORDS, 64, blocks.shape[1]).transpose(1, 3).flatten(1).contiguous()
+        workers = min(self.workers, len(rows))
+        job = job._replace(
+            first_group=group,
+            flips=rows.new_zeros(len(rows)),
+            unsatisfied=rows.new_zeros(len(rows), GROUP),
+            totals=rows.new_empty(workers, self.parts * job.total_digits * WORDS),
+        )
+        launch(sweep_group, job, rows, workers=workers)
         blocks = rows.view(len(rows), -1, 64, WORDS).transpose(1, 3).reshape(blocks.shape)[mine]
-        energies = self.least + self.unit * blocks[:, self.words :].sum(1).double()
+        energies = self.least + self.unit * job.unsatisfied.flatten()[mine].double()
         sweeps = max((job.last_step - job.first_step) / self.sweep, 1)
-        accepted = (flips.sum(1) * sweeps).long().repeat_interleave(GROUP)[mine]
-        return blocks[:, : self.words], energies, accepted
+        accepted = (job.flips * sweeps).long().repeat_interleave(GROUP)[mine]
+        return blocks, energies, accepted

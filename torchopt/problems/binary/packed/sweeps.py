@@ -10,15 +10,18 @@ transposed, so that a word is 64 vertices of one chain.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from torchopt.kernels.draws import draw
-from torchopt.kernels.lanes import Array, i32, i64, lane, lanes, sync, u32, u64
-from torchopt.kernels.rules import rule
+from torchopt.kernels.jit import device_function
+from torchopt.kernels.lanes import Array, add_at, i32, i64, lane, lanes, sync, u32, u64
 from torchopt.problems.binary.packed.words import WORDS, broadcast, load, store, width
 from torchopt.problems.binary.spins import QUANTILE_BITS, quick_draw
 
 GROUP = 64 * WORDS  # chains
-FEW_DIGITS, DIGITS = 3, 7  # of a counter: enough for degrees of 16, and of 256
-TOTALS = 8  # blocks of 64 spare vertices that end a row, in which the energies are added up
+FEW_DIGITS, DIGITS = 3, 11  # of a counter: enough for degrees of 16, and of 4,096
+BLOCK_WARPS = 32  # on a GPU, a group has a whole multiprocessor
 SKIP_MASKS = 256
 
 
@@ -38,70 +41,76 @@ class Sweeps(NamedTuple):
     last_step: int
     round_steps: int
     temperatures: Array  # of each round, in 4096ths of an edge's weight
-    flips: Array  # [groups, lanes]: those of each group's first chain, in the last sweep
+    flips: Array  # [groups]: those of each group's first chain, in the last sweep
+    unsatisfied: Array  # [groups, GROUP]: each chain's edges, after the last step
+    totals: Array  # [workers, parts * total_digits * WORDS]
 
-    SCRATCH = ("flips",)  # type: ignore[misc]
+    SCRATCH = ("totals",)  # type: ignore[misc]
+    WARPS = BLOCK_WARPS  # type: ignore[misc]
+    MOST_REGISTERS = 64  # type: ignore[misc]
 
 
-def counter_starts(degree: int) -> list[list[int]]:
-    """Row k is what a counter starts from, to overflow at ceil(k / 2): a mask for each digit.
+def counter_starts(degree: int) -> NDArray[np.int32]:
+    """Return the rows from which a counter starts, so that row k overflows at ceil(k / 2).
 
-    The last mask says that it has overflowed already.
+    A row has a mask for each digit, and a last one that is set if it has overflowed already.
     """
-    return [
-        [-(-((k + 1) // 2) >> b & 1) for b in range(DIGITS)] + [-(k == 0)]
-        for k in range(degree + 1)
-    ]
+    needed = (np.arange(degree + 1)[:, None] + 1) // 2
+    return -np.hstack([-needed >> np.arange(DIGITS) & 1, needed == 0]).astype(np.int32).ravel()
 
 
-@rule
+@device_function
 def sweep_group(job: Sweeps, row: Array, group: int, worker: int) -> None:
-    """Task: make the steps, and count each chain's unsatisfied edges."""
+    """Make the steps of one group, and count each chain's unsatisfied edges."""
     _transpose(row)
-    stream, step, flips = draw(job.seed, job.first_group + group), job.first_step, i64(0)
+    sites, stream = len(job.run_ends), draw(job.seed, job.first_group + group)
+    step, flips = job.first_step, i64(0)
+    level, site = (step - job.origin) // job.round_steps, step % sites
     while step < job.last_step:
-        level, site = (step - job.origin) // job.round_steps, step % len(job.run_ends)
-        stop = min(job.origin + (level + 1) * job.round_steps, job.last_step)
-        count = min(job.run_ends[site] - site, stop - step)
+        round_end = job.origin + (level + 1) * job.round_steps
+        count = min(job.run_ends[site] - site, min(round_end, job.last_step) - step)
         key, temperature = draw(stream, step - site), i64(job.temperatures[level])
         first, end = WORDS * (site + 1) + lane(), WORDS * (site + 1 + count)
-        counted = WORDS * (job.last_step - len(job.run_ends) - (step - site) + 1)
+        last_sweep = WORDS * (job.last_step - sites - (step - site) + 1)
         for index in range(first, end, lanes() * width()):
-            before = row[u64(index)]
-            _update(job, row, index, key, temperature)
-            if index >= counted and _word(index) == 0:  # the last sweep speaks for all
-                flips += (before ^ row[u64(index)]) & 1
+            flipped = _update(job, row, index, key, temperature)
+            if index >= last_sweep and _word(index) == 0:
+                flips += flipped
         sync()
-        step += count
-    job.flips[group, lane()] = flips
-    _count_unsatisfied(job, row)
+        step, site = step + count, site + count if site + count < sites else 0
+        level += step == round_end
+    add_at(job.flips, group, flips)
+    _count_unsatisfied(job, row, job.totals[worker], job.unsatisfied[group])
     _transpose(row)
 
 
-@rule
-def _update(job: Sweeps, row: Array, index: int, key: int, temperature: int) -> None:
+@device_function
+def _update(job: Sweeps, row: Array, index: int, key: int, temperature: int) -> int:
+    """Try to flip a vertex in the chains of a lane's words. Return 1 if the first flipped."""
     vertex, word, mine = u64(index) // u64(WORDS), _word(index), load(row, index)
     bits = quick_draw(key, vertex)
     first, last = i64(job.starts[vertex]), i64(job.starts[vertex + u64(1)])
     affordable = job.quantiles[bits >> u64(64 - QUANTILE_BITS)] * temperature >> 24
     start = u64(max(last - first - affordable, 0) * (DIGITS + 1))
+    low = _digit(job, start, 0), _digit(job, start, 1), _digit(job, start, 2)
     if last - first <= 2 << FEW_DIGITS:
-        flips = _overflows(job, row, word, mine, first, last, start, False)
+        flips = _add_edges(job, row, word, mine, first, last, low)[1]
     else:
-        flips = _overflows(job, row, word, mine, first, last, start, True)
+        flips = _add_many_edges(job, row, word, mine, first, last, low, start)
+    flips = flips | _digit(job, start, DIGITS)
     # Without skips, chains that meet would never part, and a sweep could cycle for ever.
     skips = load(job.skips, i64(bits >> u64(40) & u64(SKIP_MASKS - 1)) * WORDS + word)
+    before = row[u64(index)]
     store(row, index, mine ^ (flips & skips))
+    return (before ^ row[u64(index)]) & 1
 
 
-@rule
-def _overflows(
-    job: Sweeps, row: Array, word: int, mine: Any, edge: int, last: int, start: int, is_long: bool
-) -> Any:
-    """The chains whose counters overflow, as the unsatisfied edges are added two at a time."""
-    ones, twos, fours = _digit(job, start, 0), _digit(job, start, 1), _digit(job, start, 2)
-    d8, d16 = _digit(job, start, 3), _digit(job, start, 4)
-    d32, d64, overflow = _digit(job, start, 5), _digit(job, start, 6), _digit(job, start, DIGITS)
+@device_function
+def _add_edges(
+    job: Sweeps, row: Array, word: int, mine: Any, edge: int, last: int, low: Any
+) -> tuple[Any, Any]:
+    """Add the unsatisfied edges to three digits. Return those, and the chains that overflowed."""
+    (ones, twos, fours), overflow = low, broadcast(i32(0))
     while edge < last:
         ones, carry = _half_add(ones, _unsatisfied(job, row, word, mine, edge))
         if edge + 1 < last:
@@ -109,34 +118,97 @@ def _overflows(
             carry = carry | other_carry
         twos, carry = _half_add(twos, carry)
         fours, carry = _half_add(fours, carry)
-        if is_long:
-            d8, carry = _half_add(d8, carry)
-            d16, carry = _half_add(d16, carry)
-            d32, carry = _half_add(d32, carry)
-            d64, carry = _half_add(d64, carry)
         overflow = overflow | carry
         edge += 2
+    return (ones, twos, fours), overflow
+
+
+@device_function
+def _add_many_edges(
+    job: Sweeps, row: Array, word: int, mine: Any, edge: int, last: int, low: Any, start: int
+) -> Any:
+    """Return the chains whose counters overflow. Eight edges carry at most once past `low`."""
+    middle, high = _four_digits(job, start, FEW_DIGITS), _four_digits(job, start, FEW_DIGITS + 4)
+    overflow = broadcast(i32(0))
+    while edge < last:
+        if edge + 8 <= last:  # unrolled, with its loads side by side
+            low, carry = _add_eight_edges(job, row, word, mine, edge, low)
+        else:
+            low, carry = _add_edges(job, row, word, mine, edge, last, low)
+        middle, carry = _increment(middle, carry)
+        high, carry = _increment(high, carry)
+        overflow = overflow | carry
+        edge += 8
     return overflow
 
 
-@rule
-def _count_unsatisfied(job: Sweeps, row: Array) -> None:
-    """Digit b of a total goes to vertex b of a spare block: transposed, that is an integer."""
-    spare, vertices = len(row) - TOTALS * GROUP, len(job.run_ends) + 1
-    for part in range(lane(), TOTALS * WORDS, lanes() * width()):
-        word, total = _word(part), spare + part // WORDS * GROUP
-        for vertex in range(part // WORDS, vertices, TOTALS):
+@device_function
+def _add_eight_edges(
+    job: Sweeps, row: Array, word: int, mine: Any, edge: int, low: Any
+) -> tuple[Any, Any]:
+    """Add them as a tree of full adders, and return the three digits and the carry."""
+    ones, twos, fours = low
+    ones, a = _add_two_edges(job, row, word, mine, edge, ones)
+    ones, b = _add_two_edges(job, row, word, mine, edge + 2, ones)
+    ones, c = _add_two_edges(job, row, word, mine, edge + 4, ones)
+    ones, d = _add_two_edges(job, row, word, mine, edge + 6, ones)
+    twos, first = _full_add(twos, a, b)
+    twos, second = _full_add(twos, c, d)
+    fours, carry = _full_add(fours, first, second)
+    return (ones, twos, fours), carry
+
+
+@device_function
+def _add_two_edges(
+    job: Sweeps, row: Array, word: int, mine: Any, edge: int, ones: Any
+) -> tuple[Any, Any]:
+    one = _unsatisfied(job, row, word, mine, edge)
+    return _full_add(ones, one, _unsatisfied(job, row, word, mine, edge + 1))
+
+
+@device_function
+def _four_digits(job: Sweeps, start: int, place: int) -> Any:
+    a, b = _digit(job, start, place), _digit(job, start, place + 1)
+    return a, b, _digit(job, start, place + 2), _digit(job, start, place + 3)
+
+
+@device_function
+def _increment(digits: Any, carry: Any) -> tuple[Any, Any]:
+    a, carry = _half_add(digits[0], carry)
+    b, carry = _half_add(digits[1], carry)
+    c, carry = _half_add(digits[2], carry)
+    d, carry = _half_add(digits[3], carry)
+    return (a, b, c, d), carry
+
+
+@device_function
+def _count_unsatisfied(job: Sweeps, row: Array, totals: Array, counts: Array) -> None:
+    """Count in binary over each part of the vertices, and then add up each chain's parts."""
+    stride = WORDS * job.total_digits
+    parts = len(totals) // stride
+    for k in range(lane(), parts * WORDS, lanes() * width()):
+        word, part = _word(k), k // WORDS
+        first, end = part * stride + word, (part + 1) * stride
+        for index in range(first, end, WORDS):
+            store(totals, index, broadcast(i32(0)))
+        for vertex in range(part, len(job.run_ends) + 1, parts):
             mine = load(row, WORDS * vertex + word)
             for edge in range(job.starts[vertex], job.starts[vertex + 1]):
                 if job.columns[u64(edge)] < WORDS * vertex:
                     carry = _unsatisfied(job, row, word, mine, edge)
-                    for index in range(total + word, total + WORDS * job.total_digits, WORDS):
-                        digit, carry = _half_add(load(row, index), carry)
-                        store(row, index, digit)
+                    for index in range(first, end, WORDS):
+                        digit, carry = _half_add(load(totals, index), carry)
+                        store(totals, index, digit)
     sync()
+    for chain in range(lane(), GROUP, lanes()):
+        count = i64(0)
+        for place in range(job.total_digits):
+            for index in range(WORDS * place + (chain >> 6), len(totals), stride):
+                count += (totals[u64(index)] >> (chain & 63) & 1) << place
+        counts[u64(chain)] = count
 
 
-@rule
+@device_function
 def _transpose(row: Array) -> None:
     """Swap the off-diagonal quarters of each block, then those of its quarters, and so on."""
     shift, mask = 32, i64(0xFFFFFFFF)
@@ -152,22 +224,27 @@ def _transpose(row: Array) -> None:
         mask ^= mask << shift
 
 
-@rule
+@device_function
 def _word(index: int) -> int:
     return index & (WORDS - width())
 
 
-@rule
+@device_function
 def _digit(job: Sweeps, start: int, place: int) -> Any:
     return broadcast(job.counters[start + u64(place)])
 
 
-@rule
+@device_function
 def _unsatisfied(job: Sweeps, row: Array, word: int, mine: Any, edge: int) -> Any:
     theirs = load(row, i64(u32(job.columns[u64(edge)])) + word)
     return mine ^ theirs ^ broadcast(i32(job.signs[u64(edge)]))
 
 
-@rule
+@device_function
 def _half_add(a: Any, b: Any) -> tuple[Any, Any]:
     return a ^ b, a & b
+
+
+@device_function
+def _full_add(a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+    return a ^ b ^ c, a & b | (a ^ b) & c

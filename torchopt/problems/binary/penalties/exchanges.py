@@ -9,8 +9,8 @@ After the fields, a state holds a list for each group: a count, and then the bit
 
 from typing import Any, NamedTuple
 
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array, i64, lane, sync, u64
-from torchopt.kernels.rules import rule
 from torchopt.problems.binary.moves import coupling, flip, position
 
 NONE = -1
@@ -64,29 +64,29 @@ class Exchanges(NamedTuple):
         _flip_and_list(self, state, site)
 
 
-@rule
+@device_function
 def crossing_key(first: int, second: int) -> int:
     return (first + second) << 31 | abs(first - second)
 
 
-@rule
+@device_function
 def _set_member(state: Array, start: int, fraction: int) -> int:
     if start < 0 or state[u64(start)] == 0:
         return i64(NONE)
     return i64(state[u64(start + 1 + (fraction * i64(state[u64(start)]) >> VARIANT_BITS))])
 
 
-@rule
+@device_function
 def _other_list(moves: Exchanges, site: int, start: int) -> int:
     return i64(moves.lists[u64(2 * site)]) + moves.lists[u64(2 * site + 1)] - start
 
 
-@rule
+@device_function
 def _field(flips: Any, state: Array, site: int, added: int) -> float:
     return float((i64(state[u64(site)]) >> 1) + added) * flips.units[u64(site)]
 
 
-@rule
+@device_function
 def _flip_and_list(moves: Exchanges, state: Array, site: int) -> None:
     is_set = i64(state[u64(site)]) & 1
     sync()

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array, i64, u64
 from torchopt.kernels.launch import launch
-from torchopt.kernels.rules import rule
 from torchopt.problems.binary.moves import coupling
 from torchopt.problems.binary.penalties.exchanges import NONE
 from torchopt.problems.binary.tables import FlipTables
@@ -53,7 +53,7 @@ class Cliques(NamedTuple):
     weaker: Array  # takes the strongest coupling under the threshold, if the cover succeeds
 
 
-@rule
+@device_function
 def _cover(job: Cliques, groups: Array, chain: int, worker: int) -> None:
     """Task: grow a clique from each strong coupling that none covers yet."""
     flips, members, count, weaker = job.flips, job.members, 0, 0.0
@@ -75,7 +75,7 @@ def _cover(job: Cliques, groups: Array, chain: int, worker: int) -> None:
     job.weaker[0] = weaker
 
 
-@rule
+@device_function
 def _grow_clique(job: Cliques, site: int, first: int) -> int:
     """From the entries of the site's row that start at `first`. Return its size."""
     flips, members, size = job.flips, job.members, 1
@@ -93,12 +93,12 @@ def _grow_clique(job: Cliques, site: int, first: int) -> int:
     return size
 
 
-@rule
+@device_function
 def _column(flips: Any, site: int, entry: int) -> int:
     return i64(flips.columns[u64(entry)]) if flips.is_sparse else entry - flips.starts[site]
 
 
-@rule
+@device_function
 def _share_a_group(groups: Array, site: int, other: int) -> bool:
     theirs = groups[2 * other], groups[2 * other + 1]
     first, second = groups[2 * site], groups[2 * site + 1]

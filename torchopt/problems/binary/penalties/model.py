@@ -1,8 +1,6 @@
-"""Penalty QUBOs on the fused engine."""
+"""Chains that exchange bits within the groups of a penalty QUBO."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,25 +8,28 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchopt.annealing import costs
-from torchopt.annealing.budget import Budget
 from torchopt.kernels.jobs import map_tensors
+from torchopt.problems.binary import costs
+from torchopt.problems.binary.fields import energies_of, states_of
 from torchopt.problems.binary.model import FlipModel
 from torchopt.problems.binary.penalties.exchanges import NONE, VARIANT_BITS, Exchanges, crossing_key
-from torchopt.problems.descent import costs_after_descent, typical_large
-
-if TYPE_CHECKING:
-    from torchopt.problems.binary.problem import BinaryProblem
+from torchopt.problems.binary.prepared import PreparedForm
+from torchopt.problems.binary.starts import random_bits
+from torchopt.problems.descent import Minima, costs_after_descent, temperature_range
+from torchopt.runtime.devices import CPU
 
 MELTING = 0.1  # of a typical exchange's cost at a local minimum
-DESCENT_MOVES = 2**21
+FROZEN_SHARE = 0.002  # of the moves, accepted at the coldest
+DESCENT_MOVES = 2**20
 
 
 class ExchangeModel(FlipModel):
+    """Adds exchanges to the single flips. `groups` is what `penalised_groups` found."""
+
     def __init__(
-        self, problem: BinaryProblem, device: torch.device, groups: NDArray[np.int32]
+        self, prepared: PreparedForm, device: torch.device, groups: NDArray[np.int32]
     ) -> None:
-        super().__init__(problem, device, exact=False)
+        super().__init__(prepared, device, exact=False)
         # Each group's list follows the fields. `starts[NONE]` is `NONE`.
         sizes = np.bincount(groups[groups != NONE]) + 1
         starts = np.append(self.sweep + 1 + sizes.cumsum() - sizes, NONE)
@@ -45,17 +46,17 @@ class ExchangeModel(FlipModel):
         self.in_runs, self.variants = False, 2**VARIANT_BITS
         self.proposal_seconds = costs.EXCHANGE
         self.ample_sweeps = 3.0 * self.sweep
-        self._fit_temperatures(moves, all_clear.clone(), groups[:, 0] != NONE)
+        find_minima = partial(self._local_minima, moves, all_clear, groups[:, 0] != NONE)
+        self.hot, self.cold = temperature_range(find_minima, self.sweep, MELTING, FROZEN_SHARE)
 
-    def _fit_temperatures(self, moves: Exchanges, state: Tensor, is_grouped: Any) -> None:
-        """To the objective alone: clearing a bit of a group would cost the penalty."""
+    def _local_minima(
+        self, moves: Exchanges, all_clear: Tensor, is_grouped: NDArray[np.bool_], count: int
+    ) -> Minima:
+        """Measure the objective alone: clearing a bit of a group would cost the penalty."""
+        states = states_of(random_bits(0, range(count), self.sweep, CPU), moves, all_clear)
         sweeps = min(max(DESCENT_MOVES // self.sweep, 12), 64)
-        changes = abs(costs_after_descent(moves, state, self.sweep, sweeps, self.variants))
-        is_exchange = (state[: self.sweep].numpy() & 1 == 0) | ~is_grouped
-        changes = changes[is_exchange & (changes > 1e-12 * self.hot)]
-        if len(changes):
-            self.hot = MELTING * typical_large(changes)
-            self.cold = min(float(np.quantile(changes, 0.02)) / 6, self.hot / 2)
-
-    def engine(self, device: torch.device, budget: Budget, chains: int | None) -> None:
-        """Packed chains would make single flips."""
+        changes = costs_after_descent(moves, states, self.sweep, sweeps, self.variants)
+        is_exchange = (self.bits(states).numpy() == 0) | ~is_grouped
+        exchanges = changes * (is_exchange & (changes > 1e-12 * self.hot))
+        changes = exchanges if exchanges.any() else changes
+        return Minima(energies_of(states, moves.flips.units, all_clear).numpy(), changes, changes)

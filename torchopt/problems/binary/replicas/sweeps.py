@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from torchopt.kernels.draws import draw
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array, f32, i32, i64, lane, lanes, times, u32, u64
-from torchopt.kernels.rules import rule
 
 WIDTH = 64  # chains in a group
 TERMS = 4  # rows are padded to a multiple of this
@@ -31,7 +31,7 @@ class ReplicaSweeps(NamedTuple):
     SCRATCH = ("scratch", "keys")  # type: ignore[misc]
 
 
-@rule
+@device_function
 def sweep_replicas(job: ReplicaSweeps, states: Array, group: int, worker: int) -> None:
     """Task. No lane reads what another wrote."""
     work, keys, sites, first = job.scratch[worker], job.keys[worker], len(job.linear), group * WIDTH
@@ -59,7 +59,7 @@ def sweep_replicas(job: ReplicaSweeps, states: Array, group: int, worker: int) -
 # A visit is several short loops in 32 bits. As one loop it is half as fast, waiting on itself.
 
 
-@rule
+@device_function
 def _draw_uniforms(work: Array, keys: Array, site: int) -> None:
     """From 0 to 2²⁴, by Wellons's lowbias32 hash of the site under the sweep's 64-bit key."""
     salt = u32(site * 0x9E3779B9)
@@ -70,7 +70,7 @@ def _draw_uniforms(work: Array, keys: Array, site: int) -> None:
         work[u64(UNIFORM + k)] = f32(i32(x >> u32(8))) + f32(0.5)
 
 
-@rule
+@device_function
 def _sum_fields(job: ReplicaSweeps, work: Array, site: int) -> None:
     """Products with a bit are exact, so it does not matter that CUDA fuses them."""
     linear, columns, weights = job.linear[u64(site)], job.columns, job.weights
@@ -84,7 +84,7 @@ def _sum_fields(job: ReplicaSweeps, work: Array, site: int) -> None:
             work[u64(FIELD + k)] += two + (r * work[u64(c + k)] + s * work[u64(d + k)])
 
 
-@rule
+@device_function
 def _flip(work: Array, here: int) -> None:
     """exp(x) is a series in x / 16, squared four times. Chances are right to 3e-7."""
     for k in range(lane(), WIDTH, lanes()):

@@ -1,24 +1,24 @@
-"""The fused engine for packed chains."""
+"""The stepper of packed chains."""
 
 import torch
 from torch import Tensor
 
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.engines.fused.engine import FusedEngine
 from torchopt.annealing.population import Population
-from torchopt.kernels.launch import worker_count
+from torchopt.annealing.search import Request, Search
+from torchopt.annealing.steppers.base import Plan
+from torchopt.annealing.steppers.fused.stepper import FusedStepper, fused_search
 from torchopt.problems.binary.packed.model import PackedModel
 from torchopt.problems.binary.packed.sweeps import GROUP
 
-GROUPS_A_MULTIPROCESSOR = 4  # of its 32 warps: more would leave no room for their solutions
 FEWEST_SWEEPS = 64  # between counts of the energies, which take about ten
 
 
-class PackedEngine(FusedEngine):
-    """All chains share a temperature. Their best states are kept less often than once a round."""
+class PackedStepper(FusedStepper):
+    """Runs all chains at one temperature, and keeps their best less often than once a round."""
 
     model: PackedModel
+    counts_uphill = False
 
     def __init__(self, model: PackedModel, budget: Budget) -> None:
         super().__init__(model, model.device)
@@ -43,15 +43,14 @@ class PackedEngine(FusedEngine):
 
     @property
     def workers(self) -> int:
-        workers = worker_count(self.device)
-        return workers * GROUPS_A_MULTIPROCESSOR // 32 if self.device.type == "cuda" else workers
-
-    def default_chains(self, budget: Budget) -> int:
-        return GROUP * self.workers
+        return GROUP * self.model.workers
 
     def bytes_per_chain(self, state: Tensor) -> int:
-        """Nearly all of it is the decoded solution."""
+        """Count the decoded solution too, which is far larger than a state."""
         return super().bytes_per_chain(state) + 24 * self.model.sweep
 
-    def cautious_steps(self, chains: int) -> int:
-        return super().cautious_steps(-(-chains // GROUP))
+
+def packed_search(model: PackedModel, request: Request) -> Search:
+    """Describe a search with one group of packed chains for each worker."""
+    stepper = PackedStepper(model, request.budget)
+    return fused_search(model, request, stepper=stepper, chains=stepper.workers)

@@ -1,23 +1,19 @@
-"""The engine of exact tempering on sparse problems."""
+"""The stepper of exact tempering on sparse problems."""
 
 import math
-from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchopt.annealing import costs
-from torchopt.annealing.budget import Budget
-from torchopt.annealing.engines.base import Engine, Plan
-from torchopt.annealing.engines.probe import faster_engine
+from torchopt.annealing.model import Model
 from torchopt.annealing.population import Population
-from torchopt.annealing.problem import Model
-from torchopt.kernels import cuda_compiler
+from torchopt.annealing.search import Request, Search
+from torchopt.annealing.steppers.base import Plan, Stepper
 from torchopt.kernels.launch import launch, worker_count
-from torchopt.problems.binary.model import random_bits
+from torchopt.problems.binary import costs
+from torchopt.problems.binary.prepared import PreparedForm
 from torchopt.problems.binary.replicas.sweeps import (
     BITS,
     TERMS,
@@ -25,24 +21,23 @@ from torchopt.problems.binary.replicas.sweeps import (
     ReplicaSweeps,
     sweep_replicas,
 )
+from torchopt.problems.binary.starts import random_bits
 from torchopt.runtime.seeds import derive_seed
-
-if TYPE_CHECKING:
-    from torchopt.problems.binary.problem import BinaryProblem
 
 MOST_MEAN_DEGREE, FEWEST_SITES, MOST_SITES, FEWEST_CHAINS = 32, 32, 2**20, 8
 WIDEST_RANGE = 2**12  # of the largest field over the coldest temperature, for float32
+AMPLE_SWEEPS_A_SITE, MOST_GROUPS_A_THREAD = 16, 8
 
 
 class ReplicaModel(Model):
-    """A state is the bits, as int8."""
+    """Holds a state as its bits, in int8 and in the order of the variables."""
 
-    def __init__(self, problem: "BinaryProblem", device: torch.device) -> None:
-        self.form, self.low, self.device = problem.tables.form, problem.low, device
-        self.sweep = problem.size
+    def __init__(self, prepared: PreparedForm, device: torch.device) -> None:
+        self.form, self.low, self.device = prepared.form, prepared.low, device
+        self.sweep = prepared.size
 
     def starts(self, chains: range, seed: int) -> Tensor:
-        return random_bits(seed, chains, self.sweep, self.device).to(torch.int8)
+        return random_bits(seed, chains, self.sweep, self.device).contiguous()
 
     def energies(self, states: Tensor) -> Tensor:
         form, bits = self.form, states.cpu().numpy()
@@ -56,14 +51,14 @@ class ReplicaModel(Model):
         return (2 * states - 1 if self.low else states).long()
 
 
-class ReplicaEngine(Engine):
+class ReplicaStepper(Stepper):
     name = "fused"
-    state_version = 0  # so that no other engine takes its states for its own
+    state_version = 0  # so that no other stepper takes its states for its own
 
-    def __init__(self, problem: "BinaryProblem", device: torch.device) -> None:
-        self.model, self.device = ReplicaModel(problem, device), device
-        self._span, form = problem.temperatures, problem.tables.form
-        self.longest_round = 4 * problem.size  # turning the states takes about as long as one
+    def __init__(self, prepared: PreparedForm, device: torch.device) -> None:
+        self.model, self.device = ReplicaModel(prepared, device), device
+        form = prepared.form
+        self.longest_round = 4 * prepared.size  # turning the states takes about as long as one
         self._unit = 2.0 ** math.frexp(form.field_bounds().max())[1]
         rows = form.couplings.tocsr()
         counts = np.diff(rows.indptr)
@@ -100,16 +95,6 @@ class ReplicaEngine(Engine):
     def workers(self) -> int:
         return WIDTH * worker_count(self.device)
 
-    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
-        return self._span.hot, self._span.cold
-
-    def default_chains(self, budget: Budget) -> int:
-        """More chains share the cost of a round of swaps, so long as each has time to settle."""
-        if self.device.type == "cuda":
-            return worker_count(self.device)
-        sweeps = (budget.seconds or 0.0) / costs.REPLICA_PROPOSAL / WIDTH / self.model.sweep
-        return self.workers * min(max(int(sweeps / 16 / self.model.sweep), 1), 8)
-
     def bytes_per_chain(self, state: Tensor) -> int:
         return super().bytes_per_chain(state) + 8 * state.numel()
 
@@ -117,24 +102,25 @@ class ReplicaEngine(Engine):
         return self.model.sweep
 
 
-def replica_engine(
-    problem: "BinaryProblem",
-    device: torch.device,
-    *,
-    may_use_cpu: bool,
-    budget: Budget,
-    chains: int | None,
-) -> Engine | None:
-    form = problem.tables.form
-    suits = (
-        FEWEST_SITES <= problem.size <= MOST_SITES
-        and (chains is None or chains >= FEWEST_CHAINS)
+def suits_replicas(prepared: PreparedForm, request: Request) -> bool:
+    """Return whether chains side by side are faster for this run, and float32 is exact enough."""
+    form, size = prepared.form, prepared.size
+    return (
+        FEWEST_SITES <= size <= MOST_SITES
+        and (request.chains is None or request.chains >= FEWEST_CHAINS)
         and not form.is_dense
-        and form.couplings.nnz <= MOST_MEAN_DEGREE * problem.size
-        and form.field_bounds().max() <= WIDEST_RANGE * problem.temperatures.cold
+        and form.couplings.nnz <= MOST_MEAN_DEGREE * size
+        and form.field_bounds().max() <= WIDEST_RANGE * prepared.temperatures.cold
     )
-    if suits and device.type == "cuda" and may_use_cpu:
-        return faster_engine(partial(ReplicaEngine, problem), device, budget, chains)
-    if not suits or (device.type == "cuda" and cuda_compiler.obstacle(device)):
-        return None
-    return ReplicaEngine(problem, device)
+
+
+def replica_search(prepared: PreparedForm, request: Request) -> Search:
+    """Describe a search by chains side by side."""
+    stepper, size = ReplicaStepper(prepared, request.device), prepared.size
+    ample_steps = AMPLE_SWEEPS_A_SITE * size * size
+    if request.device.type == "cuda":
+        chains = worker_count(request.device)
+    else:  # more chains share the cost of a round of swaps, so long as each has time to settle
+        steps = (request.budget.seconds or 0.0) / costs.REPLICA_FLIP / WIDTH
+        chains = stepper.workers * min(max(int(steps / ample_steps), 1), MOST_GROUPS_A_THREAD)
+    return Search(stepper, chains, size, ample_steps, prepared.temperatures[:2])

@@ -1,0 +1,63 @@
+"""Convert bits to the states of `moves`, which hold each bit with its field, and sum energies."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchopt.kernels.jit import device_function, method
+from torchopt.kernels.lanes import Array, i64, lane, sync, u64
+from torchopt.kernels.launch import launch
+
+
+def states_of(bits: Tensor, moves: Any, all_clear: Tensor) -> Tensor:
+    """Return the states that `moves` reach from `all_clear` by setting `[chains, sites]` bits."""
+    states = all_clear.repeat(len(bits), 1)
+    launch(_set_bits, Encoding(moves, bits.to(torch.int8).contiguous()), states)
+    return states
+
+
+def energies_of(states: Tensor, units: Tensor, all_clear: Tensor) -> Tensor:
+    """Return by how much the energy of each state exceeds that of `all_clear`."""
+    energies = torch.empty(len(states), dtype=torch.float64, device=states.device)
+    launch(_add_fields, EnergySums(all_clear, units, energies), states)
+    return energies
+
+
+class Encoding(NamedTuple):
+    moves: Any
+    bits: Array  # [chains, sites]
+
+
+@device_function
+def _set_bits(job: Encoding, state: Array, chain: int, worker: int) -> None:
+    for site in range(job.bits.shape[1]):
+        if job.bits[chain, site]:
+            set_bit(job.moves, state, site)
+            sync()
+
+
+@method
+def set_bit(moves: Any, state: Array, site: int) -> None:
+    moves.set_bit(state, site)
+
+
+class EnergySums(NamedTuple):
+    all_clear: Array
+    units: Array
+    energies: Array
+
+
+@device_function
+def _add_fields(job: EnergySums, state: Array, chain: int, worker: int) -> None:
+    """Add up the set bits' fields, which count each coupling twice and each linear term once.
+
+    One lane adds them all, so that the devices round alike.
+    """
+    if lane() == 0:
+        total = 0.0
+        for site in range(job.units.shape[0] - 1):
+            packed = i64(state[u64(site)])
+            twice = (packed >> 1) + (job.all_clear[u64(site)] >> 1)
+            total += float(twice * (packed & 1)) * job.units[u64(site)]
+        job.energies[chain] = total / 2
