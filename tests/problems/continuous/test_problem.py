@@ -11,6 +11,7 @@ from torch import nn
 
 import torchopt as to
 from tests.annealing.tensor.examples import advance, couplings, open_chains, rastrigin
+from torchopt.problems.continuous.components.gaussian import Gaussian
 
 QUICK = {"steps": 60, "chains": 32, "seed": 0}
 
@@ -39,18 +40,16 @@ def test_scale_and_correlation_are_learnt_without_gradients():
     assert not result.details["polished"]
 
 
-def test_many_dimensions_keep_only_a_diagonal():
+def test_cma_es_learns_only_a_diagonal_in_many_dimensions():
     problem = to.Continuous(bowl, [(-5, 5)] * 400, polish=False)
-    engine, population = open_chains(problem, 64)
-    before = population.energies.min()
-    advance(engine, population, 100, temperature=0.0)
-    assert engine.portfolio.cma_es.record < before / 20
-    assert engine.portfolio.cma_es.law.factor.size == 400
+    result = to.anneal(problem, steps=100, chains=64, seed=0, device="cpu")
+    assert result.details["components"]["CMA-ES"]["best"] < result.history.best[0] / 20
+    assert Gaussian.around(np.zeros(400), np.ones(400), np.zeros(0, int), 20).factor.size == 400
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("exact", [False, True])
-def test_the_function_is_only_called_within_the_bounds(dtype, exact):
+@pytest.mark.parametrize("strategy", [None, "independent", to.strategies.Independent(exact=True)])
+def test_the_function_is_only_called_within_the_bounds(dtype, strategy):
     bounds = torch.tensor([(0.1, 0.7), (-0.3, 0.1), (0.5, 0.5), (-1e6, 1e6)], dtype=torch.float64)
 
     def slope(x):
@@ -58,7 +57,7 @@ def test_the_function_is_only_called_within_the_bounds(dtype, exact):
         assert ((x.double() >= bounds[:, 0]) & (x.double() <= bounds[:, 1])).all()
         return x[:, 0] - x[:, 1] + (x[:, 3] / 1e6) ** 2
 
-    problem, strategy = to.Continuous(slope, bounds, dtype=dtype), to.strategies.Independent(exact)
+    problem = to.Continuous(slope, bounds, dtype=dtype)
     result = to.anneal(problem, strategy=strategy, device="cpu", **QUICK)
     assert result.solution[:3].tolist() == pytest.approx([0.1, 0.1, 0.5], abs=1e-7)
 
@@ -86,7 +85,7 @@ def test_gradients_give_the_last_digits(mode, device):
         lambda x: bowl(x) + 0 * (x[:, 0] - 0.2).sqrt(),
     ],
 )
-def test_functions_with_no_gradient_or_with_gaps(f):
+def test_a_function_with_no_gradient_or_with_gaps_is_minimised(f):
     result = to.anneal(to.Continuous(f, [(-1, 1)] * 2), device="cpu", **QUICK)
     assert result.solution.tolist() == pytest.approx([0.3, 0.3], abs=1e-3)
 
@@ -104,7 +103,7 @@ def test_a_module_is_left_as_it_was(device):
     assert result.value == pytest.approx(module.eval()(result.solution[None]).item())
 
 
-def test_autocast_is_for_the_function_alone():
+def test_autocast_does_not_change_the_search():
     problem, options = to.Continuous(bowl, [(-1, 1)] * 3), QUICK | {"steps": 20, "device": "cpu"}
     with torch.autocast("cpu"):
         result = to.anneal(problem, **options)
@@ -120,7 +119,7 @@ def test_the_dtype_is_the_widest_that_the_function_takes():
 
 
 @pytest.mark.parametrize("chains", [1, 2, 11, 12, 13])
-def test_few_chains_from_one_start(chains):
+def test_any_number_of_chains_searches_from_one_start(chains):
     problem = to.Continuous(bowl, [(-1, 1)], polish=False)
     assert to.anneal(problem, steps=150, chains=chains, seed=0, initial=[-1.0]).value < 0.01
 
@@ -133,7 +132,7 @@ def test_the_best_point_ever_evaluated_is_returned():
         return bowl(x)
 
     problem = to.Continuous(f, [(-1, 1)] * 8, polish=False)
-    result = to.anneal(problem, steps=60, chains=40, seed=0, schedule=math.inf, device="cpu")
+    result = to.anneal(problem, steps=60, chains=40, seed=0, device="cpu")
     assert result.value == pytest.approx(min(lowest[1:]), rel=1e-12)
 
 

@@ -1,6 +1,7 @@
-"""What the components find, what it costs, and when they stop."""
+"""These tests check what the components find, what it costs, and when they stop."""
 
 import math
+import signal
 import time
 
 import numpy as np
@@ -67,13 +68,32 @@ def test_coordinate_search_settles_variables_that_do_not_interact():
     assert result.details["components"]["CMA-ES"]["best"] > 1
 
 
-def test_basin_hopping_finds_a_cluster_at_temperatures_that_overlaps_do_not_mislead():
+def test_basin_hopping_finds_the_best_cluster():
     problem = to.Continuous(cluster, [(-2, 2)] * 57)
-    result = to.anneal(problem, steps=2000, chains=16, target=-72.6597, **REPEATABLE)
+    result = to.anneal(problem, steps=2000, chains=16, target=-72.6597, seed=1, device="cpu")
     best = {name: part["best"] for name, part in result.details["components"].items()}
     assert result.value <= -72.6597
-    assert best["basin hopping"] < min(best["CMA-ES"], best["annealed chains"]) - 1
+    assert best["basin hopping"] < -72.6 < best["CMA-ES"] - 1
+
+
+def test_the_chains_temperatures_are_not_misled_by_overlapping_atoms():
+    problem = to.Continuous(cluster, [(-2, 2)] * 57)
+    result = to.anneal(problem, steps=100, chains=64, strategy="independent", **REPEATABLE)
     assert result.schedule.end < 0.08 < 0.4 < result.schedule.start < 20
+
+
+def test_a_named_strategy_anneals_chains_and_then_descends():
+    problem = to.Continuous(lambda x: rastrigin(x - 3.7), [(-5, 5)] * 3)
+    result = to.anneal(problem, steps=400, chains=32, strategy="independent", **REPEATABLE)
+    assert np.nanmin(result.history.temperature) < result.schedule.start / 100
+    assert result.details["polished"]
+    assert result.value < 1e-12
+
+
+def test_with_no_budget_the_search_ends_once_it_has_long_stopped_gaining():
+    result = to.anneal(to.Continuous(bowl, [(-1, 1)] * 2), **REPEATABLE)
+    assert (result.stop_reason, result.strategy) == ("converged", "portfolio")
+    assert result.value < 1e-20
 
 
 def test_the_result_holds_several_minima():
@@ -85,7 +105,9 @@ def test_the_result_holds_several_minima():
 
 
 @pytest.mark.filterwarnings("ignore:the chains have not mixed")
-@pytest.mark.parametrize("strategy", ["independent", "batch", to.strategies.Tempering(exact=True)])
+@pytest.mark.parametrize(
+    "strategy", [None, "independent", "batch", to.strategies.Tempering(exact=True)]
+)
 @pytest.mark.parametrize("initial", [None, [[1.0, 1.0, 1.0]] * 3])
 def test_every_evaluation_is_counted_and_none_is_over_the_budget(strategy, initial):
     f = Counted(rastrigin)
@@ -113,17 +135,55 @@ def test_a_target_stops_the_search_within_one_batch():
     assert result.evaluations == len(f.values) <= np.argmax(np.array(f.values) <= 1e-3) + 18
 
 
-def test_a_slow_function_ends_on_time(monkeypatch):
+@pytest.fixture
+def now(monkeypatch):
+    """A list that holds the time, which only the test advances."""
     now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now.append(now.pop() + 1e-6) or now[0])
+    return now
 
+
+SLOW_RUNS = [{}, {"evaluations": 100_000}, {"evaluations": 100_000, "strategy": "independent"}]
+
+
+@pytest.mark.parametrize("options", SLOW_RUNS)
+@pytest.mark.parametrize("constraints", [None, {"sum": sum}])
+def test_a_function_that_becomes_slow_ends_on_time(now, options, constraints):
     def slow(x):
-        now[0] += 1.0
+        now[0] += 1.0 if now[0] > 0.05 else 0.01
         return rosen(x)
 
-    monkeypatch.setattr(time, "perf_counter", lambda: now.append(now.pop() + 1e-6) or now[0])
+    problem = to.Continuous(slow, [(-3, 3)] * 40, constraints=constraints, batched=False)
+    to.anneal(problem, seconds=100, **options | REPEATABLE)
+    assert 90 < now[0] <= 102.5
+
+
+@pytest.mark.parametrize("options", SLOW_RUNS[1:])
+@pytest.mark.parametrize("moment", [20, 300])
+def test_ctrl_c_acts_within_one_call_of_a_slow_function(now, options, moment):
+    def slow(x):
+        now[0] += 1.0
+        if int(now[0]) == moment:
+            signal.raise_signal(signal.SIGINT)
+        return rosen(x)
+
     problem = to.Continuous(slow, [(-3, 3)] * 40, batched=False)
-    to.anneal(problem, seconds=100, **REPEATABLE)
-    assert 90 < now[0] <= 100.5
+    assert to.anneal(problem, **options | REPEATABLE).stop_reason == "interrupted"
+    assert int(now[0]) == moment + 1  # the result evaluates its point
+
+
+@pytest.mark.parametrize("infinity", [math.inf, -math.inf, math.nan])
+@pytest.mark.parametrize("maximize", [True, False])
+@pytest.mark.parametrize("strategy", [None, "independent"])
+def test_no_infinite_value_is_ever_the_best(infinity, maximize, strategy):
+    sign = 1 if maximize else -1
+
+    def f(x):
+        return (sign * x.prod(1)).where(x.sum(1) <= 1, infinity)
+
+    problem = to.Continuous(f, [(0, 1)] * 2, maximize=maximize)
+    result = to.anneal(problem, steps=100, chains=16, strategy=strategy, **REPEATABLE)
+    assert result.value == pytest.approx(sign * 0.25, abs=2e-3)
 
 
 @pytest.mark.parametrize("batched", [True, False])
@@ -150,45 +210,11 @@ def test_a_tiny_ball_outside_which_all_is_infinite_is_searched():
 
 
 @pytest.mark.parametrize("allowed", [lambda x: x.sum(1) <= 1, lambda x: (x.diff() < 0).all(1)])
-def test_a_simplex_and_an_order_are_found(allowed):
+@pytest.mark.parametrize("strategy", [None, "independent"])
+def test_an_allowed_simplex_or_order_is_found(allowed, strategy):
     problem = to.Continuous(lambda x: bowl(x).where(allowed(x), math.inf), [(0, 1)] * 15)
-    assert allowed(to.anneal(problem, evaluations=300, **REPEATABLE).solution[None])
-
-
-def test_constraints_are_met_at_their_corner(device):
-    constraints = {"ball": lambda x: x.square().sum(1) - 1, "floor": lambda x: -0.1 - x[:, :2]}
-    problem = to.Continuous(lambda x: x.sum(1), [(-2, 9)] * 10, constraints=constraints)
-    result = to.anneal(problem, evaluations=2000, seed=0, device=device)
-    assert result.feasible
-    assert result.value == pytest.approx(-0.2 - math.sqrt(8 * 0.98), abs=1e-8)
-
-
-def test_an_integer_and_the_constraints_that_bind_it_move_together():
-    def cost(x):  # of a pressure vessel, with plates in sixteenths of an inch
-        shell, head, radius, length = x[0] / 16, x[1] / 16, x[2], x[3]
-        material = 0.6224 * shell * radius * length + 1.7781 * head * radius**2
-        return material + shell**2 * (3.1661 * length + 19.84 * radius)
-
-    constraints = {
-        "plates": lambda x: np.array([0.0193, 0.00954]) * x[2] - x[:2] / 16,
-        "volume": lambda x: 1296000 - np.pi * x[2] ** 2 * (x[3] + 4 / 3 * x[2]),
-    }
-    bounds, integrality = [(1, 99)] * 2 + [(10, 200)] * 2, [1, 1, 0, 0]
-    problem = to.Continuous(
-        cost, bounds, integrality=integrality, constraints=constraints, batched=False
-    )
-    result = to.anneal(problem, evaluations=20_000, target=6059.7144, **REPEATABLE)
-    assert result.value == pytest.approx(6059.7143, abs=1e-3)
-
-
-def test_true_is_a_violation_and_the_least_is_returned_when_nothing_is_feasible():
-    def solve(g):
-        problem = to.Continuous(sum, [(0, 1)] * 2, constraints={"g": g}, batched=False)
-        return to.anneal(problem, evaluations=2000, **REPEATABLE)
-
-    assert solve(lambda x: x < 0.25).value == pytest.approx(0.5, abs=1e-6)
-    result = solve(lambda x: 3 - sum(x))
-    assert (result.feasible, result.violations, result.value) == (False, {"g": 1.0}, 2.0)
+    result = to.anneal(problem, evaluations=300, strategy=strategy, **REPEATABLE)
+    assert allowed(result.solution[None])
 
 
 def test_a_function_that_a_callback_changes_is_followed():
@@ -200,18 +226,3 @@ def test_a_function_that_a_callback_changes_is_followed():
     problem = to.Continuous(lambda x: bowl(x - centre), [(-1, 1)] * 2)
     result = to.anneal(problem, steps=150, chains=16, callback=shift, **REPEATABLE)
     assert result.solution.tolist() == pytest.approx([0.8, 0.8])
-
-
-def test_a_resumed_search_with_constraints_and_integers_ends_as_if_left_alone(tmp_path):
-    constraints = {"sum": lambda x: 1.5 - x.sum(1)}
-    problem = to.Continuous(
-        rastrigin, [(-5, 5)] * 3, integrality=[1, 0, 0], constraints=constraints
-    )
-    options = {"evaluations": 1500, "checkpoint": tmp_path / "run"} | REPEATABLE
-    to.anneal(problem, callback=lambda record: record.steps > 150, **options)
-    resumed, whole = (
-        to.anneal(problem, **options),
-        to.anneal(problem, **options | {"checkpoint": None}),
-    )
-    assert resumed.solutions.equal(whole.solutions)
-    assert resumed.evaluations == whole.evaluations

@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor
 
 from torchopt.annealing.schedules import Floats
+from torchopt.problems.functions import TRIAL_CHAINS
 from torchopt.runtime.arrays import Labels, aligned, as_numbers, labels_of, refuse_entries
 from torchopt.runtime.errors import InputError
+from torchopt.runtime.seeds import generator
 
+TRIAL_ENTRIES = 2**21  # of all the trial points together, at most
 Flags = NDArray[np.bool_]
 LOW_NAMES, HIGH_NAMES = {"low", "lower", "min", "lb"}, {"high", "upper", "max", "ub"}
 
@@ -93,6 +96,11 @@ class Box(NamedTuple):
         if self.integers is not None:
             offsets = (offsets + shares).floor().where(self.integers, offsets)
         return self.clamp(self.low + offsets)
+
+    def trial_points(self) -> Tensor:
+        """Return the few points at which a function is checked and timed."""
+        count = max(min(TRIAL_CHAINS, TRIAL_ENTRIES // len(self.low)), 2)
+        return self.uniform(count, generator(0, device=self.low.device))
 
     def rounded(self, steps: Tensor) -> Tensor:
         return steps if self.integers is None else steps.round().where(self.integers, steps)

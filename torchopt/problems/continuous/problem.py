@@ -1,23 +1,27 @@
 """`Continuous`: a function of real or integer variables in a box."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchopt.annealing.engines.base import Engine
-from torchopt.annealing.engines.tensor import TensorModel, open_tensor_engine
-from torchopt.annealing.engines.tensor.calibration import few
+from torchopt.annealing.annealer import Annealer
+from torchopt.annealing.driver import Driver, Options
+from torchopt.annealing.search import Request, Search
 from torchopt.problems.continuous.box import Box, checked_bounds, checked_integrality
-from torchopt.problems.continuous.model import BoxModel
+from torchopt.problems.continuous.calls import Calls
+from torchopt.problems.continuous.chains import ChainsWithDescents, chain_search
+from torchopt.problems.continuous.driver import PortfolioDriver
 from torchopt.problems.continuous.objective import Objective
-from torchopt.problems.functions import TRIAL_CHAINS, Batched, FunctionProblem
+from torchopt.problems.continuous.placement import on_the_faster_device
+from torchopt.problems.continuous.run import CLOSING
+from torchopt.problems.functions import Batched, FunctionProblem
 from torchopt.runtime.arrays import aligned, as_numbers, refuse_entries
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
-from torchopt.runtime.seeds import generator
 
 DTYPES = (torch.float64, torch.float32)
 
@@ -94,16 +98,39 @@ class Continuous(FunctionProblem):
         ]
         return values if self.labels is None else dict(zip(self.labels, values, strict=True))
 
-    def tensor_model(self, device: torch.device, exact: bool) -> TensorModel:
-        objective, self._home = self._tried_on(device), device
-        return BoxModel(objective, exact, self.polish)
+    def evaluate(self, solution: Any) -> float:
+        """Return the function's value at one point."""
+        point = self.one_solution(solution)
+        try:
+            return super().evaluate(point)
+        except Exception as error:
+            amounts = self.violations(point[None]) if self.constraints else {}
+            if broken := [name for name, amount in amounts.items() if amount > 0]:
+                raise InputError(
+                    f"f failed ({error!r}) at a point that breaks the constraint {broken[0]!r}"
+                ) from error
+            raise
 
-    def own_engine(self, engine: str, device: torch.device, **options: Any) -> Engine | None:
-        """A function of one NumPy point gains nothing from a GPU."""
-        if self.batched or engine == "fused" or not options["may_use_cpu"]:
-            return None
-        del options["chains"]
-        return open_tensor_engine(self, CPU, **options)
+    def driver(self, options: Options, annealer: Callable[[Options], Driver]) -> Driver:
+        budget, device = options.budget, options.ranks.device
+        if options.wants_chains:
+            seconds = budget.seconds and budget.seconds * (1 - CLOSING)
+            chains = annealer(replace(options, budget=replace(budget, seconds=seconds)))
+            assert isinstance(chains, Annealer)
+            return ChainsWithDescents(chains, self.polish, options)
+        if options.may_use_cpu and device != CPU:
+            objective = on_the_faster_device(self._tried_on, device, budget)
+        else:
+            objective = self._tried_on(device)
+        self._home = objective.calls.box.low.device
+        return PortfolioDriver(objective, self.polish, self.sign, options)
+
+    def search(self, request: Request) -> Search:
+        if request.engine == "fused":
+            raise InputError('Continuous runs in plain PyTorch, so engine="fused" cannot be used')
+        objective = self._tried_on(request.device)
+        self._home = objective.calls.box.low.device
+        return chain_search(objective, request)
 
     def log_solution_count(self) -> float:
         sizes = np.diff(self.bounds)[:, 0] + self.integers
@@ -117,30 +144,33 @@ class Continuous(FunctionProblem):
         return Box.of(self.bounds, self.integers, dtype or torch.float64, device)
 
     def _tried_on(self, device: torch.device) -> Objective:
-        """Call the functions once, which times them and, the first time, finds the dtype."""
-        dtype = self.dtype or _dtype_of_weights(self.function)
-        try:
-            objective = self._tried_in(dtype, device)
-        except RuntimeError:  # products, unlike sums, do not promote float32 to float64
-            if dtype is not None:
-                raise
-            objective = self._tried_in(torch.float32, device)
-        self.dtype = objective.box.low.dtype
-        return objective
+        """Return the objective after a first call, which times it and finds its dtype.
 
-    def _tried_in(self, dtype: torch.dtype | None, device: torch.device) -> Objective:
-        box = self._box(dtype, device)
-        violations = self.violations_on(device) if self.constraints else None
-        objective = Objective(self.energy_on(device), violations, box)
-        objective.try_on(_trial_points(box)[: None if self.batched else 1])
-        return objective
+        Products, unlike sums, do not promote float32 to float64, so both dtypes are tried. A
+        function that fails in both may be undefined where a constraint is broken.
+        """
+        known = self.dtype or _dtype_of_weights(self.function)
+        failures: list[Exception] = []
+        for strict in (True, False) if self.constraints else (True,):
+            for dtype in [known] if known else DTYPES:
+                violations = self.violations_on(device) if self.constraints else None
+                calls = Calls(self.energy_on(device), violations, self._box(dtype, device))
+                calls.is_guarded = not strict
+                objective = Objective(calls)
+                try:
+                    objective.try_out()
+                except Exception as error:
+                    failures.append(error)
+                    if not isinstance(error, RuntimeError):
+                        break
+                else:
+                    objective.meter.count *= 1 + len(failures)
+                    self.dtype = dtype
+                    return objective
+        raise failures[0]
 
     def __repr__(self) -> str:
         return f"<Continuous {self.name!r}: {self.size:,} variables>"
-
-
-def _trial_points(box: Box) -> Tensor:
-    return box.uniform(few(TRIAL_CHAINS, len(box.low)), generator(0, device=box.low.device))
 
 
 def _dtype_of_weights(function: Batched) -> torch.dtype | None:

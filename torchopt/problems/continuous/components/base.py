@@ -17,7 +17,12 @@ class Component(Saved, ABC):
         self._objective, self._random = objective, objective.random
         self.record = math.inf  # the lowest value that it has found
         self.due = 0.0  # when its next turn is; a turn puts it off by its cost over its weight
-        self.evaluations = self.improved_at = 0  # the second counts those of all components
+        self.evaluations = 0
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a turn could be of use now."""
+        return True
 
     @abstractmethod
     def advance(self) -> None:

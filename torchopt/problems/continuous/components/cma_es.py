@@ -27,7 +27,7 @@ class CMAES(Component):
         self._widths = objective.width.copy()
         self._widths[objective.integers] += 1
         self.law = Gaussian.around(np.zeros(1), np.ones(1), objective.integers[:0], 4)
-        self.runs = self.large_runs = self.size = 0  # no run is under way while the size is 0
+        self.runs = self.size = 0  # no run is under way while the size is 0
         self.large_size, self.large_cost = 0, 0  # of the latest large run
         self.credit = 0.0  # evaluations that small runs are owed
         self.best_end, self.small_leads = math.inf, False  # of the run that ended lowest
@@ -36,11 +36,6 @@ class CMAES(Component):
     def is_promising(self) -> bool:
         """Whether its first run is within the evaluations that a narrow valley takes."""
         return not self.runs and self.evaluations < 40 * (self._d + 1) ** 2
-
-    @property
-    def has_more_to_show(self) -> bool:
-        """Whether its first large population is yet to converge, and the budget allows for it."""
-        return self.large_runs < 2 and 100 * self._d**2 < self._objective.meter.expected
 
     def advance(self) -> None:
         if not self.size:
@@ -61,7 +56,7 @@ class CMAES(Component):
             self.law.factor[:], self.law.deviations[:] = share * factor, share * deviations
             self.law.mean[:], self.lowest_median = self._objective.best_point, math.inf
             if self._d <= 20:  # it is then cheap to make up for the global search that is lost
-                self.large_size, self.large_runs = 0, -1
+                self.large_size = 0
 
     def forget(self) -> None:
         super().forget()
@@ -151,5 +146,4 @@ class CMAES(Component):
         elif self.runs or self.stalls < 60:  # a first run that ripples stalled needs a larger one
             self.large_cost = self.cost
             self.credit += self.cost * (2 if self.small_leads else 1 / 3)
-        self.large_runs += self.is_large
         self.runs, self.size = self.runs + 1, 0

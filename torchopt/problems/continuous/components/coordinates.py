@@ -3,18 +3,15 @@
 It settles at once the variables that do not interact.
 """
 
-from contextlib import suppress
-
 import numpy as np
 from numpy.typing import NDArray
 
 from torchopt.annealing.schedules import Floats
 from torchopt.problems.continuous.components.base import Component
-from torchopt.problems.continuous.objective import INFEASIBLE, ExhaustedError, Objective
+from torchopt.problems.continuous.objective import Objective
 
 GRID, DIPS, HALVINGS = 16, 3, 3  # a line is sampled on a grid, and its lowest dips are refined
 DECADES = 9  # of the lines' lengths, below the box's width; most lie in the first
-THERMAL = 0.03  # of the width: how far the hottest chains should stray from a minimum
 
 
 class CoordinateSearch(Component):
@@ -63,17 +60,6 @@ class CoordinateSearch(Component):
         self.crossings += crossings
         self.failures = 0 if crossings else self.failures + len(axes)
         self._combine(start, axes, places, values.argsort()[: np.count_nonzero(values < value)])
-
-    def thermal_changes(self, count: int) -> Floats:
-        """What short moves from the best point cost. Near a minimum, no such energy is huge."""
-        (start, value), changes = self._objective.best, np.zeros(0)
-        if len(self._axes) and value < INFEASIBLE:
-            axes = self._random.choice(self._axes, count)
-            signs = self._random.choice([-1, 1], count)
-            sizes = np.maximum(THERMAL * self._objective.width[axes], self._whole[axes])
-            with suppress(ExhaustedError):
-                changes = np.abs(self._along(start, axes, start[axes] + signs * sizes) - value)
-        return changes[(changes > 0) & (changes < INFEASIBLE / 2)]
 
     def _along(self, start: Floats, axes: NDArray[np.int64], places: Floats) -> Floats:
         """The values with each of `axes` in turn moved to each of its `places`, `[axes, ...]`."""

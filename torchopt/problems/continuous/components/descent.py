@@ -24,8 +24,14 @@ class Descent(Component):
 
     @property
     def has_work(self) -> bool:
+        return self.is_unfinished
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether a descent is under way, or the best point has yet to be descended from."""
         best, precision = self._objective.best_value, self._objective.precision
-        return self.is_running or best + 100 * precision * abs(best) < self.settled
+        is_new = best + 100 * precision * abs(best) < self.settled
+        return (self.is_running or is_new) and self._objective.affords_gradients
 
     @property
     def is_promising(self) -> bool:
@@ -33,6 +39,15 @@ class Descent(Component):
         objective = self._objective
         rough = self.evaluations > (objective.size + 1) * (60 + 7 * objective.size)  # BFGS's usual
         return not self.runs and (bool(objective.has_autograd) or not rough)
+
+    @property
+    def is_polished(self) -> bool:
+        """Whether the best point has its last digits, as far as this descent can give them."""
+        return not self.is_unfinished
+
+    def polish(self) -> None:
+        """Take a turn towards the best point's last digits."""
+        self.advance()
 
     def restart(self, point: Floats) -> None:
         self.start, self.is_running = self._objective.snapped(point), True

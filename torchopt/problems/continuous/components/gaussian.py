@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchopt.annealing.schedules import Floats
-from torchopt.kernels.rules import kernel, routine
+from torchopt.kernels.jit import kernel, routine
 from torchopt.problems.continuous.vectors import add, dot, scale
 
 MOST_CORRELATED = 200  # variables; above these, the factor is its diagonal

@@ -11,7 +11,8 @@ import numpy as np
 
 from torchopt.problems.continuous.components.base import Component
 from torchopt.problems.continuous.components.lbfgs import Descents
-from torchopt.problems.continuous.objective import SAME, Objective
+from torchopt.problems.continuous.minima import SAME
+from torchopt.problems.continuous.objective import Objective
 
 PAIRS = 8
 MOST_HOPS, HOPS_A_CHAIN = 32, 8  # under way at once
@@ -37,6 +38,10 @@ class BasinHopping(Component):
         self.tries, self.wins = np.ones((2, len(KINDS)))  # fading counts
         self.follows = False  # whether its record builds on another component's
         self.allowed = 1.0  # the fading share of kicks that land where the function is finite
+
+    @property
+    def has_work(self) -> bool:
+        return self._objective.affords_gradients
 
     def advance(self) -> None:
         objective = self._objective

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchopt.annealing.schedules import Floats
-from torchopt.kernels.rules import kernel, routine
+from torchopt.kernels.jit import kernel, routine
 from torchopt.problems.continuous.objective import Objective
 from torchopt.problems.continuous.vectors import add, dot, longest, scale
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from torchopt.annealing.engines.tensor import Attempt, Memory, Move, Proposal
+from torchopt.annealing.steppers.tensor import Attempt, Memory, Move, Proposal
 from torchopt.problems.continuous.box import Box
 
 SLOTS = 1024  # in the table from which kinds are drawn

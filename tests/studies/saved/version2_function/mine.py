@@ -1,0 +1,5 @@
+CENTRE = 0.3
+
+
+def bowl(x):
+    return (x - CENTRE).square().sum(-1)

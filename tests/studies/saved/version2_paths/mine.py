@@ -1,0 +1,2 @@
+def optimism(step, beta):
+    return step.mean + beta * step.sd
