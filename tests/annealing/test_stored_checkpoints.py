@@ -41,7 +41,8 @@ def test_a_stored_run_resumes(version, name, tmp_path):
     path, saved = stored(name, tmp_path, version)
     result = stored_runs.run(name, checkpoint=path)
     assert_carried_over(result, saved)
-    assert result.strategy == saved["strategy"]["name"]
+    is_portfolio = name.startswith("continuous") and saved["call"]["strategy"] is None
+    assert result.strategy == ("portfolio" if is_portfolio else saved["strategy"]["name"])
     assert stored_runs.run(name, checkpoint=path).value == pytest.approx(result.value, abs=1e-6)
 
 

@@ -134,7 +134,7 @@ def test_auto_falls_back_to_the_cpu_and_says_so_but_a_named_device_fails(capsys)
 def test_a_compiled_step_is_one_graph_and_gives_the_same_run(monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
     problem = to.Continuous(rastrigin, [(-5, 5)] * 3, polish=False)
-    options = {"steps": 20, "chains": 32, "seed": 0, "device": "cpu"}
+    options = {"steps": 20, "chains": 32, "seed": 0, "device": "cpu", "strategy": "independent"}
     compiled = to.anneal(problem, compile=True, **options)
     assert compiled.details["compiled"]
     assert compiled.solutions.equal(to.anneal(problem, **options).solutions)

@@ -126,7 +126,5 @@ class Portfolio(Saved):
     @property
     def _is_in_a_valley(self) -> bool:
         """Whether the first run of CMA-ES may yet solve the problem alone."""
-        has_rival = (
-            self._objective.has_autograd or self._is_rugged or self._objective.has_constraints
-        )
+        has_rival = self._objective.has_autograd or self._is_rugged or self.programming
         return self.cma_es.is_promising and not has_rival
