@@ -112,6 +112,7 @@ class PortfolioDriver(Driver):
     def restore(self, tree: State) -> None:
         """Go on exactly, or from the best points if another release or other ranks saved them."""
         ranks, engine = self.options.ranks, tree["engine"]
+        self.progress.chains = tree["run"]["chains"]
         self.run.take_points(tree)
         if engine["kind"] == KIND and len(engine["ranks"]) == ranks.size:
             self.run.restore(engine["ranks"][ranks.rank])
