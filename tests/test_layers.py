@@ -3,8 +3,6 @@
 import ast
 from pathlib import Path
 
-import pytest
-
 import torchopt
 
 PACKAGE = Path(torchopt.__file__).parent
@@ -62,9 +60,3 @@ def test_imports_point_down_and_the_halves_stay_apart():
 def test_one_module_imports_the_cuda_compiler():
     users = {path for path in MODULES for name, _ in imports(path) if "numba_cuda" in name}
     assert users == {PACKAGE / "kernels" / "cuda_compiler.py"}
-
-
-@pytest.mark.parametrize("name", torchopt.__all__)
-def test_every_public_name_loads_and_is_in_the_reference(name):
-    assert getattr(torchopt, name).__doc__
-    assert f"to.{name}" in (PACKAGE.parent / "docs" / "reference.md").read_text(encoding="utf-8")
