@@ -1,4 +1,8 @@
 import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -7,7 +11,7 @@ optuna = pytest.importorskip("optuna", minversion="5")
 from optuna.testing import pytest_samplers as checks  # noqa: E402
 
 from torchopt.bayes import Integer, Real  # noqa: E402
-from torchopt.optuna import LookaheadSampler  # noqa: E402
+from torchopt.optuna import LookaheadSampler, plans  # noqa: E402
 from torchopt.optuna.spaces import infer_space  # noqa: E402
 
 
@@ -75,7 +79,7 @@ def test_a_range_may_depend_on_a_choice():
     assert study.best_value < 0.01
 
 
-def test_objectives_and_constraints():
+def test_several_objectives_are_pursued_within_the_constraints():
     def objective(trial):
         x, y = trial.suggest_float("x", 0, 1), trial.suggest_float("y", 0, 1)
         trial.set_constraint("size", x - 0.6)
@@ -110,3 +114,72 @@ def test_running_trials_are_avoided_before_they_have_suggested_everything():
     assert min(values[1] - values[0], values[2] - values[1]) > 1e-4
     study.optimize(bowl, 3, n_jobs=3)
     assert len({str(trial.params) for trial in study.trials}) == 12
+
+
+def matched(trial):
+    load, dose = trial.suggest_float("load", 0, 1), trial.suggest_float("dose", 0, 1)
+    return (dose - load) ** 2 + 0.5 * (load - 0.2) ** 2
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("is_queued", [True, False])
+def test_the_other_parameters_suit_a_held_number(is_queued):
+    (study := study_of()).optimize(matched, 10)
+    for _ in range(4 * is_queued):
+        study.enqueue_trial({"load": 0.8})
+    if not is_queued:
+        study.sampler = optuna.samplers.PartialFixedSampler({"load": 0.8}, study.sampler)
+    study.optimize(matched, 4)
+    doses = {trial.params["dose"] for trial in study.trials[10:]}
+    assert len(doses) == 4
+    assert min(abs(dose - 0.8) for dose in doses) < 0.03
+
+
+def test_a_held_conditional_parameter_does_not_force_its_parent():
+    def objective(trial):
+        is_deep = trial.suggest_categorical("deep", [False, True])
+        return bowl(trial) + (5 + trial.suggest_int("layers", 1, 3) if is_deep else 0)
+
+    (study := study_of()).optimize(objective, 10)
+    study.enqueue_trial({"layers": 2})
+    study.optimize(objective, 1)
+    assert study.trials[-1].params["deep"] is False
+
+
+def test_a_lost_trial_may_be_tried_again_but_a_failed_one_is_not():
+    for is_lost in True, False:
+        study = study_of()
+        for n in 0, 1, 2, 4, 5, 6, 3:
+            study.enqueue_trial({"n": n})
+            (trial := study.ask()).suggest_int("n", 0, 7)
+            trial.set_user_attr("lost", is_lost and n == 3)
+            study.tell(trial, *([(n - 3) ** 2] if n != 3 else [None, optuna.trial.TrialState.FAIL]))
+        assert study.ask().suggest_int("n", 0, 7) == (3 if is_lost else 7)
+
+
+def test_workers_that_ask_at_once_take_turns(monkeypatch):
+    """Without the lock that threads share, they meet only in the storage, as processes do."""
+    monkeypatch.setattr(plans, "_THREADS", nullcontext())
+    (study := study_of()).optimize(bowl, 1)
+    meeting, choose, seen = threading.Barrier(4, timeout=30), LookaheadSampler._choose, []
+
+    def slowly(self, study, trial, distributions):
+        seen.append(sum(bool(plans.read_plan(t)) for t in study._storage.get_all_trials(0)))
+        time.sleep(0.02)
+        return choose(self, study, trial, distributions)
+
+    def work(trial):
+        meeting.wait()
+        return bowl(trial)
+
+    monkeypatch.setattr(LookaheadSampler, "_choose", slowly)
+    with ThreadPoolExecutor(4) as executor:
+        values = set(executor.map(work, [study.ask() for _ in range(4)]))
+    assert (seen, len(values)) == ([0, 1, 2, 3], 4)
+
+
+def test_a_worker_that_died_while_planning_holds_nobody_up():
+    (study := study_of()).optimize(bowl, 1)
+    study._storage.set_trial_system_attr(study.ask()._trial_id, plans._FLAG, time.time() - 60)
+    study.optimize(bowl, 1)
+    assert study.trials[-1].state == optuna.trial.TrialState.COMPLETE

@@ -169,7 +169,7 @@ def test_a_model_of_ones_own_is_built_on_the_cube_and_believed():
     point, (X, Y) = optimizer.ask(), seen[0]
     assert torch.allclose(X, uniform(8, 2))
     assert (-Y[:, 0]).tolist() == optimizer.history["value"].tolist()[:8]
-    unit, model = optimizer.space.encode([point]), build(X, Y)
+    unit, model = optimizer._campaign.space.encode([point]), build(X, Y)
     assert optimizer.predict(point).mean == pytest.approx(-model.posterior(unit).mean.item())
     log_ei = LogExpectedImprovement(model, model.posterior(X).mean.max())
     assert log_ei(unit[None]) > log_ei(uniform(2000, 1, 2)).max() - 1e-3

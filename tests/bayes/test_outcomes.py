@@ -151,7 +151,7 @@ def test_missing_outcomes_are_data_but_not_on_the_front_and_survive_a_file(tmp_p
     assert len({tuple(point.values()) for point in search.ask(2)}) == 2
     assert search.history["status"].tolist() == ["done"] * 3 + ["failed"] + ["pending"] * 2
     assert search.pareto.index.tolist() == [2]
-    assert [len(search.about(name).observations()[0]) for name in TRADE] == [2, 2]
+    assert [len(search._campaign.observations(name)[0]) for name in TRADE] == [2, 2]
     (copy := optimizer(TRADE)).tell_trials(search.trials)
     assert copy.trials == search.trials
     with pytest.raises(InputError, match="unknown outcome 'gain'"):
@@ -186,7 +186,7 @@ def test_a_model_of_some_trials_keeps_a_narrow_peak_and_repeats_none():
     pool = [{"x": x, "y": y} for x, y in levels]
     search = optimizer("maximize", candidates=pool, max_observations=30)
     search.tell_table(rows[1:])
-    seen = [trial.point for trial in search.observations()[0]]
+    seen = [trial.point for trial in search._campaign.observations("value")[0]]
     assert len(seen) == 30
     assert {"x": 0.2, "y": 0.7} in seen
     assert search.ask() == pool[0]

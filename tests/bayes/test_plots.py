@@ -17,7 +17,7 @@ def line():
 
 
 def test_the_landscape_peaks_where_the_optimiser_asks(line):
-    view = grid_view(line)
+    view = grid_view(line._campaign, "value")
     assert view.two_step.min() > 0.99 * view.one_step.max()
     point = line.ask()
     line.cancel(point)
@@ -25,12 +25,12 @@ def test_the_landscape_peaks_where_the_optimiser_asks(line):
 
 
 def test_an_effect_brackets_the_truth(line):
-    values, (_, low, high) = effect(line, "x")
+    values, (_, low, high) = effect(line._campaign, "value", "x")
     assert ((low - 1e-4 < np.sin(values)) & (np.sin(values) < high + 1e-4)).all()
 
 
 def test_cross_validation_does_not_see_the_run_it_predicts(line):
-    observed, (mean, _, _) = cross_validate(line)
+    observed, (mean, _, _) = cross_validate(line._campaign, "value")
     assert 1e-3 < np.median(abs(observed - mean)) < 0.2
 
 
@@ -39,7 +39,7 @@ def test_in_a_mixture_the_other_shares_give_way():
         dict.fromkeys("abc", (0, 1)), constraints=[Mixture(["a", "b", "c"])], initial=12, seed=0
     )
     optimizer.run(lambda a, b, c: b + c, 12)
-    values, (mean, _, _) = effect(optimizer, "a")
+    values, (mean, _, _) = effect(optimizer._campaign, "value", "a")
     assert mean == pytest.approx(1 - np.array(values), abs=0.03)
     with pytest.raises(InputError, match="one or two parameters"):
         optimizer.plot("posterior")

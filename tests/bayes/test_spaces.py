@@ -51,7 +51,7 @@ def test_a_settled_point_survives_decoding(coordinates):
     unit = Region(space, torch.device("cpu")).settle(
         torch.tensor([coordinates], dtype=torch.float64)
     )
-    point = space.decode(unit[0])
+    point = space.decode_rows(unit)[0]
     assert torch.allclose(space.encode([point]), unit)
     assert point["dose"] == round(point["dose"], 1)
     assert [type(value) for value in point.values()] == [float, float, int, int, str, float]
@@ -91,7 +91,7 @@ def test_samples_satisfy_several_constraints_on_every_kind_of_number():
     ]
     space = Space(MIXED, constraints)
     table = pd.DataFrame(
-        map(space.decode, Region(space, torch.device("cpu")).sample(200, stream()))
+        space.decode_rows(Region(space, torch.device("cpu")).sample(200, stream()))
     )
     assert table.eval("10 * rate + dose + fixed").between(3 - 1e-9, 3.5 + 1e-9).all()
     assert table.eval("20 * layers + width == 200 and 10 * dose <= layers + 1e-9").all()
@@ -221,7 +221,7 @@ def test_a_retired_choice_is_data_but_is_not_proposed(heat):
         optimizer.tell({"heat": x, "solvent": "DMF"}, 1.1 - 4 * (x - 0.7) ** 2)
     optimizer.tell({"heat": 0.1, "solvent": "THF"}, -0.5)
     assert "DMF" not in [point["solvent"] for point in optimizer.ask(3)]
-    assert len(optimizer.observations()[0]) == 6
+    assert optimizer.predict({"heat": 0.7, "solvent": "DMF"}).mean == pytest.approx(1.1, abs=0.1)
     assert optimizer.recommend().point["solvent"] == "THF"
 
 
@@ -230,7 +230,7 @@ def test_a_label_names_a_candidate_and_is_not_modelled():
     optimizer = BayesOptimizer(candidates=pool, label="name", budget=4, seed=0)
     optimizer.tell({"name": "L3"}, 9.0)
     optimizer.run(lambda name, size, angle: size)
-    assert optimizer.space.width == 2
+    assert optimizer.model.train_inputs[0].shape[-1] == 2
     assert all(trial.point in pool for trial in optimizer.trials)
     assert optimizer.history["name"].iloc[0] == "L3"
     with pytest.raises(InputError, match="no candidate has the label 'L99'"):

@@ -1,5 +1,6 @@
 import io
 import re
+import shlex
 
 import pandas as pd
 import pytest
@@ -18,6 +19,7 @@ Run,temperature,time,solvent,yield,Notes
 6,72,0.8,ethanol,FAILED,spilt
 7,45,1.5,water,,
 """
+CHOSEN = "temperature,time,solvent"
 SPACE = """\
 [parameters]
 temperature = { type = "integer", low = 10, high = 100, step = 5 }
@@ -32,7 +34,9 @@ high = 90
 
 @pytest.fixture
 def suggest(tmp_path):
-    def run(text, *options, outcome=("--maximize", "yield"), **files):
+    def run(text, *options, outcome=("--maximize", "yield"), chosen=CHOSEN, **files):
+        if chosen and "space" not in files and not {"--space", "--parameters"} & {*options}:
+            options = (*options, "--parameters", chosen)
         path = tmp_path / "runs.csv"
         path.write_bytes(content := text if isinstance(text, bytes) else text.encode())
         for option, other in files.items():
@@ -62,7 +66,11 @@ def test_it_prints_rows_under_the_files_columns_and_says_what_it_inferred(sugges
         .between(table["predicted yield low"], table["predicted yield high"])
         .all()
     )
-    for said in ("'Run'", "'Notes'", "whole numbers from 20 to 80", "one of water, ethanol\n"):
+    for said in (
+        "whole numbers from 20 to 80",
+        "one of water, ethanol\n",
+        "best run so far: line 4",
+    ):
         assert said in result.stderr
 
 
@@ -71,24 +79,25 @@ def test_pasted_rows_are_pending(suggest):
     assert suggest(RUNS + first).stdout.splitlines(keepends=True)[1] == second
 
 
-def test_the_last_run_is_greedy(suggest):
-    assert suggest(RUNS, "--remaining", "5").stdout != suggest(RUNS).stdout
-    assert suggest(RUNS, "--remaining", "1").stdout == suggest(RUNS).stdout
+def test_the_number_of_runs_left_changes_the_choice(suggest):
+    assert suggest(RUNS, "--remaining", "9").stdout != suggest(RUNS, "--remaining", "1").stdout
 
 
-def test_the_files_own_separator_and_decimal_mark(suggest):
+def test_rows_have_the_files_own_separator_and_decimal_mark(suggest):
     european = str.maketrans(",.", ";,")
     assert suggest(RUNS.translate(european)).stdout == suggest(RUNS).stdout.translate(european)
 
 
-def test_a_lone_sweep_is_a_parameter(suggest):
+def test_a_sweep_of_one_column_is_filled_in_at_its_peak(suggest):
     sweep = "dose,yield\n" + "".join(f"{x},{-((x - 4.2) ** 2)}\n" for x in (1, 2, 3, 5, 6, 7))
-    assert rows(suggest(sweep))["dose"].tolist() == [4]
+    assert rows(suggest(sweep, chosen="dose"))["dose"].tolist() == [4]
 
 
 def test_a_mixture_keeps_its_total(suggest):
     text = "a,b,c,yield\n50,30,20,3\n20,60,20,4\n33.3,33.3,33.3,5\n10,20,70,2\n70,10,20,3\n"
-    assert rows(suggest(text, "-n", "2")).eval("a + b + c").tolist() == pytest.approx([100] * 2)
+    assert rows(suggest(text, "-n", "2", chosen="a,b,c")).eval(
+        "a + b + c"
+    ).tolist() == pytest.approx([100] * 2)
 
 
 def test_a_written_space_gives_the_same_rows_and_is_not_overwritten(suggest, tmp_path):
@@ -107,26 +116,26 @@ def test_noise_is_a_number_or_a_column(suggest):
 
 
 def test_percentages_come_back_with_their_signs(suggest):
-    table = rows(suggest("load,yield\n0.7%,20%\n2%,45%\n3%,61%\n4%,52%\n5%,30%\n"))
+    table = rows(suggest("load,yield\n0.7%,20%\n2%,45%\n3%,61%\n4%,52%\n5%,30%\n", chosen="load"))
     load, predicted = (table[name][0].removesuffix("%") for name in ("load", "predicted yield"))
     assert 0.7 <= float(load) <= 5
     assert 20 < float(predicted) < 80
 
 
-def test_a_space_file(suggest):
+def test_rows_keep_to_a_space_files_steps_and_constraints(suggest):
     table = rows(suggest(RUNS, "-n", "3", space=SPACE))
     assert (table["temperature"] % 5 == 0).all()
     assert table.eval("temperature + 20 * time").max() <= 90 + 1e-9
 
 
-def test_no_runs_yet(suggest):
+def test_a_sheet_with_no_runs_needs_a_space_file(suggest):
     empty = "temperature,time,solvent,yield\n"
     assert len(rows(suggest(empty, "-n", "6", space=SPACE)).drop_duplicates()) == 6
     with pytest.raises(InputError, match="--space"):
         suggest(empty)
 
 
-def test_candidates(suggest):
+def test_untried_candidates_are_printed_with_their_other_cells(suggest):
     pool = "notes,temperature,time,solvent\ntried,50,1,water\nA,55,1.25,water\nB,30,2,acetone\n"
     result = suggest(RUNS, "-n", "3", candidates=pool)
     assert sorted(rows(result)[["Notes", "time"]].values.tolist()) == [["A", 1.25], ["B", 2]]
@@ -135,12 +144,14 @@ def test_candidates(suggest):
 
 def test_formulas_stay_text(suggest):
     text = RUNS.replace("temperature", "=T()").replace("ethanol", "@e").replace("ater", "")
-    result = suggest(text.replace(",w,", ",+w,").replace(",W,", ",+w,"), "-n", "2")
+    result = suggest(
+        text.replace(",w,", ",+w,").replace(",W,", ",+w,"), "-n", "2", chosen="=T(),time,solvent"
+    )
     assert list(rows(result))[1] == "'=T()"
     assert set(rows(result)["solvent"]) <= {"'@e", "'+w"}
 
 
-def test_the_plot(suggest, tmp_path):
+def test_the_plot_shows_the_model(suggest, tmp_path):
     suggest(RUNS, "--plot", str(tmp_path / "model.svg"))
     assert "predicted yield" in (tmp_path / "model.svg").read_text()
 
@@ -155,7 +166,7 @@ def test_the_plot(suggest, tmp_path):
         ("[0.5, 4]", "[0.5, 4", "space"),
     ],
 )
-def test_bad_spaces(suggest, old, new, message):
+def test_a_bad_space_file_is_refused_by_name(suggest, old, new, message):
     with pytest.raises(InputError, match=message):
         suggest(RUNS, space=SPACE.replace(old, new))
 
@@ -168,12 +179,14 @@ def test_bad_spaces(suggest, old, new, message):
         ("Perovskite", "--minimize", "Instability index", 3, 0.3),
     ],
 )
-def test_published_experiments(suggest, data, name, option, outcome, parameters, quantile):
+def test_suggestions_for_published_experiments_are_predicted_to_be_good(
+    suggest, data, name, option, outcome, parameters, quantile
+):
     path = data / "experiments" / f"{name}_dataset.csv"
-    result = suggest(path.read_bytes(), outcome=(option, outcome))
+    chosen = ",".join(pd.read_csv(path).columns[:parameters])
+    result = suggest(path.read_bytes(), outcome=(option, outcome), chosen=chosen)
     (predicted,), usual = rows(result)[f"predicted {outcome}"], pd.read_csv(path)[outcome]
     assert (predicted > usual.quantile(quantile)) == (option == "--maximize")
-    assert result.stderr.count("inferred '") == parameters
     assert ("mixture" in result.stderr) == (name == "Perovskite")
 
 
@@ -189,7 +202,15 @@ temperature,time,yield,cost,purity,viscosity
 
 def test_every_outcome_counts_and_the_front_is_reported(suggest, tmp_path):
     aims = ["--minimize", "cost", "--require", "purity>=95", "--target", "viscosity = 40"]
-    result = suggest(SEVERAL, *aims, "--noise", "yield=2", "--plot", str(tmp_path / "front.svg"))
+    result = suggest(
+        SEVERAL,
+        *aims,
+        "--noise",
+        "yield=2",
+        "--plot",
+        str(tmp_path / "front.svg"),
+        chosen="temperature,time",
+    )
     assert re.findall(r"Pareto front: line (\d)", result.stderr) == ["4", "2"]
     (row,) = rows(result).to_dict("records")
     assert all(row[f"predicted {name} low"] for name in ("yield", "cost", "purity", "viscosity"))
@@ -210,20 +231,99 @@ def test_the_best_run_meets_the_limits(suggest):
         (["--require", "cost<1,000"], "decimals or thousands"),
         (["--target", "viscosity"], "COLUMN=NUMBER"),
         (["--minimize", "cost", "--noise", "2"], "whose noise"),
-        (["--require", "time<2"], "cannot be a parameter too"),
+        (["--minimize", "time"], "cannot be a parameter too"),
+        (["--fix", "time"], "COLUMN=VALUE"),
+        (["--fix", "time=long"], "expected a number for 'time'"),
+        (["--shared", "tim"], "did you mean 'time'"),
     ],
 )
-def test_bad_aims(suggest, options, message):
+def test_a_bad_option_is_refused_with_its_remedy(suggest, options, message):
     with pytest.raises(InputError, match=message):
         suggest(SEVERAL, "--parameters", "temperature,time", *options)
 
 
-def test_a_limit_on_a_setting_does_not_drop_it(suggest):
-    with pytest.raises(InputError, match="named like a setting"):
-        suggest(RUNS, "--require", "time<=2")
+def test_a_limit_on_a_setting_narrows_it(suggest):
+    result = suggest(RUNS, "--require", "time<=0.9", "-n", "3")
+    assert rows(result)["time"].between(0.5, 0.9).all()
+    assert "best run so far: line 2" in result.stderr
 
 
-def test_conditional_ordered_and_retired_parameters(suggest):
+def test_without_parameters_it_lists_the_columns_and_prints_a_command_that_runs(suggest):
+    text = RUNS.replace("time", '"time, h"').replace("Notes", "Top note")
+    with pytest.raises(
+        InputError, match="'Run', 'temperature', 'time, h', 'solvent', 'Top note'"
+    ) as refusal:
+        suggest(text, "-n", "2", "--require", "yield >= 10", chosen=None)
+    command = str(refusal.value).splitlines()[-1].replace("Run,", "").replace(",Top note", "")
+    table = rows(CliRunner().invoke(app, shlex.split(command)[1:], catch_exceptions=False))
+    assert table.notna().all().tolist()[:6] == [False, True, True, True, False, False]
+    assert len(table) == 2
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_settings_can_be_fixed_and_shared(suggest, in_file):
+    if in_file:
+        space = SPACE.replace("step = 5", "step = 5, shared = true")
+        result = suggest(
+            RUNS, "-n", "3", space=space.replace("[0.5, 4]", "{low = 0.5, high = 4, fixed = 3.125}")
+        )
+    else:
+        result = suggest(RUNS, "-n", "2", "--fix", "Time = 3.125", "--shared", "temperature")
+    table = rows(result)
+    assert (set(table["time"]), table["temperature"].nunique()) == ({3.125}, 1)
+    assert table["solvent"].is_unique
+
+
+def test_a_fixed_choice_may_be_new_and_may_hold_an_equals_sign(suggest):
+    assert set(rows(suggest(RUNS, "-n", "2", "--fix", "solvent=CC(C)=O"))["solvent"]) == {"CC(C)=O"}
+
+
+def test_a_space_file_may_limit_the_number_of_ingredients(suggest):
+    space = "[parameters]\n" + "".join(f"{name} = [0, 100]\n" for name in "abcde")
+    space += '[[constraints]]\nmixture = ["a", "b", "c", "d", "e"]\ntotal = 100\nat_most = 2'
+    table = rows(suggest("a,b,c,d,e,yield\n", "-n", "4", space=space))[list("abcde")]
+    assert (table > 0).sum(axis=1).tolist() == [2] * 4
+    assert table.sum(axis=1).tolist() == pytest.approx([100] * 4)
+
+
+@pytest.mark.parametrize("runs_list_it", [False, True])
+def test_a_limit_on_a_column_of_the_candidates_is_applied_as_it_stands(suggest, runs_list_it):
+    prices = {x: 48 if x in (5, 6) else 10 + x for x in range(12)}
+    pool = "x,price\n" + "".join(f"{x},{price}\n" for x, price in prices.items())
+    text = "x,yield" + ",price" * runs_list_it + "\n"
+    for x in 0, 2, 5, 9, 11:
+        text += f"{x},{50 - (x - 6) ** 2}" + f",{prices[x]}" * runs_list_it + "\n"
+    options = ["--require", "price<=40", "-n", "9"]
+    result = suggest(text, *options, chosen="x", candidates=pool)
+    table = rows(result)
+    assert sorted(table["x"]) == [1, 3, 4, 7, 8, 10]
+    assert table["price"].tolist() == [prices[x] for x in table["x"]]
+    assert "predicted price" not in table
+    assert "best run so far: line 5, yield 41, price 19" in result.stderr
+    pasted = text + "".join(result.stdout.splitlines(keepends=True)[1:6])
+    again = suggest(pasted, *options, chosen="x", candidates=pool)
+    assert rows(again)["x"].tolist() == table["x"].tolist()[5:]
+
+
+def test_a_lost_run_changes_nothing(suggest):
+    pool = "x\n" + "".join(f"{x}\n" for x in range(11))
+    text = "x,yield\n" + "".join(f"{x},{-((x - 5) ** 2)}\n" for x in (0, 1, 3, 7, 9, 10))
+    assert rows(suggest(text + "5,lost\n", chosen="x", candidates=pool))["x"].tolist() == [5]
+    assert rows(suggest(text + "5,failed\n", chosen="x", candidates=pool))["x"].tolist() != [5]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("62.1", "652", "line 4: column 'yield': check 652"),
+        ("6,72", "6,720", "line 7: column 'temperature': check 720"),
+    ],
+)
+def test_a_number_that_looks_mistyped_is_pointed_out_by_line(suggest, old, new, message):
+    assert message in suggest(RUNS.replace(old, new)).stderr.splitlines()[-1]
+
+
+def test_a_space_file_may_have_conditional_ordered_and_retired_parameters(suggest):
     space = """[parameters]
     metal = { choices = ["Pd", "Ni", "none"], retired = ["Ni"] }
     load = { levels = [1, 2.5, 5], when = { metal = ["Pd", "Ni"] } }"""
@@ -235,6 +335,6 @@ def test_a_workbook_gives_the_rows_of_its_csv(suggest, tmp_path):
     pytest.importorskip("openpyxl")
     pd.read_csv(io.StringIO(RUNS)).to_excel(tmp_path / "runs.xlsx", index=False)
     result = CliRunner().invoke(
-        app, ["suggest", str(tmp_path / "runs.xlsx"), "--maximize", "yield"]
+        app, ["suggest", str(tmp_path / "runs.xlsx"), "--maximize", "yield", "--parameters", CHOSEN]
     )
     assert result.stdout == suggest(RUNS).stdout

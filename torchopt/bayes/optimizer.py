@@ -1,34 +1,34 @@
-"""Ask and tell."""
+"""The optimiser that users hold: it checks their arguments and shows them the results."""
 
 from __future__ import annotations
 
+import logging
 import math
-import time
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import nullcontext
 from copy import copy, deepcopy
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
-from torch import Tensor
 
+from torchopt.bayes.campaign import UNMET, Campaign
 from torchopt.bayes.criteria.criterion import Criterion, optimizers_criterion
-from torchopt.bayes.criteria.draws import Draws
-from torchopt.bayes.criteria.step import Iteration
-from torchopt.bayes.models.state import SurrogateState
 from torchopt.bayes.models.surrogate import Assumptions
-from torchopt.bayes.outcomes.models import OutcomeModels
-from torchopt.bayes.proposal import SpaceExhaustedError, design_size, propose
-from torchopt.bayes.space import Linear, Point, Space, as_points, spanning
-from torchopt.bayes.space.goal import Direction, Goal
-from torchopt.bayes.space.labels import Labels
-from torchopt.bayes.space.region import Region
-from torchopt.bayes.trials.journal import is_started
-from torchopt.bayes.trials.ledger import Event, Trial
-from torchopt.bayes.trials.logbook import UNMET, Logbook
+from torchopt.bayes.proposal import SpaceExhaustedError, design_size
+from torchopt.bayes.results import Estimate, Recommendation
+from torchopt.bayes.space import Constraint, Point, as_points
+from torchopt.bayes.space.goal import Direction
+from torchopt.bayes.space.parameters import as_finite
+from torchopt.bayes.statement import read_statement
+from torchopt.bayes.trials.history import as_table
 from torchopt.bayes.trials.running import evaluate
-from torchopt.bayes.trials.storage import open_journal, stored_problem
+from torchopt.bayes.trials.storage import open_store
+from torchopt.bayes.trials.store import TrialStore
+from torchopt.bayes.trials.tables import TrialReader
+from torchopt.bayes.trials.trial import Trial, read_noise
+from torchopt.formats.tables import read_table
 from torchopt.runtime.devices import Device, resolve_device
 from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath
@@ -38,41 +38,59 @@ from torchopt.runtime.seeds import resolve_seed
 if TYPE_CHECKING:
     from botorch.models.model import Model
     from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+logger = logging.getLogger("torchopt")
 
 _IMPROVEMENTS = ("ei", "two_step_ei", "lookahead")  # for which hypervolume improvement can stand
 
 
-class Estimate(NamedTuple):
-    """A predicted outcome and its interval: numbers for one point, arrays for a table of them."""
+class BayesOptimizer:
+    """Optimises a costly function of named parameters in few evaluations.
 
-    mean: Any
-    low: Any
-    high: Any
+    It fits a Gaussian process to the results so far, and proposes the points that promise most.
+    Call `ask` and `tell` yourself, or let `run` call a function.
 
+    Args:
+        space: Each parameter by name, as a `(low, high)` pair, a `range`, a list of choices, or a
+            `Real`, `Integer`, `Ordinal`, `Categorical` or `Conditional`. If it is left out, it
+            comes from `candidates`, or from an existing `storage` file.
+        direction: "minimize" (the default) or "maximize". For named outcomes, a dict that gives
+            each objective one of these words or a target value.
+        require: Limits on outcomes, each as `(low, high)` with None for an open end.
+        budget: The number of trials in all, whether asked or told. The search plans for it.
+        criterion: "lookahead", "two_step_ei", "ei", or a study's criterion function. `repr` says
+            which is in use.
+        seed: The root of every random draw. By default it is fresh, or the one in `storage`.
+        constraints: Constraints on the parameters: `Linear`, `Mixture`, or functions that take
+            parameters by name and return a number that is at most 0 where a point is allowed.
+        candidates: A DataFrame or a list of dicts, whose rows are the only points to propose, each
+            at most once. An outcome that it lists for every row, such as a price, is not modelled.
+        label: A column of `candidates` that names the rows. It comes with each point.
+        noise: The standard deviation of a result if it is known, or a dict of them by outcome. By
+            default it is inferred; "unknown" also allows a point to be proposed again.
+        storage: A file that records every `ask` and `tell`, and from which the campaign resumes.
+        initial: The number of trials before the model takes over. By default it is twice the
+            number of parameters plus one, from 5 to 10, and at most half the budget.
+        reward: What two-step EI counts: "total", "fixed_incumbent" or "second_step".
+        num_fantasies: The number of imagined outcomes over which a look-ahead averages.
+        kernel: "matern52", "matern32", "matern12" or "rbf".
+        lengthscale: The kernel's length scale as a share of each range, or a dict for some
+            parameters. By default it is fitted.
+        signal: The prior's standard deviation, in the outcome's units. By default it is fitted.
+        model: A function from `(X, Y)` to a fitted BoTorch model, to use in place of ours.
+        max_observations: The most trials that a model sees: a random sample, and the most
+            promising. It keeps a campaign of thousands of trials quick.
+        device: "auto", "cpu", "cuda" or "cuda:N".
 
-class Recommendation(NamedTuple):
-    point: Point
-    mean: float
-    low: float
-    high: float
-
-
-class BayesOptimizer(Logbook):
-    """Optimises a costly function of named parameters.
-
-    `space` maps each name to a (low, high) pair, a range, a list of choices, or a parameter such as
-    `Real` or `Conditional`; an existing `storage` file supplies it if it is left out.
-    `candidates` limits the search to the rows of a table, which a `label` column may name.
-    `direction` is "minimize" (the default) or "maximize", or a dict that gives each outcome one of
-    these or a target value; `require` maps outcomes to (low, high) limits. `budget` counts every
-    trial, told or asked, and its last one uses one-step EI. `noise` is a standard deviation if
-    known; it is inferred otherwise, and "unknown" also allows a point to be repeated.
-    `lengthscale` (in shares of a range) and `signal` (a deviation) are fitted unless given.
-    `model(X, Y)` builds a BoTorch model of your own, and `criterion` may be a study's function.
-    With `max_observations`, a model sees only that many trials, most of them the promising ones.
+    Example:
+        >>> opt = to.BayesOptimizer({"x": (0, 1)}, budget=8, seed=0)
+        >>> point = opt.ask()
+        >>> opt.tell(point, (point["x"] - 0.3) ** 2)
+        >>> best = opt.run(lambda x: (x - 0.3) ** 2)
+        >>> round(best.point["x"], 1), len(opt.history)
+        (0.3, 8)
     """
-
-    _is_view = False
 
     @torch.inference_mode(False)
     def __init__(
@@ -84,7 +102,7 @@ class BayesOptimizer(Logbook):
         budget: int | None = None,
         criterion: str | Callable[..., Any] | Criterion | None = None,
         seed: int | None = None,
-        constraints: Iterable[Linear] = (),
+        constraints: Iterable[Constraint] = (),
         candidates: Any = None,
         label: str | None = None,
         noise: float | str | Mapping[str, float] | None = None,
@@ -99,68 +117,195 @@ class BayesOptimizer(Logbook):
         max_observations: int | None = None,
         device: Device = "auto",
     ) -> None:
-        if space is None and candidates is None and storage is not None and is_started(storage):
-            stored = stored_problem(storage)
-            space, candidates, label = stored["space"], stored["candidates"], stored["label"]
-            constraints = constraints or stored["constraints"]
-            direction, require = direction or stored["direction"], require or stored["require"]
-        rows = None
-        if candidates is not None:
-            rows = as_points(candidates, with_index=space is not None or label is not None)
-        if space is None:
-            unlabelled = [{n: v for n, v in row.items() if n != label} for row in rows or ()]
-            space = {} if rows is None else spanning(unlabelled)
-        self.direction = "minimize" if direction is None else direction
+        region, goal = read_statement(
+            space,
+            constraints,
+            candidates,
+            label,
+            direction,
+            require,
+            storage,
+            resolve_device(device),
+        )
+        budget = None if budget is None else whole_number("budget", budget, 0)
+        initial = design_size(len(region.space.columns), budget) if initial is None else initial
+        chosen = optimizers_criterion(criterion, budget, reward, num_fantasies)
+        if goal.uses_hypervolume and chosen.name not in _IMPROVEMENTS:
+            raise InputError(f"criterion {chosen.name} needs one outcome to raise or lower")
         is_unknown = isinstance(noise, str) and noise == "unknown"
-        checked, goal = Space(space, constraints), Goal(self.direction, require)
-        super().__init__(checked, goal, Labels(checked, rows, label), None if is_unknown else noise)
-        self.outcome = self.goal.objectives[0]  # the one that is modelled in plots
-        self.criterion = optimizers_criterion(criterion, budget, reward, num_fantasies)
-        self.budget = None if budget is None else whole_number("budget", budget, 0)
-        usual = design_size(len(self.space.columns), self.budget)
-        self.initial = whole_number("initial", usual if initial is None else initial, 0)
-        self.device = resolve_device(device)
-        if self.goal.uses_hypervolume and self.criterion.name not in _IMPROVEMENTS:
-            raise InputError(f"criterion {self.criterion.name} needs one outcome to raise or lower")
-        self._is_noisy = is_unknown or any(self._noise.values())
-        is_pool = rows is not None
-        self._assumptions = Assumptions.of(self.space, kernel, lengthscale, signal, model, is_pool)
-        rows = None if rows is None else [self.space.pick(row) for row in rows]
-        most = max_observations
-        self._most = math.inf if most is None else whole_number("max_observations", most, 10)
-        self.region = Region(self.space, self.device, rows)
-
-        self.seed = resolve_seed(seed)
-        self._models: tuple[int, OutcomeModels] | None = None
-        if storage is not None:
-            pool = rows and [self.labels.add(row) for row in rows]
-            self._journal = open_journal(storage, self.space, self.goal, pool, label, self.seed)
-            self.seed = self._journal.seed if seed is None else self.seed
-        with self._current():
-            pass  # a damaged file is reported now
+        noises = {} if is_unknown else read_noise(goal, noise)
+        is_pool, most = region.candidates is not None, max_observations
+        self._campaign = campaign = Campaign(
+            region,
+            goal,
+            TrialStore(region.space, goal),
+            chosen,
+            Assumptions.of(region.space, kernel, lengthscale, signal, model, is_pool),
+            budget,
+            initial=whole_number("initial", initial, 0),
+            seed=resolve_seed(seed),
+            noise=noises,
+            is_noisy=is_unknown or any(noises.values()),
+            max_observations=math.inf
+            if most is None
+            else whole_number("max_observations", most, 10),
+        )
+        if storage is not None:  # last, so that a bad argument leaves no file behind
+            campaign.store, first_seed = open_store(storage, region, goal, campaign.seed)
+            campaign.seed = first_seed if seed is None else campaign.seed
+        self._about: str | None = None
 
     def __repr__(self) -> str:
-        statuses = [trial.status for trial in self.trials]
-        counts = ", ".join(f"{statuses.count(s)} {s}" for s in ("done", "failed", "pending"))
-        return f"<BayesOptimizer to {self.direction}: {counts}; {self._progress(True)}>"
+        goal, statuses = self._campaign.goal, [trial.status for trial in self._campaign.trials]
+        shown = ["done", "failed", *["lost"] * ("lost" in statuses), "pending"]
+        counts = ", ".join(f"{statuses.count(status)} {status}" for status in shown)
+        aim, criterion = goal.describe()["direction"], self._campaign.criterion.name
+        return f"<BayesOptimizer to {aim} by {criterion}: {counts}; {self._progress(True)}>"
 
     @overload
-    def ask(self) -> Point: ...
+    def ask(
+        self, *, fixed: Mapping[str, Any] | None = None, shared: Iterable[str] | None = None
+    ) -> Point: ...
     @overload
-    def ask(self, n: int) -> list[Point]: ...
-    def ask(self, n: int | None = None) -> Point | list[Point]:
-        """The next point, or a list of `n` to run together; fewer if the space runs out."""
-        if n is None:
-            return self._ask()
-        points: list[Point] = []
+    def ask(
+        self, n: int, *, fixed: Mapping[str, Any] | None = None, shared: Iterable[str] | None = None
+    ) -> list[Point]: ...
+    def ask(
+        self,
+        n: int | None = None,
+        *,
+        fixed: Mapping[str, Any] | None = None,
+        shared: Iterable[str] | None = None,
+    ) -> Point | list[Point]:
+        """Propose the next point, or a batch of points to run together.
+
+        A point is pending until you tell its result, and the search looks elsewhere meanwhile.
+
+        Args:
+            n: The size of the batch.
+            fixed: Values that you cannot choose this time, such as today's humidity. The other
+                parameters are chosen to suit them.
+            shared: Parameters that must have one value for the whole batch, such as the
+                temperature of an oven. The optimiser chooses that value.
+
+        Returns:
+            A dict with a value for each parameter or, with `n`, a list of them. The list is
+            shorter than `n` if the space runs out of points.
+
+        Raises:
+            SpaceExhaustedError: If every point has been tried or is pending.
+
+        Example:
+            >>> space = {"oven": range(100, 200), "humidity": (20, 80), "dose": (0, 1)}
+            >>> opt = to.BayesOptimizer(space, seed=0)
+            >>> batch = opt.ask(4, fixed={"humidity": 40}, shared=["oven"])
+            >>> {point["humidity"] for point in batch}, len({point["oven"] for point in batch})
+            ({40.0}, 1)
+        """
+        count, points = 1 if n is None else whole_number("n", n, 0), []
+        asked = self._campaign.ask(
+            count, {} if fixed is None else fixed, () if shared is None else shared
+        )
         try:
-            while len(points) < whole_number("n", n, 0):
-                points.append(self._ask())
+            for point in asked:
+                points.append(self._labelled(point))
         except SpaceExhaustedError:
             if not points:
                 raise
             notice(f"the space is exhausted: only {len(points)} of {n} points were left")
-        return points
+        return points[0] if n is None else points
+
+    def tell(
+        self,
+        point: Mapping[str, Any],
+        value: Any,
+        *,
+        noise: float | Mapping[str, float] | None = None,
+        notes: Any = None,
+        duration: float | None = None,
+    ) -> None:
+        """Record the result of one run.
+
+        Args:
+            point: The parameters as they were run. A rounded value still answers its pending
+                point, and a point that was never asked for is welcome.
+            value: The outcome, or a dict of named outcomes, which may lack some. None, NaN, an
+                infinity or an exception marks a failure, which the search then avoids. The word
+                "lost" marks an accident that says nothing about the point; told for a point
+                that has failed, it corrects that record.
+            noise: The standard deviation of this result, or a dict of them by outcome.
+            notes: Anything to keep with the trial. With `storage`, it must fit in JSON.
+            duration: The seconds that the run took; by default, the time since it was asked for.
+        """
+        store = self._campaign.store
+        trial = self._campaign.finish(self._checked(point), value, noise, notes)
+        with store.writing():
+            if trial.status == "lost" and store.excuse_failure(trial.point):
+                return
+            if duration is None:
+                duration = store.seconds_pending(trial.point)
+            else:
+                duration = as_finite(duration, "duration")
+            store.add([replace(trial, duration=duration)])
+        if trial.status == "failed":
+            logger.warning("torchopt: the evaluation at %s failed: %s", trial.point, trial.error)
+
+    def tell_table(
+        self, table: Any, value: str = "value", *, noise: str | Mapping[str, str] | None = None
+    ) -> None:
+        """Record every row of a table, or none of them if one cannot be read.
+
+        A result that stands far apart from the others is recorded too, and is logged with its row
+        in case it is a typo.
+
+        Args:
+            table: A DataFrame, a list of dicts, or the path of a CSV or .xlsx file. Columns other
+                than parameters, outcomes, `status` and `notes` are ignored. In a file, an empty
+                outcome is pending, and "failed" or "lost" may stand in its place.
+            value: The column of the outcome. Named outcomes are in the columns of their own names.
+            noise: A column of standard deviations, or a dict of such columns by outcome.
+        """
+        campaign = self._campaign
+        values = {name: value if name == "value" else name for name in campaign.measured}
+        if isinstance(noise, str) and len(values) > 1:
+            raise InputError(f"say whose noise {noise!r} holds: noise={{outcome: column}}")
+        noises = dict.fromkeys(values, noise) if isinstance(noise, str) else noise or {}
+        reader = TrialReader(
+            campaign.space, campaign.goal, values, noises, [*campaign.region.known]
+        )
+        if isinstance(table, str | os.PathLike):
+            runs = reader.read_file(read_table(table, header=next(iter(values.values()))))
+        else:
+            runs = reader.read_dicts([dict(self._unlabelled(row)) for row in as_points(table)])
+        self.tell_trials(runs.trials)
+        for doubt in runs.doubts:
+            logger.warning("torchopt: %s", doubt)
+
+    def tell_trials(self, trials: Iterable[Trial]) -> None:
+        """Record trials as they are, all of them or none.
+
+        Args:
+            trials: Trials such as another optimiser's `trials`.
+        """
+        checked = []
+        for trial in trials:
+            point = self._checked(trial.point)
+            if trial.status == "done":
+                told = trial.outcomes or trial.value
+                done = self._campaign.finish(point, told, trial.noise, trial.notes)
+                trial = replace(done, duration=trial.duration)
+            checked.append(replace(trial, point=point))
+        with self._campaign.store.writing():
+            self._campaign.store.add(checked)
+
+    def cancel(self, point: Mapping[str, Any]) -> None:
+        """Forget a pending point that will not be run.
+
+        Args:
+            point: The point as `ask` gave it, or rounded.
+        """
+        with self._campaign.store.writing():
+            self._campaign.store.cancel(self._checked(point))
 
     def run(
         self,
@@ -171,160 +316,205 @@ class BayesOptimizer(Logbook):
         workers: int | None = None,
         progress: bool | None = None,
     ) -> Any:
-        """Call `function(**point)` to the end of the budget, or `evaluations` times.
+        """Ask, call a function and tell its result, again and again. Pending points come first.
 
-        Returns `best`: None if no trial has met the limits, and `pareto` for several objectives.
-        Pending points come first. `workers` calls are in flight at a time: in threads, or else in
-        `executor`, which by default is kept full.
+        Args:
+            function: It is called as `function(**point)`, and returns what `tell` takes. If it
+                raises an exception, the trial fails and the run goes on.
+            evaluations: The number of calls; by default, what is left of the budget.
+            executor: A `concurrent.futures` executor to make the calls. It is kept busy.
+            workers: The number of calls in flight at a time: in threads, or else in `executor`.
+            progress: Whether to show a progress bar; by default, only on a terminal.
+
+        Returns:
+            `best`, or `pareto` with several objectives, or None if no trial has met the limits.
         """
-        if evaluations is None and self.budget is None:
+        campaign = self._campaign
+        if evaluations is None and campaign.budget is None:
             raise InputError("run needs a limit: give the optimiser a budget, or pass evaluations")
-        outcomes: list[Any] = []
-        starts: dict[int, float] = {}
+        results: list[Any] = []
 
-        def started(point: Point) -> Point:
-            starts[id(point)] = time.perf_counter()
-            return point
-
-        def record(point: Point, outcome: Any) -> None:
-            self.tell(point, outcome, duration=time.perf_counter() - starts.pop(id(point)))
-            outcomes.append(outcome)
-            if self._ledger.having("done"):
-                update(len(outcomes) / total, self._progress())
-            elif len(outcomes) == max(min(self.initial, total), 1):
-                if errors := [error for error in outcomes if isinstance(error, Exception)]:
+        def record(point: Point, result: Any, seconds: float) -> None:
+            self.tell(point, result, duration=seconds)
+            results.append(result)
+            if campaign.store.having("done"):
+                update(len(results) / total, self._progress())
+            elif len(results) == max(min(campaign.initial, total), 1):
+                if errors := [error for error in results if isinstance(error, Exception)]:
                     raise errors[0]
-                raise InputError(f"the whole initial design failed: the function gave {outcome}")
+                raise InputError(f"the whole initial design failed: the function gave {result}")
 
-        with self._journal.running() if self._journal else nullcontext():
+        with campaign.store.running():
             pending = self.pending
             if evaluations is None:
-                total = max((self.budget or 0) - self._ledger.finished, len(pending))
+                total = max((campaign.budget or 0) - campaign.store.finished, len(pending))
             else:
                 total = whole_number("evaluations", evaluations, 0)
-            with progress_bar("optimising", progress) as update:
-                points = map(started, self._queue(pending, total))
-                evaluate(function, points, record, executor, workers)
-        if len(self.goal.objectives) > 1:
+            with progress_bar(f"optimising by {campaign.criterion.name}", progress) as update:
+                evaluate(function, self._queue(pending, total), record, executor, workers)
+        if len(campaign.goal.objectives) > 1:
             return self.pareto
-        if self._ledger.having("done") and not self._front():
+        if campaign.store.having("done") and not campaign.front():
             return notice(UNMET)
         return self.best
 
-    def recommend(self, level: float = 0.95) -> Recommendation:
-        """The evaluated point with the best posterior mean, and its predicted outcome.
+    @property
+    def seed(self) -> int:
+        """The seed, which gives the same points again for the same results on one machine."""
+        return self._campaign.seed
 
-        It has met any limits. With several objectives, `about` says which one counts.
+    @property
+    def trials(self) -> list[Trial]:
+        """Every trial, in the order in which it was first asked or told."""
+        return [self._shown(trial) for trial in self._campaign.trials]
+
+    @property
+    def pending(self) -> list[Point]:
+        """The points that have been asked for and not yet told."""
+        return [self._labelled(t.point) for t in self._campaign.trials if t.status == "pending"]
+
+    @property
+    def history(self) -> DataFrame:
+        """A row for each trial, with its parameters, outcomes, status, noise, error and notes.
+
+        Durations are only in `trials`, so that the same seed gives the same table.
         """
-        if len(self.goal.objectives) > 1 and not self._is_view:
+        return as_table(self.trials, self._names(), self._campaign.space, self._campaign.goal)
+
+    @property
+    def best(self) -> Trial:
+        """The best trial that meets the limits. With noise it was partly luck: see `recommend`."""
+        if len(self._campaign.goal.objectives) > 1:
+            raise InputError("with several objectives no one trial is the best; see pareto")
+        return self._shown(self._campaign.best())
+
+    @property
+    def pareto(self) -> DataFrame:
+        """The rows of `history` that meet the limits and that no other beats in every objective."""
+        campaign = self._campaign
+        columns = [*self._names(), *map(campaign.space.unused_name, campaign.goal.outcomes)]
+        with campaign.store.reading():
+            front = campaign.front()
+            return self.history.iloc[front][columns]
+
+    def recommend(self, level: float = 0.95) -> Recommendation:
+        """Choose the evaluated point that the model predicts to be best.
+
+        With several objectives, call it through `about` to say which one counts.
+
+        Args:
+            level: The probability that the interval holds the mean outcome.
+
+        Returns:
+            `(point, mean, low, high)`. Its `chance` is the probability of meeting the limits.
+        """
+        if len(self._campaign.goal.objectives) > 1 and self._about is None:
             raise InputError("with several objectives, see pareto, or about(name).recommend()")
-        point, (seen, state) = self._leader().point, self.observations()
-        if state.has_model and (points := [t.point for t in seen if self.goal.is_met(t.outcomes)]):
-            units, (posterior, warp, _) = self.space.encode(points).to(self.device), state.surrogate
-            means = self.outcome.sign * warp.undo(posterior.marginals(units)[0])
-            inside = self.region.spans(units)
-            scores = self.outcome.utility(means).where(inside | ~inside.any(), -math.inf)
-            point = points[int(scores.argmax())]
-        estimate = self.about(self.outcome.name).predict(point, level)
-        return Recommendation(self.labels.add(point), *estimate)
+        found = self._campaign.recommend(self._outcome, _checked_level(level))
+        return Recommendation(self._labelled(found.point), *found[1:], chance=found.chance)
 
     def predict(self, points: Any, level: float = 0.95) -> Any:
-        """The mean outcome at a point or at a table's rows, and an interval for it (not for a run).
+        """Predict the mean outcome, with an interval for that mean rather than for one run.
 
-        Named outcomes give a dict of such estimates. Until two points have given different
-        outcomes, the interval is unbounded.
+        Args:
+            points: One point, or a DataFrame or a list of dicts with one in each row.
+            level: The probability that the interval holds the mean outcome.
+
+        Returns:
+            `(mean, low, high)`: numbers for one point, and arrays for a table. Named outcomes give
+            a dict of these. Until two points have given different outcomes, the interval is
+            unbounded.
         """
-        if self.goal.is_named and not self._is_view:
-            return {name: self.about(name).predict(points, level) for name in self.goal.outcomes}
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, not {level}")
+        campaign = self._campaign
+        if campaign.goal.is_named and self._about is None:
+            return {
+                name: self.about(name).predict(points, level) for name in campaign.goal.outcomes
+            }
         is_one = hasattr(points, "keys") and not hasattr(points, "columns")
         if is_one:
             rows = [self._checked(points)]
         else:
-            rows = [self.space.pick(self.labels.complete(row)) for row in as_points(points)]
-        estimate = self.estimate(self.space.encode(rows).to(self.device), level)
+            rows = [campaign.space.pick(self._unlabelled(row)) for row in as_points(points)]
+        estimate = campaign.predict(self._outcome, rows, _checked_level(level))
         return Estimate(*(float(t) if is_one else t.cpu().numpy() for t in estimate))
 
     def about(self, outcome: str) -> BayesOptimizer:
-        """This optimiser, with `predict`, `recommend`, `model` and the plots on one outcome."""
-        self.models()  # so that the two share their fits
+        """Turn to one of several outcomes.
+
+        Args:
+            outcome: Its name.
+
+        Returns:
+            This optimiser, with `predict`, `recommend`, `model` and `plot` on that outcome.
+        """
         view = copy(self)
-        view.outcome, view._is_view = choose("outcome", outcome, self.goal.outcomes), True
-        view._mutex = self._mutex
+        view._about = choose("outcome", outcome, self._campaign.goal.outcomes).name
         return view
 
-    def estimate(self, units: Tensor, level: float) -> Estimate:
-        """`predict` at points [m, d] of the unit cube, as tensors."""
-        state = self.observations()[1]
-        if (len(state.y) or self.goal.is_named) and not state.has_model:
-            mean = (self.outcome.sign * state.y.mean()).repeat(len(units))
-            return Estimate(mean, mean - math.inf, mean + math.inf)
-        return self.signed(*state.ensemble.predict(units, level))
-
-    def signed(self, mean: Tensor, worst: Tensor, best: Tensor) -> Estimate:
-        """An estimate in which larger is better, in the user's own direction."""
-        is_raised = self.outcome.sign > 0
-        return Estimate(mean, worst, best) if is_raised else Estimate(-mean, -best, -worst)
-
     def plot(self, kind: str = "convergence") -> Figure:
-        """Draw "convergence", "posterior", "effects", "validation", "model" or "pareto"."""
+        """Draw the campaign or its model.
+
+        Args:
+            kind: "convergence" for the best value so far; "effects" for the prediction as each
+                parameter moves; "validation" for each result beside its prediction from the
+                others; "model" for both of those; "posterior" for the model and the criteria over
+                one or two parameters; or "pareto" for the trade-offs between outcomes.
+
+        Returns:
+            A Matplotlib figure, which `savefig` writes to a file.
+        """
         from torchopt.plots.bayes import PLOTS
 
-        draw, name = choose("plot", kind, PLOTS), self.outcome.name
-        return draw(self.about(name), name if self.goal.is_named else "outcome")
+        return choose("plot", kind, PLOTS)(self._campaign, self._outcome)
 
     @property
     def model(self) -> Model:
-        """A copy of the BoTorch model: on the unit cube, of warped outcomes, to be maximised."""
-        return deepcopy(self.observations()[1].surrogate.posterior.model).requires_grad_()
+        """A copy of the BoTorch model. It is of warped outcomes to maximise, on the unit cube."""
+        state = self._campaign.observations(self._outcome)[1]
+        return deepcopy(state.surrogate.posterior.model).requires_grad_()
 
     @property
-    def has_model(self) -> bool:
-        """Whether two points have given different outcomes."""
-        return self.observations()[1].has_model
+    def _outcome(self) -> str:
+        return self._campaign.goal.objectives[0].name if self._about is None else self._about
 
-    def observations(self) -> tuple[list[Trial], SurrogateState]:
-        """The trials that the outcome's model sees, and what they say."""
-        models = self.models()
-        return models.seen[self.outcome.name], models.states[self.outcome.name]
+    def _labelled(self, point: Point) -> Point:
+        candidates = self._campaign.region.candidates
+        return dict(point) if candidates is None else candidates.with_label(point)
 
-    def models(self) -> OutcomeModels:
-        with self._current() as ledger, torch.inference_mode(False):
-            if self._models is None or self._models[0] != ledger.finished:
-                given = ledger.trials, self._assumptions, ledger.earlier_fit(), self._most
-                self._models = ledger.finished, OutcomeModels(self.region, self.goal, *given)
-            return self._models[1]
+    def _unlabelled(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        candidates = self._campaign.region.candidates
+        return row if candidates is None else candidates.without_label(row)
 
-    def iteration(self) -> Iteration:
-        """The next evaluation."""
-        with self._current() as ledger:
-            draws = Draws(self.seed, range(1), self.device)
-            return Iteration(len(ledger.trials) + 1, self.budget, draws)
+    def _checked(self, point: Mapping[str, Any]) -> Point:
+        return self._campaign.space.check(self._unlabelled(point))
 
-    def next_point(self, iteration: Iteration) -> Point:
-        """The point that `ask` would give at `iteration`. Nothing is recorded."""
-        with self._current() as ledger, torch.inference_mode(False):
-            models, criterion, search = self.models(), None, None
-            if iteration.evaluation > self.initial:
-                criterion = self.criterion
-                search = models.search(criterion, ledger.having("pending"), iteration)
-            settings = criterion, iteration, self._is_noisy, search
-            return propose(self.region, models.overall(), ledger.trials, *settings)
+    def _shown(self, trial: Trial) -> Trial:
+        return replace(trial, point=self._labelled(trial.point), outcomes=dict(trial.outcomes))
 
-    def _ask(self) -> Point:
-        with self._current(), torch.inference_mode(False):
-            point = self.next_point(iteration := self.iteration())
-            event: Event = {"event": "ask", "point": point, "time": round(time.time(), 3)}
-            if iteration.evaluation > self.initial and (starts := self.models().next_starts()):
-                event["fit"] = starts
-            self._write([event])
-            return self.labels.add(point)
+    def _names(self) -> list[str]:
+        """Return the columns of a point in a table: any label, then the parameters."""
+        return [*self._labelled(dict.fromkeys(self._campaign.space.parameters))]
+
+    def _progress(self, with_point: bool = False) -> str:
+        front = self._campaign.front()
+        if len(self._campaign.goal.objectives) > 1:
+            return f"{len(front)} on the Pareto front"
+        if not front:
+            return "no best yet"
+        best = self._shown(self._campaign.trials[front[0]])
+        return f"best {best.value:.6g}" + f" at {best.point}" * with_point
 
     def _queue(self, pending: list[Point], total: int) -> Iterator[Point]:
+        """Yield the pending points, then ask for others as they are needed."""
         yield from pending[:total]
         try:
             for _ in range(total - len(pending)):
-                yield self._ask()
+                yield self.ask()
         except SpaceExhaustedError as error:
             notice(str(error))
+
+
+def _checked_level(level: float) -> float:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, not {level}")
+    return level

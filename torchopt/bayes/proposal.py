@@ -128,8 +128,8 @@ def _design(domain: Domain, tried: Tensor, iteration: Iteration) -> Tensor:
     """The next point of a Sobol sequence, or the new point of the domain nearest to it."""
     sequences = iteration.root.branch(Stream.DESIGN).sobol(iteration.evaluation, len(domain.low))
     target = sequences[:, -1].view(*tried.shape[:-2], 1, -1)
-    is_free = domain.pool is None and not domain.is_constrained
-    points = domain.settle(target) if is_free else _some_points(domain, iteration)
+    target = domain.spread(target, iteration.draws.shared())
+    points = domain.settle(target) if domain.pool is None else domain.pool
     return _best_new(points, -nearest(points, target), tried)
 
 

@@ -1,41 +1,47 @@
 """The sampler. It keeps nothing: each choice is made afresh from the trials in the study."""
 
-import json
 import math
-import threading
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
-from itertools import count, takewhile
 from statistics import median
-from textwrap import wrap
 from typing import Any
 
-import torch
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.samplers import BaseSampler, RandomSampler
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.bayes import BayesOptimizer, SpaceExhaustedError
 from torchopt.bayes.outcomes.models import QUICK
-from torchopt.bayes.proposal import SpaceExhaustedError
-from torchopt.bayes.space import Categorical, Conditional, Point, Space
-from torchopt.optuna.spaces import Distributions, infer_space, point_of
+from torchopt.bayes.space import Point, Space
+from torchopt.bayes.space.goal import Goal
+from torchopt.bayes.trials import Trial
+from torchopt.optuna.plans import read_plan, turn_to_plan, write_plan
+from torchopt.optuna.spaces import Distributions, infer_space, middle_of, point_of, reaching
 from torchopt.runtime.errors import whole_number
 from torchopt.runtime.seeds import derive_seed, resolve_seed
 
-_PLAN = "torchopt:plan"  # a running trial's point, for other workers to see before it is suggested
-_LONGEST = 2000  # characters that Optuna's databases keep in an attribute
 _LIMIT = "constraint "
-_ONE_AT_A_TIME = threading.RLock()
 
 
 class LookaheadSampler(BaseSampler):
-    """Chooses an Optuna study's trials as `BayesOptimizer` would.
+    """An Optuna sampler that chooses a study's trials as `BayesOptimizer` would.
 
-    `budget` is the number of trials that the study will have in all, if that is known.
+    It learns the space from the trials, including which parameters depend on others. A value held
+    by `enqueue_trial` or `PartialFixedSampler` is kept, and the other parameters suit it. A trial
+    with `set_user_attr("lost", True)` is an accident that says nothing about its parameters.
+
+    Args:
+        seed: The root of every random draw; by default, a fresh one.
+        budget: The number of trials that the study will have in all, if that is known.
+
+    Example:
+        >>> import optuna
+        >>> from torchopt.optuna import LookaheadSampler
+        >>> study = optuna.create_study(sampler=LookaheadSampler(seed=0, budget=8))
+        >>> study.optimize(lambda trial: (trial.suggest_float("x", 0, 1) - 0.3) ** 2, n_trials=8)
+        >>> round(study.best_params["x"], 1)
+        0.3
     """
 
     def __init__(self, seed: int | None = None, budget: int | None = None) -> None:
@@ -43,20 +49,22 @@ class LookaheadSampler(BaseSampler):
         self.budget = None if budget is None else whole_number("budget", budget, 1)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
-        """Every parameter that any trial has used, with its latest range."""
+        """Return every parameter that any trial has used, with its latest range."""
         trials = study.get_trials(deepcopy=False)
         return {name: each for other in trials for name, each in other.distributions.items()}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
+        """Plan all of a trial's parameters together."""
         if not search_space:
             return {}
-        with _ONE_AT_A_TIME:
-            point = self._choose(study, trial, search_space)
-            for part, text in enumerate(wrap(json.dumps(point), _LONGEST, drop_whitespace=False)):
-                study._storage.set_trial_system_attr(trial._trial_id, f"{_PLAN}:{part}", text)
-        return {name: search_space[name].to_external_repr(value) for name, value in point.items()}
+        # A sampler that wraps this one leaves out the parameters that it holds.
+        known = self.infer_relative_search_space(study, trial) | search_space
+        point = self._plan(study, trial, known)
+        return {
+            n: each.to_external_repr(point[n]) for n, each in search_space.items() if n in point
+        }
 
     def sample_independent(
         self,
@@ -65,9 +73,9 @@ class LookaheadSampler(BaseSampler):
         param_name: str,
         param_distribution: BaseDistribution,
     ) -> Any:
-        """For a parameter that the plan lacks, or whose range has changed since the last trial."""
+        """Choose a parameter that the plan lacks, or whose range is not the last trial's."""
         known = self.infer_relative_search_space(study, trial)
-        if param_name in known and param_name in _plan(trial):
+        if param_name in known and param_name in read_plan(trial):
             point = self._choose(study, trial, known | {param_name: param_distribution})
             if param_name in point:
                 return param_distribution.to_external_repr(point[param_name])
@@ -77,78 +85,95 @@ class LookaheadSampler(BaseSampler):
         seed = derive_seed(self.seed, trial.number, zlib.crc32(name.encode())) % 2**32
         return RandomSampler(seed).sample_independent(study, trial, name, law)
 
+    def _plan(self, study: Study, trial: FrozenTrial, distributions: Distributions) -> Point:
+        """Choose a point, and show it to the other workers before any of them chooses."""
+        with turn_to_plan(study, trial):
+            point = self._choose(study, trial, distributions)
+            write_plan(study, trial, point)
+        return point
+
     def _choose(self, study: Study, trial: FrozenTrial, distributions: Distributions) -> Point:
         # Not `study.get_trials`, which may answer from a cache that lacks other workers' plans.
         trials = study._storage.get_all_trials(study._study_id, deepcopy=False)
         others = [t for t in trials if t.number != trial.number and t.state != TrialState.WAITING]
         if not (space := infer_space(distributions, others)):
             return {}
-        for name, value in (trial.system_attrs.get("fixed_params", {}) | trial.params).items():
-            if name in space and isinstance(each := distributions[name], CategoricalDistribution):
-                space[name] = _settled(space[name], each.to_internal_repr(value))
+        given = _held_values(study, trial)
+        held = {n: distributions[n].to_internal_repr(given[n]) for n in given if n in space}
+        space |= {name: reaching(space[name], value) for name, value in held.items()}
+        optimizer = self._optimizer(study, space, others, trial.number)
+        try:
+            return _ask_holding(optimizer, held, Space(space))
+        except SpaceExhaustedError:
+            # Optuna must be given something, so the trial is a random repeat.
+            drawn = {name: self._draw(study, trial, name, distributions[name]) for name in space}
+            return {
+                name: distributions[name].to_internal_repr(drawn[name]) for name in space
+            } | held
 
+    def _optimizer(
+        self, study: Study, space: dict[str, Any], others: Sequence[FrozenTrial], number: int
+    ) -> BayesOptimizer:
+        """Make an optimiser that knows the other trials, of which `number` came before this one."""
         aims = {f"objective {i}": way.name.lower() for i, way in enumerate(study.directions)}
-        limits = {_LIMIT + name: (None, 0) for t in others for name in _constraints(t)}
+        limits = {_LIMIT + name: (None, 0) for t in others for name in t.constraints}
+        told = [other for other in others if other.params or read_plan(other)]
         optimizer = BayesOptimizer(
             space,
             direction=aims,
             require=limits,
-            budget=self.budget,
+            budget=self.budget and max(self.budget - number + len(told), 0),
             seed=self.seed,
             device="cpu",
             max_observations=QUICK,
         )
         values = [t.values[0] for t in others if t.state == TrialState.COMPLETE]
         completed = sorted(filter(math.isfinite, values), reverse=aims["objective 0"] == "maximize")
-        unmeasured = dict.fromkeys(limits)
-        optimizer.tell_table(
-            unmeasured | _row(other, optimizer.space) | _results(other, completed, aims)
-            for other in others
-            if other.params or _plan(other)
+        middle, goal = middle_of(Space(space)), Goal(aims, limits)
+        points = [middle | read_plan(other) | point_of(other) for other in told]
+        optimizer.tell_trials(
+            _trial({name: point[name] for name in space}, other, completed, goal)
+            for point, other in zip(points, told, strict=True)
         )
-        try:
-            return optimizer.next_point(replace(optimizer.iteration(), evaluation=trial.number + 1))
-        except SpaceExhaustedError:
-            # Optuna must be given something, so the trial is a random repeat.
-            drawn = {name: self._draw(study, trial, name, distributions[name]) for name in space}
-            return {name: distributions[name].to_internal_repr(drawn[name]) for name in space}
+        return optimizer
 
 
-def _row(trial: FrozenTrial, space: Space) -> Point:
-    """A trial's point. A middling value stands in for a parameter that it never suggested."""
-    middling = {name: p.decode(torch.full((p.width,), 0.5)) for name, p in space.parameters.items()}
-    return middling | _plan(trial) | point_of(trial)
+def _held_values(study: Study, trial: FrozenTrial) -> dict[str, Any]:
+    """Return the values that are settled: by a wrapping sampler, the queue, or a suggestion."""
+    held: dict[str, Any] = {}
+    sampler = study.sampler
+    while isinstance(sampler, PartialFixedSampler):
+        held, sampler = sampler._fixed_params | held, sampler._base_sampler
+    return held | trial.system_attrs.get("fixed_params", {}) | trial.params
 
 
-def _results(trial: FrozenTrial, completed: Sequence[float], aims: dict[str, str]) -> Point:
-    """A trial's outcomes, given the `completed` trials' first objectives, best first.
+def _ask_holding(optimizer: BayesOptimizer, held: Point, space: Space) -> Point:
+    """Ask for a point with the held values. A conditional one counts only if the point has it."""
+    fixed = {name: value for name, value in held.items() if name not in space.conditions}
+    while True:
+        point = optimizer.ask(fixed=fixed)
+        if not (met := {name: held[name] for name in point if name in held and name not in fixed}):
+            return point
+        optimizer.cancel(point)
+        fixed |= met
+
+
+def _trial(point: Point, trial: FrozenTrial, completed: Sequence[float], goal: Goal) -> Trial:
+    """Convert an Optuna trial, given the `completed` trials' first objectives, best first.
 
     A pruned trial's last report is from an earlier stage than theirs, so it only places the trial
     somewhere in their worse half.
     """
+    if not trial.state.is_finished():
+        return Trial(point)
+    if trial.user_attrs.get("lost") is True:
+        return Trial(point, status="lost")
     values = trial.values if trial.state == TrialState.COMPLETE else None
     last = trial.intermediate_values.get(trial.last_step or 0, math.nan)
     if trial.state == TrialState.PRUNED and completed and math.isfinite(last):
         values = [median([completed[len(completed) // 2], last, completed[-1]])]
-    limits = {_LIMIT + name: value for name, value in _constraints(trial).items()}
+    limits = {_LIMIT + name: value for name, value in trial.constraints.items()}
     if values is None or not all(map(math.isfinite, [*values, *limits.values()])):
-        return {"status_": "failed" if trial.state.is_finished() else "pending"}
-    return dict(zip(aims, values, strict=True)) | limits
-
-
-def _plan(trial: FrozenTrial) -> Point:
-    parts = (trial.system_attrs.get(f"{_PLAN}:{part}", "") for part in count())
-    with suppress(ValueError):  # there is none, or another worker is still writing it
-        return json.loads("".join(takewhile(bool, parts)))
-    return {}
-
-
-def _constraints(trial: FrozenTrial) -> dict[str, float]:
-    return getattr(trial, "constraints", {})  # from Optuna 5
-
-
-def _settled(parameter: Any, index: float) -> Any:
-    """A categorical `parameter` with every choice but one retired."""
-    if isinstance(parameter, Conditional):
-        return replace(parameter, parameter=_settled(parameter.parameter, index))
-    return Categorical(parameter.choices, [other for other in parameter.choices if other != index])
+        return Trial(point, status="failed")
+    objectives = dict(zip((outcome.name for outcome in goal.objectives), values, strict=True))
+    return Trial(point, status="done", outcomes=objectives | limits)

@@ -4,17 +4,20 @@ A choice is held as its index, since Optuna's choices may be None, NaN, or both 
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from torchopt.bayes.space import Categorical, Conditional, Integer, Parameter, Point, Real
+from torchopt.bayes.space import Categorical, Conditional, Integer, Parameter, Point, Real, Space
 
 Distributions = dict[str, BaseDistribution]
 
 
 def as_parameter(distribution: Any) -> Parameter:
+    """Convert an Optuna distribution."""
     if isinstance(distribution, CategoricalDistribution):
         return Categorical(range(len(distribution.choices)))
     kind = Integer if isinstance(distribution, IntDistribution) else Real
@@ -22,19 +25,35 @@ def as_parameter(distribution: Any) -> Parameter:
 
 
 def point_of(trial: FrozenTrial) -> Point:
+    """Return the values that a trial has suggested so far."""
     return {
         name: distribution.to_internal_repr(trial.params[name])
         for name, distribution in trial.distributions.items()
     }
 
 
+def middle_of(space: Space) -> Point:
+    """Return middling values, which stand in for parameters that a trial never suggested."""
+    halves = torch.full((1, space.width), 0.5, dtype=torch.float64, device="cpu")
+    return {name: p.decode(halves[:, : p.width])[0] for name, p in space.parameters.items()}
+
+
+def reaching(parameter: Any, value: float) -> Any:
+    """Widen a range to hold a value, since Optuna lets a user fix one outside it."""
+    if isinstance(parameter, Conditional):
+        return replace(parameter, parameter=reaching(parameter.parameter, value))
+    if isinstance(parameter, Categorical):
+        return parameter
+    return replace(parameter, low=min(parameter.low, value), high=max(parameter.high, value))
+
+
 def is_whole(trial: FrozenTrial) -> bool:
-    """Whether a trial got far enough to have suggested all its parameters."""
+    """Return whether a trial got far enough to have suggested all its parameters."""
     return trial.state == TrialState.COMPLETE or bool(trial.intermediate_values)
 
 
 def infer_space(distributions: Distributions, trials: Sequence[FrozenTrial]) -> dict[str, Any]:
-    """Each parameter, conditional if earlier ones explain which of the `trials` lack it.
+    """Return each parameter, conditional if earlier ones explain which `trials` lack it.
 
     If nothing explains that, the objective was edited, and the latest trial shows what it uses now.
     """
@@ -55,7 +74,7 @@ def infer_space(distributions: Distributions, trials: Sequence[FrozenTrial]) -> 
 def _conditions(
     earlier: Mapping[str, Parameter], having: list[Point], lacking: list[Point]
 ) -> dict[str, Any] | None:
-    """The fewest conditions that hold for all of `having` and none of `lacking`, if any do."""
+    """Return the fewest conditions that hold for all `having` and no `lacking`, if any do."""
     when: dict[str, Any] = {}
     options: dict[str, Any] = {}
     for other, parameter in earlier.items():
@@ -87,7 +106,7 @@ def _conditions(
 
 
 def _widened(span: tuple[float, float], outside: list[float]) -> tuple[float, float]:
-    """`span`, reaching halfway to the nearest value `outside` it on each side, or without end."""
+    """Stretch a span halfway to the nearest value outside it on each side, or without end."""
     below = max((value for value in outside if value < span[0]), default=-1e300)
     above = min((value for value in outside if value > span[1]), default=1e300)
     return (below + span[0]) / 2, (above + span[1]) / 2

@@ -2,25 +2,32 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from torchopt.bayes.trials.cells import is_percent
 from torchopt.formats.tables import Table
+from torchopt.formats.tables.cells import is_percent
 from torchopt.formats.tables.numerals import is_number, loose_number
 from torchopt.runtime.errors import InputError
 
 _RELATION = re.compile(r"\s*([<>≤≥])=?\s*")
 
+Locate = Callable[[str], tuple[Table, int]]  # finds the table that has a column, and its place
+
 
 @dataclass(frozen=True)
 class Aims:
-    """Columns and numbers are as the user typed them, until a table says what they mean."""
+    """The aims as the user typed them. Only a table can say what their numbers mean.
 
-    directions: list[tuple[str, str]]  # "maximize", "minimize" or a target
-    limits: list[tuple[str, bool, str]]  # whether it is a lower one, and the number
-    noises: list[tuple[str, str]]  # a deviation, or a column of them
+    Attributes:
+        directions: Each objective's column, with "maximize", "minimize" or a target.
+        limits: Each limit's column, whether it is a lower limit, and its number.
+        noises: Each noisy outcome's column, with a standard deviation or a column of them.
+    """
+
+    directions: list[tuple[str, str]]
+    limits: list[tuple[str, bool, str]]
+    noises: list[tuple[str, str]]
 
     @staticmethod
     def parse(
@@ -30,6 +37,7 @@ class Aims:
         requirements: Sequence[str],
         noises: Sequence[str],
     ) -> "Aims":
+        """Read the values of the options."""
         directions = [(c, "maximize") for c in maximize] + [(c, "minimize") for c in minimize]
         for text in targets:
             column, _, number = text.rpartition("=")
@@ -46,35 +54,59 @@ class Aims:
 
     @property
     def columns(self) -> list[str]:
+        """The objectives, and then the columns that are limited."""
         return [aim[0] for aim in self.directions] + [limit[0] for limit in self.limits]
 
     @property
-    def noise_columns(self) -> list[str]:
-        return [sd for _, sd in self.noises if not is_number(sd)]
+    def noise_columns(self) -> dict[str, str]:
+        """The column of standard deviations of each outcome that has one."""
+        return {column: sd for column, sd in self.noises if not is_number(sd)}
 
-    def settings(self, table: Table) -> tuple[dict[str, Any], dict[str, str]]:
-        """An optimiser's `direction`, `require` and `noise`, and each outcome's column of noise."""
-
-        def name(column: str) -> str:
-            return table.name(table.find(column))
-
+    def direction(self, locate: Locate) -> dict[str, str | float]:
+        """Return an optimiser's `direction`."""
         direction: dict[str, str | float] = {}
-        for column, text in self.directions:
-            aim = _number(table, column, text) if is_number(text) else text
-            if direction.setdefault(name(column), aim) != aim:
-                raise InputError(f"{column!r} is given two different aims")
-        require: dict[str, tuple[float, float]] = {}
-        for column, is_lower, text in self.limits:
-            low, high = require.get(name(column), (-math.inf, math.inf))
-            end = _number(table, column, text)
-            require[name(column)] = (max(low, end), high) if is_lower else (low, min(high, end))
-        known = {name(c): _number(table, c, sd) for c, sd in self.noises if is_number(sd)}
-        columns = {name(column): sd for column, sd in self.noises if not is_number(sd)}
-        return {"direction": direction, "require": require, "noise": known}, columns
+        for name, text in self.directions:
+            table, column = locate(name)
+            aim = number_like(table, column, text) if is_number(text) else text
+            if direction.setdefault(table.name(column), aim) != aim:
+                raise InputError(f"{name!r} is given two different aims")
+        return direction
+
+    def require(self, locate: Locate) -> dict[str, tuple[float, float]]:
+        """Return the tightest limits on each column."""
+        limits: dict[str, tuple[float, float]] = {}
+        for name, is_lower, text in self.limits:
+            table, column = locate(name)
+            low, high = limits.get(table.name(column), (-math.inf, math.inf))
+            end = number_like(table, column, text)
+            limits[table.name(column)] = (
+                (max(low, end), high) if is_lower else (low, min(high, end))
+            )
+        return limits
+
+    def noise(self, locate: Locate) -> dict[str, float]:
+        """Return the standard deviations that were given as numbers."""
+        given = [(*locate(name), sd) for name, sd in self.noises if is_number(sd)]
+        return {table.name(j): number_like(table, j, sd) for table, j, sd in given}
+
+
+def number_like(table: Table, column: int, text: str) -> float:
+    """Read an option's number on the scale of a column's cells: beside 97%, 95 is 95%."""
+    number, has_signs, name = loose_number(text), is_percent(table, column), table.name(column)
+    if number is None or not math.isfinite(number):
+        raise InputError(f"expected a number for {name!r}, not {text!r}")
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        raise InputError(f"the ',' in {text} may mark decimals or thousands; write it without")
+    if has_signs == text.endswith("%"):
+        return number
+    if has_signs and not 0 < abs(number) <= 1:
+        return number / 100
+    remedy = f"write {text}% or {100 * number:g}%" if has_signs else "leave out the % sign"
+    raise InputError(f"{text} is unlike the cells of {name!r}; {remedy}")
 
 
 def _limits(text: str) -> list[tuple[str, bool, str]]:
-    """Those in purity>=95, 10>=cost or 6<=pH<=8."""
+    """Return the limits in text such as purity>=95, 10>=cost or 6<=pH<=8."""
     parts = _RELATION.split(text.strip())
     limits = [
         (left, sign in ">≥", right) if is_number(right) else (right, sign in "<≤", left)
@@ -84,16 +116,3 @@ def _limits(text: str) -> list[tuple[str, bool, str]]:
         # Without quotes, the shell takes > for a redirection and leaves only the name.
         raise InputError(f'expected a limit in quotes, as in --require "purity>=95", not {text!r}')
     return limits
-
-
-def _number(table: Table, column: str, text: str) -> float:
-    """A number on the scale of the column's cells: beside 97%, 95 is 95%."""
-    number, has_signs = loose_number(text) or 0.0, is_percent(table, table.find(column))
-    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-        raise InputError(f"the ',' in {text} may mark decimals or thousands; write it without")
-    if has_signs == text.endswith("%"):
-        return number
-    if has_signs and not 0 < abs(number) <= 1:
-        return number / 100
-    remedy = f"write {text}% or {100 * number:g}%" if has_signs else "leave out the % sign"
-    raise InputError(f"{text} is unlike the cells of {column!r}; {remedy}")

@@ -1,229 +1,231 @@
-"""A sheet of runs with its space: from a space file, from a pool of candidates or from the runs."""
+"""A sheet of runs with its space, which comes from a space file, the candidates or the runs."""
 
-import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from torchopt.bayes.space import Categorical, Parameter, Real, Space, spanning
-from torchopt.bayes.trials.cells import is_percent, read_choices, read_numbers
-from torchopt.bayes.trials.runs import read_points
-from torchopt.bayes.trials.tables import STATUSES
-from torchopt.formats.tables import Table, read_table
+from torchopt.bayes.space import Categorical, Parameter, Point, Real, Space, spanning
+from torchopt.bayes.trials.file_rows import only_runs, read_choice, read_points
+from torchopt.formats.tables import Table
+from torchopt.formats.tables.cells import is_percent, read_choices, read_numbers
 from torchopt.formats.tables.layout import summary_row
-from torchopt.formats.tables.numerals import loose_number
-from torchopt.formats.text import excerpt, fold
+from torchopt.formats.text import fold
+from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
-from torchopt.sheets import names
-from torchopt.sheets.columns import (
-    ask_about,
-    find_bookkeeping,
-    find_results,
-    refuse_chosen_outcome,
-    refuse_doubtful,
-    refuse_gaps,
-)
-from torchopt.sheets.inference import holds_amounts, infer_space
+from torchopt.sheets.aims import Aims, number_like
+from torchopt.sheets.inference import infer_space
+from torchopt.sheets.mixtures import find_parts_of_a_whole, percentages
 from torchopt.sheets.space_file import read_space
+from torchopt.sheets.tables import Tables, has_column
 
 _STATISTIC = re.compile(r"(mean|median|min(imum)?|max(imum)?|best|sum|sd|std|stdev|count)\.?:?")
 _DESCRIBE = "describe the parameters with --space, or list --candidates"
 
 
+@dataclass(frozen=True)
+class Roles:
+    """What the command's options say about the columns, as they were typed."""
+
+    parameters: Sequence[str] = ()
+    choices: Sequence[str] = ()
+    fix: Sequence[str] = ()
+    shared: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    space: FilePath | None = None
+
+
 @dataclass
 class Sheet:
-    """`labels` are the pool's columns that name its rows. `remarks` say what was inferred."""
+    """The runs, and what may be tried next.
 
-    runs: Table
-    outcomes: list[int]
-    ignored: set[int]
-    pool: Table | None
-    space: Space = field(init=False)
-    labels: list[int] = field(default_factory=list)
+    Attributes:
+        tables: The rows that are runs, and any candidates.
+        space: The parameters, under the names of their columns.
+        fixed: The values that the new rows must have.
+        shared: The parameters that the new rows must share.
+        remarks: What was inferred, and what the user should look at.
+    """
+
+    tables: Tables
+    space: Space
+    fixed: Point = field(default_factory=dict)
+    shared: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
-    @staticmethod
-    def read(
-        path: FilePath,
-        outcomes: Sequence[str],
-        *,
-        parameters: Sequence[str] = (),
-        ignore: Sequence[str] = (),
-        space: FilePath | None = None,
-        candidates: FilePath | None = None,
-        sheet: str | None = None,
-        encoding: str | None = None,
-    ) -> "Sheet":
-        """Each of `parameters` is a column's name, or several with commas between them."""
-        runs = read_table(path, outcomes[0], encoding=encoding, sheet=sheet, is_spare=_is_pasted)
-        pool = None if candidates is None else read_table(candidates, True, encoding=encoding)
-        in_pool_only = set() if pool is None else _folded(pool) - _folded(runs)
-        ignored = {runs.find(name) for name in ignore if fold(name) not in in_pool_only}
-        found = Sheet(runs, list(dict.fromkeys(map(runs.find, outcomes))), ignored, pool)
-        chosen = [runs.find(name) for name in _split(parameters, runs)]
-        if space is not None:
-            found.space = read_space(space)
-            found._settle([runs.find(name) for name in found.space.parameters])
-        elif pool is not None:
-            found.space = found._space_of_pool(pool, chosen, [*outcomes, *ignore])
-        else:
-            found.space = found._space_of_runs(chosen)
-        if space is None:
-            found.remarks += [f"inferred {n!r}: {p}" for n, p in found.space.parameters.items()]
-            found.remarks += [f"inferred a mixture: {c}" for c in found.space.constraints]
-        else:
-            every, conditional = found.space.parameters, found.space.conditions
-            usual = {name: every[name] for name in every if name not in conditional}
-            found._compare_with(usual, f"in {space}")
-        return found
 
-    @property
-    def data(self) -> Table:
-        """The runs, with no status column if that is ignored."""
-        unread = {j for j in self.ignored if fold(self.runs.name(j)) == "status"}
-        header = ["" if j in unread else self.runs.name(j) for j in range(self.runs.width)]
-        return replace(self.runs, header=header)
-
-    def _space_of_runs(self, chosen: list[int]) -> Space:
-        columns = chosen or self._unexplained()
-        self._settle(columns)
-        if not len(self.runs):
-            raise self.runs.error(f"there are no runs to infer a space from; {_DESCRIBE}")
-        if not chosen:
-            refuse_chosen_outcome(self.runs, self.outcomes)
-            refuse_doubtful(self.runs, columns, self.outcomes)
-        refuse_gaps(self.runs, columns)
-        if not columns or not (space := infer_space(self.runs, columns)).width:
-            raise self.runs.error(f"no parameter takes two values; {_DESCRIBE}")
-        return space
-
-    def _space_of_pool(self, pool: Table, chosen: list[int], skipped: Sequence[str]) -> Space:
-        if not len(pool):
-            raise pool.error("there are no candidates")
-        others = {j for j in range(pool.width) if fold(pool.name(j)) not in map(fold, skipped)}
-        bookkeeping = find_bookkeeping(pool, set(range(pool.width)) - others)
-        columns = [pool.find(self.runs.name(j)) for j in chosen]
-        columns = columns or _without_labels(pool, sorted(others - set(bookkeeping)))
-        self.labels = [j for j in sorted(others - set(columns)) if pool.name(j)]
-        shared = [self.runs.find(pool.name(j)) for j in columns]
-        self._settle(shared)
-        if not chosen:
-            outcomes = [self.runs.name(j) for j in self.outcomes]
-            results = [j for j in columns if names.is_result(pool.name(j), outcomes)]
-            ask_about(pool, dict.fromkeys(results, "it is named like a result"), columns)
-            self._refuse_unlisted(pool, outcomes)
-        kinds = {
-            pool.name(j): Real(0, 1)
-            if holds_amounts(pool, j)
-            else Categorical(read_choices([pool, self.runs], pool.name(j)))
-            for j in columns
-        }
-        listed, done = (read_points(table, Space(kinds)) for table in (pool, self.runs))
-        self._compare_with(spanning(listed), f"in {pool.path}")
-        return Space(spanning(listed + done))
-
-    def _unexplained(self) -> list[int]:
-        """The columns left once outcomes, bookkeeping and evident results are set aside."""
-        named = {*self.outcomes, *self.ignored}
-        reasons = find_bookkeeping(self.runs, named)
-        columns = [j for j in range(self.runs.width) if j not in {*named, *reasons}]
-        reasons |= find_results(self._having(columns), columns, self.outcomes)
-        for column, reason in sorted(reasons.items()):
-            name = self.runs.name(column) or column + 1
-            self.remarks.append(f"left out the column {name!r}: {reason}")
-        return [column for column in columns if column not in reasons]
-
-    def _refuse_unlisted(self, pool: Table, outcomes: list[str]) -> None:
-        """A setting that the runs vary and the pool lacks would be blank in every recipe."""
-        for column in self._unexplained():
-            name = self.runs.name(column)
-            is_harmless = len(set(self.runs.column(column))) < 2 or names.is_result(name, outcomes)
-            if fold(name) not in _folded(pool) and not is_harmless:
-                cause = f"the candidates have no such column; add it there, or --ignore {name!r}"
-                raise self.runs.error(cause, column=column)
-
-    def _having(self, columns: Sequence[int]) -> Table:
-        """Without rows that were only numbered or dated in advance, and repeats of the header."""
-        runs, read = self.runs, [*columns, *self.outcomes]
-        return runs.keeping(
-            i
-            for i, row in enumerate(runs.cells)
-            if any(row[j] not in ("", runs.name(j)) for j in read)
+def read_sheet(tables: Tables, aims: Aims, roles: Roles) -> Sheet:
+    """Give each column the role that the options name, and find the space of the parameters."""
+    fixed = dict(_assignment(tables.runs, text) for text in roles.fix)
+    shared, choices = tables.columns(roles.shared), tables.columns(roles.choices)
+    if roles.space is not None:
+        sheet = _with_space_file(tables, aims, roles, roles.space)
+    else:
+        columns = list(
+            dict.fromkeys([*tables.columns(roles.parameters), *choices, *fixed, *shared])
         )
-
-    def _settle(self, columns: Sequence[int]) -> None:
-        """Take `columns` for the parameters, and keep the rows that are runs."""
-        runs = self.runs = self._having(columns)
-        for column in columns:
-            runs.find(runs.name(column))  # refuses a name that is used twice
-            if column in {*self.outcomes, *self.ignored}:
-                role = "an outcome" if column in self.outcomes else "ignored"
-                raise runs.error(f"this is {role}, so it cannot be a parameter too", column=column)
-        numeric = [j for j in columns if runs.is_numeric(j)]
-        if len(numeric) > 1 and all(runs.number(0, j) is None for j in [*numeric, *self.outcomes]):
-            raise runs.error("this row has no numbers; if it gives units, delete it", 0)
-        others = [j for j in range(runs.width) if j not in {*columns, *self.outcomes}]
-        notes = [j for j in others if j not in self.ignored and fold(runs.name(j)) != "status"]
-        for row, cells in enumerate(runs.cells):
-            first = next(j for j, cell in enumerate(cells) if cell)
-            if first in others and _STATISTIC.fullmatch(fold(cells[first])):
-                raise runs.error(summary_row(cells[first]), row)
-            for column in notes:
-                is_failed = STATUSES["failed"].fullmatch(re.split(r"\W", fold(cells[column]))[0])
-                if is_failed and any(runs.number(row, j) is not None for j in self.outcomes):
-                    cause = f"this run has a result, but is marked {excerpt(cells[column])}"
-                    remedy = (
-                        f"type failed in place of the result, or --ignore {runs.name(column)!r}"
-                    )
-                    raise runs.error(f"{cause}; {remedy}", row)
-
-    def _compare_with(self, parameters: dict[str, Parameter], where: str) -> None:
-        """Runs far from a parameter's range are probably in other units."""
-        for name, p in parameters.items():
-            if not (isinstance(p, Real) and p.is_numeric) or p.size == 1 or not len(self.runs):
-                continue
-            values = read_numbers(self.runs, column := self.runs.find(name))
-            gap = max(p.low - values.max(), values.min() - p.high)
-            is_fraction = is_percent(self.runs, column) and p.high > max(1, 10 * values.max())
-            ranges = (
-                f"the runs go from {values.min():g} to {values.max():g}, "
-                f"but the range {where} is {p.low:g} to {p.high:g}"
-            )
-            if is_fraction or gap > min(p.high - p.low, np.ptp(values) or np.inf):
-                hint = "5% is 0.05, so drop the % signs" if is_fraction else "use the same units"
-                raise self.runs.error(f"{ranges}; {hint}, or change the range", column=column)
-            if gap > 0:
-                self.remarks.append(f"warning: in {name!r}, {ranges}")
+        tables = _keep_runs(tables, aims, roles, columns)
+        _refuse_gaps(tables.runs, columns)
+        if tables.pool is None:
+            space, doubts = _space_of_runs(tables.runs, columns, choices, fixed)
+        else:
+            space, doubts = _space_of_pool(tables.runs, tables.pool, columns, choices)
+        remarks = [
+            f"inferred {name!r}: {parameter}" for name, parameter in space.parameters.items()
+        ]
+        remarks += [f"inferred a mixture: {c}" for c in space.constraints if c.low == c.high]
+        sheet = Sheet(tables, space, remarks=remarks + doubts)
+    for column, text in fixed.items():
+        name = _parameter_in(sheet, column)
+        sheet.fixed[name] = _setting(sheet.tables, name, sheet.space.parameters[name], text)
+    sheet.shared += [_parameter_in(sheet, column) for column in shared]
+    return sheet
 
 
-def _without_labels(pool: Table, columns: list[int]) -> list[int]:
-    """A name for each candidate adds nothing where the other columns tell them apart."""
-    labels = [
-        j
-        for j in columns
-        if not holds_amounts(pool, j)
-        and len(set(pool.column(j))) == len(pool)
-        and (len(pool) >= 8 or not names.is_setting(pool.name(j)))
+def _with_space_file(tables: Tables, aims: Aims, roles: Roles, path: FilePath) -> Sheet:
+    space, fixed, shared = read_space(path)
+    tables = _keep_runs(tables, aims, roles, [*map(tables.runs.find, space.parameters)])
+    runs = tables.runs
+    usual = {name: p for name, p in space.parameters.items() if name not in space.conditions}
+    remarks = _compare_ranges(runs, usual, f"in {path}")
+    constrained = {name for constraint in space.constraints for name in constraint.coefficients}
+    free = [
+        runs.find(name) for name, p in usual.items() if p.is_numeric and name not in constrained
     ]
-    rest = [column for column in columns if column not in labels]
-    is_enough = len({tuple(row[j] for j in rest) for row in pool.cells}) == len(pool)
-    return rest if rest and is_enough else columns
+    if (
+        tables.pool is None
+        and len(runs)
+        and (parts := find_parts_of_a_whole(percentages(runs, free)))
+    ):
+        terms = " + ".join(map(runs.name, parts))
+        remarks.append(
+            f"warning: {terms} is within 100% in every run, but new rows may pass that; "
+            f"if these are parts of one whole, add a constraint to {path}"
+        )
+    return Sheet(tables, space, fixed, shared, remarks)
 
 
-def _is_pasted(cells: list[str]) -> bool:
-    """Whether cells beyond the header are the predictions of a row that `suggest` printed."""
-    if fold(cells[0]).startswith(names.PREDICTED) or not any(cells[:3]):
-        return True
-    numbers = [n for cell in cells[:3] if (n := loose_number(cell)) is not None]
-    return len(numbers) == 3 and numbers[1] <= numbers[2]
+def _space_of_runs(
+    runs: Table, columns: Sequence[int], choices: Collection[int], fixed: dict[int, str]
+) -> tuple[Space, list[str]]:
+    if not len(runs):
+        raise runs.error(f"there are no runs to infer a space from; {_DESCRIBE}")
+    space, remarks = infer_space(runs, columns, choices, fixed)
+    if not space.width:
+        raise runs.error(f"no parameter takes two values; {_DESCRIBE}")
+    return space, remarks
 
 
-def _split(lists: Sequence[str], table: Table) -> list[str]:
-    split = ([t] if fold(t) in _folded(table) else next(csv.reader([t])) for t in lists)
-    return list(dict.fromkeys(name.strip() for listed in split for name in listed))
+def _space_of_pool(
+    runs: Table, pool: Table, columns: Sequence[int], choices: Collection[int]
+) -> tuple[Space, list[str]]:
+    """Return the narrowest space that holds the candidates and the runs, with any warnings."""
+    if not len(pool):
+        raise pool.error("there are no candidates")
+    kinds = {
+        runs.name(j): Real(0, 1)
+        if pool.is_numeric(pool.find(runs.name(j))) and j not in choices
+        else Categorical(read_choices([pool, runs], runs.name(j)))
+        for j in columns
+    }
+    listed, done = (read_points(table, Space(kinds)) for table in (pool, runs))
+    remarks = _compare_ranges(runs, spanning(listed), f"in {pool.path}")
+    return Space(spanning(listed + done)), remarks
 
 
-def _folded(table: Table) -> set[str]:
-    return set(map(fold, table.header or []))
+def _keep_runs(tables: Tables, aims: Aims, roles: Roles, parameters: Sequence[int]) -> Tables:
+    """Check that no column has two roles, and drop the rows that are not runs or candidates."""
+    runs, pool = tables.runs, tables.pool
+
+    def found(names: Sequence[str]) -> list[int]:
+        in_pool_only = [
+            n for n in names if pool and has_column(pool, n) and not has_column(runs, n)
+        ]
+        return [runs.find(name) for name in names if name not in in_pool_only]
+
+    objectives, ignored = found([name for name, _ in aims.directions]), found(roles.ignore)
+    for column in parameters:
+        runs.find(runs.name(column))  # refuses a name that is used twice
+        if column in objectives or column in ignored:
+            role = "an outcome" if column in objectives else "ignored"
+            raise runs.error(f"this is {role}, so it cannot be a parameter too", column=column)
+    read = list(dict.fromkeys([*parameters, *found(aims.columns)]))
+    runs = only_runs(runs, read)
+    _refuse_units_and_summaries(runs, parameters, read)
+    header = [
+        "" if j in ignored and fold(name) == "status" else name
+        for j, name in enumerate(runs.header or [])
+    ]
+    if pool is not None:
+        pool = only_runs(pool, [pool.find(runs.name(j)) for j in parameters])
+    return Tables(replace(runs, header=header), pool)
+
+
+def _refuse_units_and_summaries(
+    runs: Table, parameters: Sequence[int], read: Sequence[int]
+) -> None:
+    numeric = [j for j in parameters if runs.is_numeric(j)]
+    if len(numeric) > 1 and all(runs.number(0, j) is None for j in read):
+        raise runs.error("this row has no numbers; if it gives units, delete it", 0)
+    for row, cells in enumerate(runs.cells):
+        first = next(j for j, cell in enumerate(cells) if cell)
+        if first not in read and _STATISTIC.fullmatch(fold(cells[first])):
+            raise runs.error(summary_row(cells[first]), row)
+
+
+def _refuse_gaps(runs: Table, columns: Sequence[int]) -> None:
+    for column in columns:
+        if "" in (cells := runs.column(column)):
+            value = "0" if runs.is_numeric(column) else "none"
+            cause = f"this cell is empty; type its value, even if {value}"
+            raise runs.error(
+                f"{cause}, or take the column out of --parameters", cells.index(""), column
+            )
+
+
+def _compare_ranges(runs: Table, parameters: dict[str, Parameter], where: str) -> list[str]:
+    """Warn of runs outside a parameter's range, and refuse those that must be in other units."""
+    remarks = []
+    for name, p in parameters.items():
+        if not (isinstance(p, Real) and p.is_numeric) or p.size == 1 or not len(runs):
+            continue
+        values = read_numbers(runs, column := runs.find(name))
+        gap = max(p.low - values.max(), values.min() - p.high)
+        is_fraction = is_percent(runs, column) and p.high > max(1, 10 * values.max())
+        ranges = (
+            f"the runs go from {values.min():g} to {values.max():g}, "
+            f"but the range {where} is {p.low:g} to {p.high:g}"
+        )
+        if is_fraction or gap > min(p.high - p.low, np.ptp(values) or np.inf):
+            hint = "5% is 0.05, so drop the % signs" if is_fraction else "use the same units"
+            raise runs.error(f"{ranges}; {hint}, or change the range", column=column)
+        if gap > 0:
+            remarks.append(f"warning: in {name!r}, {ranges}")
+    return remarks
+
+
+def _assignment(runs: Table, text: str) -> tuple[int, str]:
+    """Split COLUMN=VALUE. Both may hold an equals sign, as a SMILES string does."""
+    splits = [(text[:i].strip(), text[i + 1 :].strip()) for i, c in enumerate(text) if c == "="]
+    name, value = next(
+        (s for s in splits if has_column(runs, s[0])), splits[0] if splits else ("", "")
+    )
+    if not (name and value):
+        raise InputError(f"expected --fix COLUMN=VALUE, not {text!r}")
+    return runs.find(name), value
+
+
+def _parameter_in(sheet: Sheet, column: int) -> str:
+    runs = sheet.tables.runs
+    for name in sheet.space.parameters:
+        if runs.find(name) == column:
+            return name
+    raise runs.error("to fix or share it, add it to the --space file", column=column)
+
+
+def _setting(tables: Tables, name: str, parameter: Parameter, text: str) -> Any:
+    if parameter.is_numeric:
+        return number_like(*tables.locate(name), text)
+    return read_choice(parameter, text)

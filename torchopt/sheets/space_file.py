@@ -1,30 +1,46 @@
-"""A space written in TOML."""
+"""A space written in TOML, with any settings that the next batch must keep or share."""
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchopt.bayes.space import Linear, Mixture, Space
-from torchopt.bayes.space.description import build_parameter, describe_parameters
+from torchopt.bayes.space import Point, Space
+from torchopt.bayes.space.description import (
+    build_constraint,
+    build_parameter,
+    describe_constraint,
+    describe_parameters,
+)
 from torchopt.formats.settings import build, read_settings
 from torchopt.formats.text import read_text, write_text
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
 
-def read_space(path: FilePath) -> Space:
-    return read_settings(path, lambda fields: build(_space, "key", fields))
+class SpaceFile(NamedTuple):
+    """A space, the values that new rows must have, and the parameters that they must share."""
+
+    space: Space
+    fixed: Point
+    shared: list[str]
+
+
+def read_space(path: FilePath) -> SpaceFile:
+    """Read a space file, naming it in any error."""
+    return read_settings(path, lambda fields: build(_space_file, "key", fields))
 
 
 def write_space(path: FilePath, space: Space) -> None:
-    """Write an inferred space, for the user to edit; so a file that differs is never replaced."""
+    """Write a space for the user to edit. A file that differs is therefore never replaced."""
+
+    def entries(fields: dict[str, Any]) -> list[str]:
+        return [f"{key} = {_toml(value)}" for key, value in fields.items() if value is not None]
+
     lines = ["[parameters]"]
     for name, fields in describe_parameters(space).items():
-        pairs = [f"{key} = {_toml(value)}" for key, value in fields.items() if value is not None]
-        lines.append(f"{_toml(name)} = {{ {', '.join(pairs)} }}")
-    for mixture in space.constraints:
-        shares = _toml(list(mixture.coefficients))
-        lines += ["", "[[constraints]]", f"mixture = {shares}", f"total = {mixture.high}"]
+        lines.append(f"{_toml(name)} = {{ {', '.join(entries(fields))} }}")
+    for constraint in space.constraints:
+        lines += ["", "[[constraints]]", *entries(describe_constraint(constraint))]
     text = "\n".join(lines) + "\n"
     if Path(path).exists() and Path(path).stat().st_size and read_text(path) != text:
         raise InputError("this file holds another space; use it with --space, or delete it", path)
@@ -32,19 +48,21 @@ def write_space(path: FilePath, space: Space) -> None:
 
 
 def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{_toml(key)} = {_toml(each)}' for key, each in value.items())} }}"
     return json.dumps(value, ensure_ascii=False)
 
 
-def _space(parameters: Any, constraints: Any = (), version: Any = 1) -> Space:
+def _space_file(parameters: Any, constraints: Any = (), version: Any = 1) -> SpaceFile:
     if version != 1:
         raise InputError(f"the file has version {version}, and torchopt reads 1")
     if not isinstance(parameters, dict) or not isinstance(constraints, list | tuple):
         raise InputError("expected one [parameters] table, and any number of [[constraints]]")
+    tables = {name: fields for name, fields in parameters.items() if isinstance(fields, dict)}
+    fixed = {name: fields.pop("fixed") for name, fields in tables.items() if "fixed" in fields}
+    shared = {name: fields.pop("shared", False) for name, fields in tables.items()}
+    for name in (name for name in shared if not isinstance(shared[name], bool)):
+        raise InputError(f"parameter {name!r}: shared must be true or false, not {shared[name]!r}")
     described = {name: build_parameter(name, fields) for name, fields in parameters.items()}
-    return Space(described, [_constraint(fields) for fields in constraints])
-
-
-def _constraint(fields: Any) -> Linear:
-    if isinstance(fields, dict) and "mixture" in fields:
-        return build(lambda mixture, total=1.0: Mixture(mixture, total), "key", fields)
-    return build(Linear, "key of a constraint", fields)
+    space = Space(described, [build_constraint(fields) for fields in constraints])
+    return SpaceFile(space, space.check_fixed(fixed), [name for name in shared if shared[name]])

@@ -1,123 +1,127 @@
-"""From a sheet of runs to the rows to run next."""
+"""An optimiser that knows a sheet's runs, and what it has to say about them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.outcomes.models import QUICK
-from torchopt.bayes.space import Ordinal, Point, Real
+from torchopt.bayes.space import Linear, Point
+from torchopt.bayes.space.candidates import Candidates
 from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.trials import Trial
-from torchopt.bayes.trials.cells import is_percent
-from torchopt.bayes.trials.runs import read_points
-from torchopt.formats.tables import Table, format_csv
+from torchopt.bayes.trials.file_rows import read_points
+from torchopt.bayes.trials.tables import TrialReader
+from torchopt.formats.tables import Table
+from torchopt.formats.tables.cells import is_percent
 from torchopt.formats.text import fold
+from torchopt.runtime.errors import InputError
 from torchopt.sheets.aims import Aims
-from torchopt.sheets.names import PREDICTED
 from torchopt.sheets.reading import Sheet
+from torchopt.sheets.tables import has_column
 
-_LISTED = 20  # runs of a Pareto front
-
-
-def optimizer_of(sheet: Sheet, aims: Aims, remaining: int | None, **options: Any) -> BayesOptimizer:
-    """An optimiser that knows the runs, and may make `remaining` more. It remarks on the best."""
-    settings, noise_columns = aims.settings(sheet.runs)
-    optimizer = BayesOptimizer(
-        sheet.space.given,
-        constraints=sheet.space.constraints,
-        candidates=None if sheet.pool is None else read_points(sheet.pool, sheet.space),
-        budget=None if remaining is None else len(sheet.runs) + remaining,
-        max_observations=QUICK,
-        **settings | options,
-    )
-    trials = optimizer.read_trials(sheet.data, noise=noise_columns)
-    optimizer.tell_trials(trials)
-    sheet.remarks += _describe_best(sheet.runs, optimizer.goal, trials)
-    return optimizer
+_LISTED = 20  # runs of a Pareto front that are shown in full
 
 
-def _describe_best(runs: Table, goal: Goal, trials: list[Trial]) -> list[str]:
-    """The best run so far, or those of the Pareto front, each with its line and its cells."""
-    front = goal.front([trial.outcomes for trial in trials])
+class Suggester:
+    """Tells an optimiser the runs of a sheet.
+
+    A limit on a parameter becomes a constraint, and an outcome that the candidates list is known.
+
+    Attributes:
+        optimizer: It has been told every run.
+        goal: The outcomes, with their aims and limits.
+        candidates: The rows to choose among, if there is such a table.
+        measured: The outcomes that are not known beforehand.
+        remarks: The best runs so far, and results that look mistyped.
+    """
+
+    def __init__(self, sheet: Sheet, aims: Aims, remaining: int | None, **options: Any) -> None:
+        space, runs, locate = sheet.space, sheet.tables.runs, sheet.tables.locate
+        require, direction = aims.require(locate), aims.direction(locate)
+        bounds = _take_limits_on_parameters(sheet, require)
+        self.goal = goal = Goal(direction, require)
+        rows = _candidate_rows(sheet, goal)
+        self.candidates = None if rows is None else Candidates(rows, space, goal)
+        known = [] if self.candidates is None else self.candidates.known
+        self.measured = [name for name in goal.outcomes if name not in known]
+        self.optimizer = BayesOptimizer(
+            space.given,
+            constraints=[
+                *space.constraints,
+                *(Linear({n: 1}, *ends) for n, ends in bounds.items()),
+            ],
+            candidates=rows,
+            direction=direction,
+            require=require,
+            noise=aims.noise(locate) or None,
+            budget=None if remaining is None else len(runs) + remaining,
+            max_observations=QUICK,
+            **options,
+        )
+        noises = {runs.name(runs.find(name)): sd for name, sd in aims.noise_columns.items()}
+        reader = TrialReader(space, goal, {name: name for name in self.measured}, noises, known)
+        trials, doubts = reader.read_file(runs)
+        self.optimizer.tell_trials(trials)
+        # Pending runs are recorded last, so the others keep their order.
+        rows_told = [row for row, trial in enumerate(trials) if trial.status != "pending"]
+        told = dict(zip(rows_told, self.optimizer.trials, strict=False))
+        self.remarks = _describe_best(runs, goal, told, bounds) + [f"warning: {d}" for d in doubts]
+
+
+def _take_limits_on_parameters(
+    sheet: Sheet, require: dict[str, tuple[float, float]]
+) -> dict[str, tuple[float, float]]:
+    """Remove from `require` the limits on parameters, and return them."""
+    parameters = {fold(name): name for name in sheet.space.parameters}
+    limited = {name: parameters[fold(name)] for name in require if fold(name) in parameters}
+    for name in limited.values():
+        if not sheet.space.parameters[name].is_numeric:
+            raise InputError(f"{name!r} is a list of choices, so it cannot have a limit")
+    return {parameter: require.pop(name) for name, parameter in limited.items()}
+
+
+def _candidate_rows(sheet: Sheet, goal: Goal) -> list[Point] | None:
+    """Return each candidate's point, with its numbers in any outcome's column."""
+    if (pool := sheet.tables.pool) is None:
+        return None
+    rows = read_points(pool, sheet.space)
+    for name in (name for name in goal.outcomes if has_column(pool, name)):
+        is_percent(pool, column := pool.find(name))
+        # A column that the runs lack can only be known, so every candidate needs a number in it.
+        is_needed = not has_column(sheet.tables.runs, name)
+        for number, row in enumerate(rows):
+            row[name] = pool.number(number, column)
+            if row[name] is None and is_needed:
+                raise pool.unexpected("a number", number, column)
+    return rows
+
+
+def _describe_best(
+    runs: Table, goal: Goal, told: Mapping[int, Trial], bounds: Mapping[str, Sequence[float]]
+) -> list[str]:
+    """Describe the best run so far, or those of the Pareto front, by their lines and cells."""
+
+    def is_within_bounds(point: Point) -> bool:
+        return all(low <= point.get(name, math.nan) <= high for name, (low, high) in bounds.items())
+
+    def cells(row: int, values: Mapping[str, Any], names: Iterable[str]) -> str:
+        typed = {n: runs.cell(row, runs.find(n)) for n in names if has_column(runs, n)}
+        return ", ".join(f"{name} {typed.get(name) or values[name]}" for name in names)
+
+    rows = [row for row, trial in told.items() if is_within_bounds(trial.point)]
+    front = [rows[i] for i in goal.front([told[row].outcomes for row in rows])]
     if not front:
-        is_started = any(trial.outcomes for trial in trials)
+        is_started = any(trial.outcomes for trial in told.values())
         return ["no run so far has every outcome measured and within its limits"] * is_started
-
-    def cells(row: int, names: Iterable[str]) -> str:
-        return ", ".join(f"{name} {runs.cell(row, runs.find(name))}" for name in names)
-
     is_single = len(goal.objectives) == 1
     title = "best run so far" if is_single else "on the Pareto front"
     front = front[:1] if is_single else front
     lines = [
-        f"line {runs.lines[row]}, {cells(row, goal.outcomes)} at {cells(row, trials[row].point)}"
+        f"line {runs.lines[row]}, {cells(row, told[row].outcomes, goal.outcomes)} "
+        f"at {cells(row, told[row].point, told[row].point)}"
         for row in front[:_LISTED]
     ]
     if rest := [str(runs.lines[row]) for row in front[_LISTED:]]:
         lines.append(f"lines {', '.join(rest)}")
     return [f"{title}: {line}" for line in lines]
-
-
-def format_rows(sheet: Sheet, optimizer: BayesOptimizer, points: list[Point]) -> str:
-    """CSV in the sheet's own columns and style, then the predictions and a candidate's labels.
-
-    The outcomes are left empty, so the rows can be pasted in as pending runs.
-    """
-    runs, rows = sheet.runs, []
-    header = list(runs.header or [])
-    for point, labels in zip(points, _labels(sheet, points), strict=True):
-        settings = {name: _setting(sheet, name, value) for name, value in point.items()}
-        cells = settings | _predictions(sheet, optimizer, point) | labels
-        placed = {}
-        for name, cell in cells.items():
-            if fold(name) not in map(fold, header):
-                header.append(name)
-            placed[header.index(name) if name in header else runs.find(name)] = cell
-        rows.append([placed.get(column) for column in range(len(header))])
-    return format_csv(header, rows, runs.separator, runs.decimal)
-
-
-def _labels(sheet: Sheet, points: list[Point]) -> list[dict[str, str]]:
-    if (pool := sheet.pool) is None:
-        return [{} for _ in points]
-    rows = map(pool.row, map(read_points(pool, sheet.space).index, points))
-    return [{pool.name(j): row[j] for j in sheet.labels} for row in rows]
-
-
-def _predictions(sheet: Sheet, optimizer: BayesOptimizer, point: Point) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for column in sheet.outcomes:
-        added = [PREDICTED + sheet.runs.name(column) + end for end in ("", " low", " high")]
-        cells |= dict.fromkeys(added)
-        if (view := optimizer.about(sheet.runs.name(column))).has_model:
-            estimate = view.predict(point)
-            rounded = (_round(number, estimate.high - estimate.low, 3) for number in estimate)
-            cells |= {n: _styled(sheet, column, r) for n, r in zip(added, rounded, strict=True)}
-    return cells
-
-
-def _setting(sheet: Sheet, name: str, value: Any) -> Any:
-    """A value with no more digits than anyone could use."""
-    parameter = sheet.space.parameters[name]
-    if not isinstance(parameter, Real) or isinstance(parameter, Ordinal):
-        return value
-    if sheet.pool is None and parameter.size == math.inf:
-        is_tied = any(name in c.coefficients for c in sheet.space.constraints)
-        scale = value if parameter.log else parameter.high - parameter.low
-        value = _round(value, scale, 12 if is_tied else 6)
-        value = min(max(value, parameter.low), parameter.high)
-    column = sheet.runs.find(name)
-    is_whole = value % 1 == 0 and (parameter.step or 1) % 1 == 0 and (sheet.pool or parameter.step)
-    return _styled(sheet, column, int(value) if is_whole else value)
-
-
-def _styled(sheet: Sheet, column: int, number: float) -> float | str:
-    if is_percent(sheet.runs, column):
-        return f"{100 * number:.12g}%".replace(".", sheet.runs.decimal)
-    return number
-
-
-def _round(value: float, scale: float, digits: int) -> float:
-    """`value` to the place of the last of `digits` significant digits of `scale`."""
-    return round(value, digits - 1 - math.floor(math.log10(scale))) + 0.0 if scale > 0 else value

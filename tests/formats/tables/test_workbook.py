@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from torchopt import InputError
+from torchopt import BayesOptimizer, InputError
 from torchopt.formats.tables import read_table
 
 openpyxl = pytest.importorskip("openpyxl")
@@ -48,6 +48,18 @@ def test_a_formula_with_no_value_is_not_an_empty_cell(workbook):
         read_table(workbook(runs=[*RUNS, [None, 1, 2, "=B4*C4"]]))
 
 
-def test_a_file_that_is_no_workbook(saved):
+@pytest.mark.parametrize("cell", ["D1", "C3", "F2", "D9"])
+@pytest.mark.parametrize("remark", ["pump stalled", "Average", "=AVERAGE(B2:B4)", 7])
+def test_a_cell_beside_the_table_is_left_out(workbook, cell, remark):
+    path = workbook(runs=[["dose", "yield"], [1, 30], [2, 45], [3, 40]])
+    book = openpyxl.load_workbook(path)
+    book["runs"][cell] = remark
+    book.save(path)
+    optimizer = BayesOptimizer({"dose": (0, 5)})
+    optimizer.tell_table(path, "yield")
+    assert optimizer.history["value"].tolist() == [30, 45, 40]
+
+
+def test_a_file_that_is_no_workbook_is_refused(saved):
     with pytest.raises(InputError, match=r"not a readable \.xlsx"):
         read_table(saved("a,b\n1,2", "old.xls"))

@@ -77,14 +77,16 @@ class OutcomeModels:
         return replace(first, x=x, y=y, noise=torch.full_like(y, noisy), failures=failures)
 
     def search(
-        self, criterion: Criterion, pending: Sequence[Trial], iteration: Iteration
+        self, region: Region, criterion: Criterion, pending: Sequence[Trial], iteration: Iteration
     ) -> Search | None:
         """How to choose a point, unless `criterion` on the only outcome does it.
 
         Improvement is weighted by the chance of meeting the limits (Gardner et al., 2014), and
         until they have been met, that chance is all that counts.
         """
-        if not (self._goal.uses_hypervolume or self._goal.limited or self._is_thinned):
+        has_retired = any(getattr(p, "retired", ()) for p in region.space.parameters.values())
+        is_narrowed = self._is_thinned or region.held or has_retired
+        if not (self._goal.uses_hypervolume or self._goal.limited or is_narrowed):
             return None
         first, *others = self.seen.values()
         trials = [*(self._done if others else first), *pending]
@@ -114,7 +116,7 @@ class OutcomeModels:
             return partial(_best_point, log_feasible, guide, stream)
         if len(objectives) == 1 and objectives[0].target is None:
             posterior = posteriors[objectives[0].name]
-            incumbent = posterior.marginals(x[is_feasible])[0].max()
+            incumbent = posterior.marginals(region.incumbents(x[is_feasible]))[0].max()
             situation = Situation(posterior, incumbent, iteration)
             situation = situation.weighted(log_feasible) if limits else situation
             return partial(maximize, criterion.at(iteration), situation)

@@ -12,9 +12,18 @@ from torchopt.runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Conditional:
-    """A parameter that points have only `when` others take certain values.
+    """A parameter that a point has only when other parameters take certain values.
 
-    `when` maps the name of each of those to a value, a list of values or a (low, high) pair.
+    Args:
+        parameter: The parameter, in any of the forms that a space accepts.
+        when: For each of the other parameters, a value, a list of values or a (low, high) pair.
+            All the conditions must hold.
+
+    Example:
+        >>> degree = to.bayes.Conditional(range(2, 5), when={"kernel": "poly"})
+        >>> opt = to.BayesOptimizer({"kernel": ["rbf", "poly"], "degree": degree})
+        >>> opt.ask(fixed={"kernel": "rbf"})
+        {'kernel': 'rbf'}
     """
 
     parameter: Any
@@ -23,7 +32,7 @@ class Conditional:
 
 @dataclass(frozen=True)
 class Condition:
-    """The parameter `parent` takes one of `values`, or if `is_range`, lies between the two."""
+    """The demand that `parent` takes one of `values`, or if `is_range`, lies between the two."""
 
     parent: str
     values: tuple[Any, ...]
@@ -31,6 +40,7 @@ class Condition:
 
     @staticmethod
     def of(parent: str, parameter: Parameter, given: Any) -> "Condition":
+        """Read one entry of a `when`, whose key is `parent`."""
         if isinstance(given, tuple) and isinstance(parameter, Real) and parameter.is_numeric:
             ends = tuple(as_finite(end, f"a limit on {parent!r}") for end in given)
             if len(ends) != 2 or ends[0] > ends[1]:
@@ -42,13 +52,14 @@ class Condition:
         return Condition(parent, tuple(parameter.check(parent, v) for v in values), is_range=False)
 
     def holds(self, point: Mapping[str, Any]) -> bool:
+        """Return whether the point meets the condition."""
         if self.parent not in point:
             return False
         value = point[self.parent]
         return self.values[0] <= value <= self.values[1] if self.is_range else value in self.values
 
     def holds_in_cube(self, parameter: Parameter, columns: Tensor) -> Tensor:
-        """`holds` [...], from the parent's `columns` [..., width]."""
+        """Return where the condition holds [...], given the parent's columns [..., width]."""
         if not parameter.width:
             value = self.holds({self.parent: parameter.levels()[0]})
             return columns.new_full(columns.shape[:-1], value).bool()

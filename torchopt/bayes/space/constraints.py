@@ -1,19 +1,31 @@
-"""Linear constraints on the parameters, and the projection that enforces them."""
+"""Constraints on the parameters, as users state them: linear ones, mixtures and functions."""
 
+import inspect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from torchopt.bayes.space.parameters import as_finite, as_number
-from torchopt.runtime.errors import InputError
+from torchopt.runtime.errors import InputError, choose, whole_number
 
 
 @dataclass(frozen=True)
 class Linear:
-    """`low` ≤ the sum of each parameter times its coefficient ≤ `high`."""
+    """A constraint that keeps a weighted sum of parameters between two bounds.
+
+    Args:
+        coefficients: The weight of each parameter in the sum, by name.
+        low: The least that the sum may be.
+        high: The most that the sum may be. Equal bounds make an equation.
+
+    Example:
+        >>> print(to.bayes.Linear({"passes": 1, "rate": 4}, high=8))
+        passes + 4 rate <= 8
+    """
 
     coefficients: Mapping[str, float]
     low: float = -math.inf
@@ -39,45 +51,83 @@ class Linear:
         return below + terms + (f" <= {self.high:.12g}" if self.high != math.inf else "")
 
 
+@dataclass(frozen=True, init=False)
 class Mixture(Linear):
-    """Shares that sum to `total`."""
+    """A constraint that makes the amounts of some ingredients sum to a total.
 
-    def __init__(self, names: Iterable[str], total: float = 1.0) -> None:
+    Args:
+        names: The parameters that are the ingredients.
+        total: Their sum.
+        at_most: The most ingredients that one recipe may use; the others are exactly 0.
+
+    Example:
+        >>> print(to.bayes.Mixture(["oil", "wax", "resin", "water"], total=100, at_most=3))
+        oil + wax + resin + water = 100, with at most 3 above 0
+    """
+
+    at_most: int | None = None
+
+    def __init__(
+        self, names: Iterable[str], total: float = 1.0, at_most: int | None = None
+    ) -> None:
         if isinstance(names, str) or not isinstance(names, Iterable):
             raise InputError(f"a mixture needs a list of names, not {names!r}")
+        total = as_finite(total, "the total of a mixture")
         super().__init__(dict.fromkeys(names, 1.0), total, total)
+        most = None if at_most is None else whole_number("at_most", at_most, 1)
+        object.__setattr__(self, "at_most", most)
+
+    def __str__(self) -> str:
+        limit = "" if self.at_most is None else f", with at most {self.at_most} above 0"
+        return super().__str__() + limit
 
 
-@dataclass(frozen=True)
-class Polytope:
-    """The points of the unit cube with `low` ≤ `matrix` @ point ≤ `high`; rows have length one."""
+Constraint = Linear | Callable[..., Any]
 
-    matrix: Tensor
-    low: Tensor
-    high: Tensor
 
-    def contains(self, points: Tensor) -> Tensor:
-        return (self._excess(points).abs() <= 1e-10).all(-1)
+class ConstraintFunction:
+    """A user's function of a point, which is at most 0 wherever the point is allowed.
 
-    def project(self, points: Tensor, held: Tensor) -> Tensor:
-        """Nearby points of the polytope with the same `held` [d] coordinates, if they are found.
+    Attributes:
+        names: The parameters that it is given: those in its signature, or all if it takes `**`.
+    """
 
-        Each round steps onto all the constraints broken so far, then holds what hit a wall.
-        """
-        active = (self.low == self.high).expand(*points.shape[:-1], -1)
-        ridge = torch.diag(torch.full_like(self.low, 1e-14))
-        for _ in range(sum(self.matrix.shape) + 1):
-            excess = self._excess(points)
-            broken = excess.abs() > 1e-13
-            rows = self.matrix * ((active := active | broken)[..., None] & ~held[..., None, :])
-            if not (broken & (rows != 0).any(-1)).any():
-                break
-            multipliers = torch.linalg.solve_ex(rows @ rows.mT + ridge, excess[..., None]).result
-            free = points - (rows * multipliers).sum(-2).nan_to_num()
-            points = free.clamp(0, 1)
-            held = held | (points != free)
-        return points
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        parameters: Mapping[str, Any],
+        conditional: Collection[str],
+    ) -> None:
+        self._function = function
+        arguments = inspect.signature(function).parameters.values()
+        named = [a for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
+        takes_all = any(argument.kind == argument.VAR_KEYWORD for argument in arguments)
+        self.names = [n for n in parameters if takes_all or any(a.name == n for a in named)]
+        for name in (argument.name for argument in named if argument.default is argument.empty):
+            choose(f"parameter of the constraint {self}:", name, parameters)
+            if name in conditional:
+                raise InputError(
+                    f"the constraint {self} needs {name!r}, which only some points have; "
+                    "give that argument a default"
+                )
+        if not self.names:
+            raise InputError(f"the constraint {self} must take parameters by name")
 
-    def _excess(self, points: Tensor) -> Tensor:
-        sums = points @ self.matrix.T
-        return sums - sums.clamp(self.low, self.high)
+    def __str__(self) -> str:
+        return getattr(self._function, "__name__", type(self._function).__name__)
+
+    def __call__(self, point: Mapping[str, Any]) -> float:
+        arguments = {name: point[name] for name in self.names if name in point}
+        value = self._function(**arguments)
+        if isinstance(value, bool | np.bool_) or getattr(value, "dtype", None) is torch.bool:
+            raise InputError(
+                f"the constraint {self} gave {value}; it must give a number that is at most 0 "
+                "where a point is allowed, such as x * y - 4 for x * y <= 4"
+            )
+        if not isinstance(value, float):
+            value = as_number(value, f"the result of the constraint {self}")
+        if math.isnan(value):
+            raise InputError(
+                f"the constraint {self} gave NaN at {arguments}; give inf to forbid a point"
+            )
+        return value

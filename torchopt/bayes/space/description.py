@@ -1,20 +1,20 @@
-"""A space in plain values and back, for TOML files and for storage."""
+"""Parameters and constraints as plain values and back, for space files and for storage."""
 
-import re
+import math
 from typing import Any
 
 from torchopt.bayes.space.conditions import Conditional
-from torchopt.bayes.space.constraints import Linear
+from torchopt.bayes.space.constraints import Linear, Mixture
 from torchopt.bayes.space.parameters import Categorical, Integer, Ordinal, Parameter, Real
 from torchopt.bayes.space.space import Space
 from torchopt.formats.settings import build
 from torchopt.runtime.errors import InputError, choose
 
 _KINDS = {"real": Real, "integer": Integer, "ordinal": Ordinal, "categorical": Categorical}
-_NUMBER = r"-?[\d.]+(?:e[-+]\d+)?"
 
 
 def describe_parameters(space: Space) -> dict[str, dict[str, Any]]:
+    """Return the fields of each parameter, from which `build_parameter` makes it again."""
     described = {name: _fields(parameter) for name, parameter in space.parameters.items()}
     for name, conditions in space.conditions.items():
         described[name]["when"] = {
@@ -24,18 +24,8 @@ def describe_parameters(space: Space) -> dict[str, dict[str, Any]]:
     return described
 
 
-def _fields(parameter: Parameter) -> dict[str, Any]:
-    if isinstance(parameter, Categorical):
-        retired = {"retired": list(parameter.retired)} if parameter.retired else {}
-        return {"choices": list(parameter.choices)} | retired
-    if isinstance(parameter, Ordinal):
-        return {"levels": parameter.levels(), "log": parameter.log}
-    fields = {name: getattr(parameter, name) for name in ("low", "high", "log", "step")}
-    return {"type": type(parameter).__name__.lower()} | fields
-
-
 def build_parameter(name: str, fields: Any) -> Any:
-    """The parameter that `fields` describe: a table, a list, or one fixed value."""
+    """Make the parameter that a table of fields, a list or one constant value describes."""
     try:
         if isinstance(fields, dict):
             fields = dict(fields)
@@ -51,22 +41,44 @@ def build_parameter(name: str, fields: Any) -> Any:
     return tuple(fields) if len(fields) == 2 else fields  # two numbers are a range
 
 
+def describe_constraint(constraint: Linear) -> dict[str, Any]:
+    """Return the fields of a constraint, from which `build_constraint` makes it again."""
+    coefficients = dict(constraint.coefficients)
+    if constraint.low == constraint.high and set(coefficients.values()) == {1}:
+        most = constraint.at_most if isinstance(constraint, Mixture) else None
+        limit = {} if most is None else {"at_most": most}
+        return {"mixture": list(coefficients), "total": constraint.high} | limit
+    ends = {"low": constraint.low, "high": constraint.high}
+    return {"coefficients": coefficients} | {
+        k: end for k, end in ends.items() if math.isfinite(end)
+    }
+
+
+def build_constraint(fields: Any) -> Linear:
+    """Make the mixture or the linear constraint that a table of fields describes."""
+
+    def mixture(mixture: Any, total: Any = 1.0, at_most: Any = None) -> Mixture:
+        return Mixture(mixture, total, at_most)
+
+    is_mixture = isinstance(fields, dict) and "mixture" in fields
+    return build(mixture if is_mixture else Linear, "key of a constraint", fields)
+
+
+def _fields(parameter: Parameter) -> dict[str, Any]:
+    if isinstance(parameter, Categorical):
+        retired = {"retired": list(parameter.retired)} if parameter.retired else {}
+        return {"choices": list(parameter.choices)} | retired
+    if isinstance(parameter, Ordinal):
+        return {"levels": parameter.levels(), "log": parameter.log}
+    fields = {name: getattr(parameter, name) for name in ("low", "high", "log", "step")}
+    return {"type": type(parameter).__name__.lower()} | fields
+
+
 def _when(fields: Any) -> Any:
+    """Turn each table of `low` and `high` among the conditions into a pair."""
     if not isinstance(fields, dict):
         return fields
     return {
         name: build(lambda low, high: (low, high), "key", each) if isinstance(each, dict) else each
         for name, each in fields.items()
     }
-
-
-def parse_constraint(text: str, names: list[str]) -> Linear:
-    """The constraint on `names` that prints as `text`."""
-    name = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    term = rf"(?:({_NUMBER}) )??({name})(?: \+ |(?= <?= {_NUMBER}$)|$)"
-    found = re.fullmatch(rf"(?:({_NUMBER}) <= )?(.*?)(?: (<?=) ({_NUMBER}))?", text, re.DOTALL)
-    assert found is not None
-    low, terms, relation, high = found.groups()
-    coefficients = {name: float(factor or 1) for factor, name in re.findall(term, terms)}
-    low = high if relation == "=" else low
-    return Linear(coefficients, float(low or "-inf"), float(high or "inf"))

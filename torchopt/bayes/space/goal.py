@@ -14,7 +14,10 @@ _SIGNS = {"minimize": -1.0, "maximize": 1.0}
 
 @dataclass(frozen=True)
 class Outcome:
-    """`aim` is "maximize", "minimize", a target value, or None if there are only limits."""
+    """A measured quantity, with its aim and its limits.
+
+    `aim` is "maximize", "minimize", a target value, or None if there are only limits.
+    """
 
     name: str
     aim: str | float | None
@@ -34,21 +37,26 @@ class Outcome:
 
     @property
     def least_utility(self) -> float:
-        """Of the values that the limits allow."""
+        """The utility of the worst value that the limits allow."""
         return min(self.utility(self.low), self.utility(self.high))
 
     def utility(self, value: Any) -> Any:
-        """Larger is better. `value` may be a tensor."""
+        """Return a score of a number or a tensor, in which larger is better."""
         return self.sign * value if self.target is None else -abs(value - self.target)
 
     def allows(self, value: Any) -> Any:
+        """Return whether a number, or each entry of a tensor, lies within the limits."""
         return (self.low <= value) & (value <= self.high)
 
 
 class Goal:
-    """`outcomes` are the objectives, then those that are only limited.
+    """The outcomes of an optimisation.
 
-    A plain direction, such as "maximize", is that of one outcome called "value".
+    Attributes:
+        outcomes: Every outcome by name: the objectives, then those that are only limited.
+        objectives: The outcomes that have an aim.
+        limited: The outcomes that have a limit.
+        is_named: False for a plain direction, such as "maximize", whose outcome is called "value".
     """
 
     def __init__(self, direction: Direction, require: Mapping[str, Any] | None = None) -> None:
@@ -69,11 +77,11 @@ class Goal:
 
     @property
     def uses_hypervolume(self) -> bool:
-        """Whether there is more to it than one objective to raise or to lower."""
+        """Whether there are several objectives or a target, which plain EI cannot serve."""
         return len(self.objectives) > 1 or self.objectives[0].target is not None
 
     def describe(self) -> dict[str, Any]:
-        """The arguments that make this goal, in plain values."""
+        """Return the arguments that make this goal, in plain values."""
         aims = {outcome.name: outcome.aim for outcome in self.objectives}
         limits = {
             o.name: [end if math.isfinite(end) else None for end in (o.low, o.high)]
@@ -82,7 +90,7 @@ class Goal:
         return {"direction": aims if self.is_named else aims["value"], "require": limits or None}
 
     def read(self, told: Any, what: str = "outcome") -> dict[str, float]:
-        """The finite numbers in `told`: a dict by name, or one number if there is one outcome."""
+        """Return the finite numbers in a dict by name, or in one number for the only outcome."""
         if not hasattr(told, "keys"):
             if len(self.outcomes) > 1:
                 names = ", ".join(map(repr, self.outcomes))
@@ -98,11 +106,11 @@ class Goal:
         return {name: number for name, number in numbers.items() if math.isfinite(number)}
 
     def is_met(self, outcomes: Mapping[str, float]) -> bool:
-        """Whether every outcome was measured, and lies within its limits."""
+        """Return whether every outcome was measured, and lies within its limits."""
         return all(o.allows(outcomes.get(name, math.nan)) for name, o in self.outcomes.items())
 
     def front(self, measured: Sequence[Mapping[str, float]]) -> list[int]:
-        """The rows that meet the goal and that no other beats, best first in the first aim."""
+        """Return the rows that meet the limits and that no other beats, the best first."""
         rows = {
             row: tuple(o.utility(outcomes[o.name]) for o in self.objectives)
             for row, outcomes in enumerate(measured)

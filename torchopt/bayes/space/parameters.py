@@ -1,4 +1,8 @@
-"""The kinds of parameter, and how each lies in the unit cube where the model works."""
+"""The kinds of parameter, and how each maps to the unit cube where the model works.
+
+Every kind has the same methods. `encode` turns values into columns [n, width] of the cube, `decode`
+turns columns back into values, and `snap` moves columns to the nearest value that may be proposed.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,12 +16,13 @@ from torch import Tensor
 
 from torchopt.runtime.errors import InputError
 
-# Shares of a range. People run 0.12 when asked for 0.1234, and write 0.33 for a third.
-_ROUNDED, _WRITTEN_SHORT = 0.01, 0.05
+# How far, as a share of its range, a value that is told may lie from the one that was asked for.
+_ROUNDED = 0.01  # people run 0.12 when asked for 0.1234
+_WRITTEN_SHORT = 0.05  # and write 0.33 for a third, which is the same number in fewer digits
 
 
 def as_number(value: Any, what: str) -> float:
-    """A float from a Python, NumPy or PyTorch scalar. Text is refused, even "1"."""
+    """Convert a Python, NumPy or PyTorch scalar to a float. Text is refused, even "1"."""
     try:
         if not isinstance(value, str | bytes):
             return float(value.item() if hasattr(value, "item") else value)
@@ -27,6 +32,7 @@ def as_number(value: Any, what: str) -> float:
 
 
 def as_finite(value: Any, what: str) -> float:
+    """Convert a scalar to a float, refusing NaN and infinities."""
     if not math.isfinite(number := as_number(value, what)):
         raise InputError(f"{what} must be finite, not {number}")
     return number
@@ -34,7 +40,18 @@ def as_finite(value: Any, what: str) -> float:
 
 @dataclass(frozen=True)
 class Real:
-    """A number from `low` to `high`: on a logarithmic scale if `log`, and on a grid if `step`."""
+    """A parameter that takes any number in a range. The pair `(low, high)` is short for it.
+
+    Args:
+        low: The least value.
+        high: The greatest value. Equal ends make the parameter a constant.
+        log: Whether ratios matter rather than differences, as for a learning rate.
+        step: The spacing of the values, counted from `low`, if they lie on a grid.
+
+    Example:
+        >>> print(to.bayes.Real(0.5, 8, step=0.25))
+        numbers from 0.5 to 8 in steps of 0.25
+    """
 
     low: float
     high: float
@@ -62,59 +79,73 @@ class Real:
 
     @property
     def size(self) -> float:
-        """How many values there are."""
+        """The number of values, which may be infinite."""
         if self.step is None:
             return math.inf if self.low < self.high else 1
         return math.floor((self.high - self.low) / self.step + 1e-9) + 1
 
     @property
     def width(self) -> int:
-        """How many columns of the unit cube it takes."""
+        """The number of columns that the parameter takes in the unit cube."""
         return int(self.size > 1)
 
     def levels(self) -> list[Any]:
+        """Return every value that may be proposed, if they are finitely many."""
         return [self._level(index) for index in range(int(self.size))]
 
     def check(self, name: str, value: Any) -> Any:
-        """`value` as it is recorded. It may be out of bounds or off the grid."""
+        """Return a told value as it is recorded. It may be out of bounds or off the grid."""
         number = as_finite(value, f"parameter {name!r}")
         if self.log and number <= 0:
             raise InputError(f"parameter {name!r} has a logarithmic scale, so cannot be {number}")
         return number
 
+    def offers(self, value: Any) -> bool:
+        """Return whether a checked value lies within the bounds."""
+        return bool(self.low <= value <= self.high)
+
     def rounding(self, told: float, exact: float) -> float:
-        """Their distance in the unit cube if `told` may be `exact` rounded, or else infinity."""
+        """Return their distance in the cube if `told` may be `exact` rounded, or else infinity."""
         if not self.width or (self.step is not None and abs(told - exact) >= self.step / 2):
             return math.inf
-        gap = float(self.encode([told, exact]).diff(dim=0).abs())
+        scale = math.log if self.log else float
+        gap = abs(scale(told) - scale(exact)) / (scale(self.high) - scale(self.low))
+        if gap > _WRITTEN_SHORT:
+            return math.inf
         decimals = -min(int(Decimal(repr(told)).normalize().as_tuple().exponent), 0)
-        is_written_short = gap <= _WRITTEN_SHORT and round(exact, decimals) == told
-        return gap if gap <= _ROUNDED or is_written_short else math.inf
+        return gap if gap <= _ROUNDED or round(exact, decimals) == told else math.inf
 
     def encode(self, values: Sequence[Any]) -> Tensor:
+        """Map values to columns [n, width] of the unit cube, on the CPU."""
         column = torch.tensor(values, dtype=torch.float64, device="cpu")[:, None]
         return self.to_unit(column)[:, : self.width]
 
-    def decode(self, columns: Tensor) -> Any:
-        if not self.width or columns[0] <= 0:
-            return self.low
-        if self.step is not None:
-            return self._level(int(self._index(columns)))
-        value = self.high if columns[0] >= 1 else float(self.from_unit(columns))
-        return min(max(value, self.low), self.high)
+    def decode(self, columns: Tensor) -> list[Any]:
+        """Map columns [n, width] of the unit cube to values within the bounds and on the grid."""
+        if not self.width:
+            return [self.low] * len(columns)
+        units = columns[:, 0]
+        if self.step is None:
+            values = self.from_unit(units).clamp(self.low, self.high)
+            return values.masked_fill(units >= 1, self.high).tolist()
+        indices = self._index(units).tolist()
+        levels = {index: self._level(int(index)) for index in set(indices)}
+        return [levels[index] for index in indices]
 
     def snap(self, columns: Tensor) -> Tensor:
-        """The nearest values on the grid."""
+        """Move columns [..., width] to the nearest values on the grid."""
         if self.step is None:
             return columns
         return self.to_unit(self.low + self.step * self._index(columns))
 
     def to_unit(self, values: Tensor) -> Tensor:
+        """Map `low` to 0 and `high` to 1."""
         if self.log:
             return (values / self.low).log() / math.log(self.high / self.low)
         return (values - self.low) / (self.high - self.low)
 
     def from_unit(self, units: Tensor) -> Tensor:
+        """Map 0 to `low` and 1 to `high`."""
         if self.log:
             return self.low * (self.high / self.low) ** units
         return self.low + (self.high - self.low) * units
@@ -134,7 +165,14 @@ class Real:
 
 @dataclass(frozen=True)
 class Integer(Real):
-    """A whole number from `low` to `high`, both included."""
+    """A parameter that takes whole numbers. A `range` is short for it.
+
+    Args:
+        low: The least value.
+        high: The greatest value, which is included.
+        log: Whether ratios matter rather than differences, as for a layer's width.
+        step: The spacing of the values, counted from `low`.
+    """
 
     step: float = 1
 
@@ -149,7 +187,17 @@ class Integer(Real):
 
 @dataclass(frozen=True, init=False)
 class Ordinal(Real):
-    """One of `levels`: numbers at any spacing, or names in order, which count as 0, 1, 2, ..."""
+    """A parameter that takes one of a few ordered levels.
+
+    Args:
+        levels: Numbers at any spacing, or names in order. In a linear constraint, names count as
+            0, 1, 2 and so on.
+        log: Whether ratios of the numbers matter rather than differences.
+
+    Example:
+        >>> print(to.bayes.Ordinal(["coarse", "medium", "fine"]))
+        one of coarse < medium < fine
+    """
 
     values: tuple[Any, ...] = ()
 
@@ -181,14 +229,18 @@ class Ordinal(Real):
             return super().check(name, value)
         raise InputError(f"parameter {name!r} must be {self}, not {value!r}")
 
+    def offers(self, value: Any) -> bool:
+        return super().offers(self._number(value))
+
     def rounding(self, told: Any, exact: Any) -> float:
         return math.inf if told in self.values else super().rounding(told, exact)
 
     def encode(self, values: Sequence[Any]) -> Tensor:
-        return super().encode([self._number(value) for value in values])
+        return super().encode(values if self.is_numeric else [*map(self.values.index, values)])
 
-    def decode(self, columns: Tensor) -> Any:
-        return self.values[int(self._index(columns)) if self.width else 0]
+    def decode(self, columns: Tensor) -> list[Any]:
+        indices = self._index(columns).tolist() if self.width else [0] * len(columns)
+        return [self.values[index] for index in indices]
 
     def snap(self, columns: Tensor) -> Tensor:
         return self.encode(self.values).to(columns)[self._index(columns)]
@@ -202,9 +254,15 @@ class Ordinal(Real):
 
 @dataclass(frozen=True, init=False)
 class Categorical:
-    """One of `choices`, which have no order. Each takes a column of its own.
+    """A parameter that takes one of some choices with no order. A list is short for it.
 
-    Those that are `retired` are never proposed, but their runs stay as data.
+    Args:
+        choices: The values. Each takes a column of its own in the unit cube.
+        retired: Choices that are no longer proposed, though their runs stay as data.
+
+    Example:
+        >>> to.bayes.Categorical(["DMF", "THF", "water"], retired=["DMF"]).levels()
+        ['THF', 'water']
     """
 
     choices: tuple[Any, ...]
@@ -238,30 +296,34 @@ class Categorical:
             raise InputError(f"parameter {name!r} must be {self}, not {value!r}")
         return self.choices[self.choices.index(value)]
 
+    def offers(self, value: Any) -> bool:
+        return value not in self.retired
+
     def rounding(self, told: Any, exact: Any) -> float:
         return math.inf
 
     def encode(self, values: Sequence[Any]) -> Tensor:
-        # A retired choice lies just outside the cube, like a run beyond a range's bounds.
-        marks = [1 + 1e-6 * (choice in self.retired) for choice in self.choices]
-        rows = torch.tensor(marks, dtype=torch.float64, device="cpu").diag()[:, : self.width]
+        rows = torch.eye(self.size, self.width, dtype=torch.float64, device="cpu")
         return rows[[self.choices.index(value) for value in values]]
 
-    def decode(self, columns: Tensor) -> Any:
-        return self.choices[int(columns.argmax()) if self.width else 0]
+    def decode(self, columns: Tensor) -> list[Any]:
+        indices = columns.argmax(-1).tolist() if self.width else [0] * len(columns)
+        return [self.choices[index] for index in indices]
 
     def snap(self, columns: Tensor) -> Tensor:
-        if self.retired:
-            columns = columns.masked_fill(
-                self.encode(self.retired).any(0).to(columns.device), -math.inf
-            )
-        return torch.zeros_like(columns).scatter_(-1, columns.argmax(-1, keepdim=True), 1.0)
+        scores = columns.masked_fill(self.retired_columns().to(columns.device), -math.inf)
+        return torch.zeros_like(columns).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
+
+    def retired_columns(self) -> Tensor:
+        """Return which of the columns [width] belong to retired choices."""
+        return torch.tensor([choice in self.retired for choice in self.choices], device="cpu")
 
 
 Parameter = Real | Categorical
 
 
 def _listed(what: str, given: Any) -> tuple[Any, ...]:
+    """Return the levels or choices as plain values, refusing none, repeats and unordered sets."""
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise InputError(f"{what}s must be a list, not {given!r}")
     plain = tuple(each.item() if isinstance(each, np.generic) else each for each in given)
@@ -274,7 +336,7 @@ def _listed(what: str, given: Any) -> tuple[Any, ...]:
 
 
 def as_parameter(name: str, description: Any) -> Parameter:
-    """A parameter from a (low, high) pair, a range or a list of choices."""
+    """Make a parameter of a (low, high) pair, a range or a list of choices."""
     try:
         match description:
             case Real() | Categorical():

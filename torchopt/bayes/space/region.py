@@ -1,56 +1,88 @@
-"""A space as a domain to search: its grids, categories and constraints or its pool."""
+"""A space as a domain to search, with its grids, categories, constraints or candidates."""
 
 import math
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
+from itertools import cycle
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.bayes.space.constraints import Polytope
+from torchopt.bayes.space.candidates import Candidates
 from torchopt.bayes.space.domain import Domain
-from torchopt.bayes.space.parameters import Categorical, Ordinal, Real
+from torchopt.bayes.space.feasible import FeasibleSet
+from torchopt.bayes.space.integer_program import solve_on_grids
+from torchopt.bayes.space.parameters import Categorical, Ordinal
 from torchopt.bayes.space.space import Point, Space
 from torchopt.runtime.errors import InputError
 
 _LISTABLE = 5000  # points up to which a finite space is listed and scored in full
 _FINE = 40  # levels from which a gradient says something about a grid
+_SAME = 1e-9  # coordinates that differ by less are equal
+
+# Sampling under constraints.
+_LEAST_DRAWS = 256  # points that are drawn at a time
+_REJECTION_ROUNDS = 4  # times that this is done before points are projected instead
+_DESIGN_DRAWS = 2048  # points among which one of the initial design is chosen
 
 
 class Region(Domain):
-    """Constraints are linear in *shares* of each range, which differ from units on log scales."""
+    """The points of the unit cube that an optimiser may propose.
+
+    Args:
+        space: The parameters and their constraints.
+        device: Where the points are.
+        candidates: The only points allowed, if there is such a table.
+        held: Values that every point must have.
+
+    Raises:
+        InputError: If no point is allowed.
+    """
 
     def __init__(
-        self, space: Space, device: torch.device, candidates: Sequence[Point] | None = None
+        self,
+        space: Space,
+        device: torch.device,
+        candidates: Candidates | None = None,
+        held: Point | None = None,
     ) -> None:
-        cube = Domain.unit(space.width, device)
-        super().__init__(cube.low, cube.high)
-        self.space, self.candidates = space, candidates
-        self._discrete = [(p, columns) for p, columns in space.varying() if p.size < math.inf]
-        self._coarse = torch.zeros_like(cube.low, dtype=torch.bool)
-        for parameter, columns in self._discrete:
-            self._coarse[columns] = isinstance(parameter, Categorical) or parameter.size < _FINE
-        self._polytope = _polytope(space, device) if space.constraints else None
-        self._logarithmic = [(p, c) for p, c in space.varying() if isinstance(p, Real) and p.log]
-        self.is_constrained = bool(space.constraints)
-        self.is_plain = not (self._discrete or space.constraints or space.conditions)
-        self._anchor = None if self._polytope is None else self._feasible_point(self._polytope)
-        if candidates is not None or space.size <= _LISTABLE:
-            pool = (space.grid() if candidates is None else space.encode(candidates)).to(device)
-            self._rows = (self.spans(pool) & self.contains(pool)).nonzero()[:, 0]
-            self.pool = pool[self._rows]
-            if not len(self.pool):
-                raise InputError("no candidate lies within the bounds and the constraints")
+        self.space, self.candidates, self.held = space, candidates, held or {}
+        self._is_held = space.mask(self.held).to(device)
+        values = space.encode([self.held])[0].to(device)
+        super().__init__(values.where(self._is_held, 0), values.where(self._is_held, 1))
+        free = {name: space.parameters[name] for name in space.columns if name not in self.held}
+        self._discrete = [(p, space.columns[name]) for name, p in free.items() if p.size < math.inf]
+        coarse = [n for n, p in free.items() if isinstance(p, Categorical) or p.size < _FINE]
+        self._has_no_slope = self._is_held | space.mask(coarse).to(device)
+        has_constraints = bool(space.constraints or space.functions)
+        self._feasible = FeasibleSet(space, self.held, device) if has_constraints else None
+        self.is_constrained = has_constraints or bool(self.held.keys() & space.conditions)
+        self.is_plain = not (self._discrete or has_constraints or space.conditions)
+
+        if candidates is not None:
+            self._list(candidates.units[: candidates.allowed].to(device))
+            self.known = {name: partial(candidates.look_up, name) for name in candidates.known}
+        elif math.prod(float(parameter.size) for parameter in free.values()) <= _LISTABLE:
+            self._list(space.grid(self.held).to(device))
+        elif self.is_constrained:
+            self._fallback = self._find_point()
+
+    def holding(self, values: Point) -> "Region":
+        """Return the region in which these parameters, and no others, are held at these values."""
+        if values == self.held:
+            return self
+        return Region(self.space, self.low.device, self.candidates, values)
 
     def decode(self, unit: Tensor) -> Point:
-        """The point at `unit` [d], as the user gave it if it is a candidate."""
+        """Return the point at `unit` [d], exactly as the user gave it if it is a candidate."""
         if self.candidates is None or self.pool is None:
-            return self.space.decode(unit)
-        return dict(self.candidates[int(self._rows[(self.pool - unit).abs().sum(-1).argmin()])])
+            return self.space.decode_rows(unit[None], self.held)[0]
+        row = self._rows[(self.pool - unit).abs().sum(-1).argmin()]
+        return dict(self.candidates.points[int(row)])
 
     def without(self, tried: Sequence[Point]) -> "Region":
-        """The region less the rows of its pool that were `tried` under a rounded value."""
+        """Return the region without the rows of its pool that were tried, perhaps rounded."""
         if self.pool is None or not tried or not self.space.width:
             return self
         parts = self.space.encode(tried).to(self.pool).split(256)
@@ -58,41 +90,84 @@ class Region(Domain):
         gaps, rows = (torch.cat(each).tolist() for each in zip(*found, strict=True))
         kept = torch.ones_like(self._rows, dtype=torch.bool)
         for point, gap, row in zip(tried, gaps, rows, strict=True):
-            if (
-                1e-9 < gap < 0.1
-                and self.space.rounding(point, self.decode(self.pool[row])) < math.inf
+            if gap <= _SAME or (
+                gap < 0.1 and self.space.rounding(point, self.decode(self.pool[row])) < math.inf
             ):
                 kept[row] = False
+        return self.keeping(kept)
+
+    def keeping(self, kept: Tensor) -> "Region":
+        """Return the region with only those rows of its pool for which `kept` is true."""
+        assert self.pool is not None
         region = copy(self)
         region.pool, region._rows = self.pool[kept], self._rows[kept]
         return region
 
     def spans(self, points: Tensor) -> Tensor:
-        """Which points lie within the bounds."""
-        return ((points > -1e-9) & (points < 1 + 1e-9)).all(-1)
+        """Return which points lie within the space's bounds and have no retired choice."""
+        inside = ((points > -_SAME) & (points < 1 + _SAME)).all(-1)
+        for parameter, columns in self.space.varying():
+            if isinstance(parameter, Categorical) and parameter.retired:
+                is_retired = parameter.retired_columns().to(points.device)
+                inside &= (points[..., columns][..., is_retired] < 1).all(-1)
+        return inside
+
+    def incumbents(self, x: Tensor) -> Tensor:
+        """Return the points [k, d] that a new one must improve on, given the observed ones [n, d].
+
+        With values held, they are the observed points moved to those values. Against the best point
+        overall, nothing in a poor slice would promise a gain, and the search would only explore.
+        """
+        points = self.settle(x) if self.held else x
+        is_allowed = self.contains(points) if self.held else self.spans(points)
+        return points[is_allowed] if is_allowed.any() else points
 
     def contains(self, points: Tensor) -> Tensor:
-        if self._polytope is None:
-            return super().contains(points)
-        return self._polytope.contains(self._to_shares(points))
+        """Return which points meet the constraints and have the held values."""
+        inside = super().contains(points)
+        if self.held:
+            differs = (points - self.low).abs() > _SAME
+            if self.space.conditions:
+                differs |= self.space.inactive(points)
+            inside &= ~(differs & self._is_held).any(-1)
+        return inside if self._feasible is None else inside & self._feasible.contains(points)
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
-        points = self.settle(super().sample(count, generator))
-        if self._anchor is None:
-            return points
-        points = points.where(self.contains(points)[:, None], self._anchor)
-        # Projections pile up on the faces; blends of them fill the inside.
-        share = (0.7 * self.uniform(generator, count, 1) - 0.2).clamp_min(0)
-        blends = self.settle(points.lerp(points.roll(1, 0), share))
-        return blends.where(self.contains(blends)[:, None], points)
+        """Draw points [count, d], uniformly unless few points meet the constraints."""
+        if not self.is_constrained:
+            return self.settle(super().sample(count, generator))
+        if self.pool is not None:
+            found = self.pool[self.uniform(generator, len(self.pool)).argsort()]
+        elif not len(found := self._draw_allowed(count, generator)):
+            found = self._fallback[None]
+        return found[torch.arange(count, device=found.device) % len(found)]
+
+    def spread(self, target: Tensor, generator: torch.Generator) -> Tensor:
+        """Map a point [1, d] of the cube into the region, so that even points stay even.
+
+        Uniform points are halved at the median of one coordinate after another, and the target's
+        digits say which half to keep. Each of them is therefore equally likely to be chosen.
+        """
+        if not self.is_constrained or self.candidates is not None:
+            return super().spread(target, generator)
+        points = self.sample(_DESIGN_DRAWS, generator) if self.pool is None else self.pool
+        places = target.flatten().tolist()
+        for axis in cycle((points != points[:1]).any(0).nonzero()[:, 0].tolist()):
+            if len(points) == 1:
+                break
+            order, half = points[:, axis].argsort(stable=True), len(points) // 2
+            place, cut = places[axis], half / len(points)
+            points = points[order[:half] if place < cut else order[half:]]
+            places[axis] = place / cut if place < cut else (place - cut) / (1 - cut)
+        return points[0].view_as(target) if len(points) else target
 
     def scatter(
         self, centres: Tensor, radius: Tensor, count: int, generator: torch.Generator
     ) -> Tensor:
+        """Draw points around the centres, changing about one discrete parameter in each."""
         points = super().scatter(centres, radius, count, generator)
         if not self._discrete:
             return points
-        # A short step never leaves a level, so about one discrete parameter a point gets a push.
         pushes = self.uniform(generator, count, len(self.low))
         chosen = self.uniform(generator, len(self._discrete), count, 1) * (len(self._discrete) + 1)
         steps = torch.zeros_like(pushes)
@@ -107,96 +182,84 @@ class Region(Domain):
         return self.move(points, steps)
 
     def slide(self, points: Tensor, directions: Tensor) -> Tensor:
-        directions = super().slide(points, directions).masked_fill_(self._coarse, 0)
+        """Return the part of each direction that runs along the walls and the constraints."""
+        directions = super().slide(points, directions).masked_fill_(self._has_no_slope, 0)
         if self.space.conditions:
             directions = directions.masked_fill(self.space.inactive(points), 0)
-        if self._polytope is None:
+        if self._feasible is None:
             return directions
         nudge = 1e-5 / directions.abs().amax(-1, keepdim=True).clamp_min(1e-290)
-        nudged = self._project(points + nudge * directions, self._coarse) - points
+        nudged = self._feasible.project(points + nudge * directions, self._has_no_slope) - points
         return nudged.masked_fill(nudged.abs() < 1e-12, 0) / nudge
 
-    def settle(self, points: Tensor, held: slice = slice(0)) -> Tensor:
-        """Nearby points on the grids and, where they can be found, within the constraints."""
-        settled = super().settle(points)
-        kept = torch.zeros_like(self._coarse)
+    def settle(self, points: Tensor, held: slice = slice(0), with_functions: bool = True) -> Tensor:
+        """Move points onto the grids and, where that is possible, within the constraints.
+
+        The constraints do not move the `held` columns.
+        """
+
+        def project(points: Tensor) -> Tensor:
+            feasible = self._feasible
+            return points if feasible is None else feasible.project(points, kept, with_functions)
+
+        kept, settled = self._is_held.clone(), super().settle(points)
         kept[held] = True
-        settled = self._project(settled, kept)
         for parameter, columns in self._discrete:
-            # Others make up for each rounding, so a mixture on a grid keeps its sum.
-            source = points if isinstance(parameter, Categorical) else settled
-            settled[..., columns] = parameter.snap(source[..., columns])
-            kept[columns] = True
-            settled = self._project(settled, kept)
+            if isinstance(parameter, Categorical) and columns != held:
+                settled[..., columns] = parameter.snap(points[..., columns])
+        settled = project(settled)
+        for parameter, columns in self._discrete:
+            if not isinstance(parameter, Categorical):
+                # The others make up for each rounding, so a mixture on a grid keeps its sum.
+                settled[..., columns] = parameter.snap(settled[..., columns])
+                kept[columns] = True
+                settled = project(settled)
         return self.space.canonical(settled)
 
-    def _project(self, points: Tensor, held: Tensor) -> Tensor:
-        if self._polytope is None:
-            return points
-        before = self._to_shares(points)
-        shares = self._polytope.project(before, held)
-        return self._from_shares(shares).where(shares != before, points)
+    def _list(self, points: Tensor) -> None:
+        """Make a pool of those of the points that are allowed."""
+        self._rows = (self.spans(points) & self.contains(points)).nonzero()[:, 0]
+        self.pool = points[self._rows]
+        if not len(self.pool):
+            raise self._emptiness()
 
-    def _to_shares(self, points: Tensor) -> Tensor:
-        shares = points.clone()
-        for p, columns in self._logarithmic:
-            shares[..., columns] = (p.from_unit(points[..., columns]) - p.low) / (p.high - p.low)
-        return shares
+    def _draw_allowed(self, count: int, generator: torch.Generator) -> Tensor:
+        """Draw allowed points by rejection, and by projection if that finds far too few."""
+        found = self.low.new_empty(0, len(self.low))
+        for _ in range(_REJECTION_ROUNDS):
+            points = super().sample(max(count, _LEAST_DRAWS), generator)
+            if self._feasible is not None:
+                points = self._feasible.within_linear(points, generator)
+            points = self.settle(points, with_functions=False)
+            found = torch.cat([found, points[self.contains(points)]])
+            if len(found) >= count:
+                break
+        if 4 * len(found) >= count:
+            return found
+        edge = self.settle(points)  # projections pile up on the edge; blends fill the inside
+        blends = self.settle(edge.lerp(edge.roll(1, 0), self.uniform(generator, len(edge), 1)))
+        points = torch.cat([blends, edge])
+        return torch.cat([found, points[self.contains(points)]])
 
-    def _from_shares(self, shares: Tensor) -> Tensor:
-        points = shares.clone()
-        for p, columns in self._logarithmic:
-            points[..., columns] = p.to_unit(p.low + (p.high - p.low) * shares[..., columns])
-        return points
+    def _find_point(self) -> Tensor:
+        """Return one allowed point [d], which proves that the region is not empty."""
+        generator = torch.Generator().manual_seed(0)
+        if not len(found := self._draw_allowed(1, generator)):
+            found = self._draw_allowed(16 * _LEAST_DRAWS, generator)
+        if not len(found) and (feasible := self._feasible) is not None:
+            held = feasible.to_shares(self.low).where(self._is_held, math.nan)
+            if (shares := solve_on_grids(self.space, feasible.polytope, held)) is not None:
+                found = self.settle(feasible.from_shares(shares[None]))
+                found = found[self.contains(found)]
+        if not len(found):
+            raise self._emptiness()
+        return found[0]
 
-    def _feasible_point(self, polytope: Polytope) -> Tensor:
-        """One point that satisfies everything, by an integer programme over the grids' levels."""
-        from scipy.linalg import block_diag
-        from scipy.optimize import Bounds, LinearConstraint, milp
-
-        # A share is one variable, a count of steps, or a pick of exactly one uneven level.
-        blocks, whole, picks = [], [], []
-        tops: list[float] = []
-        for p, _ in self.space.varying():
-            if isinstance(p, Ordinal):
-                units = p.encode(p.levels())
-                block = ((p.from_unit(units) - p.low) / (p.high - p.low)).numpy().T
-                picks.append(slice(len(tops), len(tops) + p.size))
-            elif isinstance(p, Real) and p.step is not None:
-                block = np.array([[p.step / (p.high - p.low)]])
-            else:
-                block = np.eye(p.width)
-            is_counted = isinstance(p, Real) and p.step is not None
-            blocks.append(block)
-            tops += [p.size - 1 if is_counted else 1] * block.shape[1]
-            whole += [is_counted or isinstance(p, Ordinal)] * block.shape[1]
-        shares, ones = block_diag(*blocks), np.zeros((len(picks), len(tops)))
-        for row, pick in zip(ones, picks, strict=True):
-            row[pick] = 1
-        matrix, low, high = (
-            t.cpu().numpy() for t in (polytope.matrix, polytope.low, polytope.high)
-        )
-        rows = [LinearConstraint(matrix @ shares, low, high), LinearConstraint(ones, 1, 1)]
-        found = milp(
-            np.zeros(len(tops)), integrality=whole, bounds=Bounds(0, tops), constraints=rows
-        ).x
-        if found is None:
-            listed = "; ".join(map(str, self.space.constraints))
-            raise InputError(f"no point of the space satisfies the constraints: {listed}")
-        return self.settle(self._from_shares(self.low.new_tensor(shares @ found)))
-
-
-def _polytope(space: Space, device: torch.device) -> Polytope:
-    matrix, ends = np.zeros((len(space.constraints), space.width)), []
-    for row, constraint in zip(matrix, space.constraints, strict=True):
-        origin = 0.0
-        for name, coefficient in constraint.coefficients.items():
-            parameter = space.parameters[name]
-            assert isinstance(parameter, Real)
-            origin += coefficient * parameter.low
-            row[space.columns.get(name, slice(0))] = coefficient * (parameter.high - parameter.low)
-        length = np.linalg.norm(row) or 1.0
-        row /= length
-        ends.append([(constraint.low - origin) / length, (constraint.high - origin) / length])
-    low, high = np.array(ends).T
-    return Polytope(*(torch.tensor(array, device=device) for array in (matrix, low, high)))
+    def _emptiness(self) -> InputError:
+        """Return the error that lists the demands which no point meets together."""
+        demands = [*map(str, self.space.constraints), *(f"{f} <= 0" for f in self.space.functions)]
+        demands += [f"{name} = {value!r}" for name, value in self.held.items()]
+        if self.candidates is None:
+            return InputError(f"no point of the space satisfies: {'; '.join(demands)}")
+        demands += [f"the limits on {name!r}" for name in self.candidates.listed]
+        return InputError(f"no candidate satisfies: {'; '.join(['the bounds', *demands])}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchopt.bayes.space.conditions import Condition, Conditional
-from torchopt.bayes.space.constraints import Linear
+from torchopt.bayes.space.constraints import Constraint, ConstraintFunction, Linear, Mixture
 from torchopt.bayes.space.parameters import (
     Categorical,
     Integer,
@@ -26,12 +26,21 @@ Point = dict[str, Any]
 
 
 class Space:
-    """`columns` has the slice of the unit cube of each parameter that is not fixed.
+    """The parameters of an optimisation and the constraints on them.
 
-    Points lack a parameter unless all its `conditions` hold; those list parents before children.
+    Attributes:
+        parameters: Each parameter, without its conditions.
+        given: Each parameter as the user described it.
+        conditions: What must hold for a point to have a parameter, with parents before children.
+        constraints: The linear constraints and mixtures.
+        functions: The constraint functions.
+        columns: The slice of the unit cube of each parameter that is not a constant.
+        width: The number of columns in the unit cube.
     """
 
-    def __init__(self, parameters: Mapping[str, Any], constraints: Iterable[Linear] = ()) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Any], constraints: Iterable[Constraint] = ()
+    ) -> None:
         if not isinstance(parameters, Mapping) or not parameters:
             raise InputError(f"expected a space such as {{'x': (0, 1)}}, not {parameters!r}")
         if wrong := [name for name in parameters if not isinstance(name, str)]:
@@ -48,15 +57,46 @@ class Space:
             if parameter.width:
                 self.columns[name] = slice(self.width, self.width + parameter.width)
                 self.width += parameter.width
-        self.constraints = [constraints] if isinstance(constraints, Linear) else list(constraints)
-        for constraint in self.constraints:
-            if not isinstance(constraint, Linear):
-                raise InputError(f"a constraint must be Linear or Mixture, not {constraint!r}")
-            for name in constraint.coefficients:
-                if isinstance(choose("parameter", name, self.parameters), Categorical):
-                    raise InputError(f"a constraint cannot use the categorical parameter {name!r}")
-                if name in self.conditions:
-                    raise InputError(f"a constraint cannot use the conditional parameter {name!r}")
+        listed = list(constraints) if isinstance(constraints, Iterable) else [constraints]
+        for constraint in listed:
+            self._check_constraint(constraint)
+        self.constraints = [each for each in listed if isinstance(each, Linear)]
+        self.functions = [
+            ConstraintFunction(each, self.parameters, self.conditions)
+            for each in listed
+            if not isinstance(each, Linear)
+        ]
+
+    def _check_constraint(self, constraint: Any) -> None:
+        if not isinstance(constraint, Linear):
+            if callable(constraint):
+                return
+            raise InputError(
+                f"a constraint must be Linear, Mixture or a function, not {constraint!r}"
+            )
+        for name in constraint.coefficients:
+            if isinstance(choose("parameter", name, self.parameters), Categorical):
+                raise InputError(f"a linear constraint cannot use the categorical {name!r}")
+            if name in self.conditions:
+                raise InputError(f"a linear constraint cannot use the conditional {name!r}")
+        if isinstance(constraint, Mixture) and constraint.at_most is not None:
+            required = self.required_ingredients(constraint)
+            if len(required) > constraint.at_most:
+                raise InputError(
+                    f"at_most is {constraint.at_most}, but the ranges of {', '.join(required)} "
+                    "start above 0, so none of them can be left out"
+                )
+
+    def required_ingredients(self, mixture: Mixture) -> list[str]:
+        """Return the ingredients that every recipe uses, since their ranges start above 0."""
+        required = []
+        for name in mixture.coefficients:
+            parameter = self.parameters[name]
+            assert isinstance(parameter, Real)
+            if parameter.low < 0:
+                raise InputError(f"with at_most, the range of {name!r} cannot start below 0")
+            required += [name] * (parameter.low > 0)
+        return required
 
     def _read_conditions(self, given: Mapping[str, Any]) -> dict[str, list[Condition]]:
         whens = {name: p.when for name, p in given.items() if isinstance(p, Conditional)}
@@ -76,7 +116,7 @@ class Space:
             raise InputError(f"the conditions form a circle: {', '.join(error.args[1])}") from None
 
     def inactive(self, units: Tensor) -> Tensor:
-        """Which columns of `units` [..., width] belong to parameters whose conditions fail."""
+        """Return which columns [..., width] belong to parameters whose conditions fail."""
         mask, is_off = torch.zeros_like(units, dtype=torch.bool), {}
         for name, conditions in self.conditions.items():
             is_off[name] = torch.zeros_like(mask[..., 0])
@@ -88,23 +128,26 @@ class Space:
         return mask
 
     def canonical(self, units: Tensor) -> Tensor:
-        """`units` with every inactive column at one half, so that equal points coincide."""
+        """Set every inactive column to one half, so that equal points coincide."""
         return units.masked_fill(self.inactive(units), 0.5) if self.conditions else units
 
-    @property
-    def size(self) -> float:
-        """How many points there are, constraints aside."""
-        return math.prod(float(parameter.size) for parameter in self.parameters.values())
+    def mask(self, names: Iterable[str]) -> Tensor:
+        """Return which columns [width] belong to the named parameters, on the CPU."""
+        mask = torch.zeros(self.width, dtype=torch.bool, device="cpu")
+        for name in names:
+            mask[self.columns.get(name, slice(0))] = True
+        return mask
 
     def varying(self) -> list[tuple[Parameter, slice]]:
+        """Return each parameter that is not a constant, with its columns."""
         return [(self.parameters[name], columns) for name, columns in self.columns.items()]
 
     def unused_name(self, name: str) -> str:
-        """`name`, changed if a parameter has it, for another column of a table."""
+        """Add underscores to the name of a table's column until no parameter has it."""
         return self.unused_name(name + "_") if name in self.parameters else name
 
     def check(self, point: Mapping[str, Any]) -> Point:
-        """A copy of `point` in plain Python values."""
+        """Return a copy of a told point in plain Python values, or say what is wrong with it."""
         if not hasattr(point, "keys"):
             raise InputError(
                 f"a point must be a dict of {', '.join(self.parameters)}, not {point!r}"
@@ -120,46 +163,79 @@ class Space:
                 checked[name] = self.parameters[name].check(name, point[name])
         return {name: checked[name] for name in self.parameters if name in checked}
 
+    def check_fixed(self, fixed: Mapping[str, Any]) -> Point:
+        """Return the values that an `ask` is to keep, refusing any outside the space."""
+        if not hasattr(fixed, "keys"):
+            raise InputError(f"fixed must be a dict from parameters to values, not {fixed!r}")
+        checked = {}
+        for name, value in dict(fixed).items():
+            parameter = choose("parameter", name, self.parameters)
+            checked[name] = parameter.check(name, value)
+            if not parameter.offers(checked[name]):
+                cause = (
+                    "it is retired"
+                    if isinstance(parameter, Categorical)
+                    else f"it takes {parameter}"
+                )
+                raise InputError(f"cannot fix {name!r} at {value!r}: {cause}")
+        return checked
+
     def pick(self, row: Mapping[str, Any]) -> Point:
-        """Like `check`, for a row of a table that may have other columns."""
+        """Return the checked point in a table's row, which may have other columns."""
         return self.check({name: row[name] for name in self.parameters if name in row})
 
     def rounding(self, told: Point, exact: Point) -> float:
-        """How far `told` is from `exact` if it may be that point rounded, or else infinity."""
+        """Return the distance of `told` from `exact` if it may be it rounded, or else infinity."""
         if told.keys() != exact.keys():
             return math.inf
-        changed = [name for name in told if told[name] != exact[name]]
-        return max((self.parameters[n].rounding(told[n], exact[n]) for n in changed), default=0.0)
+        gap = 0.0
+        for name, value in told.items():
+            if value != exact[name] and gap < math.inf:
+                gap = max(gap, self.parameters[name].rounding(value, exact[name]))
+        return gap
 
     def encode(self, points: Sequence[Point]) -> Tensor:
-        """[points, width], on the CPU."""
+        """Map points to rows [n, width] of the unit cube, on the CPU; what they lack is 0.5."""
         units = torch.full((len(points), self.width), 0.5, dtype=torch.float64, device="cpu")
         for name, columns in self.columns.items():
             rows = [row for row, point in enumerate(points) if name in point]
             units[rows, columns] = self.parameters[name].encode([points[i][name] for i in rows])
         return units
 
-    def decode(self, unit: Tensor) -> Point:
-        unit = unit.cpu()
-        return self.check(
-            {n: p.decode(unit[self.columns.get(n, slice(0))]) for n, p in self.parameters.items()}
-        )
+    def decode_rows(self, units: Tensor, held: Mapping[str, Any] | None = None) -> list[Point]:
+        """Map rows [n, width] of the unit cube to points, in which `held` values stay as given."""
+        units, held = units.detach().cpu(), held or {}
+        columns = [
+            [held[name]] * len(units)
+            if name in held
+            else parameter.decode(units[:, self.columns.get(name, slice(0))])
+            for name, parameter in self.parameters.items()
+        ]
+        points = [
+            dict(zip(self.parameters, row, strict=True)) for row in zip(*columns, strict=True)
+        ]
+        for name, conditions in self.conditions.items():
+            for point in points:
+                if not all(condition.holds(point) for condition in conditions):
+                    del point[name]
+        return points
 
-    def grid(self) -> Tensor:
-        """Every point [size, width] of a finite space, constraints aside."""
+    def grid(self, held: Mapping[str, Any]) -> Tensor:
+        """List every point [n, width] of a finite space with the held values, constraints aside."""
         rows = torch.empty(1, 0, dtype=torch.float64, device="cpu")
-        for parameter, _ in self.varying():
-            levels = parameter.encode(parameter.levels())
+        for name in self.columns:
+            parameter = self.parameters[name]
+            levels = parameter.encode([held[name]] if name in held else parameter.levels())
             rows = torch.cat(
                 [rows.repeat_interleave(len(levels), 0), levels.repeat(len(rows), 1)], 1
             )
-        return self.canonical(rows).unique(dim=0) if self.conditions else rows
+        return self.canonical(rows).unique(dim=0) if self.conditions and self.width else rows
 
 
 def as_points(table: Any, with_index: bool = True) -> list[Point]:
-    """The rows of a DataFrame, of a dict of columns, or of a list of dicts.
+    """Return the rows of a DataFrame, of a dict of columns, or of a list of dicts.
 
-    `with_index`, the named levels of a DataFrame's index are columns too.
+    If `with_index`, the named levels of a DataFrame's index are columns too.
     """
     if isinstance(table, Mapping):  # pandas columns are matched by their labels
         first = next((column for column in table.values() if hasattr(column, "iloc")), None)
@@ -185,7 +261,7 @@ def as_points(table: Any, with_index: bool = True) -> list[Point]:
 
 
 def spanning(points: Sequence[Point]) -> dict[str, Parameter]:
-    """The least parameters that hold `points`."""
+    """Return the narrowest parameters that hold all the points."""
     if not points:
         raise InputError("there are no candidates")
     parameters: dict[str, Parameter] = {}

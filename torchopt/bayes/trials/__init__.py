@@ -1,3 +1,3 @@
-"""What has been tried: the trials, their storage, and the loop that runs them."""
+"""What has been tried: the trials, their storage, their tables, and the loop that runs them."""
 
-from torchopt.bayes.trials.ledger import Trial as Trial
+from torchopt.bayes.trials.trial import Trial as Trial

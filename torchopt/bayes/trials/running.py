@@ -1,6 +1,7 @@
 """The loop behind `BayesOptimizer.run`: keep evaluations in flight, and record each as it ends."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
@@ -17,7 +18,7 @@ from typing import Any
 from torchopt.bayes.space import Point
 from torchopt.runtime.errors import whole_number
 
-Record = Callable[[Point, Any], None]
+_Finish = Callable[[Point, Any], None]
 
 
 class _Inline(Executor):
@@ -35,15 +36,25 @@ class _Inline(Executor):
 def evaluate(
     function: Callable[..., Any],
     points: Iterator[Point],
-    record: Record,
+    record: Callable[[Point, Any, float], None],
     executor: Executor | None,
     workers: int | None,
 ) -> None:
-    """Call `record(point, the result or the exception)`; draw points as workers come free.
+    """Evaluate points as workers come free, and call `record(point, result or error, seconds)`.
 
     Several `workers` without an `executor` are threads. When a worker process dies, nobody can say
     which call killed it, so each that was in flight is tried once more, alone, in a new pool.
     """
+    starts: dict[int, float] = {}
+
+    def start(point: Point) -> Point:
+        starts[id(point)] = time.perf_counter()
+        return point
+
+    def finish(point: Point, result: Any) -> None:
+        record(point, result, time.perf_counter() - starts.pop(id(point)))
+
+    points = map(start, points)
     if workers is None:
         workers = 1 if executor is None else getattr(executor, "_max_workers", os.cpu_count())
     workers = whole_number("workers", workers, 1)
@@ -51,22 +62,22 @@ def evaluate(
         if executor is None:
             executor = _Inline() if workers == 1 else ThreadPoolExecutor(workers)
             own.callback(executor.shutdown, wait=False)
-        while suspects := _keep_busy(function, points, record, executor, workers):
+        while suspects := _keep_busy(function, points, finish, executor, workers):
             executor = own.enter_context(_renewed(executor, function))
             for point in suspects:
-                if _keep_busy(function, iter([point]), record, executor, 1):
+                if _keep_busy(function, iter([point]), finish, executor, 1):
                     executor = own.enter_context(_renewed(executor, function))
-                    record(point, BrokenExecutor("the evaluation killed its worker, twice"))
+                    finish(point, BrokenExecutor("the evaluation killed its worker, twice"))
 
 
 def _keep_busy(
     function: Callable[..., Any],
     points: Iterator[Point],
-    record: Record,
+    finish: _Finish,
     executor: Executor,
     workers: int,
 ) -> list[Point]:
-    """Go on until the points run out, or until a pool breaks; return those that it lost."""
+    """Submit points until they run out or the pool breaks, and return those that it lost."""
     flying: dict[Future[Any], Point] = {}
     lost: list[Point] = []
     breakage = BrokenExecutor if isinstance(executor, ProcessPoolExecutor) else ()
@@ -82,7 +93,7 @@ def _keep_busy(
                 elif isinstance(error, BrokenExecutor) or not isinstance(error, Exception | None):
                     raise error  # it says nothing about the point, which stays pending
                 else:
-                    record(point, future.result() if error is None else error)
+                    finish(point, future.result() if error is None else error)
             except BaseException:
                 collect()
                 raise
@@ -106,7 +117,7 @@ def _keep_busy(
 
 
 def _renewed(broken: Any, function: Callable[..., Any]) -> Executor:
-    """A pool like `broken`. If it cannot even load the function, no point is to blame."""
+    """Start a pool like `broken`. If it cannot even load the function, no point is to blame."""
     settings = broken._max_workers, broken._mp_context, broken._initializer, broken._initargs
     pool = ProcessPoolExecutor(*settings, max_tasks_per_child=broken._max_tasks_per_child)
     pool.submit(callable, function).result()

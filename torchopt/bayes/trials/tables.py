@@ -1,99 +1,111 @@
-"""Trials as the rows of a table, and rows as trials."""
+"""The rows of a DataFrame, a list of dicts or a file, as trials."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.goal import Goal
-from torchopt.bayes.trials.ledger import Trial
+from torchopt.bayes.trials.file_rows import EXTRAS, only_runs, read_rows
+from torchopt.bayes.trials.outliers import find_outliers, find_outliers_in
+from torchopt.bayes.trials.statuses import status_of
+from torchopt.bayes.trials.trial import Trial, finished_trial
+from torchopt.formats.tables import Table
 from torchopt.formats.text import fold
 from torchopt.runtime.errors import InputError, choose
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
-Blame = Callable[[str, int], InputError]
+class Runs(NamedTuple):
+    """A table's trials, and a sentence for each result that looks mistyped, with its place."""
 
-STATUSES = {
-    "done": re.compile(r"|done|ok|okay|good|valid|completed?|finished|success(ful)?|pass(ed)?"),
-    "failed": re.compile(
-        r"fail(ed|ure)?|error|crashed|aborted|invalid|excluded?|reject(ed)?|discard(ed)?"
-    ),
-    "pending": re.compile(r"pending|planned|queued|running|in progress|ongoing|to ?do|tbd"),
-}
+    trials: list[Trial]
+    doubts: list[str]
 
 
-def as_table(
-    trials: Sequence[Trial], names: Sequence[str], space: Space, goal: Goal
-) -> "DataFrame":
-    """A row for each trial, with the `names` in its point first."""
-    from pandas import DataFrame, RangeIndex
+@dataclass(frozen=True)
+class TrialReader:
+    """Makes a trial of each row of a table.
 
-    def field(name: str) -> str:
-        is_outcome = goal.is_named and name in goal.outcomes
-        return field(name + "_") if is_outcome else space.unused_name(name)
+    Attributes:
+        space: The parameters, each of which is in the column of its name.
+        goal: The outcomes.
+        values: The column of each outcome that runs measure.
+        noises: The column of each outcome's standard deviations, where it has one.
+        known: Outcomes that are known beforehand. Their columns are optional, and a value in one
+            does not mean that the run has finished.
+    """
 
-    columns: dict[str, list[Any]] = {name: [t.point.get(name) for t in trials] for name in names}
-    each = {name: [trial.only(name) for trial in trials] for name in goal.outcomes}
-    columns |= {space.unused_name(name): [t.value for t in each[name]] for name in each}
-    columns[field("status")] = [trial.status for trial in trials]
-    for name in each:
-        noises = [trial.noise for trial in each[name]]
-        if not goal.is_named or any(noise is not None for noise in noises):
-            columns[field(f"{name} noise" if goal.is_named else "noise")] = noises
-    columns[field("error")] = [trial.error for trial in trials]
-    if any(trial.notes is not None for trial in trials):
-        columns[field("notes")] = [trial.notes for trial in trials]
-    return DataFrame(columns, RangeIndex(1, len(trials) + 1, name="evaluation"))
+    space: Space
+    goal: Goal
+    values: Mapping[str, str]
+    noises: Mapping[str, str]
+    known: Sequence[str] = ()
+
+    def read_file(self, table: Table) -> Runs:
+        """Read a table from a file, in which an empty outcome is pending."""
+        outcomes = [*self.values.values()]
+        table = only_runs(table, [*map(table.find, [*self.space.parameters, *outcomes])])
+        known = [name for name in self.known if fold(name) in map(fold, table.header or [])]
+        rows = read_rows(table, self.space, outcomes, [*self.noises.values(), *known])
+        trials = self._read(rows, table.error)
+        doubts = [
+            str(table.error(doubt, row, column))
+            for column in map(table.find, outcomes)
+            for row, doubt in find_outliers_in(table, column).items()
+        ]
+        return Runs(trials, doubts)
+
+    def read_dicts(self, rows: Sequence[Point]) -> Runs:
+        """Read rows of Python values, in which a missing outcome is a failure."""
+
+        def error(cause: str, row: int) -> InputError:
+            return InputError(f"row {row + 1} of the table: {cause}")
+
+        trials, doubts = self._read(rows, error), []
+        for name, column in self.values.items():
+            outliers = find_outliers([trial.outcomes.get(name, math.nan) for trial in trials])
+            doubts += [str(error(f"column {column!r}: {d}", row)) for row, d in outliers.items()]
+        return Runs(trials, doubts)
+
+    def _read(self, rows: Sequence[Point], error: Callable[[str, int], InputError]) -> list[Trial]:
+        named = [*self.values.values(), *self.noises.values()] if self.goal.is_named else []
+        blanks = {column: None for column in named if any(column in row for row in rows)}
+        taken = {*self.space.parameters, *self.values.values()}
+        columns = dict.fromkeys(column for row in rows for column in row if column not in taken)
+        extras = {fold(str(column)).rstrip("_"): column for column in reversed(columns)}
+        trials = []
+        for number, row in enumerate(rows):
+            try:
+                trials.append(self._trial(blanks | row, extras))
+            except InputError as cause:
+                raise error(str(cause), number) from None
+        return trials
+
+    def _trial(self, row: Point, extras: Mapping[str, str]) -> Trial:
+        """Read one row, whose status overrules its outcomes. `extras` finds its other columns."""
+        point = self.space.pick(row)
+        word, cause, notes = (_filled(row.get(extras.get(n, n + "_"))) for n in EXTRAS)
+        match status_of(str(word or "")):
+            case None:
+                raise InputError(f"expected the status done, failed, lost or pending, not {word!r}")
+            case "failed" | "lost" as status:
+                return Trial(point, status=status, error=cause, notes=notes)
+            case "pending":
+                if any(_filled(row.get(column)) for column in self.values.values()):
+                    raise InputError(f"this run has a result, but its status is {word!r}")
+                return Trial(point)
+        told, noise = (
+            {name: _filled(choose("column", column, row)) for name, column in columns.items()}
+            for columns in (self.values, self.noises)
+        )
+        trial = finished_trial(self.goal, point, told, noise, notes)
+        known = {name: _filled(row[name]) for name in self.known if name in row}
+        if known and trial.status == "done":
+            return finished_trial(self.goal, point, told | known, noise, notes)
+        return trial
 
 
-def trials_of_rows(
-    rows: Sequence[Point],
-    space: Space,
-    goal: Goal,
-    values: Mapping[str, str],
-    noises: Mapping[str, str],
-    blame: Blame | None = None,
-) -> list[Trial]:
-    """`values` and `noises` name each outcome's columns. A status overrules the outcomes."""
-    trials = []
-    named = [*values.values(), *noises.values()]
-    blanks = {column: None for column in named if any(column in row for row in rows)}
-    for number, row in enumerate(rows):
-        try:
-            trials.append(
-                _trial(blanks | row if goal.is_named else row, space, goal, values, noises)
-            )
-        except InputError as error:
-            if blame is not None:
-                raise blame(str(error), number) from None
-            raise InputError(f"row {number + 1} of the table: {error}") from None
-    return trials
-
-
-def _trial(
-    row: Point, space: Space, goal: Goal, values: Mapping[str, str], noises: Mapping[str, str]
-) -> Trial:
-    def cell(column: str) -> Any:
-        found = choose("column", column, row)
-        return None if isinstance(found, float) and math.isnan(found) else found
-
-    def extra(name: str) -> Any:
-        taken = {*space.parameters, *values.values()}
-        columns = [c for c in row if c not in taken and fold(str(c)).rstrip("_") == name]
-        return cell(columns[0]) if columns else None
-
-    point, word = space.pick(row), fold(str(extra("status") or ""))
-    status = next((kind for kind, words in STATUSES.items() if words.fullmatch(word)), None)
-    if status is None:
-        raise InputError(f"expected the status done, failed or pending, not {word!r}")
-    if status == "failed":
-        return Trial(point, status="failed", error=extra("error"), notes=extra("notes"))
-    if status == "pending":
-        if any(cell(column) for column in values.values() if column in row):
-            raise InputError(f"this run has a result, but its status is {word!r}")
-        return Trial(point)
-    told, deviations = ({name: cell(c) for name, c in each.items()} for each in (values, noises))
-    return Trial.of(goal, point, told, deviations, extra("notes"))
+def _filled(cell: Any) -> Any:
+    """Return None for NaN, which is how pandas marks an empty cell."""
+    return None if isinstance(cell, float) and math.isnan(cell) else cell

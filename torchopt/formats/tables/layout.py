@@ -6,7 +6,7 @@ from collections.abc import Callable
 from torchopt.formats.tables.numerals import is_number
 from torchopt.formats.tables.rows import GAP, Rows, cells_of, clean, split_rows
 from torchopt.formats.tables.table import Table
-from torchopt.formats.tables.workbook import workbook_rows
+from torchopt.formats.tables.workbook import refuse_uncalculated, workbook_rows
 from torchopt.formats.text import excerpt, fold, read_text, suffix
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
@@ -36,20 +36,23 @@ def read_table(
     """
     if suffix(path) in WORKBOOKS:
         found = workbook_rows(path, sheet, header if isinstance(header, str) else None)
-    elif sheet is not None:
+        refuse_uncalculated(table := _lay_out(found, path, header, is_spare))
+        return table
+    if sheet is not None:
         raise InputError("only an .xlsx workbook has sheets", path)
-    else:
-        found = split_rows(read_text(path, encoding, NAME_THE_ENCODING), path)
+    found = split_rows(read_text(path, encoding, NAME_THE_ENCODING), path)
     return _lay_out(found, path, header, is_spare)
 
 
 def parse_table(text: str, path: FilePath) -> Table:
+    """Read a table from text that came from `path`."""
     return _lay_out(split_rows(text, path), path, False, None)
 
 
 def _lay_out(
     found: Rows, path: FilePath, header: bool | str, is_spare: Callable[[list[str]], bool] | None
 ) -> Table:
+    """Find the header and the data among the rows."""
     found = _without_margin(found)
     if not found.rows:
         raise InputError("every cell is empty", path)
@@ -95,7 +98,7 @@ def _without_spare(row: str, width: int, is_spare: Callable[[list[str]], bool]) 
 
 
 def _row_naming(found: Rows, column: bool | str) -> tuple[int, bool] | None:
-    """The first row that names `column`, unless it is only a short line of a title."""
+    """Return the first row that names `column`, unless it is only a short line of a title."""
     top = [cells_of(row) for row in found.rows[:_TOP]]
     rows = [i for i, cells in enumerate(top) if fold(str(column)) in map(fold, cells)]
     if not isinstance(column, str) or not rows:
@@ -104,7 +107,7 @@ def _row_naming(found: Rows, column: bool | str) -> tuple[int, bool] | None:
 
 
 def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
-    """The table's first row, and whether that is a header."""
+    """Return the table's first row, and whether that is a header."""
     if cells_of(found.rows[0])[:3] == ["", "0", "1"]:
         return 0, True  # pandas numbers the columns that have no names
     filled = [[cell for cell in cells_of(row) if cell] for row in found.rows[:_TOP]]
@@ -126,7 +129,7 @@ def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
         return 0, False
 
     def fullness(row: int) -> int:
-        """An index needs no name, and a row of text that is wider than the data is damaged data."""
+        """Count a row's names. An index needs none, and those beyond the data do not count."""
         has_corner = found.rows[row].startswith(GAP) and len(filled[row]) > 1
         data = found.widths[candidates[-1] + 1 : _TOP] or found.widths
         return min(len(filled[row]) + has_corner, max(data))
@@ -144,19 +147,21 @@ def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
 
 
 def _is_word(cell: str) -> bool:
-    """Whether a cell could name a column."""
+    """Return whether a cell could name a column."""
     has_letter = any(character.isalpha() or character == "#" for character in cell)
     return has_letter and not is_number(cell) and not _NO_VALUE.fullmatch(cell)
 
 
 def _refuse_summary(table: Table) -> Table:
-    """Last rows of totals or averages would otherwise pass for data."""
+    """Refuse last rows of totals or averages, which would pass for data, but not side notes."""
     for row in range(max(len(table) - 8, 1), len(table)):
         column, label = next(((j, c) for j, c in enumerate(table.row(row)) if c), (0, ""))
-        if _SUMMARY.fullmatch(label) and table.column(column).count(label) == 1:
+        is_beside = table.header is not None and not any(table.header[column:])
+        if _SUMMARY.fullmatch(label) and table.column(column).count(label) == 1 and not is_beside:
             raise table.error(summary_row(label), row)
     return table
 
 
 def summary_row(label: str) -> str:
+    """Return the complaint about a row of totals or averages."""
     return f"the row {excerpt(label)} looks like a summary of the others; delete or rename it"

@@ -10,13 +10,16 @@ from itertools import islice
 from typing import Any
 
 from torchopt.formats.tables.rows import GAP, Rows, collect_rows
+from torchopt.formats.tables.table import Table
 from torchopt.formats.text import MAX_BYTES, fold, normalize
 from torchopt.runtime.errors import InputError, choose
 from torchopt.runtime.files import FilePath
 
+_UNCALCULATED = "\x02"  # marks the address of a formula that has no value
+
 
 def workbook_rows(path: FilePath, sheet: str | None = None, naming: str | None = None) -> Rows:
-    """Unless `sheet` is given: the only one in use, or the only one with a column `naming`."""
+    """Read `sheet`, or else the only sheet in use, or the only one with a column `naming`."""
     try:
         from openpyxl import load_workbook
     except ImportError:
@@ -31,9 +34,12 @@ def workbook_rows(path: FilePath, sheet: str | None = None, naming: str | None =
             closing(load_workbook(path, read_only=True)) as formulas,
         ):
             name = _choose_sheet(values, sheet, naming)
-            rows = list(_cells(values[name]))
-            _refuse_uncalculated(rows, formulas[name])
-            return collect_rows(enumerate((GAP.join(map(_text, row)) for row in rows), 1), ",")
+            rows = zip(_cells(values[name]), _cells(formulas[name]), strict=True)
+            lines = (GAP.join(map(_calculated_text, *pair)) for pair in rows)
+            found = collect_rows(enumerate(lines, 1), ",")
+            # Every row of a sheet has every column, so no cell lies beyond the header.
+            width = max((row.count(GAP) + 1 for row in found.rows), default=0)
+            return found._replace(widths=[width] * len(found.rows))
     except InputError as error:
         raise InputError(str(error), path) from None
     except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
@@ -62,17 +68,23 @@ def _choose_sheet(book: Any, sheet: str | None, naming: str | None) -> str:
     return found[0] if found else book.sheetnames[0]
 
 
-def _refuse_uncalculated(rows: list[tuple[Any, ...]], formulas: Any) -> None:
-    """A formula that a script wrote has no value yet, and would pass for an empty cell."""
-    for row, written in zip(rows, _cells(formulas), strict=True):
-        for cell, formula in zip(row, written, strict=True):
-            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
-                cause = f"the formula in {formula.coordinate} has not been calculated"
-                raise InputError(f"{cause}; open the workbook in a spreadsheet and save it")
+def refuse_uncalculated(table: Table) -> None:
+    """Refuse a formula that a script wrote and nothing has calculated, unless it is a side note."""
+    for row in (row for row, cells in enumerate(table.rows) if _UNCALCULATED in cells):
+        for column, cell in enumerate(table.row(row)):
+            is_named = table.header is None or table.name(column)[:1] not in ("", _UNCALCULATED)
+            if cell.startswith(_UNCALCULATED) and is_named:
+                cause = f"the formula in {cell[1:]} has not been calculated"
+                raise table.error(f"{cause}; open the workbook in a spreadsheet and save it")
+
+
+def _calculated_text(cell: Any, formula: Any) -> str:
+    is_missing = formula.data_type == "f" and cell.value is None and cell.data_type == "n"
+    return _UNCALCULATED + formula.coordinate if is_missing else _text(cell)
 
 
 def _text(cell: Any) -> str:
-    """A number keeps all its digits, and of its format, a percent sign or a decimal point."""
+    """Return a cell's text. A number keeps all its digits, and its format's % sign or point."""
     if (value := cell.value) is None or isinstance(value, bool):
         return "" if value is None else str(value).upper()
     if isinstance(value, int | float):

@@ -6,17 +6,18 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.bayes.campaign import Campaign
 from torchopt.bayes.space.goal import Outcome
+from torchopt.plots.bayes.axes import wrapped
 from torchopt.plots.style import tidy
 from torchopt.runtime.errors import InputError
 
 _AIMS = {"maximize": "higher is better", "minimize": "lower is better"}
 
 
-def plot_pareto(optimizer: BayesOptimizer, outcome: str = "") -> Figure:
-    """With one objective, it is drawn against each outcome that is limited."""
-    goal, measured = optimizer.goal, [trial.outcomes for trial in optimizer.trials]
+def plot_pareto(campaign: Campaign, outcome: str) -> Figure:
+    """Draw each pair of objectives, or the only one against each outcome that is limited."""
+    goal, measured = campaign.goal, [trial.outcomes for trial in campaign.trials]
     shown = goal.objectives if len(goal.objectives) > 1 else list(goal.outcomes.values())
     if not (pairs := list(combinations(shown, 2))):
         raise InputError('this plot needs two or more outcomes; try "convergence"')
@@ -55,5 +56,5 @@ def plot_pareto(optimizer: BayesOptimizer, outcome: str = "") -> Figure:
 
 def _label(outcome: Outcome) -> str:
     if outcome.aim is None:
-        return outcome.name
-    return f"{outcome.name}: {_AIMS.get(str(outcome.aim)) or f'aim for {outcome.aim:g}'}"
+        return wrapped(outcome.name)
+    return f"{wrapped(outcome.name)}: {_AIMS.get(str(outcome.aim)) or f'aim for {outcome.aim:g}'}"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchopt.bayes.models.kernels import KERNELS
-from torchopt.bayes.trials.ledger import as_deviation
+from torchopt.bayes.trials.trial import as_deviation
 from torchopt.runtime.errors import InputError, choose, whole_number
 
 MAX_POINTS = 4096

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from torchopt.formats.tables import Table
+from torchopt.formats.tables.table import Table
 from torchopt.formats.text import excerpt, fold
 
 _FORMULA = re.compile(r"([A-Z][a-z]?|[\W\d])++|.*c1.*")  # or SMILES with an aromatic ring
@@ -14,6 +14,7 @@ LARGEST = 1e150  # its square must be a float
 
 
 def read_numbers(table: Table, column: int) -> np.ndarray:
+    """Return a column's numbers, refusing a cell that holds none or one that is too large."""
     is_percent(table, column)
     numbers = table.numbers([column])[:, 0]
     if (is_huge := np.isfinite(numbers) & (np.abs(numbers) > LARGEST)).any():
@@ -23,7 +24,7 @@ def read_numbers(table: Table, column: int) -> np.ndarray:
 
 
 def is_percent(table: Table, column: int) -> bool:
-    """Whether the numbers have percent signs. Only 0 may differ: 78% beside 44 is a slip."""
+    """Return whether the numbers have percent signs, refusing a slip such as 78% beside 44."""
     cells = table.column(column)
     if not any(cell.endswith("%") for cell in cells):
         return False
@@ -37,7 +38,7 @@ def is_percent(table: Table, column: int) -> bool:
 
 
 def read_choices(tables: Iterable[Table], name: str) -> list[str]:
-    """The first spelling of each choice in the column `name`."""
+    """Return the first spelling of each choice in the column `name`."""
     spellings: dict[str, str] = {}
     for table in tables:
         for row, cell in enumerate(table.column(column := table.find(name))):
@@ -52,7 +53,7 @@ def read_choices(tables: Iterable[Table], name: str) -> list[str]:
 
 
 def is_same_choice(one: str, other: str) -> bool:
-    """Water is water, but letter case matters in a formula: Co is not CO."""
+    """Compare two spellings, ignoring letter case except in a formula, where Co is not CO."""
     are_formulas = _FORMULA.fullmatch(one) and _FORMULA.fullmatch(other)
     return one.split() == other.split() or (_key(one) == _key(other) and not are_formulas)
 

@@ -1,0 +1,216 @@
+"""What lies behind an optimiser: its trials, the models fitted to them, and its next points."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.criteria.draws import Draws
+from torchopt.bayes.criteria.step import Iteration
+from torchopt.bayes.models.state import SurrogateState
+from torchopt.bayes.models.surrogate import Assumptions
+from torchopt.bayes.outcomes.models import OutcomeModels
+from torchopt.bayes.proposal import propose
+from torchopt.bayes.results import Estimate, Recommendation
+from torchopt.bayes.space import Point, Space
+from torchopt.bayes.space.goal import Goal
+from torchopt.bayes.space.region import Region
+from torchopt.bayes.trials.store import TrialStore
+from torchopt.bayes.trials.trial import Trial, finished_trial
+from torchopt.runtime.errors import InputError, choose
+
+UNMET = "no trial has met the limits with all its outcomes measured"
+
+
+@dataclass(eq=False)
+class Campaign:
+    """The state that a `BayesOptimizer` and its views share. Its points carry no labels.
+
+    Attributes:
+        region: The points that may be proposed.
+        goal: The outcomes, with their aims and limits.
+        store: The trials.
+        criterion: How a point is chosen once there is a model.
+        assumptions: What the user fixed about the models.
+        budget: The number of trials in all, if it is known.
+        initial: The number of trials before the criterion takes over.
+        seed: The root of every random draw.
+        noise: The standard deviation of each outcome, for results that state none.
+        is_noisy: Whether the user has said that a repeat may give another outcome.
+        max_observations: The most trials that one model sees.
+    """
+
+    region: Region
+    goal: Goal
+    store: TrialStore
+    criterion: Criterion
+    assumptions: Assumptions
+    budget: int | None
+    initial: int
+    seed: int
+    noise: dict[str, float]
+    is_noisy: bool
+    max_observations: float
+    _models: tuple[int, OutcomeModels] | None = field(default=None, init=False)
+
+    @property
+    def space(self) -> Space:
+        """The parameters and their constraints."""
+        return self.region.space
+
+    @property
+    def device(self) -> torch.device:
+        """Where the models and the search work."""
+        return self.region.low.device
+
+    @property
+    def trials(self) -> list[Trial]:
+        """A copy of the list of trials, up to date."""
+        with self.store.reading() as trials:
+            return list(trials)
+
+    # Recording results
+
+    @property
+    def measured(self) -> list[str]:
+        """The outcomes that a run must measure, since the candidates do not list them."""
+        return [name for name in self.goal.outcomes if name not in self.region.known]
+
+    def finish(self, point: Point, told: Any, noise: Any = None, notes: Any = None) -> Trial:
+        """Make the trial that has this result, adding the usual noise and any known outcomes."""
+        if (candidates := self.region.candidates) is not None and candidates.known:
+            told, noise = self._by_name(told), self._by_name(noise)
+        trial = finished_trial(self.goal, point, told, noise, notes)
+        if trial.status != "done":
+            return trial
+        if not trial.outcomes.keys() & self.measured:
+            return finished_trial(self.goal, point, {n: told.get(n) for n in self.measured})
+        known = {} if candidates is None else candidates.known_at(point)
+        stated = {name: trial.only(name).noise for name in self.goal.outcomes}
+        noise = self.noise | {name: sd for name, sd in stated.items() if sd is not None}
+        return finished_trial(self.goal, point, known | trial.outcomes, noise, notes)
+
+    def _by_name(self, told: Any) -> Any:
+        """Take a bare number for the one outcome that is measured, if there is only one."""
+        is_bare = not (told is None or hasattr(told, "keys") or isinstance(told, BaseException))
+        return {self.measured[0]: told} if is_bare and len(self.measured) == 1 else told
+
+    def front(self) -> list[int]:
+        """Return the indices of the trials that meet the limits and that no other beats."""
+        return self.goal.front([trial.outcomes for trial in self.trials])
+
+    def best(self) -> Trial:
+        """Return the trial that meets the limits and is best in the first objective."""
+        with self.store.reading() as trials:
+            if not (front := self.front()):
+                cause = UNMET if self.store.having("done") else "no evaluation has succeeded"
+                raise InputError(f"there is no best point yet: {cause}")
+            return trials[front[0]]
+
+    # Choosing points
+
+    def ask(self, count: int, fixed: Mapping[str, Any], shared: Iterable[str]) -> Iterator[Point]:
+        """Record and yield `count` new points, one by one.
+
+        All have the `fixed` values. The first point that has a `shared` parameter chooses its
+        value, and the others keep it.
+        """
+        held = self.space.check_fixed(fixed)
+        shared = [shared] if isinstance(shared, str) else list(shared)
+        for name in shared:
+            choose("parameter", name, self.space.parameters)
+        region = self.region.holding(held)
+        for left in range(count, 0, -1):
+            undecided = [name for name in shared if name not in held]
+            with self.store.writing(), torch.inference_mode(False):
+                point = self._ask_within(self._with_room(region, undecided, left))
+            yield point
+            held = held | {name: point[name] for name in undecided if name in point}
+            region = region.holding(held) if left > 1 else region
+
+    def _with_room(self, region: Region, shared: Sequence[str], count: int) -> Region:
+        """Keep the rows of a pool that share their values with enough untried rows for a batch."""
+        columns = self.space.mask(shared).to(self.device)
+        if region.pool is None or count == 1 or not columns.any():
+            return region
+        if self.is_noisy and region.candidates is None:  # any row may be repeated
+            return region
+        untried = region.without([t.point for t in self.store.trials if t.status != "lost"])
+        if untried.pool is None or not len(untried.pool):
+            return region
+        _, groups, sizes = untried.pool[:, columns].unique(
+            dim=0, return_inverse=True, return_counts=True
+        )
+        return untried.keeping(sizes[groups] >= min(count, int(sizes.max())))
+
+    def _ask_within(self, region: Region) -> Point:
+        trials = [trial for trial in self.store.trials if trial.status != "lost"]
+        models, iteration, criterion, search = self.models(), self.iteration(), None, None
+        if len(trials) >= self.initial:
+            criterion = self.criterion
+            search = models.search(region, criterion, self.store.having("pending"), iteration)
+        point = propose(
+            region, models.overall(), trials, criterion, iteration, self.is_noisy, search
+        )
+        self.store.add_pending(point, criterion and models.next_starts())
+        return point
+
+    def iteration(self) -> Iteration:
+        """Describe the next evaluation to a criterion."""
+        draws = Draws(self.seed, range(1), self.device)
+        return Iteration(len(self.trials) + 1, self.budget, draws)
+
+    # What the models say
+
+    def models(self) -> OutcomeModels:
+        """Return the models of the finished trials. They are fitted when first used."""
+        with self.store.reading() as trials, torch.inference_mode(False):
+            if self._models is None or self._models[0] != self.store.revision:
+                seen = [trial for trial in trials if trial.status != "lost"]
+                given = seen, self.assumptions, self.store.earlier_fit(), self.max_observations
+                self._models = self.store.revision, OutcomeModels(self.region, self.goal, *given)
+            return self._models[1]
+
+    def observations(self, name: str) -> tuple[list[Trial], SurrogateState]:
+        """Return the trials that an outcome's model sees, and the model."""
+        models = self.models()
+        return models.seen[name], models.states[name]
+
+    def estimate(self, name: str, units: Tensor, level: float) -> Estimate:
+        """Predict an outcome at points [m, d] of the unit cube, as tensors."""
+        state, sign = self.observations(name)[1], self.goal.outcomes[name].sign
+        if (len(state.y) or self.goal.is_named) and not state.has_model:
+            mean = (sign * state.y.mean()).repeat(len(units))
+            return Estimate(mean, mean - math.inf, mean + math.inf)
+        return self.signed(name, *state.ensemble.predict(units, level))
+
+    def predict(self, name: str, points: Sequence[Point], level: float) -> Estimate:
+        """Predict an outcome at named points, as tensors. A known outcome is looked up."""
+        units = self.space.encode(points).to(self.device)
+        if (candidates := self.region.candidates) is None or name not in candidates.known:
+            return self.estimate(name, units, level)
+        known = units.new_tensor([candidates.known_at(p).get(name, math.nan) for p in points])
+        if not known.isnan().any():
+            return Estimate(known, known, known)
+        return Estimate(*(t.where(known.isnan(), known) for t in self.estimate(name, units, level)))
+
+    def signed(self, name: str, mean: Tensor, worst: Tensor, best: Tensor) -> Estimate:
+        """Turn an estimate in which larger is better into one in the user's own direction."""
+        is_raised = self.goal.outcomes[name].sign > 0
+        return Estimate(mean, worst, best) if is_raised else Estimate(-mean, -best, -worst)
+
+    def recommend(self, name: str, level: float) -> Recommendation:
+        """Return the evaluated point that is predicted to be best in an outcome."""
+        outcome, point = self.goal.outcomes[name], self.best().point
+        seen, state = self.observations(name)
+        if state.has_model and (points := [t.point for t in seen if self.goal.is_met(t.outcomes)]):
+            units, (posterior, warp, _) = self.space.encode(points).to(self.device), state.surrogate
+            means = outcome.sign * warp.undo(posterior.marginals(units)[0])
+            inside = self.region.spans(units)
+            scores = outcome.utility(means).where(inside | ~inside.any(), -math.inf)
+            point = points[int(scores.argmax())]
+        return Recommendation(point, *map(float, self.predict(name, [point], level)))

@@ -1,0 +1,130 @@
+"""A table of candidates: the points to choose among, their labels, and outcomes that it lists."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.space.goal import Goal
+from torchopt.bayes.space.parameters import as_number
+from torchopt.bayes.space.space import Point, Space
+from torchopt.runtime.errors import InputError
+
+
+class Candidates:
+    """The rows that an optimiser chooses among.
+
+    Attributes:
+        points: The parameters of each row. Rows that break a limit come last.
+        label: The column that names the rows, if there is one.
+        listed: Each row's value of the outcomes that have a column, or NaN for an empty cell.
+        known: The outcomes that every row lists, and that therefore need no model.
+        allowed: How many rows list no value that breaks a limit.
+    """
+
+    def __init__(
+        self, rows: Sequence[Point], space: Space, goal: Goal, label: str | None = None
+    ) -> None:
+        if not rows:
+            raise InputError("there are no candidates")
+        if label is not None and (label in space.parameters or any(label not in r for r in rows)):
+            raise InputError(f"the label {label!r} must be a further column of the candidates")
+        outcomes = [goal.outcomes[name] for name in _listed_outcomes(rows, goal)]
+
+        def breaks_limit(row: Point) -> bool:
+            values = ((outcome, _value(row, outcome.name)) for outcome in outcomes)
+            return any(value < o.low or value > o.high for o, value in values)
+
+        self._space, self.label = space, label
+        self._order = sorted(range(len(rows)), key=lambda row: breaks_limit(rows[row]))
+        self._rows = rows = [rows[row] for row in self._order]
+        self.points = [space.pick(row) for row in rows]
+        self.allowed = sum(not breaks_limit(row) for row in rows)
+        self.listed = {o.name: [_value(row, o.name) for row in rows] for o in outcomes}
+        self.known = [name for name, each in self.listed.items() if all(map(math.isfinite, each))]
+        self._by_label: dict[Any, Point] = {}
+        labels = [] if label is None else [row[label] for row in rows]
+        for name, point in zip(labels, self.points, strict=False):
+            if self._by_label.setdefault(name, point) != point:
+                raise InputError(f"two different candidates have the label {name!r}")
+
+    @cached_property
+    def units(self) -> Tensor:
+        """The points in the unit cube, [rows, d], on the CPU."""
+        return self._space.encode(self.points)
+
+    def describe(self) -> list[Point]:
+        """Return the rows in plain values, with only the columns that are used."""
+        rows = [self._labelled(row) | point for row, point in enumerate(self.points)]
+        for name, values in self.listed.items():
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value if math.isfinite(value) else None
+        return rows
+
+    def row_of(self, point: Point) -> int:
+        """Return the index of a candidate among the rows as they were given."""
+        return self._order[self._by_point[repr(point)]]
+
+    def with_label(self, point: Point) -> Point:
+        """Return a copy of the point with its label first, which is None for a stranger."""
+        if self.label is None:
+            return dict(point)
+        return self._labelled(self._by_point.get(repr(point))) | point
+
+    def without_label(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Remove a row's label, which supplies any parameters that the row leaves out."""
+        if self.label is None or not hasattr(row, "keys") or self.label not in row:
+            return row
+        row = dict(row)
+        label = row.pop(self.label)
+        if label not in self._by_label and not row.keys() & self._space.parameters.keys():
+            raise InputError(f"no candidate has the label {label!r}")
+        return self._by_label.get(label, {}) | row
+
+    def known_at(self, point: Point) -> dict[str, float]:
+        """Return the known outcomes of the candidate that `point` is, perhaps after rounding."""
+        if not self.known:
+            return {}
+        if (row := self._by_point.get(repr(point))) is None:
+            row = int(self._nearest(self._space.encode([point])))
+            if self._space.rounding(point, self.points[row]) == math.inf:
+                return {}
+        return {name: self.listed[name][row] for name in self.known}
+
+    def look_up(self, name: str, units: Tensor) -> Tensor:
+        """Return a known outcome [...] of the candidate nearest to each point [..., d]."""
+        rows = self._nearest(units.detach().reshape(-1, units.shape[-1]))
+        return units.new_tensor(self.listed[name])[rows].view(units.shape[:-1])
+
+    @cached_property
+    def _by_point(self) -> dict[str, int]:
+        return {repr(point): row for row, point in reversed(list(enumerate(self.points)))}
+
+    def _labelled(self, row: int | None) -> Point:
+        if self.label is None:
+            return {}
+        return {self.label: None if row is None else self._rows[row][self.label]}
+
+    def _nearest(self, units: Tensor) -> Tensor:
+        pool = self.units.to(units)
+        return torch.cat([torch.cdist(u, pool, p=math.inf).argmin(-1) for u in units.split(256)])
+
+
+def _listed_outcomes(rows: Sequence[Point], goal: Goal) -> list[str]:
+    """Return the outcomes whose values are taken from the candidates' columns.
+
+    A table that lists every objective is a finished experiment that is being replayed. Its
+    objectives are not read, or there would be nothing to find out.
+    """
+    listed = [name for name in goal.outcomes if name in rows[0]] if goal.is_named else []
+    objectives = [outcome.name for outcome in goal.objectives]
+    is_replay = all(name in listed for name in objectives)
+    return [name for name in listed if not (is_replay and name in objectives)]
+
+
+def _value(row: Point, name: str) -> float:
+    cell = row.get(name)
+    return math.nan if cell is None else as_number(cell, f"a candidate's {name!r}")
