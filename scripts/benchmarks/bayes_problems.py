@@ -17,12 +17,18 @@ from torchopt.bayes.space import Categorical, Integer, Real
 
 @dataclass(frozen=True)
 class Problem:
-    """`regret(point)` is the value above the minimum; an observation adds noise of that size."""
+    """A function to minimise, and how it is evaluated.
+
+    `regret(point)` is the value above the minimum, and `limit(point)` must be at most 0. An
+    observation adds `noise` to each, and `batch` points are evaluated together.
+    """
 
     space: dict
     regret: Callable[[dict], float]
     budget: int
     noise: float = 0.0
+    batch: int = 1
+    limit: Callable[[dict], float] | None = None
 
 
 def shifted(function, budget, seed):

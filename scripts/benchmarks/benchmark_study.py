@@ -11,8 +11,8 @@ import time
 import torch
 
 from torchopt import BayesOptimizer
-from torchopt.bayes.criteria.fantasies import draw_fantasies
-from torchopt.bayes.criteria.improvement import expected_improvement
+from torchopt.bayes.acquisitions.normal import expected_improvement
+from torchopt.bayes.models.fantasies import draw_fantasies
 from torchopt.runtime.ranks import join_ranks, under_torchrun
 from torchopt.studies import Criterion, Function, Paths, Study, run_study
 

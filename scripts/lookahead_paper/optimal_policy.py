@@ -10,8 +10,8 @@ import argparse
 
 import torch
 
-from torchopt.bayes.criteria.fantasies import draw_fantasies
-from torchopt.bayes.criteria.improvement import expected_improvement
+from torchopt.bayes.acquisitions.normal import expected_improvement
+from torchopt.bayes.models.fantasies import draw_fantasies
 from torchopt.runtime.seeds import generator
 from torchopt.studies import Paths
 from torchopt.studies.objectives.process import Process

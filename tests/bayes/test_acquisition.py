@@ -6,9 +6,8 @@ from botorch.acquisition import ExpectedImprovement, qMultiStepLookahead
 from botorch.acquisition.input_constructors import get_acqf_input_constructor
 from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.models import SingleTaskGP, transforms
-from botorch.models.map_saas import EnsembleMapSaasSingleTaskGP
 from botorch.optim import optimize_acqf, optimize_acqf_discrete
-from botorch.sampling import IIDNormalSampler
+from botorch.sampling import IIDNormalSampler, SobolQMCNormalSampler
 from gpytorch import kernels, means
 from scipy.spatial.distance import cdist
 from scipy.stats import norm
@@ -16,7 +15,7 @@ from scipy.stats import norm
 from tests.bayes.examples import cube, plain_model, uniform, waves
 from torchopt import InputError
 from torchopt.bayes import TwoStepExpectedImprovement
-from torchopt.bayes.criteria.two_step import REWARDS
+from torchopt.bayes.acquisitions.two_step import REWARDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::botorch.exceptions.BotorchWarning")
 
@@ -27,7 +26,7 @@ def dense_grid(d):
 
 
 def refit(x, y, noise, points):
-    """`plain_model`'s mean and deviation at `points`, for each column of outcomes."""
+    """Return `plain_model`'s mean and deviation at `points`, for each column of outcomes."""
 
     def matern(a, b):
         r = np.sqrt(5) * cdist(a, b) / 0.25
@@ -65,18 +64,13 @@ def test_values_agree_with_brute_force(d, reward, noise):
     assert acquisition(points).tolist() == pytest.approx(expected, rel=0.01)
 
 
-@pytest.mark.parametrize("noise", [1e-6, 0.05])
-def test_values_agree_with_botorchs_look_ahead_at_the_same_points(noise):
-    model, point = plain_model(2, noise), uniform(1, 1, 2, seed=5)
-    ours = TwoStepExpectedImprovement(model, cube(2), best_f=0.9, num_fantasies=16)
-    sampler = IIDNormalSampler(torch.Size([16]))
-    sampler.base_samples = ours.fantasies.nodes.view(16, 1, 1)
-    sampler.base_weights = ours.fantasies.weights
+def nested_fantasize(model, sampler, point, second_points, best):
+    """Return BoTorch's own two-step value, with the given second point for each fantasy."""
 
     def incumbent(model, X):
         if model.train_targets.ndim == 1:
-            return {"best_f": 0.9}
-        return {"best_f": model.posterior(point).mean[..., 0].clamp_min(0.9)}
+            return {"best_f": best}
+        return {"best_f": model.posterior(point).mean[..., 0].clamp_min(best)}
 
     theirs = qMultiStepLookahead(
         model,
@@ -85,8 +79,32 @@ def test_values_agree_with_botorchs_look_ahead_at_the_same_points(noise):
         valfunc_cls=[ExpectedImprovement] * 2,
         valfunc_argfacs=[incumbent] * 2,
     )
-    plan = torch.cat([point, ours.follow_ups(point)], -2)
-    assert ours(point).item() == pytest.approx(theirs(plan).item(), rel=1e-5)
+    return theirs(torch.cat([point, second_points], -2)).item()
+
+
+@pytest.mark.parametrize("noise", [1e-6, 0.05])
+def test_the_default_nodes_agree_with_botorchs_nested_fantasize(noise):
+    model, point = plain_model(2, noise), uniform(1, 1, 2, seed=5)
+    ours = TwoStepExpectedImprovement(model, cube(2), best_f=0.9, num_fantasies=16)
+    sampler = IIDNormalSampler(torch.Size([16]))
+    sampler.base_samples = ours.fantasies.nodes.view(16, 1, 1)
+    sampler.base_weights = ours.fantasies.weights
+    theirs = nested_fantasize(model, sampler, point, ours.follow_ups(point), 0.9)
+    assert ours(point).item() == pytest.approx(theirs, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", [SobolQMCNormalSampler, IIDNormalSampler])
+def test_a_botorch_sampler_gives_the_fantasies_of_nested_fantasize(kind):
+    model, point, sampler = (
+        plain_model(2, 0.05),
+        uniform(1, 1, 2, seed=5),
+        kind(torch.Size([32]), 3),
+    )
+    ours = TwoStepExpectedImprovement(model, cube(2), best_f=0.9, sampler=sampler)
+    theirs = nested_fantasize(model, sampler, point, ours.follow_ups(point), 0.9)
+    assert ours(point).item() == pytest.approx(theirs, rel=1e-5)
+    default, error = TwoStepExpectedImprovement(model, cube(2), 0.9), ours.standard_error(point, 4)
+    assert 0 < (ours(point) - default(point)).abs() < 4 * error
 
 
 @pytest.mark.parametrize("reward", REWARDS)
@@ -129,6 +147,24 @@ def test_optimize_is_as_good_as_optimize_acqf(device):
     assert acquisition(point[None]) > acquisition(starts).max()
     assert acquisition(ours[None]) > 0.999 * value
     assert claimed.item() == pytest.approx(acquisition(ours[None]).item(), rel=0.01)
+
+
+@pytest.mark.parametrize("kind", ["inequality", "equality", "nonlinear_inequality"])
+def test_first_and_second_points_keep_to_the_constraints(kind):
+    model, bounds = normalized(*raw_data()), 10 + 5 * cube(2)
+    constraint = torch.tensor([0, 1]), torch.tensor([1.0, 2.0]).double(), 41.0
+    if kind == "nonlinear_inequality":
+        constraint = lambda x: x[0] + 2 * x[1] - 41, True
+
+    def slacks(**options):
+        acquisition = TwoStepExpectedImprovement(model, bounds, num_fantasies=4, **options)
+        point = acquisition.optimize()[0]
+        points = torch.cat([point, acquisition.follow_ups(point[None])[0]])
+        return points[:, 0] + 2 * points[:, 1] - 41
+
+    kept = slacks(**{f"{kind}_constraints": [constraint]})
+    assert slacks().min() < -1
+    assert (kept.abs() if kind == "equality" else -kept).max() < 1e-8
 
 
 def raw_data(*batch):
@@ -200,7 +236,7 @@ def test_a_batched_model_gives_each_members_values():
 def test_chunks_and_inference_mode_change_nothing(monkeypatch):
     acquisition = TwoStepExpectedImprovement(plain_model(2), cube(2), num_fantasies=8)
     whole = acquisition(uniform(3, 1, 2, seed=1))
-    monkeypatch.setattr("torchopt.bayes.acquisition._CHUNK", {"cpu": 1})
+    monkeypatch.setattr("torchopt.bayes.search.botorch._CHUNK", {"cpu": 1})
     with torch.inference_mode():
         assert torch.allclose(acquisition(uniform(3, 1, 2, seed=1)), whole)
 
@@ -209,9 +245,7 @@ def test_chunks_and_inference_mode_change_nothing(monkeypatch):
     ("make", "name"),
     [
         (lambda x, y: SingleTaskGP(x, y.repeat(1, 2)), "SingleTaskGP.*several outputs"),
-        (lambda x, y: models.ModelListGP(SingleTaskGP(x, y)), "ModelListGP"),
-        (models.SingleTaskVariationalGP, "SingleTaskVariationalGP"),
-        (EnsembleMapSaasSingleTaskGP, "EnsembleMapSaasSingleTaskGP"),
+        (lambda x, y: models.ModelListGP(*[SingleTaskGP(x, y)] * 2), "ModelListGP.*several"),
         (lambda x, y: SingleTaskGP(x, y, outcome_transform=transforms.Log()), "transform Log"),
     ],
 )
@@ -229,14 +263,15 @@ def test_an_unsupported_model_is_refused_by_name(make, name):
         ({"reward": "totl"}, "did you mean 'total'"),
         ({"num_fantasies": 0}, "num_fantasies"),
         ({"best_f": float("nan")}, "best_f"),
+        ({"sampler": "sobol"}, "sampler must be"),
     ],
 )
-def test_bad_arguments(options, message):
+def test_bad_arguments_are_named(options, message):
     with pytest.raises(InputError, match=message):
         TwoStepExpectedImprovement(plain_model(2), **{"bounds": cube(2)} | options)
 
 
-def test_only_one_point_at_a_time():
+def test_several_points_at_once_are_refused():
     with pytest.raises(InputError, match="q=1"):
         TwoStepExpectedImprovement(plain_model(2), cube(2))(uniform(1, 2, 2))
 
@@ -255,7 +290,7 @@ def test_pending_points_send_a_batch_elsewhere():
     assert (busy.optimize()[0] - first).norm() > 0.05
 
 
-def test_ax_can_build_it():
+def test_ax_can_build_the_acquisition():
     model, flip = plain_model(2), ScalarizedPosteriorTransform(torch.tensor([-1.0]))
     given = {"model": model, "bounds": [(0, 1)] * 2, "training_data": None, "num_fantasies": 4}
     construct = get_acqf_input_constructor(TwoStepExpectedImprovement)

@@ -3,12 +3,13 @@ from functools import partial
 import torch
 
 from tests.bayes.examples import uniform
-from torchopt.bayes.maximize.ascent import ascend, climb, with_gradient
+from torchopt.bayes.models.ascent import ascend, with_gradient
+from torchopt.bayes.search.rprop import climb
 from torchopt.bayes.space.domain import Domain
 
 
 def valley(points):
-    """Its peak in the unit square is (0.8, 0.64), at the end of a curved ridge."""
+    """Return a curved ridge whose peak in the unit square is at (0.8, 0.64)."""
     x, y = points.unbind(-1)
     return -((x - 0.8) ** 2) - 30 * (y - x * x) ** 2
 
@@ -23,7 +24,7 @@ def test_every_member_reaches_the_peak_whatever_its_neighbours_do():
     assert torch.allclose(found[0], alone[0], rtol=0, atol=1e-12)
 
 
-def test_a_peak_on_a_wall():
+def test_a_peak_on_a_wall_is_reached():
     box, radius = Domain.unit(2), torch.full((10,), 0.1, dtype=torch.float64)
     box.high[0] = 0.5
     found, _ = ascend(with_gradient(valley), uniform(10, 2) / 2, box, radius, 100, 1e-14)

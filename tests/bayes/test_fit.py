@@ -10,10 +10,10 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 from gpytorch.priors import LogNormalPrior
 
 from tests.bayes.examples import stream, uniform, waves
+from torchopt.bayes.models.adapters import exact_posterior
 from torchopt.bayes.models.fit import fit_hyperparameters
 from torchopt.bayes.models.kernels import KERNELS, Hyperparameters, build_model
 from torchopt.bayes.models.likelihood import Likelihood
-from torchopt.bayes.models.posterior import Posterior
 
 
 def fitted(x, y, kernel="matern52", **options):
@@ -34,7 +34,7 @@ def log_likelihood(model):
 def test_the_posterior_is_botorchs(kernel, device):
     x, y = (t.to(device) for t in noisy_waves(25, 0.1))
     model, points = fitted(x, y, kernel, noise=0.01), uniform(5, 2, seed=3).to(x)
-    posterior = Posterior(model)
+    posterior = exact_posterior(model)
     theirs, ours = model.posterior(points), posterior.at(points)
     assert torch.allclose(ours.mean, theirs.mean[:, 0], atol=1e-6)
     assert torch.allclose(posterior.covariance(ours, ours), theirs.covariance_matrix, atol=1e-6)
@@ -66,16 +66,16 @@ def test_the_fit_is_as_good_as_gpytorchs():
     assert log_likelihood(fitted(x, y)) > log_likelihood(theirs) - 0.3
 
 
-def test_it_interpolates_a_noiseless_function():
+def test_the_fit_interpolates_a_noiseless_function():
     x, y = noisy_waves(30, 0)
-    seen = Posterior(fitted(x, y)).at(x)
+    seen = exact_posterior(fitted(x, y)).at(x)
     assert (seen.mean - y).abs().max() < 1e-7
     assert seen.variance.sqrt().max() < 1e-4
 
 
 @pytest.mark.parametrize("count", [80, 400])
-def test_it_finds_the_noise(count):
-    noise = Posterior(fitted(*noisy_waves(count, 0.2))).noise.sqrt()
+def test_the_fit_finds_the_noise(count):
+    noise = exact_posterior(fitted(*noisy_waves(count, 0.2))).noise.sqrt()
     assert noise == pytest.approx(0.2, rel=3 / math.sqrt(count))
 
 
@@ -116,8 +116,8 @@ def test_a_warm_start_saves_steps(monkeypatch):
 def test_leave_one_out_matches_leaving_one_out():
     x, y = noisy_waves(12, 0.1)
     given = fit_hyperparameters(x, y, noise=0.01).hyperparameters
-    full = Posterior(build_model("matern52", x, y, given))
+    full = exact_posterior(build_model("matern52", x, y, given))
     others = build_model("matern52", x[1:], y[1:], given._replace(noises=given.noises[1:]))
-    rest = Posterior(others).at(x[:1])
+    rest = exact_posterior(others).at(x[:1])
     mean, variance = full.leave_one_out()
     assert (mean[0], variance[0]) == pytest.approx((rest.mean.item(), rest.variance.item() + 0.01))

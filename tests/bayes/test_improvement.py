@@ -2,8 +2,8 @@ import mpmath
 import pytest
 import torch
 
-from torchopt.bayes.criteria.fantasies import draw_fantasies
-from torchopt.bayes.criteria.improvement import expected_improvement, log_expected_improvement
+from torchopt.bayes.acquisitions.normal import expected_improvement, log_expected_improvement
+from torchopt.bayes.models.fantasies import draw_fantasies
 
 
 @pytest.mark.parametrize("u", [-1e9, -1e4, -501, -499, -40, -5, -1, 0, 0.3, 6, 50, 1e6])

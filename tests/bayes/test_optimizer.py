@@ -69,8 +69,8 @@ def test_a_copy_goes_its_own_way():
 def test_pending_points_are_different_and_useful():
     optimizer = told(12, bowl, SQUARE)
     points = [optimizer.ask(), optimizer.ask(), *optimizer.ask(2)]
-    assert pdist(array(points)).min() > 1e-3
-    assert np.median([bowl(**point) for point in points]) < optimizer.history["value"].median()
+    assert pdist(array(points)).min() > 0.1
+    assert min(bowl(**point) for point in points) < optimizer.best.value
 
 
 def test_results_come_in_any_order_and_may_be_rounded():

@@ -9,17 +9,19 @@ from botorch.utils.multi_objective.box_decompositions import FastNondominatedPar
 
 from torchopt import BayesOptimizer, InputError
 from torchopt.bayes import Conditional, Ordinal
-from torchopt.bayes.models.posterior import Posterior
-from torchopt.bayes.models.surrogate import Warp
-from torchopt.bayes.outcomes.hypervolume import HypervolumeImprovement, ObjectiveModel
+from torchopt.bayes.acquisitions.hypervolume import HypervolumeImprovement, Objective, open_cells
+from torchopt.bayes.models.adapters import exact_posterior
+from torchopt.bayes.models.warps import Warp
 from torchopt.bayes.space.goal import Goal
+
+pytestmark = pytest.mark.filterwarnings("ignore::botorch.exceptions.BotorchWarning")
 
 SQUARE = {"x": (0, 1), "y": (0, 1)}
 TRADE = {"gain": "maximize", "cost": "minimize"}
 
 
 def lab(x, y):
-    """The front is y = 0.3. With purity at least 95, the best gain is 0.5."""
+    """Return outcomes whose front is y = 0.3. With a purity of 95, the best gain is 0.5."""
     waste = (y - 0.3) ** 2
     return {"gain": x - waste, "cost": x * x + waste, "purity": 100 - 10 * x}
 
@@ -36,25 +38,25 @@ def test_the_criterion_is_botorchs_and_handles_targets(targets, fills_front):
     models = [
         SingleTaskGP(x, y[:, [k]], outcome_transform=None).eval() for k in range(len(targets))
     ]
-    straight = Warp(*x.new_tensor([[0.0], [1.0], [1.0], [0.0]]))
+    straight = Warp.linear(*x.new_tensor([[0.0], [1.0]]))
     objectives = [
-        ObjectiveModel(Posterior(m), straight, t) for m, t in zip(models, targets, strict=True)
+        Objective(exact_posterior(m), straight, t) for m, t in zip(models, targets, strict=True)
     ]
 
     def utility(y):
         parts = [y[..., k] if t is None else -(y[..., k] - t).abs() for k, t in enumerate(targets)]
         return torch.stack(parts, -1)
 
-    criterion = HypervolumeImprovement(objectives, utility(y), fills_front)
-    ours = criterion(points).exp()
+    low, high = corners = open_cells(objectives, utility(y), fills_front)
+    ours = HypervolumeImprovement(objectives, corners, x, y[:, 0]).score(points).exp()
     if any(targets):
         law = ModelListGP(*models).posterior(points[:, None])
         normals = torch.randn(100_000, 5, 1, len(targets), generator=stream).double()
         draws = utility(law.mean + law.variance.sqrt() * normals)
-        gains = (draws.minimum(criterion.high) - criterion.low).relu().prod(-1).sum(-1)
+        gains = (draws.minimum(high) - low).relu().prod(-1).sum(-1)
         assert ((ours - gains.mean(0)).abs() < 4 * gains.std(0) / 100_000**0.5).all()
     else:
-        reference = criterion.low.amin(0)
+        reference = low.amin(0)
         cells = FastNondominatedPartitioning(reference, utility(y))
         theirs = ExpectedHypervolumeImprovement(ModelListGP(*models), reference.tolist(), cells)
         torch.testing.assert_close(ours, theirs(points[:, None]), rtol=1e-5, atol=0)
@@ -62,12 +64,12 @@ def test_the_criterion_is_botorchs_and_handles_targets(targets, fills_front):
 
 @pytest.mark.parametrize(("floor", "binds"), [(-2.0, True), (-1e9, False)])
 def test_a_limit_on_an_objective_is_the_reference_point_unless_it_is_far_off(floor, binds):
-    straight = Warp(*torch.tensor([[0.0], [1.0], [1.0], [0.0]]))
+    straight = Warp.linear(*torch.tensor([[0.0], [1.0]]))
     cost = Goal({"cost": "minimize"}, {"cost": (None, -floor)}).objectives[0]
 
     def reference(*floor):
-        objectives = [ObjectiveModel(None, straight, None, *first) for first in (floor, ())]
-        return HypervolumeImprovement(objectives, torch.eye(2)).low.amin(0).tolist()
+        objectives = [Objective(None, straight, None, *first) for first in (floor, ())]
+        return open_cells(objectives, torch.eye(2), False)[0].amin(0).tolist()
 
     first, second = reference()
     assert reference(cost.least_utility) == [floor if binds else first, second]
@@ -110,11 +112,16 @@ def test_a_criterion_still_chooses_under_limits():
     search = optimizer("maximize", 6, require={"load": (None, 0.7)}, criterion=greedy, initial=5)
     search.run(lambda x, y: {"value": x + y, "load": x})
     assert calls
+
+
+@pytest.mark.parametrize("criterion", ["two_step_ei", "lookahead", "iago", lambda step: step.mean])
+def test_several_objectives_refuse_a_criterion_that_they_would_not_use(criterion):
     with pytest.raises(InputError, match="needs one outcome"):
-        optimizer(TRADE, criterion=greedy)
+        optimizer(TRADE, 20, criterion=criterion)
+    assert "one-step expected hypervolume improvement" in repr(optimizer(TRADE, 20))
 
 
-def test_limits_targets_and_conditions_on_each_device(device):
+def test_limits_targets_and_conditions_work_on_each_device(device):
     space = {"kind": ["a", "b"], "x": Conditional((0, 1), {"kind": "b"}), "y": Ordinal([0, 0.3, 1])}
     rows = [{"kind": "b", "x": x, "y": y} for x, y in [(0.1, 0), (0.9, 1), (0.3, 0.3), (0.7, 0)]]
     for direction in {"gain": "maximize"}, {"gain": "maximize", "cost": 0.2}:
@@ -129,12 +136,12 @@ def test_limits_targets_and_conditions_on_each_device(device):
         assert 0.2 < point["x"] < 0.6
 
 
-def test_a_target():
+def test_a_target_is_reached():
     best = optimizer({"viscosity": 40.0}, 10).run(lambda x, y: 10 + 50 * x + 20 * y * y)
     assert best.value == pytest.approx(40, abs=0.1)
 
 
-def test_limits_that_nothing_meets():
+def test_there_is_no_best_trial_if_none_meets_the_limits():
     search = optimizer("minimize", 6, require={"load": (None, -1)})
     assert search.run(lambda x, y: {"value": x, "load": 1.0}) is None
     assert search.pareto.empty
@@ -151,7 +158,7 @@ def test_missing_outcomes_are_data_but_not_on_the_front_and_survive_a_file(tmp_p
     assert len({tuple(point.values()) for point in search.ask(2)}) == 2
     assert search.history["status"].tolist() == ["done"] * 3 + ["failed"] + ["pending"] * 2
     assert search.pareto.index.tolist() == [2]
-    assert [len(search._campaign.observations(name)[0]) for name in TRADE] == [2, 2]
+    assert [len(search.about(name).model.train_targets) for name in TRADE] == [2, 2]
     (copy := optimizer(TRADE)).tell_trials(search.trials)
     assert copy.trials == search.trials
     with pytest.raises(InputError, match="unknown outcome 'gain'"):
@@ -175,7 +182,7 @@ def test_missing_outcomes_are_data_but_not_on_the_front_and_survive_a_file(tmp_p
         ({"direction": TRADE}, {"gian": 1}, "did you mean 'gain'"),
     ],
 )
-def test_refusals(options, told, message):
+def test_bad_goals_and_results_are_refused(options, told, message):
     with pytest.raises(InputError, match=message):
         optimizer(**options).tell({"x": 0, "y": 0}, told)
 
@@ -186,7 +193,7 @@ def test_a_model_of_some_trials_keeps_a_narrow_peak_and_repeats_none():
     pool = [{"x": x, "y": y} for x, y in levels]
     search = optimizer("maximize", candidates=pool, max_observations=30)
     search.tell_table(rows[1:])
-    seen = [trial.point for trial in search._campaign.observations("value")[0]]
+    seen = search.model.train_inputs[0].tolist()
     assert len(seen) == 30
-    assert {"x": 0.2, "y": 0.7} in seen
+    assert [0.2, 0.7] in seen
     assert search.ask() == pool[0]

@@ -18,7 +18,7 @@ from torchopt.bayes import (
     Real,
     SpaceExhaustedError,
 )
-from torchopt.bayes.criteria.two_step import TwoStep
+from torchopt.bayes.acquisitions.two_step import TwoStep
 from torchopt.bayes.space import Space
 from torchopt.bayes.space.region import Region
 

@@ -2,20 +2,19 @@ import pytest
 import torch
 
 from tests.bayes.examples import plain_model, uniform
-from torchopt.bayes.criteria.criterion import Criterion
-from torchopt.bayes.criteria.draws import Draws
-from torchopt.bayes.criteria.fantasies import draw_fantasies
-from torchopt.bayes.criteria.improvement import expected_improvement
-from torchopt.bayes.criteria.step import Iteration, Situation
-from torchopt.bayes.criteria.two_step import REWARDS, Belief, TwoStep
-from torchopt.bayes.maximize.search import maximize
+from torchopt.bayes.acquisitions.improvement import ExpectedImprovement
+from torchopt.bayes.acquisitions.lookahead import Lookahead
+from torchopt.bayes.acquisitions.normal import expected_improvement
+from torchopt.bayes.acquisitions.two_step import REWARDS, Belief, TwoStep
+from torchopt.bayes.models.adapters import exact_posterior
+from torchopt.bayes.models.fantasies import draw_fantasies
 from torchopt.bayes.models.kernels import build_kernel
-from torchopt.bayes.models.posterior import Posterior
+from torchopt.bayes.search.maximize import maximize
 from torchopt.bayes.space.domain import Domain
 
 
 def grid_beliefs(device="cpu", points=70):
-    """Three members on a grid, of which three points were observed."""
+    """Return three posteriors on a grid, of which three points were observed."""
     grid, seen = torch.linspace(0, 1, points, dtype=torch.float64)[:, None], [5, 30, 41]
     prior = build_kernel("matern52", grid.new_tensor([0.1])).forward(grid, grid)
     weights = torch.linalg.solve(prior[seen][:, seen], prior[seen])
@@ -26,12 +25,12 @@ def grid_beliefs(device="cpu", points=70):
 
 
 def every_pair(belief, covariance, nodes, noise, raises):
-    """EI [member, outer, fantasy, inner], with nothing searched."""
+    """Return the EI [member, outer, fantasy, inner] of every combination."""
     slope = covariance / (belief.variance + noise).sqrt()[..., None]
     gain = belief.gain[:, None, None] + slope[:, :, None] * nodes[:, None]
-    lift = raises * gain.diagonal(0, 1, 3).mT.relu()
+    rise = raises * gain.diagonal(0, 1, 3).mT.relu()
     sd = (belief.variance[:, None] - slope**2).clamp_min(1e-26).sqrt()
-    return expected_improvement(gain - lift[..., None], sd[:, :, None])
+    return expected_improvement(gain - rise[..., None], sd[:, :, None])
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.1])
@@ -50,15 +49,16 @@ def test_the_scan_finds_the_maximum_over_every_pair(reward, noise, device):
 
 
 def test_a_weight_multiplies_ei_and_steers_the_look_ahead():
-    posterior, points = Posterior(plain_model(2)), uniform(30, 2, seed=1)
-    iteration = Iteration(1, None, Draws(0, range(1), points.device))
-    plain = Situation(posterior, posterior.y.max(), iteration)
-    free = maximize(Criterion("two_step_ei"), plain, Domain.unit(2))
+    posterior, points = exact_posterior(plain_model(2)), uniform(30, 2, seed=1)
+
+    def best_point(improvement):
+        return maximize(Lookahead(improvement, TwoStep(draw_fantasies(32))), Domain.unit(2), 0)
 
     def log_weight(x):
         return torch.special.log_ndtr(50 * ((x - free).norm(dim=-1) - 0.3))
 
-    weighted = plain.weighted(log_weight)
-    expected = (plain.log_ei(points) + log_weight(points))[log_weight(points) > -100]
-    assert torch.allclose(weighted.log_ei(points)[log_weight(points) > -100], expected)
-    assert log_weight(maximize(Criterion("two_step_ei"), weighted, Domain.unit(2))) > -1
+    free = best_point(plain := ExpectedImprovement(posterior, posterior.y.max()))
+    weighted = ExpectedImprovement(posterior, posterior.y.max(), log_weight)
+    expected = (plain.score(points) + log_weight(points))[log_weight(points) > -100]
+    assert torch.allclose(weighted.score(points)[log_weight(points) > -100], expected)
+    assert log_weight(best_point(weighted)) > -1

@@ -5,13 +5,15 @@ import pytest
 import torch
 from scipy.stats import norm
 
-from torchopt.bayes.criteria.builtin import ei, three_step_ei, two_step_ei
-from torchopt.bayes.criteria.draws import Draws
-from torchopt.bayes.criteria.fantasies import draw_fantasies
-from torchopt.bayes.criteria.iago import iago
-from torchopt.bayes.criteria.step import Iteration, ModelStep, Situation
-from torchopt.bayes.criteria.two_step import REWARDS, Belief, TwoStep
-from torchopt.bayes.models.surrogate import Assumptions, fit_surrogate
+from torchopt.bayes.acquisitions.builtin import ei, three_step_ei, two_step_ei
+from torchopt.bayes.acquisitions.draws import Draws
+from torchopt.bayes.acquisitions.iago import iago
+from torchopt.bayes.acquisitions.improvement import ExpectedImprovement
+from torchopt.bayes.acquisitions.step import Iteration, ModelStep
+from torchopt.bayes.acquisitions.two_step import REWARDS, Belief, TwoStep
+from torchopt.bayes.models import ModelSet
+from torchopt.bayes.models.fantasies import draw_fantasies
+from torchopt.bayes.space.goal import Goal
 from torchopt.runtime.devices import CPU
 from torchopt.studies import Paths
 from torchopt.studies.objectives.process import Process
@@ -35,7 +37,9 @@ class Replicates:
     def step(self):
         unseen = torch.ones_like(self.model.mean, dtype=torch.bool)
         unseen[:, self.indices] = False
-        return KnownStep(self.iteration(), self.model, self.values.amax(1, keepdim=True), unseen)
+        return KnownStep(
+            self.iteration(), self.model, self.values.amax(1, keepdim=True), None, None, unseen
+        )
 
     def krige(self, seen, values):
         """The means [..., m] and the covariance, given `values` [..., n] at `seen`."""
@@ -74,8 +78,10 @@ def test_conditional_paths_have_the_posteriors_law(refitted):
     if refitted:
         points = step.points
         x, y = points[:, batch.indices], batch.values
-        posterior = fit_surrogate(x, y, y * torch.nan, Assumptions()).posterior
-        step = ModelStep(Situation(posterior, posterior.y.amax(1), batch.iteration()), points)
+        posterior = ModelSet(Goal("maximize"), x, y[..., None])["value"].posterior
+        step = ModelStep(
+            ExpectedImprovement(posterior, posterior.y.amax(1)), batch.iteration(), points
+        )
     paths = step.sample(count)[0]
     assert ((paths.mean(0) - step.mean).abs() < 4.5 * step.sd / count**0.5).all()
     error = step.sd.T * step.sd * (2 / count) ** 0.5
@@ -88,7 +94,9 @@ def test_conditional_paths_allow_for_noise():
     batch.model = KnownKernel(batch.process, 1, 2, noise=0.7)
     for index in (1, 1):
         batch.model.observe(torch.tensor([index]), torch.ones(1, dtype=torch.float64))
-    step = KnownStep(batch.iteration(), batch.model, torch.zeros(1, 1, dtype=torch.float64), None)
+    step = KnownStep(
+        batch.iteration(), batch.model, torch.zeros(1, 1, dtype=torch.float64), None, None, None
+    )
     assert step.variance[0, 1].item() == pytest.approx(1 / (1 + 2 / 0.49))
     assert torch.allclose(step.sample(count).var(1), step.variance, rtol=4.5 * (2 / count) ** 0.5)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from torchopt.bayes.criteria.draws import Draws
+from torchopt.bayes.acquisitions.draws import Draws
 from torchopt.runtime.devices import CPU
 from torchopt.studies import Paths
 from torchopt.studies.objectives.process import Process

@@ -70,7 +70,7 @@ def test_the_first_replicate_is_the_optimiser_with_that_seed(criterion):
     # A batch rounds differently, and each search magnifies what the last one left.
     assert np.allclose(table.loc[0], optimizer.history[["x1", "x2"]], rtol=0, atol=0.02)
     assert not np.allclose(table.loc[0], table.loc[1], atol=0.1)
-    assert len(optimizer._campaign.observations("value")[1].failures)
+    assert len(optimizer._campaign.models().bad_points)
 
 
 @pytest.mark.parametrize("bad", [1e200, np.nan])

@@ -6,12 +6,15 @@ written `...`. A *gain* is a posterior mean less the incumbent, the best value s
 
 from typing import TYPE_CHECKING, Any
 
+from torchopt.bayes.campaign import SpaceExhaustedError
 from torchopt.bayes.optimizer import BayesOptimizer
-from torchopt.bayes.proposal import SpaceExhaustedError
 from torchopt.bayes.space import Categorical, Conditional, Integer, Linear, Mixture, Ordinal, Real
 
 if TYPE_CHECKING:
-    from torchopt.bayes.acquisition import LookaheadExpectedImprovement, TwoStepExpectedImprovement
+    from torchopt.bayes.search.botorch import (
+        LookaheadExpectedImprovement,
+        TwoStepExpectedImprovement,
+    )
 
 __all__ = [
     "BayesOptimizer",
@@ -32,6 +35,6 @@ def __getattr__(name: str) -> Any:
     """The acquisitions load on first use: BoTorch's registry of them takes half a second."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from torchopt.bayes import acquisition
+    from torchopt.bayes.search import botorch
 
-    return getattr(acquisition, name)
+    return getattr(botorch, name)

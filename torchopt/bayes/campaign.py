@@ -8,22 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.criterion import Criterion
-from torchopt.bayes.criteria.draws import Draws
-from torchopt.bayes.criteria.step import Iteration
-from torchopt.bayes.models.state import SurrogateState
-from torchopt.bayes.models.surrogate import Assumptions
-from torchopt.bayes.outcomes.models import OutcomeModels
-from torchopt.bayes.proposal import propose
+from torchopt.bayes.acquisitions import Criterion, Draws, Iteration
+from torchopt.bayes.models import Assumptions, ModelSet, choose_device
+from torchopt.bayes.models.outcome import NO_MODEL
 from torchopt.bayes.results import Estimate, Recommendation
+from torchopt.bayes.search import next_point, recommend
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.space.region import Region
 from torchopt.bayes.trials.store import TrialStore
 from torchopt.bayes.trials.trial import Trial, finished_trial
+from torchopt.runtime.devices import Device
 from torchopt.runtime.errors import InputError, choose
 
 UNMET = "no trial has met the limits with all its outcomes measured"
+
+
+class SpaceExhaustedError(InputError):
+    """Every point of the space has been tried or is pending."""
 
 
 @dataclass(eq=False)
@@ -42,6 +44,7 @@ class Campaign:
         noise: The standard deviation of each outcome, for results that state none.
         is_noisy: Whether the user has said that a repeat may give another outcome.
         max_observations: The most trials that one model sees.
+        given_device: The device that the user named, or "auto".
     """
 
     region: Region
@@ -54,8 +57,9 @@ class Campaign:
     seed: int
     noise: dict[str, float]
     is_noisy: bool
-    max_observations: float
-    _models: tuple[int, OutcomeModels] | None = field(default=None, init=False)
+    max_observations: int | None
+    given_device: Device
+    _models: tuple[int, ModelSet] | None = field(default=None, init=False)
 
     @property
     def space(self) -> Space:
@@ -149,15 +153,25 @@ class Campaign:
 
     def _ask_within(self, region: Region) -> Point:
         trials = [trial for trial in self.store.trials if trial.status != "lost"]
-        models, iteration, criterion, search = self.models(), self.iteration(), None, None
-        if len(trials) >= self.initial:
-            criterion = self.criterion
-            search = models.search(region, criterion, self.store.having("pending"), iteration)
-        point = propose(
-            region, models.overall(), trials, criterion, iteration, self.is_noisy, search
-        )
-        self.store.add_pending(point, criterion and models.next_starts())
+        models, criterion = self.models(), self.criterion if len(trials) >= self.initial else None
+        if region.low.device != self.device:
+            region = self.region.holding(region.held)
+        may_repeat = region.candidates is None and (self.is_noisy or models.shows_noise)
+        region = region if may_repeat else region.without([trial.point for trial in trials])
+        pending = self.encode("pending")
+        chosen = next_point(models, region, pending, criterion, self.iteration(), may_repeat)
+        if chosen is None:
+            remedy = "" if region.candidates else '; to repeat noisy runs, pass noise="unknown"'
+            raise SpaceExhaustedError(
+                f"the space is exhausted: every point has been tried or is pending{remedy}"
+            )
+        point, starts = region.decode(chosen), models.next_starts() if criterion else {}
+        self.store.add_pending(point, {name: start.tolist() for name, start in starts.items()})
         return point
+
+    def encode(self, status: str) -> Tensor:
+        """Return the points [n, d] of the trials that have this status, in the unit cube."""
+        return self.space.encode([t.point for t in self.store.having(status)]).to(self.device)
 
     def iteration(self) -> Iteration:
         """Describe the next evaluation to a criterion."""
@@ -166,31 +180,35 @@ class Campaign:
 
     # What the models say
 
-    def models(self) -> OutcomeModels:
+    def models(self) -> ModelSet:
         """Return the models of the finished trials. They are fitted when first used."""
-        with self.store.reading() as trials, torch.inference_mode(False):
+        with self.store.reading(), torch.inference_mode(False):
             if self._models is None or self._models[0] != self.store.revision:
-                seen = [trial for trial in trials if trial.status != "lost"]
-                given = seen, self.assumptions, self.store.earlier_fit(), self.max_observations
-                self._models = self.store.revision, OutcomeModels(self.region, self.goal, *given)
+                self._models = self.store.revision, self._new_models()
             return self._models[1]
 
-    def observations(self, name: str) -> tuple[list[Trial], SurrogateState]:
-        """Return the trials that an outcome's model sees, and the model."""
-        models = self.models()
-        return models.seen[name], models.states[name]
+    def _new_models(self) -> ModelSet:
+        """Gather the results, on the device that suits their number."""
+        done, names = self.store.having("done"), self.goal.outcomes
+        count = min(len(done), self.max_observations or len(done))
+        if (device := choose_device(self.given_device, count)) != self.device:
+            self.region = Region(self.space, device, self.region.candidates)
+        x, each = self.encode("done"), [trial.only(name) for trial in done for name in names]
+        y = x.new_tensor([trial.value for trial in each]).view(-1, len(names))
+        noise = x.new_tensor([math.nan if t.noise is None else t.noise for t in each]).view_as(y)
+        settings = self.assumptions, self.store.earlier_fit(), self.max_observations
+        return ModelSet(self.goal, x, y, noise, self.encode("failed"), *settings)
 
     def estimate(self, name: str, units: Tensor, level: float) -> Estimate:
         """Predict an outcome at points [m, d] of the unit cube, as tensors."""
-        state, sign = self.observations(name)[1], self.goal.outcomes[name].sign
-        if (len(state.y) or self.goal.is_named) and not state.has_model:
-            mean = (sign * state.y.mean()).repeat(len(units))
-            return Estimate(mean, mean - math.inf, mean + math.inf)
-        return self.signed(name, *state.ensemble.predict(units, level))
+        models = self.models()
+        if not (len(models.x) or self.goal.is_named):
+            raise InputError(NO_MODEL)
+        return Estimate(*models[name].predict(units.to(self.device), level))
 
     def predict(self, name: str, points: Sequence[Point], level: float) -> Estimate:
         """Predict an outcome at named points, as tensors. A known outcome is looked up."""
-        units = self.space.encode(points).to(self.device)
+        units = self.space.encode(points).to(self.models().x)
         if (candidates := self.region.candidates) is None or name not in candidates.known:
             return self.estimate(name, units, level)
         known = units.new_tensor([candidates.known_at(p).get(name, math.nan) for p in points])
@@ -198,19 +216,17 @@ class Campaign:
             return Estimate(known, known, known)
         return Estimate(*(t.where(known.isnan(), known) for t in self.estimate(name, units, level)))
 
-    def signed(self, name: str, mean: Tensor, worst: Tensor, best: Tensor) -> Estimate:
-        """Turn an estimate in which larger is better into one in the user's own direction."""
-        is_raised = self.goal.outcomes[name].sign > 0
-        return Estimate(mean, worst, best) if is_raised else Estimate(-mean, -best, -worst)
-
     def recommend(self, name: str, level: float) -> Recommendation:
-        """Return the evaluated point that is predicted to be best in an outcome."""
-        outcome, point = self.goal.outcomes[name], self.best().point
-        seen, state = self.observations(name)
-        if state.has_model and (points := [t.point for t in seen if self.goal.is_met(t.outcomes)]):
-            units, (posterior, warp, _) = self.space.encode(points).to(self.device), state.surrogate
-            means = outcome.sign * warp.undo(posterior.marginals(units)[0])
-            inside = self.region.spans(units)
-            scores = outcome.utility(means).where(inside | ~inside.any(), -math.inf)
-            point = points[int(scores.argmax())]
-        return Recommendation(point, *map(float, self.predict(name, [point], level)))
+        """Return the evaluated point that is predicted best, of those likely to meet the limits."""
+        with self.store.reading():
+            models, done = self.models(), self.store.having("done")
+        found = recommend(models, name, self.region.spans(models.x), self.region.known)
+        if found is None:
+            self.best()  # which names the cause, if no run was even measured to meet the limits
+            raise InputError(
+                "there is no best point yet: the runs that met the limits are predicted to have "
+                "done so by chance. If the outcomes have no noise, say so with noise="
+            )
+        point, chance = done[found[0]].point, found[1]
+        mean, low, high = map(float, self.predict(name, [point], level))
+        return Recommendation(point, mean, low, high, chance)

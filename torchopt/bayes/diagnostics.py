@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torchopt.bayes.campaign import Campaign
-from torchopt.bayes.criteria.step import Situation
-from torchopt.bayes.maximize.search import plans_of
+from torchopt.bayes.models.outcome import NO_MODEL
 from torchopt.bayes.results import Estimate
+from torchopt.bayes.search import acquisition_values, recommend
 from torchopt.bayes.space import Categorical, Parameter, Point
 from torchopt.runtime.errors import InputError
 
@@ -40,12 +40,12 @@ class Grid(NamedTuple):
 
 def centre(campaign: Campaign, outcome: str) -> Point:
     """Return the recommended point or, while no trial meets the limits, the best that was seen."""
-    seen, state = campaign.observations(outcome)
-    if not state.has_model:
-        raise InputError("there is no model yet: it needs two points with different outcomes")
-    if campaign.front():
-        return campaign.recommend(outcome, LEVEL).point
-    return max(seen, key=lambda t: campaign.goal.outcomes[outcome].utility(t.value)).point
+    models = campaign.models()
+    if not (model := models[outcome]).has_model:
+        raise InputError(NO_MODEL)
+    found = recommend(models, outcome, campaign.region.spans(models.x), campaign.region.known)
+    best = model.rows[model.outcome.utility(model.outcome.sign * model.data.y).argmax()]
+    return campaign.store.having("done")[int(best) if found is None else found[0]].point
 
 
 def effect(campaign: Campaign, outcome: str, name: str) -> Effect:
@@ -53,8 +53,8 @@ def effect(campaign: Campaign, outcome: str, name: str) -> Effect:
 
     The others stay, except as far as a constraint makes them give way.
     """
-    space, region = campaign.space, campaign.region
-    values, point = _axis(space.parameters[name], 60), centre(campaign, outcome)
+    point, space, region = centre(campaign, outcome), campaign.space, campaign.region
+    values = _axis(space.parameters[name], 60)
     points = space.encode([point | {name: value} for value in values]).to(campaign.device)
     points = space.canonical(points)
     if region.is_constrained:
@@ -65,15 +65,14 @@ def effect(campaign: Campaign, outcome: str, name: str) -> Effect:
 
 def cross_validate(campaign: Campaign, outcome: str) -> tuple[np.ndarray, Estimate]:
     """Return each result, and its prediction from all the others with the same hyperparameters."""
-    trials, state = campaign.observations(outcome)
-    estimate = campaign.signed(outcome, *state.ensemble.leave_one_out(LEVEL))
-    observed = np.array([trial.value for trial in trials])
-    return observed, Estimate(*(t.cpu().numpy() for t in estimate))
+    model = campaign.models()[outcome]
+    observed, estimate = model.outcome.sign * model.data.y, model.leave_one_out(LEVEL)
+    return observed.cpu().numpy(), Estimate(*(t.cpu().numpy() for t in estimate))
 
 
 def grid_view(campaign: Campaign, outcome: str) -> Grid:
     """Compute the prediction and both criteria on a grid over one or two parameters."""
-    space, state, region = campaign.space, campaign.observations(outcome)[1], campaign.region
+    models, space, region = campaign.models(), campaign.space, campaign.region
     if space.conditions:
         raise InputError('this plot cannot show conditional parameters; try "effects"')
     count = 400 if len(space.columns) == 1 else 45
@@ -83,22 +82,12 @@ def grid_view(campaign: Campaign, outcome: str) -> Grid:
     points = space.encode([fixed | point for point in grid]).to(campaign.device)
     inside = region.contains(points) & region.spans(points)
 
-    pending = space.encode([t.point for t in campaign.store.having("pending")]).to(points)
-    situation = Situation(*state.believer(pending), campaign.iteration())
-    one_step = situation.log_ei(points).exp()
-    plans = plans_of(campaign.criterion.at(situation.iteration), situation, region)
-    safe = inside & state.is_safe(points) if len(state.failures) else inside
-    safe = safe if safe.any() else inside
-    inner = points[safe] if safe.any() else points
-    two_step = torch.cat(
-        [plans.criterion.values(*plans.moments(part, inner)) for part in points.split(512)]
-    )
-
-    unit = state.surrogate.warp.unit
+    choice = campaign.encode("pending"), campaign.criterion, campaign.iteration()
+    values = acquisition_values(models, outcome, region, points, inside, *choice)
     estimate = (
         _masked(t, inside).reshape(shape) for t in campaign.estimate(outcome, points, LEVEL)
     )
-    first, second = (_masked(unit * t, safe).reshape(shape) for t in (one_step, two_step))
+    first, second = (t.cpu().numpy().reshape(shape) for t in values)
     return Grid(axes, Estimate(*estimate), first, second)
 
 

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import logging
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 import torch
 
-from torchopt.bayes.campaign import UNMET, Campaign
-from torchopt.bayes.criteria.criterion import Criterion, optimizers_criterion
-from torchopt.bayes.models.surrogate import Assumptions
-from torchopt.bayes.proposal import SpaceExhaustedError, design_size
+from torchopt.bayes.acquisitions.criterion import Criterion, optimizers_criterion
+from torchopt.bayes.campaign import UNMET, Campaign, SpaceExhaustedError
+from torchopt.bayes.models import Assumptions, choose_device
 from torchopt.bayes.results import Estimate, Recommendation
+from torchopt.bayes.search import design_size
 from torchopt.bayes.space import Constraint, Point, as_points
 from torchopt.bayes.space.goal import Direction
 from torchopt.bayes.space.parameters import as_finite
@@ -29,7 +28,7 @@ from torchopt.bayes.trials.store import TrialStore
 from torchopt.bayes.trials.tables import TrialReader
 from torchopt.bayes.trials.trial import Trial, read_noise
 from torchopt.formats.tables import read_table
-from torchopt.runtime.devices import Device, resolve_device
+from torchopt.runtime.devices import Device
 from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath
 from torchopt.runtime.progress import notice, progress_bar
@@ -41,8 +40,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 logger = logging.getLogger("torchopt")
-
-_IMPROVEMENTS = ("ei", "two_step_ei", "lookahead")  # for which hypervolume improvement can stand
 
 
 class BayesOptimizer:
@@ -125,13 +122,11 @@ class BayesOptimizer:
             direction,
             require,
             storage,
-            resolve_device(device),
+            choose_device(device, 0),
         )
         budget = None if budget is None else whole_number("budget", budget, 0)
         initial = design_size(len(region.space.columns), budget) if initial is None else initial
-        chosen = optimizers_criterion(criterion, budget, reward, num_fantasies)
-        if goal.uses_hypervolume and chosen.name not in _IMPROVEMENTS:
-            raise InputError(f"criterion {chosen.name} needs one outcome to raise or lower")
+        chosen = optimizers_criterion(criterion, goal, budget, reward, num_fantasies)
         is_unknown = isinstance(noise, str) and noise == "unknown"
         noises = {} if is_unknown else read_noise(goal, noise)
         is_pool, most = region.candidates is not None, max_observations
@@ -140,15 +135,14 @@ class BayesOptimizer:
             goal,
             TrialStore(region.space, goal),
             chosen,
-            Assumptions.of(region.space, kernel, lengthscale, signal, model, is_pool),
+            Assumptions.of(region.space, kernel, lengthscale, signal, model, is_pool, bool(noises)),
             budget,
             initial=whole_number("initial", initial, 0),
             seed=resolve_seed(seed),
             noise=noises,
             is_noisy=is_unknown or any(noises.values()),
-            max_observations=math.inf
-            if most is None
-            else whole_number("max_observations", most, 10),
+            max_observations=None if most is None else whole_number("max_observations", most, 10),
+            given_device=device,
         )
         if storage is not None:  # last, so that a bad argument leaves no file behind
             campaign.store, first_seed = open_store(storage, region, goal, campaign.seed)
@@ -159,7 +153,7 @@ class BayesOptimizer:
         goal, statuses = self._campaign.goal, [trial.status for trial in self._campaign.trials]
         shown = ["done", "failed", *["lost"] * ("lost" in statuses), "pending"]
         counts = ", ".join(f"{statuses.count(status)} {status}" for status in shown)
-        aim, criterion = goal.describe()["direction"], self._campaign.criterion.name
+        aim, criterion = goal.describe()["direction"], self._campaign.criterion.describe(goal)
         return f"<BayesOptimizer to {aim} by {criterion}: {counts}; {self._progress(True)}>"
 
     @overload
@@ -350,7 +344,9 @@ class BayesOptimizer:
                 total = max((campaign.budget or 0) - campaign.store.finished, len(pending))
             else:
                 total = whole_number("evaluations", evaluations, 0)
-            with progress_bar(f"optimising by {campaign.criterion.name}", progress) as update:
+            with progress_bar(
+                f"optimising by {campaign.criterion.describe(campaign.goal)}", progress
+            ) as update:
                 evaluate(function, self._queue(pending, total), record, executor, workers)
         if len(campaign.goal.objectives) > 1:
             return self.pareto
@@ -469,9 +465,8 @@ class BayesOptimizer:
 
     @property
     def model(self) -> Model:
-        """A copy of the BoTorch model. It is of warped outcomes to maximise, on the unit cube."""
-        state = self._campaign.observations(self._outcome)[1]
-        return deepcopy(state.surrogate.posterior.model).requires_grad_()
+        """The BoTorch model on the unit cube, larger being better: yours, or a copy of ours."""
+        return self._campaign.models()[self._outcome].botorch_model()
 
     @property
     def _outcome(self) -> str:

@@ -12,7 +12,7 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from torchopt.bayes import BayesOptimizer, SpaceExhaustedError
-from torchopt.bayes.outcomes.models import QUICK
+from torchopt.bayes.models import QUICK
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.trials import Trial

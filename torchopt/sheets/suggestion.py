@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from torchopt.bayes.models import QUICK
 from torchopt.bayes.optimizer import BayesOptimizer
-from torchopt.bayes.outcomes.models import QUICK
 from torchopt.bayes.space import Linear, Point
 from torchopt.bayes.space.candidates import Candidates
 from torchopt.bayes.space.goal import Goal

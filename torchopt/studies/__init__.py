@@ -4,8 +4,8 @@ Shapes are written with `replicates` first, m points, d dimensions and k fantasi
 everything maximises, in float64, over the unit cube.
 """
 
-from torchopt.bayes.criteria.criterion import Criterion
-from torchopt.bayes.criteria.step import Step
+from torchopt.bayes.acquisitions.criterion import Criterion
+from torchopt.bayes.acquisitions.step import Step
 from torchopt.studies.objectives.functions import Function
 from torchopt.studies.objectives.paths import Paths
 from torchopt.studies.results.results import Results

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.bayes.maximize.ascent import ascend
+from torchopt.bayes.models.ascent import ascend
 from torchopt.bayes.models.kernels import Hyperparameters
 from torchopt.bayes.models.likelihood import Likelihood
 from torchopt.bayes.space.domain import Domain
@@ -24,7 +24,7 @@ _QUIET, _NOISY = 1e-12, 0.05
 
 
 class Fit(NamedTuple):
-    """`logarithms` [..., d + 2] can start the next fit. `evidence` [...] is the log density."""
+    """Fitted hyperparameters, their `logarithms` [..., d + 2], and the log posterior density."""
 
     hyperparameters: Hyperparameters
     logarithms: Tensor
@@ -46,7 +46,8 @@ def fit_hyperparameters(
 
     The `noise` variances [..., n], `lengthscale` [d] and `variance` [..., 1] are fitted where they
     are NaN. A fitted noise is at least `least_noise` times the variance of `y`.
-    Each member is fitted from a quiet start and a noisy one; `start` replaces the nearer of them.
+    Each member is fitted from a quiet start and a noisy one; `start`, where it is not NaN,
+    replaces the nearer of them.
     """
     scale, centre = torch.var_mean(y, -1, correction=0, keepdim=True)
     scale = torch.where(scale > 0, scale, 1)
@@ -63,8 +64,8 @@ def fit_hyperparameters(
     typical = 0.25 * math.sqrt(x.shape[-1])  # distances in a cube grow as the root of its dimension
     quiet, noisy = (_layout(x, typical, 1.0, s).log().expand_as(given) for s in (_QUIET, _NOISY))
     if start is not None:
-        was_quiet = start[..., -1:] < math.log(1e-6)
-        quiet, noisy = start.where(was_quiet, quiet), start.where(~was_quiet, noisy)
+        quiet = start.where(start[..., -1:] < math.log(1e-6), quiet)
+        noisy = start.where(start[..., -1:] >= math.log(1e-6), noisy)
     starts = torch.stack([quiet, noisy] if fits_noise else [quiet])
     starts = starts.clamp(domain.low, domain.high)
     if y.shape[-1] > SUBSET:
@@ -80,13 +81,13 @@ def fit_hyperparameters(
 
 
 def some_rows(y: Tensor, count: int) -> Tensor:
-    """The indices of at most `count` observations. A stride could fall in step with a grid."""
+    """Return the indices of at most `count` observations: random, as a stride may match a grid."""
     order = torch.randperm(y.shape[-1], generator=generator(0), device="cpu")
     return order[:count].sort().values.to(y.device)
 
 
 def _mode(data: Likelihood, starts: Tensor, domain: Domain, length: float) -> tuple[Tensor, Tensor]:
-    """The best of the modes that `starts` [count, ..., d + 2] lead to, and its log density."""
+    """Return the best mode that `starts` [count, ..., d + 2] lead to, and its log density."""
     typical = _layout(data.x, length, 1.0, 1.0).log()
     precision, tilt = _layout(data.x, *_PRIOR_PRECISION), _layout(data.x, 0.0, 0.0, _NOISE_TILT)
     each = Likelihood(data.kernel, *(t.expand(len(starts), *t.shape) for t in data[1:]))
@@ -107,4 +108,5 @@ def _mode(data: Likelihood, starts: Tensor, domain: Domain, length: float) -> tu
 
 
 def _layout(x: Tensor, lengthscale: float, variance: float, noise: float) -> Tensor:
+    """Return a vector [d + 2] of hyperparameters in which all length scales are equal."""
     return x.new_tensor([lengthscale] * x.shape[-1] + [variance, noise])

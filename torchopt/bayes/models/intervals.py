@@ -6,23 +6,22 @@ So predictions average over models, one for each warp and noise level, weighted 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from botorch.utils.probability.utils import log_ndtr, log_prob_normal_in
 from torch import Tensor
 
-from torchopt.bayes.criteria.fantasies import draw_fantasies
+from torchopt.bayes.models.adapters import exact_posterior
+from torchopt.bayes.models.assumptions import Assumptions
+from torchopt.bayes.models.fantasies import draw_fantasies
 from torchopt.bayes.models.fit import SUBSET, some_rows
 from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.bayes.models.likelihood import NUGGET
 from torchopt.bayes.models.posterior import Posterior
-from torchopt.bayes.models.surrogate import (
-    Assumptions,
-    Surrogate,
-    Warp,
-    fit_warped,
-    possible_warps,
-)
+from torchopt.bayes.models.surrogate import Observations, Surrogate, fit_warped
+from torchopt.bayes.models.warps import Shape, Warp, candidate_warps
 
 # The noise's deviation as a share of the outcomes', and its prior probability.
 _LEVELS = {
@@ -35,32 +34,72 @@ _LEVELS = {
     0.45: 0.25,
     0.8: 0.2,
 }
-_NEGLIGIBLE = 0.005  # of the largest weight
+_NEGLIGIBLE = 0.005  # a model with less than this share of the largest weight is left out
 # A posterior mode ignores the error of its own hyperparameters. For each of them, variances grow by
 # this over the number of observations, which gives 95% intervals about their nominal coverage.
-_DOUBT = 3.0
+_INFLATION = 3.0
+
+
+class Interval(NamedTuple):
+    """The predicted mean [m] of an outcome, and the ends of its central interval."""
+
+    mean: Tensor
+    low: Tensor
+    high: Tensor
+
+
+class Limit(NamedTuple):
+    """The condition that a modelled outcome lies between `low` and `high`."""
+
+    posterior: Posterior
+    warp: Warp
+    low: float
+    high: float
+
+    def log_chance(self, points: Tensor, inflation: float = 1.0) -> Tensor:
+        """Return the log probability [..., m] that the mean outcome at `points` meets the limit."""
+        mean, variance = self.posterior.marginals(points)
+        low, high = ((end - mean) / (inflation * variance.sqrt()) for end in self._ends())
+        if math.isinf(self.low) or math.isinf(self.high):
+            return log_ndtr(high if math.isinf(self.low) else -low)
+        return log_prob_normal_in(low, high)
+
+    def chance_at_runs(self, points: Tensor, inflation: float = 1.0) -> Tensor:
+        """Return that probability [..., m], which is 0 or 1 where a run was free of noise."""
+        measured, (low, high) = self.posterior.measured(points), self._ends()
+        is_within = (low - 1e-14 <= measured) & (measured <= high + 1e-14)
+        return self.log_chance(points, inflation).exp().where(measured.isnan(), is_within)
+
+    def _ends(self) -> tuple[Tensor, Tensor]:
+        # An infinite end would make the gradient NaN, even where it is not used.
+        ends = self.posterior.noise.new_tensor([self.low, self.high])
+        low, high = self.warp.apply(ends).clamp(-1e100, 1e100).split(1, -1)
+        return low, high
 
 
 class Ensemble(NamedTuple):
-    """Models of one outcome, with `weights` that sum to one. Each deviation is `widened`."""
+    """Models of one outcome, whose `weights` sum to one. Deviations are times the `inflation`."""
 
     members: list[tuple[Posterior, Warp]]
     weights: Tensor
-    widened: float = 1.0
+    inflation: float = 1.0
 
-    def predict(self, points: Tensor, level: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean outcome [m] at `points` [m, d], and the ends of its central interval."""
-        return self._summarize([each.marginals(points) for each, _ in self.members], level)
+    def predict(self, points: Tensor, level: float) -> Interval:
+        """Return the prediction at `points` [m, d]."""
+        return self.summarize([each.marginals(points) for each, _ in self.members], level)
 
-    def leave_one_out(self, level: float) -> tuple[Tensor, Tensor, Tensor]:
-        """Likewise for each observation, given the others."""
-        return self._summarize([each.leave_one_out() for each, _ in self.members], level)
+    def chance_at_runs(self, points: Tensor, low: float, high: float) -> Tensor:
+        """Return the probability [m] that the mean outcome lies between `low` and `high`."""
+        limits = (Limit(*member, low, high) for member in self.members)
+        return self.weights @ torch.stack(
+            [x.chance_at_runs(points, self.inflation) for x in limits]
+        )
 
-    def _summarize(
-        self, moments: list[tuple[Tensor, Tensor]], level: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def summarize(self, moments: Sequence[tuple[Tensor, Tensor]], level: float) -> Interval:
+        """Mix the members' normal laws, given as means and variances [m] on their warped scales."""
         mean, variance = map(torch.stack, zip(*moments, strict=True))
-        sd, warps = self.widened * variance.sqrt(), zip(*(w for _, w in self.members), strict=True)
+        sd = self.inflation * variance.sqrt()
+        warps = zip(*(warp for _, warp in self.members), strict=True)
         warp = Warp(*(torch.stack(parts).view(-1, 1) for parts in warps))
         nodes, weights = draw_fantasies(32, device=mean.device)
         average = (warp.undo(mean + sd * nodes[:, None, None]) * weights[:, None, None]).sum(0)
@@ -70,42 +109,40 @@ class Ensemble(NamedTuple):
         low, high = warp.undo(mean + sd * torch.special.ndtri(shares)).aminmax(dim=1, keepdim=True)
         for _ in range(50 * (len(mean) > 1)):
             middle = (low + high) / 2
-            below = (
-                self.weights[None] @ torch.special.ndtr((warp.apply(middle) - mean) / sd) < shares
-            )
-            low, high = middle.where(below, low), high.where(below, middle)
-        return self.weights @ average, low[0, 0], high[1, 0]
+            below = self.weights[None] @ torch.special.ndtr((warp.apply(middle) - mean) / sd)
+            low, high = middle.where(below < shares, low), high.where(below < shares, middle)
+        return Interval(self.weights @ average, low[0, 0], high[1, 0])
 
 
 def fit_ensemble(
-    x: Tensor, y: Tensor, noise: Tensor, assumptions: Assumptions, likeliest: Surrogate
+    data: Observations, assumptions: Assumptions, shape: Shape, likeliest: Surrogate
 ) -> Ensemble:
-    """The plausible models of `y` [n], whose deviations `noise` [n] are NaN if unknown."""
-    posterior, n = likeliest.posterior, len(y)
-    has_proved_noise = n > SUBSET and posterior.noise > 1e-3 * posterior.y.var()
+    """Return the plausible models of observations that have no batch and no cliff."""
+    (x, y, noise), posterior = data, likeliest.posterior
+    alone = Ensemble([(posterior, likeliest.warp)], y.new_ones(1))
+    has_proved_noise = len(y) > SUBSET and posterior.noise > 1e-3 * posterior.y.var()
     if assumptions.build is not None or has_proved_noise:
-        return Ensemble([(posterior, likeliest.warp)], y.new_ones(1))
+        return alone
 
     levels = _LEVELS if noise.isnan().any() else {0: 1.0}
-    warps, rows = possible_warps(y, assumptions), some_rows(y, SUBSET)
-    count = len(warps.knee)
-    warps = warps._replace(knee=warps.knee.repeat(len(levels), 1))
-    shares, priors = y.new_tensor([*levels.items()]).repeat_interleave(count, 0).T
-    warped, slopes = warps.apply(y), warps.slope(y)
+    warps, rows = candidate_warps(y, shape), some_rows(y, SUBSET)
+    shares, priors = y.new_tensor([*levels.items()]).repeat_interleave(len(warps.knee), 0).T
+    warps = Warp(*(field.repeat(len(levels), 1) for field in warps))
+    warped = warps.apply(y)
     guessed = (shares[:, None] * warped.std(-1, keepdim=True)).expand_as(warped)
-    fit = fit_warped(x[rows], y[rows], noise[rows], warps, assumptions, None, guessed[:, rows] ** 2)
-    evidence = fit.evidence + priors.log()
+    fit = fit_warped(data.part(rows), warps, assumptions, guess=guessed[:, rows] ** 2)
+    evidence = (fit.evidence + priors.log()).nan_to_num(-math.inf, neginf=-math.inf)
     weights = (evidence - evidence.max()).exp().nan_to_num()
     if not weights.any():
-        return Ensemble([(posterior, likeliest.warp)], y.new_ones(1))
+        return alone
 
-    deviations = (noise * slopes).where(~noise.isnan(), guessed)
+    deviations = (noise * warps.slope(y)).where(~noise.isnan(), guessed)
     members, kept = [], (weights > _NEGLIGIBLE).nonzero()[:, 0]
     for k in kept.tolist():
         found = Hyperparameters(*(each[k] for each in fit.hyperparameters))
         noises = deviations[k].square() + NUGGET * found.variance
         model = build_model(assumptions.kernel, x, warped[k], found._replace(noises=noises))
-        members.append((Posterior(model), warps._replace(knee=warps.knee[k])))
-    is_fixed = not math.isnan(assumptions.signal)
-    widened = 1.0 if is_fixed else math.sqrt(1 + _DOUBT * (x.shape[-1] + 2) / n)
-    return Ensemble(members, weights[kept] / weights[kept].sum(), widened)
+        members.append((exact_posterior(model), Warp(*(field[k] for field in warps))))
+    fitted_count = x.shape[-1] + 2 if math.isnan(assumptions.signal) else 0
+    inflation = math.sqrt(1 + _INFLATION * fitted_count / len(y))
+    return Ensemble(members, weights[kept] / weights[kept].sum(), inflation)

@@ -1,5 +1,6 @@
 """GPyTorch's stationary kernels, and the default BoTorch model that is built on them."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,11 +12,22 @@ from torch import Tensor
 
 
 def distances(a: Tensor, b: Tensor) -> Tensor:
-    """From differences: expanding |a - b|² is faster, but its rounding drowns a small nugget."""
+    """Return the distances [..., a, b] between two sets of points, computed from differences.
+
+    Expanding |a - b|² is faster, but its rounding error drowns a small nugget.
+    """
     if a.is_cuda and max(a.numel() * b.shape[-2], b.numel() * a.shape[-2]) <= 1 << 26:
         # On CUDA, cdist spends a whole block of threads on each pair.
         return torch.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], dim=-1)
     return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def nearest(points: Tensor, others: Tensor) -> Tensor:
+    """Return the distance [..., m] from `points` [..., m, d] to the nearest of `others`."""
+    if not others.shape[-2]:
+        return torch.full_like(points.sum(-1), math.inf)
+    chunks = points.split((1 << 22) // others.shape[:-1].numel() + 1, -2)
+    return torch.cat([distances(chunk, others).amin(-1) for chunk in chunks], -1)
 
 
 class _ExactDistances(Kernel):
@@ -31,7 +43,7 @@ class Matern(_ExactDistances, MaternKernel):
 
 
 class RBF(_ExactDistances, RBFKernel):
-    """GPyTorch's RBF kernel, likewise."""
+    """GPyTorch's RBF kernel, accurate between points that nearly coincide."""
 
 
 KERNELS = {f"matern{n}2": partial(Matern, n / 2) for n in (1, 3, 5)} | {"rbf": partial(RBF)}
@@ -47,6 +59,7 @@ class Hyperparameters(NamedTuple):
 
 
 def build_kernel(name: str, lengthscale: Tensor) -> Kernel:
+    """Return the named kernel with unit variance and fixed length scales [..., d]."""
     with torch.device("cpu"):
         kernel = KERNELS[name](
             ard_num_dims=lengthscale.shape[-1], batch_shape=lengthscale.shape[:-1]
@@ -56,7 +69,7 @@ def build_kernel(name: str, lengthscale: Tensor) -> Kernel:
 
 
 def build_model(kernel: str, x: Tensor, y: Tensor, given: Hyperparameters) -> SingleTaskGP:
-    """A model of `y` [..., n] at `x` [..., n, d]."""
+    """Return a model of `y` [..., n] at `x` [..., n, d] with the given hyperparameters."""
     x, y = x.expand(*y.shape, -1), y[..., None]
     with torch.device("cpu"), validate_input_scaling(False):
         scaled = ScaleKernel(build_kernel(kernel, given.lengthscale), batch_shape=y.shape[:-2])

@@ -18,7 +18,7 @@ NUGGET = 1e-12  # of the variance: about the least that keeps a Cholesky factor 
 
 
 class Likelihood(NamedTuple):
-    """Of outcomes `y` [..., n] at `x` [..., n, d], with noise variances `known` (NaN if not)."""
+    """The likelihood of `y` [..., n] at `x` [..., n, d], with noise variances `known` or NaN."""
 
     kernel: str
     x: Tensor
@@ -26,15 +26,19 @@ class Likelihood(NamedTuple):
     known: Tensor
 
     def part(self, *index: Any) -> "Likelihood":
-        """The members and rows that `index` picks from [..., n]."""
+        """Return the members and rows that `index` picks from [..., n]."""
         return Likelihood(self.kernel, self.x[*index, :], self.y[index], self.known[index])
 
     def noises(self, hyperparameters: Tensor) -> Tensor:
+        """Return each observation's noise variance [..., n], with the nugget added."""
         variance, noise = hyperparameters[..., -2:].exp().split(1, -1)
         return torch.where(self.known.isnan(), noise, self.known) + NUGGET * variance
 
     def __call__(self, hyperparameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The logarithm, without its constant and -inf if undefined; its gradient; the mean."""
+        """Return the log likelihood, its gradient, and the best constant mean.
+
+        The logarithm leaves out its constant, and is -inf where the covariance cannot be factored.
+        """
         lengthscale, variance, noise = hyperparameters.exp().split([self.x.shape[-1], 1, 1], -1)
         scaled = self.x / lengthscale[..., None, :]
         covariance, derivative = _correlation(self.kernel, distances(scaled, scaled))
@@ -66,7 +70,7 @@ class Likelihood(NamedTuple):
 
 
 def _correlation(kernel: str, r: Tensor) -> tuple[Tensor, Tensor]:
-    """The kernel at distances `r`, and its derivative in r²."""
+    """Return the kernel at distances `r`, and its derivative in r²."""
     if kernel == "rbf":
         value = r.square_().mul_(-0.5).exp_()
         return value, -0.5 * value

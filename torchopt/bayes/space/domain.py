@@ -48,9 +48,10 @@ class Domain:
         """Return which points meet the constraints, if there are any."""
         return points.new_ones(points.shape[:-1], dtype=torch.bool)
 
-    def incumbents(self, x: Tensor) -> Tensor:
-        """Return the points that a new one must improve on, given the observed ones."""
-        return x
+    @property
+    def dimensions(self) -> int:
+        """The number of parameters that are free to vary."""
+        return int((self.high > self.low).sum())
 
     def spread(self, target: Tensor, generator: torch.Generator) -> Tensor:
         """Map points [..., 1, d] of the unit cube into the domain, so that even ones stay even."""

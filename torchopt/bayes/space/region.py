@@ -112,15 +112,10 @@ class Region(Domain):
                 inside &= (points[..., columns][..., is_retired] < 1).all(-1)
         return inside
 
-    def incumbents(self, x: Tensor) -> Tensor:
-        """Return the points [k, d] that a new one must improve on, given the observed ones [n, d].
-
-        With values held, they are the observed points moved to those values. Against the best point
-        overall, nothing in a poor slice would promise a gain, and the search would only explore.
-        """
-        points = self.settle(x) if self.held else x
-        is_allowed = self.contains(points) if self.held else self.spans(points)
-        return points[is_allowed] if is_allowed.any() else points
+    @property
+    def dimensions(self) -> int:
+        """The number of parameters that are free to vary."""
+        return len(self.space.columns.keys() - self.held)
 
     def contains(self, points: Tensor) -> Tensor:
         """Return which points meet the constraints and have the held values."""

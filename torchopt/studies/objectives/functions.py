@@ -10,7 +10,7 @@ import torch
 from botorch.test_functions import base, synthetic
 from torch import Tensor
 
-from torchopt.bayes.criteria.criterion import name_of
+from torchopt.bayes.acquisitions.criterion import name_of
 from torchopt.bayes.space.parameters import as_finite
 from torchopt.runtime.errors import InputError, choose, whole_number
 

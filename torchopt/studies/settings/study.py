@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from torchopt.bayes.criteria.builtin import MAX_THREE_STEP_POINTS, three_step_ei
-from torchopt.bayes.criteria.criterion import Criterion, flag
+from torchopt.bayes.acquisitions.builtin import MAX_THREE_STEP_POINTS, three_step_ei
+from torchopt.bayes.acquisitions.criterion import Criterion, flag
 from torchopt.bayes.models.kernels import KERNELS
-from torchopt.bayes.proposal import design_size
+from torchopt.bayes.search import design_size
 from torchopt.formats.settings import build, read_settings
 from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath

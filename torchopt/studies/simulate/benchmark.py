@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.draws import Draws, Stream
-from torchopt.bayes.models.surrogate import Assumptions
+from torchopt.bayes.acquisitions.draws import Draws, Stream
+from torchopt.bayes.models import Assumptions
 from torchopt.runtime.progress import notice
 from torchopt.studies.objectives.functions import Objective
 from torchopt.studies.objectives.paths import Paths

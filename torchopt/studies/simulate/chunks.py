@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import torch
 
-from torchopt.bayes.criteria.builtin import ei, random, three_step_ei
-from torchopt.bayes.criteria.criterion import Criterion
+from torchopt.bayes.acquisitions.builtin import ei, random, three_step_ei
+from torchopt.bayes.acquisitions.criterion import Criterion
 from torchopt.runtime.devices import CPU, free_memory, require_memory
 from torchopt.studies.objectives.paths import Paths
 from torchopt.studies.settings.study import Study

@@ -5,8 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.step import Iteration, Step
-from torchopt.bayes.criteria.two_step import Belief, rank_one_update
+from torchopt.bayes.acquisitions.step import Iteration, Step
+from torchopt.bayes.acquisitions.two_step import Belief, rank_one_update
 from torchopt.studies.objectives.process import Process
 
 _LEAST_VARIANCE = 1e-12  # at observed points, where rounding would leave it either side of zero
@@ -45,11 +45,17 @@ class KnownKernel:
 
 class KnownStep(Step):
     def __init__(
-        self, iteration: Iteration, model: KnownKernel, best: Tensor, unseen: Tensor
+        self,
+        iteration: Iteration,
+        model: KnownKernel,
+        best: Tensor,
+        x: Tensor,
+        y: Tensor,
+        unseen: Tensor,
     ) -> None:
         points = model.process.points.expand(len(best), -1, -1)
         noise = torch.full_like(best, model.noise)
-        super().__init__(iteration, points, model.mean, model.variance, best, noise, unseen)
+        super().__init__(iteration, points, model.mean, model.variance, best, noise, x, y, unseen)
         self._model, self._slopes = model, model.slopes[:, : len(model.seen)]
 
     def borrow_covariance(self) -> Tensor:

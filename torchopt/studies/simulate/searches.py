@@ -8,13 +8,20 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.criterion import Criterion
-from torchopt.bayes.criteria.draws import Draws, Stream
-from torchopt.bayes.criteria.step import Iteration, ModelStep, Situation, Step
-from torchopt.bayes.models.state import SurrogateState, differ
-from torchopt.bayes.models.surrogate import Assumptions, find_failures
-from torchopt.bayes.proposal import choose_point
+from torchopt.bayes.acquisitions import (
+    Criterion,
+    Draws,
+    Iteration,
+    ModelStep,
+    Step,
+    Stream,
+    improvement_of,
+)
+from torchopt.bayes.models import Assumptions, ModelSet
+from torchopt.bayes.models.outcome import differ
+from torchopt.bayes.search import next_point
 from torchopt.bayes.space.domain import Domain
+from torchopt.bayes.space.goal import Goal
 from torchopt.studies.simulate.known import KnownKernel, KnownStep
 
 # Relative, and no wider than rounding: EI has plateaus, on which a tolerance of 1e-9 changes the
@@ -66,13 +73,14 @@ class PathSearch:
                 self._model.observe(choices[new], y[:, new])
             means = y if self.errors is None else self._model.mean.gather(1, seen)
             best, self.leader = means.max(1)
-            self._step = KnownStep(iteration, self._model, best[:, None], self._unseen)
+            self._step = KnownStep(iteration, self._model, best[:, None], x, y, self._unseen)
             return torch.zeros_like(choices[0])
-        state = _state(x, y, x[:, :0], self._model, self._start)
-        situation = Situation(*state.believer(x[:, :0]), iteration)
-        self._start, self.leader = state.next_start(), state.leader()[1]
-        self._step = ModelStep(situation, self._points.expand(len(y), -1, -1), self._unseen)
-        return situation.posterior.retries
+        models = _models(x, y, x[:, :0], self._model, self._start)
+        improvement = improvement_of(models, Domain.unit(x.shape[-1], x.device), x[:, :0])
+        posterior, points = improvement.posterior, self._points.expand(len(y), -1, -1)
+        self._start, self.leader = models.next_starts().get("value"), posterior.fitted().argmax(-1)
+        self._step = ModelStep(improvement, iteration, points, self._unseen)
+        return posterior.retries
 
     def choose(self, criterion: Criterion) -> Tensor:
         return first_best(criterion.at(self._step.iteration).score(self._step), self._unseen)
@@ -105,7 +113,7 @@ class BoxSearch:
         return choice, self._objective(choice)
 
     def learn(self, iteration: Iteration, choices: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
-        failed = find_failures(x, y)
+        failed = y.isnan()
         order, counts = failed.byte().argsort(stable=True), failed.sum(1)
         x, y = x.take_along_dim(order[..., None], 1), y.gather(1, order)
         kinds = 2 * counts + differ(
@@ -116,12 +124,12 @@ class BoxSearch:
         for kind in kinds.unique().tolist():
             rows, n = (kinds == kind).nonzero()[:, 0], y.shape[1] - kind // 2
             start = None if self._start is None else self._start[:, rows]
-            state = _state(x[rows, :n], y[rows, :n], x[rows, n:], self._assumptions, start)
+            state = _models(x[rows, :n], y[rows, :n], x[rows, n:], self._assumptions, start)
             self._batches.append((rows, state))
-            if state.has_model and (start := state.next_start()) is not None:
+            if (start := state.next_starts().get("value")) is not None:
                 if self._start is None:
                     self._start = start.new_full((len(start), len(y), start.shape[2]), math.nan)
-                self._start[:, rows], retries[rows] = start, state.surrogate.posterior.retries
+                self._start[:, rows], retries[rows] = start, state["value"].posterior.retries
         return retries
 
     def choose(self, criterion: Criterion) -> Tensor:
@@ -129,7 +137,7 @@ class BoxSearch:
         for rows, state in self._batches:
             iteration = replace(self._iteration, root=replace(self._iteration.root, rows=rows))
             cube = _ShiftedCube(iteration.draws, chosen.shape[1])
-            points = choose_point(cube, state, state.x[:, :0], criterion, iteration)
+            points = next_point(state, cube, state.x[:, :0], criterion, iteration)
             assert points is not None  # a box is never exhausted
             chosen[rows] = points
             self._iteration.budget_was_read |= iteration.budget_was_read
@@ -138,16 +146,19 @@ class BoxSearch:
     def log_ei(self, choice: Tensor) -> Tensor:
         values = torch.zeros_like(choice[:, 0])
         for rows, state in self._batches:
-            if state.has_model:
-                situation = Situation(*state.believer(state.x[:, :0]), self._iteration)
-                values[rows] = situation.log_ei(choice[rows, None])[:, 0]
+            if state["value"].has_model:
+                cube = Domain.unit(choice.shape[1], choice.device)
+                improvement = improvement_of(state, cube, state.x[:, :0])
+                values[rows] = improvement.score(choice[rows, None])[:, 0]
         return values
 
 
-def _state(
+def _models(
     x: Tensor, y: Tensor, failures: Tensor, assumptions: Assumptions, start: Tensor | None
-) -> SurrogateState:
-    return SurrogateState(x, y, y * math.nan, failures, assumptions, start)
+) -> ModelSet:
+    return ModelSet(
+        Goal("maximize"), x, y[..., None], None, failures, assumptions, {"value": start}
+    )
 
 
 class _ShiftedCube(Domain):

@@ -6,9 +6,9 @@ import time
 import torch
 from torch import Tensor
 
-from torchopt.bayes.criteria.criterion import EI, Criterion
-from torchopt.bayes.criteria.draws import Draws
-from torchopt.bayes.criteria.step import Iteration
+from torchopt.bayes.acquisitions.criterion import EI, Criterion
+from torchopt.bayes.acquisitions.draws import Draws
+from torchopt.bayes.acquisitions.step import Iteration
 from torchopt.kernels.clock import compile_clock
 from torchopt.studies.simulate.searches import Search
 

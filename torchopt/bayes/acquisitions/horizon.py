@@ -1,0 +1,40 @@
+"""How the look-ahead's second step comes to stand for all the evaluations that remain.
+
+The best of h tries reaches further into the tail than one try does, so they are valued as one try
+on a posterior whose deviations are wider. The first step is judged on that same posterior;
+otherwise exploring would seem to use up value, and be put off for ever.
+
+The constants were fitted on sample paths and test functions other than those of docs/study.md.
+"""
+
+from typing import NamedTuple
+
+from torchopt.bayes.acquisitions.step import Iteration
+
+_WIDENING = 0.18  # deviations grow as this power of the number of tries
+_DISCOUNT = 0.5  # and the second step's weight falls as this: other tries would find its point too
+
+# A stationary model never believes that a valley or a cusp is done with, and would explore to the
+# end. So on a continuous domain this share of the budget descends, with deviations this narrow.
+_DESCENT, _NARROWING = 1 / 3, 0.65
+
+_OPEN_ENDED = 20  # with no budget, the look-ahead plans to the next multiple of this
+
+
+class Horizon(NamedTuple):
+    """The factors on the posterior's deviations and on the value of the second step."""
+
+    widening: float = 1.0
+    second_weight: float = 1.0
+
+
+def horizon(iteration: Iteration, is_continuous: bool = False) -> Horizon:
+    """Return the factors for an evaluation: two-step EI's with two left, and EI's with one."""
+    if iteration.budget is None:
+        budget, later = _OPEN_ENDED, -iteration.evaluation % _OPEN_ENDED
+    else:
+        budget, later = iteration.budget, iteration.remaining - 1
+    if later <= 1:
+        return Horizon(second_weight=later)
+    tries = later - int(_DESCENT * budget) * is_continuous
+    return Horizon(tries**_WIDENING if tries > 1 else _NARROWING, later**-_DISCOUNT)

@@ -1,1 +1,0 @@
-"""What makes a point worth evaluating. A criterion is a function from a `Step` to scores."""

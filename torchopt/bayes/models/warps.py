@@ -1,0 +1,130 @@
+"""Monotone maps of an outcome, which keep very bad results from hiding the good ones' differences.
+
+A Gaussian process has one variance. A few huge outcomes would set it, and the model would then be
+flat where it matters. So several warps are fitted, and the one with the most evidence is used.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+KNEES = (1e6, 1.0, 0.1)  # in mean gaps below the best outcome; the first is no warp at all
+_SKEWED = 0.01  # a median gap under this share of the mean one is tried as a further knee
+
+# A cliff is a jump between two neighbours in the sorted outcomes. These constants only select the
+# cliffs that are worth a fit: the evidence decides whether a warp saturates at one.
+_LEAST_ABOVE = 3  # outcomes above a cliff
+_LEAST_JUMP = 100.0  # the factor by which the gap to the best outcome grows there
+_MOST_CLIFFS = 3
+
+
+class Warp(NamedTuple):
+    """A map that is linear near `centre`, and logarithmic from `knee` × `unit` away from it.
+
+    Each field is [..., 1]. Outside `low` to `high` the map is straight, so that predictions do not
+    explode. An observation below `low` is *saturated*: it lies beyond a cliff, as a penalty of
+    1e12 does, and tells only that its neighbourhood is worse than `low`.
+    """
+
+    centre: Tensor
+    unit: Tensor
+    knee: Tensor
+    low: Tensor
+    high: Tensor
+
+    @staticmethod
+    def linear(shift: Tensor, scale: Tensor) -> "Warp":
+        """Return the warp (y - shift) / scale, which saturates nothing."""
+        return Warp(shift, scale, torch.full_like(scale, KNEES[0]), shift, shift)
+
+    def apply(self, y: Tensor) -> Tensor:
+        """Return the warped outcomes."""
+        inside = y.clamp(self.low, self.high)
+        curved = self.knee * ((inside - self.centre) / self.unit / self.knee).asinh()
+        return curved + (y - inside) * self.slope(inside)
+
+    def slope(self, y: Tensor) -> Tensor:
+        """Return the derivative of `apply`."""
+        offset = (y.clamp(self.low, self.high) - self.centre) / self.unit / self.knee
+        return offset.hypot(offset.new_ones(())).reciprocal() / self.unit
+
+    def undo(self, warped: Tensor) -> Tensor:
+        """Return the outcomes that have these warped values."""
+        inside = warped.clamp(self.apply(self.low), self.apply(self.high))
+        y = self.centre + self.unit * (self.knee * (inside / self.knee).sinh())
+        return y + (warped - inside) / self.slope(y)
+
+
+class Shape(NamedTuple):
+    """Which warps suit the use that is made of an outcome.
+
+    Attributes:
+        is_curved: Whether the warp may bend. The distance to a target value needs a straight one.
+        centre: Where the model must be most accurate, if not at the best outcome. For an outcome
+            that only has a limit it is the limit, as in Eriksson and Poloczek's SCBO (2021).
+        floor: Only outcomes below this are bad enough to be saturated.
+    """
+
+    is_curved: bool = True
+    centre: float | None = None
+    floor: float = math.inf
+
+
+def candidate_warps(y: Tensor, shape: Shape, low: Tensor | None = None) -> Warp:
+    """Return the warps of `y` [..., n] to compare, along a new first dimension.
+
+    They saturate the outcomes below `low` [..., 1], and by default none. A warp that only
+    other members of the batch need has NaN in it, and so has no evidence.
+    """
+    low, high = y.amin(-1, keepdim=True) if low is None else low, y.amax(-1, keepdim=True)
+    centre = high if shape.centre is None else torch.full_like(high, shape.centre)
+    gaps = (y - centre).abs().where(y >= low, math.nan)
+    mean = (gaps / (y >= low).sum(-1, keepdim=True)).nansum(-1, keepdim=True)  # cannot overflow
+    median = gaps.where(gaps > 0, math.nan).nanmedian(-1, keepdim=True).values
+    unit = (mean if shape.centre is None else median).nan_to_num(0)
+    unit = unit.where(unit > 0, 1)
+
+    knees = [torch.full_like(unit, knee) for knee in KNEES]
+    if (is_skewed := median < _SKEWED * unit).any():
+        knees.append((median / unit).clamp_min(1e-100).where(is_skewed, math.nan))
+    knee = torch.stack(knees if shape.is_curved else knees[:1])
+    fields = centre, unit, knee, low.minimum(centre), high.maximum(centre)
+    return Warp(*torch.broadcast_tensors(*fields))
+
+
+def find_cliffs(x: Tensor, y: Tensor, floor: float) -> list[Tensor]:
+    """Return the worst outcome [..., 1] above each of the largest cliffs in `y` [..., n].
+
+    A member of the batch that has fewer cliffs gets NaN.
+    """
+    if y.shape[-1] <= _LEAST_ABOVE:
+        return []
+    y, order = y.sort(descending=True, stable=True)
+    x = x.expand(*y.shape, -1).take_along_dim(order[..., None], -2)
+    gaps = y[..., :1] - y
+    # Near a smooth optimum the gap grows as the square of the distance, which makes no cliff.
+    reach = (x - x[..., :1, :]).square().sum(-1).cummax(-1).values.clamp_min(1e-100)
+    jumps = gaps.log().diff() - reach.log().diff()
+    jumps = jumps.where((gaps[..., :-1] > 0) & (y[..., 1:] < floor), 0)
+    jumps[..., : _LEAST_ABOVE - 1] = 0
+    largest, rows = jumps.topk(_MOST_CLIFFS)
+    is_cliff = largest > math.log(_LEAST_JUMP)
+    lows = y.gather(-1, rows).where(is_cliff, math.nan)
+    return list(lows.split(1, -1))[: int(is_cliff.sum(-1).max())]
+
+
+def saturated_log_density(y: Tensor, warp: Warp) -> Tensor:
+    """Return the log density [...] of the outcomes that a warp saturates, and of their places.
+
+    Their gaps to the best outcome are taken to be uniform on a logarithmic scale, and each run to
+    fall beyond the cliff with the same chance.
+    """
+    is_saturated, gaps = y < warp.low, (warp.high - y).log()
+    span = gaps.amax(-1, keepdim=True) - (warp.high - warp.low).log()
+    # The Gaussian densities that this is compared with leave out their constant, too.
+    each = 0.5 * math.log(2 * math.pi) - gaps - span.log()
+    share = is_saturated.to(y.dtype).mean(-1)
+    places = y.shape[-1] * (torch.special.entr(share) + torch.special.entr(1 - share))
+    return each.where(is_saturated, 0).sum(-1) - places

@@ -1,1 +1,0 @@
-"""Several outcomes of a run: what is wanted of them, their models, and the choice they lead to."""

@@ -1,0 +1,61 @@
+"""The best point of a domain under any acquisition, by the quickest search that suits it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchopt.bayes.acquisitions.base import Acquisition
+from torchopt.bayes.acquisitions.lookahead import Lookahead
+from torchopt.bayes.search.multistart import Scored, multistart
+from torchopt.bayes.search.plans import PlanSearch
+from torchopt.bayes.space.domain import Domain
+from torchopt.runtime.seeds import generator
+
+_JOINT = 512  # rows of a pool that are scored at once
+
+# An acquisition that scores points as a set is first shown uniform ones. In each further round,
+# half of these give way to points around its own favourites, within a radius that shrinks.
+_SET, _FAVOURITES = 128, 4
+_SET_RADII = (0.3, 0.1)
+
+
+def maximize(acquisition: Acquisition, domain: Domain, seed: int) -> Tensor:
+    """Return the best point [..., d], or NaN if the domain allows none."""
+    if domain.pool is not None:
+        return _best_row(acquisition, domain.pool[domain.allows(domain.pool)], seed)
+    if isinstance(acquisition, Lookahead):
+        point = PlanSearch(acquisition, domain, seed).best[0][..., 0, :]
+    elif acquisition.is_pointwise:
+        point = multistart(acquisition, domain, generator(seed)).peaks.best()[0]
+    else:
+        point = _best_of_sets(acquisition, domain, generator(seed))
+    return point.where(domain.allows(point[..., None, :]), math.nan)
+
+
+def _best_row(acquisition: Acquisition, pool: Tensor, seed: int) -> Tensor:
+    """Return the best row of a pool. In a large one, the best of each part go on to a final."""
+    if not len(pool):
+        return pool.new_full(pool.shape[1:], math.nan)
+    # A look-ahead's winner is among the best at its first step, which is far cheaper to score.
+    first = acquisition.improvement if isinstance(acquisition, Lookahead) else acquisition
+    if len(pool) > _JOINT:
+        pool = pool[torch.randperm(len(pool), generator=generator(seed), device="cpu")]
+        scores = torch.cat([first.score(part) for part in pool.split(_JOINT)])
+        pool = Scored(pool, scores).top(_JOINT).points
+    return Scored(pool, acquisition.score(pool)).best()[0]
+
+
+def _best_of_sets(acquisition: Acquisition, domain: Domain, stream: torch.Generator) -> Tensor:
+    def scored(points: Tensor) -> Scored:
+        return Scored(points, domain.restrict(points, acquisition.score(points)))
+
+    uniform = domain.sample(_SET, stream).expand(*acquisition.landmarks.x.shape[:-2], -1, -1)
+    found = scored(uniform)
+    for radius in _SET_RADII:
+        best = found.top(_FAVOURITES)
+        reach = torch.full_like(best.values, radius)
+        around = domain.scatter(best.points, reach, _SET // 2 // _FAVOURITES, stream)
+        around[..., 0, :] = best.points
+        found = scored(torch.cat([around.flatten(-3, -2), uniform[..., : _SET // 2, :]], -2))
+    return found.best()[0]
