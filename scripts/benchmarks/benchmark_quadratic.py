@@ -230,6 +230,43 @@ def qubo(args: argparse.Namespace) -> None:
         show(problem.name, best, f"{found} of {args.seeds}", time_to(args, problem, best))
 
 
+def random_qubo(seed: int) -> tuple[Any, float]:
+    """Draw a QUBO of 50 to 1,000 bits, and return it with the size of a typical bit's field."""
+    rng = np.random.default_rng(seed)
+    size = round(50 * 20 ** rng.random())
+    weights = [rng.integers(-50, 51, (size, size)), rng.normal(size=(size, size))]
+    weights += [rng.choice([-1, 1], (size, size)), rng.standard_t(3, (size, size))]
+    density = max(rng.choice([0.005, 0.02, 0.1, 0.5, 1.0]), 4 / size)
+    Q = np.triu(weights[rng.integers(4)] * (rng.random((size, size)) < density), 1)
+    field = float(np.sqrt((Q**2).sum() / size))
+    diagonals = [0 * Q[0], Q[0], abs(Q[0]), -(Q + Q.T).sum(1) / 2]  # the last is a spin glass's
+    Q = Q + np.diag(diagonals[rng.integers(4)])
+    if rng.random() < 0.3:  # forbid one bit, or two together
+        Q[tuple(np.sort(rng.choice([1, 2], 2)))] = round(field * 10 ** rng.uniform(2, 6))
+    return Q, field
+
+
+def schedules(args: argparse.Namespace) -> None:
+    """Compare the default with the best of eight hand-set schedules, in the same time."""
+    heading("Gap to the best schedule", "Mean", "Worst", "Over 0.1%", "Ahead")
+    for name, seeds in (("Even seeds", range(0, 100, 2)), ("Odd seeds", range(1, 100, 2))):
+        gaps = []
+        for Q, field in map(random_qubo, seeds):
+            by_hand = [
+                shape(hot * field, cold * field)
+                for shape, cold in ((to.schedules.Geometric, 0.05), (to.schedules.Linear, 0.01))
+                for hot in (0.2, 0.4, 0.8, 1.6)
+            ]
+            warm_up(args, problem := to.QUBO(Q))
+            default, *others = (
+                mean(r.value for r in runs(args, problem, seconds=args.seconds, schedule=schedule))
+                for schedule in (None, *by_hand)
+            )
+            gaps.append((default - min(others)) / abs(min(others)))
+        counts = sum(gap > 1e-3 for gap in gaps), sum(gap < -1e-9 for gap in gaps)
+        show(name, f"{mean(gaps):+.4%}", f"{max(gaps):+.3%}", *counts)
+
+
 def lattices(args: argparse.Namespace) -> None:
     """Gaussian weights on a periodic cube, beside one plain geometric cooling a thread."""
     heading("Mean energy", f"Default, {args.seconds:g} s", "Plain annealing, 10 s")
@@ -303,7 +340,7 @@ def time_to(args: argparse.Namespace, problem: Any, best: int) -> str:
 
 def main() -> None:
     parts = {
-        part.__name__: part for part in (rate, cuts, lattices, penalties, qubo, qap, targets, peers)
+        part.__name__: part for part in (rate, cuts, lattices, penalties, qubo, qap, targets, schedules, peers)
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -312,7 +349,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:6])
     parser.add_argument("--only", nargs="+", metavar="NAME", help="instances")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.0, help="for rates, cuts and lattices")
+    parser.add_argument("--seconds", type=float, default=1.0, help="for rates, cuts, lattices and schedules")
     parser.add_argument("--peers", nargs="*", choices=ANNEALERS, default=ANNEALERS)
     parser.add_argument("--mqlib", help="the path of MQLib's program")
     parser.add_argument("--peer-seeds", type=int, help="by default, as many")

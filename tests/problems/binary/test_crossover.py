@@ -59,7 +59,17 @@ def test_it_is_the_default_only_where_it_pays():
     assert strategy(cube, Budget(1.0)) == strategy(expander, Budget(1.0)) == "recombination"
     assert strategy(cube, Budget(0.003)) == strategy(cube, Budget(1.0), 8) == "independent"
     assert strategy(cube, Budget(steps=10**9)) == "independent"
-    assert strategy(expander * np.arange(1.0, 1001), Budget(1.0)) == "independent"
+    assert strategy(expander * np.arange(1.0, 1001), Budget(0.05)) == "independent"
+
+
+@pytest.mark.parametrize("weights", ["unit", "real"])
+def test_it_is_the_default_on_a_graph_with_hubs(weights):
+    graph = nx.barabasi_albert_graph(2000, 3, seed=0)
+    graph.add_edges_from((0, vertex) for vertex in range(1, 600))
+    edges = sparse.triu(nx.to_scipy_sparse_array(graph, dtype=float)).tocsr()
+    if weights == "real":
+        edges.data = np.random.default_rng(0).normal(size=edges.nnz)
+    assert search_of(to.MaxCut(edges), budget=Budget(1.0)).strategy == "recombination"
 
 
 def test_a_default_run_reaches_a_target_on_a_gset_torus(data):

@@ -17,7 +17,7 @@ from torchopt.problems.binary.terms import row_blocks
 
 # Times the median of the variables' largest terms. Annealing copes with smaller ones, and users
 # may want the states that break them among their runners-up.
-HUGE = 8
+HUGE = 4
 MOST_PASSES = 16  # each may uncover more, as at the ends of a path of huge couplings
 
 

@@ -101,9 +101,7 @@ class BinaryProblem(Problem):
 
     @cached_property
     def _groups(self) -> NDArray[np.int32] | None:
-        # Triangles are common in lattices, and a one-hot penalty on three bits gives them biases.
-        prepared = self._presolved
-        return penalised_groups(prepared.tables, 4 if prepared.temperatures.is_glass else 3)
+        return penalised_groups(self._presolved.tables)
 
     def sweep_steps(self) -> int:
         return self.size

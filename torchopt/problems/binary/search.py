@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchopt.annealing.budget import Budget
-from torchopt.annealing.schedules import Geometric, Linear
+from torchopt.annealing.schedules import Linear
 from torchopt.annealing.search import Request, Search
 from torchopt.annealing.steppers.fused.stepper import fused_search
 from torchopt.problems.binary.base import BinaryModel
@@ -35,7 +35,7 @@ def describe_search(
         return _single_chains(ExchangeModel(prepared, request.device, groups), request)
     model = FlipModel(prepared, request.device, request.exact)
     search = _faster_search(model, request) or _single_chains(model, request)
-    return replace(search, schedule=Linear() if prepared.temperatures.is_glass else Geometric())
+    return replace(search, schedule=Linear()) if prepared.temperatures.has_one_scale else search
 
 
 def _single_chains(model: BinaryModel, request: Request) -> Search:

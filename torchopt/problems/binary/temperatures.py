@@ -18,7 +18,7 @@ DESCENT_SWEEPS = 8
 class TemperatureRange(NamedTuple):
     hot: float
     cold: float
-    is_glass: bool  # weak biases and one scale of costs: most of the work is done near `hot`
+    has_one_scale: bool  # of costs. Then most of the work is done near `hot`
 
 
 def flip_temperatures(tables: FlipTables) -> TemperatureRange:
@@ -26,9 +26,8 @@ def flip_temperatures(tables: FlipTables) -> TemperatureRange:
     find_minima = cache(lambda count: _local_minima(tables, count))
     hot, cold = temperature_range(find_minima, tables.size, MELTING)
     costs = find_minima(2).costs
-    has_weak_biases = np.abs(tables.form.biases()).sum() < 0.1 * costs.sum() / len(costs)
-    is_glass = has_weak_biases and np.quantile(costs[costs > 0], 0.1) > hot / 10
-    return TemperatureRange(hot, cold, bool(is_glass))
+    has_one_scale = costs.any() and np.quantile(costs[costs > 0], 0.1) > hot / 10
+    return TemperatureRange(hot, cold, bool(has_one_scale))
 
 
 def _local_minima(tables: FlipTables, count: int) -> Minima:

@@ -19,6 +19,7 @@ from torchopt.runtime.devices import free_memory
 GENERATIONS = 8  # to converge, about
 MOST_PARENTS = 2048
 AMPLE_PARENTS = 96  # for a worker: past these, a larger share of the time goes to annealing
+FEWEST_TURNS = 4  # of a worker. Without local structure, the parents need long anneals
 PLANAR, LOCAL = 2.3, 3.3  # dimensions. Past the second, chains differ nearly all in one patch
 
 
@@ -39,10 +40,11 @@ class PatchCrossover(Crossover):
         self.bytes_per_chain = 4 * model.sweep
 
     def pays_within(self, seconds: float) -> bool:
-        """Whether many short anneals and their breeding beat a few long ones."""
+        """Return whether many short anneals and their breeding beat a few long ones."""
         turns = seconds / self.seconds_per_chain
-        enough = turns >= 1 and turns * self.workers >= 2 * self.partners
-        return self.is_local and enough
+        if self.is_local:
+            return turns >= 1 and turns * self.workers >= 2 * self.partners
+        return turns >= FEWEST_TURNS and turns * self.workers >= self.partners
 
     def plan(self, size: int, workers: int) -> PopulationPlan:
         model, seconds = self.model, size * self.seconds_per_chain / workers

@@ -22,22 +22,22 @@ ATTEMPTS = 6
 FEWEST_SITES = 12  # a smaller problem is solved sooner than its exchanges are compiled
 
 
-def penalised_groups(tables: FlipTables, least_size: float) -> NDArray[np.int32] | None:
-    """`[sites, 2]`: the numbers of each site's groups, or `NONE`.
+def penalised_groups(tables: FlipTables) -> NDArray[np.int32] | None:
+    """Return the numbers of each site's two groups, or `NONE`, as `[sites, 2]`.
 
-    Most sites must be in a group, none in three, and the groups' mean size at least `least_size`.
+    There are no groups unless most sites are in one, and none is in three.
     """
+    # Triangles are common in lattices, but a one-hot penalty on three bits gives them biases.
+    has_biases = np.abs(tables.form.biases()).sum() > 0.02 * tables.form.row_norms.sum()
+    least_size = 3 if has_biases else 4
     size, found, most = tables.size, None, tables.size / 2
     strongest = float(tables.form.couplings.max())
     for _ in range(ATTEMPTS):
         if strongest <= 0 or size < FEWEST_SITES:
             break
         groups = torch.full((1, 2 * size), NONE, dtype=torch.int32, device="cpu")
-        members, weaker = (
-            groups.new_empty(size),
-            torch.from_numpy(np.array([THRESHOLD * strongest])),
-        )
-        job = Cliques(tables.moves, THRESHOLD * strongest, members, weaker)
+        weaker = torch.from_numpy(np.array([THRESHOLD * strongest]))
+        job = Cliques(tables.moves, THRESHOLD * strongest, groups.new_empty(size), weaker)
         launch(_cover, job, groups)
         strongest = float(weaker)
         memberships, count = int((groups >= 0).sum()), int(groups.max()) + 1
@@ -55,7 +55,7 @@ class Cliques(NamedTuple):
 
 @device_function
 def _cover(job: Cliques, groups: Array, chain: int, worker: int) -> None:
-    """Task: grow a clique from each strong coupling that none covers yet."""
+    """Grow a clique from each strong coupling that none covers yet."""
     flips, members, count, weaker = job.flips, job.members, 0, 0.0
     for site in range(len(members)):
         for first in range(flips.starts[site], flips.starts[site + 1]):
@@ -77,7 +77,7 @@ def _cover(job: Cliques, groups: Array, chain: int, worker: int) -> None:
 
 @device_function
 def _grow_clique(job: Cliques, site: int, first: int) -> int:
-    """From the entries of the site's row that start at `first`. Return its size."""
+    """Grow a clique from the entries of a site's row from `first` on, and return its size."""
     flips, members, size = job.flips, job.members, 1
     members[0] = site
     for k in range(first, flips.starts[site + 1]):
