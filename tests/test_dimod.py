@@ -3,6 +3,9 @@ import unittest
 
 import numpy as np
 import pytest
+from scipy import sparse
+
+from tests.problems.binary.families import FAMILIES, drawn
 
 dimod = pytest.importorskip("dimod")
 
@@ -98,7 +101,18 @@ def test_reads_of_a_penalty_qubo_are_valid():
     assert (grids.sum(2) == 1).all()
 
 
-def test_what_dwave_samplers_accepts():
+@pytest.mark.parametrize("family", FAMILIES)
+def test_default_reads_match_brute_force(family):
+    for seed in range(5):
+        problem, best = drawn(family, seed)
+        form = problem.form()
+        model = dimod.BQM(form.linear, sparse.triu(form.couplings).toarray(), form.offset, "BINARY")
+        read = SimulatedAnnealingSampler("cpu").sample(model, num_reads=20, seed=0).first.sample
+        solution = {variable: 1 if bit else problem.low for variable, bit in read.items()}
+        assert problem.evaluate(solution) == pytest.approx(best, rel=1e-13, abs=0)
+
+
+def test_the_odd_options_that_dwave_samplers_accepts_are_accepted():
     model = dimod.BQM.from_ising({"p": 1, "q": -2}, {("p", "q"): 0.5})
     info = sampler.sample(model, seed=0).info
     for options in (

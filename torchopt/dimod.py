@@ -27,17 +27,30 @@ QUENCH = 64  # times colder than the problem's cold: a read is its last state, n
 
 
 class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
-    """Anneals all reads at once, on the CPU's threads or on a GPU."""
+    """Anneals all reads at once, on the CPU's threads or on a GPU.
+
+    Args:
+        device: Where to run, as in `torchopt.anneal`.
+
+    Example:
+        >>> from torchopt.dimod import SimulatedAnnealingSampler
+        >>> sampler = SimulatedAnnealingSampler()
+        >>> reads = sampler.sample_ising({"a": 1}, {("a", "b"): -1}, num_reads=10, seed=0)
+        >>> float(reads.first.energy)
+        -2.0
+    """
 
     def __init__(self, device: Device = "auto") -> None:
         self.device = device
 
     @property
     def parameters(self) -> dict[str, list[str]]:
+        """The options that `sample` takes."""
         return {name: [] for name in self.sample.__kwdefaults__ or ()}
 
     @property
     def properties(self) -> dict[str, Any]:
+        """The shapes of schedule on offer."""
         return {"beta_schedule_options": tuple(SHAPES)}
 
     def sample(
@@ -59,11 +72,28 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         seconds: float | None = None,
         **unknown: Any,
     ) -> dimod.SampleSet:
-        """The last state of each read. The options mean what they do in dwave-samplers.
+        """Anneal independent reads. The options mean what they do in dwave-samplers.
 
-        With no range or schedule, the temperatures are those of `torchopt.anneal`, and a quench.
-        `interrupt_function` is called between launches, and stops all reads where they are.
-        `seconds` fits the cooling to that time; with `num_sweeps` too, the shorter decides.
+        Args:
+            bqm: The model.
+            num_reads: The number of reads; by default, one for each initial state, or else one.
+            num_sweeps: How often each variable is tried; 1,000 by default.
+            num_sweeps_per_beta: The sweeps at each temperature.
+            beta_range: The first and last inverse temperature. With neither this nor a schedule,
+                the temperatures are those of `torchopt.anneal`, followed by a quench.
+            beta_schedule_type: "geometric", "linear" or "custom".
+            beta_schedule: The inverse temperatures of a custom schedule.
+            initial_states: Samples to start from.
+            initial_states_generator: How to start the other reads: "random", "tile" or "none".
+            randomize_order: Whether to try variables at random, and not in turn.
+            proposal_acceptance_criteria: It must be "Metropolis".
+            interrupt_function: Called between launches. A true result stops all reads.
+            seed: Makes the reads repeatable.
+            seconds: Fits the cooling to this time. With `num_sweeps` too, the shorter decides.
+            **unknown: Other options, which are ignored with a warning, as dimod asks.
+
+        Returns:
+            The last state of each read, with the range of temperatures and the seed in `info`.
         """
         self.remove_unknown_kwargs(**unknown)
         budget = Budget.of(seconds, 0, None, 1.0)
@@ -76,18 +106,14 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         )
         hold = whole_number("num_sweeps_per_beta", num_sweeps_per_beta, 1)
         has_length = seconds is None or num_sweeps is not None or beta_schedule is not None
-        if num_sweeps is None:
-            num_sweeps = 1000 if beta_schedule is None else hold * len(beta_schedule)
-        levels, left = divmod(whole_number("num_sweeps", num_sweeps, 0), hold)
-        if left and has_length:
-            raise InputError(f"num_sweeps_per_beta ({hold}) must divide num_sweeps ({num_sweeps})")
+        levels = _levels(num_sweeps, hold, beta_schedule, has_length)
         seed = resolve_seed(seed)
         if problem is None:
             return dimod.SampleSet.from_samples_bqm((np.empty((reads, 0)), []), bqm)
 
-        if beta_range is not None or beta_schedule is not None:
-            problem.keeps_gibbs_measure = True
-        budget = replace(budget, steps=levels * hold * problem.size if has_length else None)
+        problem.keeps_gibbs_measure = beta_range is not None or beta_schedule is not None
+        round_steps = hold * problem.size
+        budget = replace(budget, steps=levels * round_steps if has_length else None)
         request = Request(
             resolve_device(self.device),
             budget,
@@ -96,7 +122,6 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
             one_temperature=False,  # which rules out packed chains: they share random numbers
         )
         search = open_search(problem, request, may_use_cpu=self.device == "auto")
-        round_steps = hold * problem.size
         run = Run(problem, search, budget, search.schedule, seed, initial=given, clock=clock)
         run.populate(reads, copy_initial=False)
         betas = _betas(run, levels, beta_range, beta_schedule_type, beta_schedule)
@@ -116,7 +141,7 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
     def _starts(
         self, bqm: Any, labels: Any, states: Any, generator: str, reads: int | None
     ) -> tuple[torch.Tensor | None, int]:
-        """The given states in the order of the variables, and the number of reads."""
+        """Return the given states in the order of the variables, and the number of reads."""
         choose("initial_states_generator", generator, dict.fromkeys(("random", "tile", "none")))
         reads = None if reads is None else whole_number("num_reads", reads, 1)
         if generator == "random" and (states is None or not len(dimod.as_samples(states)[0])):
@@ -129,8 +154,18 @@ class SimulatedAnnealingSampler(dimod.Sampler, dimod.Initialized):
         return torch.from_numpy(given), reads or len(given)
 
 
+def _levels(sweeps: int | None, hold: int, listed: Any, must_divide: bool) -> int:
+    """Return the number of temperatures, each of which is held for `hold` sweeps."""
+    if sweeps is None:
+        sweeps = 1000 if listed is None else hold * len(listed)
+    levels, left = divmod(whole_number("num_sweeps", sweeps, 0), hold)
+    if left and must_divide:
+        raise InputError(f"num_sweeps_per_beta ({hold}) must divide num_sweeps ({sweeps})")
+    return levels
+
+
 def _anneal(run: Run, betas: Floats, round_steps: int) -> Iterator[None]:
-    """One launch at a time."""
+    """Anneal through the levels of `betas`, and yield after each launch."""
     remaining = torch.from_numpy(betas).reciprocal()[:, None]
     if run.budget.seconds is not None and len(betas):
         levels = remaining[:, 0].numpy()
@@ -150,7 +185,7 @@ def _anneal(run: Run, betas: Floats, round_steps: int) -> Iterator[None]:
 
 
 def _betas(run: Run, levels: int, span: Any, shape: str | None, listed: Any) -> Floats:
-    """The inverse temperature of each level."""
+    """Return the inverse temperature of each level."""
     spacing = choose("beta_schedule_type", shape or "geometric", SHAPES)
     if listed is not None or spacing is None:
         if listed is None or shape not in (None, "custom"):

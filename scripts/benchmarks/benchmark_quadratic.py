@@ -340,7 +340,8 @@ def time_to(args: argparse.Namespace, problem: Any, best: int) -> str:
 
 def main() -> None:
     parts = {
-        part.__name__: part for part in (rate, cuts, lattices, penalties, qubo, qap, targets, schedules, peers)
+        part.__name__: part
+        for part in (rate, cuts, lattices, penalties, qubo, qap, targets, schedules, peers)
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -349,7 +350,9 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:6])
     parser.add_argument("--only", nargs="+", metavar="NAME", help="instances")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.0, help="for rates, cuts, lattices and schedules")
+    parser.add_argument(
+        "--seconds", type=float, default=1.0, help="for rates, cuts, lattices and schedules"
+    )
     parser.add_argument("--peers", nargs="*", choices=ANNEALERS, default=ANNEALERS)
     parser.add_argument("--mqlib", help="the path of MQLib's program")
     parser.add_argument("--peer-seeds", type=int, help="by default, as many")

@@ -48,7 +48,7 @@ def test_tours_from_elsewhere(saved, text, name):
         (TOUR, '{"value": 3}', "a.json", '"solution" is a list'),
         (TOUR, "[1, 2", "a.json", "not JSON"),
         (TOUR, "1 2", "a.xlsx", "must end in one of .tour, .csv"),
-        (BITS, "1\n-1", "a.txt", "line 2: expected a value from 0 to 1, found -1"),
+        (BITS, "0\n-1", "a.txt", "line 2: expected a value from 0 to 1, found -1"),
         (ASSIGNMENT, "3 10\n1 2", "a.sln", "the size is 3, but 2 locations follow"),
     ],
 )

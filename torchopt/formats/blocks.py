@@ -1,4 +1,4 @@
-"""Runs of numbers inside the benchmark libraries' files.
+"""Read runs of numbers inside the benchmark libraries' files.
 
 NumPy's parser reads them; only text that it rejects goes through the slower table reader, which
 knows other separators and decimal commas, or else names the bad cell.
@@ -19,6 +19,7 @@ from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
 MAX_SIZE = 10_000_000  # cities, vertices or variables
+NUMBERED_LINE = re.compile(r'^[^\S\n]*+"?[-+]?\d.*', re.MULTILINE)
 _CHUNK = 1 << 18  # characters parsed at once
 _SPACE = re.compile(r"\s")
 _FILLED_LINE = re.compile(r"^(?:[^\S\n]|[,;|])*+\S", re.MULTILINE)
@@ -33,7 +34,7 @@ class Block:
     line: int = 1
 
     def numbers(self) -> np.ndarray:
-        """Every number in order, however they are spread over lines. NaN is refused."""
+        """Return every number in order, however they are spread over lines. NaN is refused."""
         parts = [chunk._stream() for chunk in self._chunks()]
         values = np.concatenate(parts) if parts else np.empty(0, np.int64)
         if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
@@ -41,13 +42,13 @@ class Block:
         return values
 
     def rows(self, width: int, layout: str) -> np.ndarray:
-        """[lines, width] finite numbers; `layout` says what a line should hold."""
+        """Return `[lines, width]` finite numbers. `layout` tells an error what a line holds."""
         parts = [chunk._grid(width, layout) for chunk in self._chunks()]
         return np.concatenate(parts) if parts else np.empty((0, width), np.int64)
 
     def split_first_line(self) -> tuple["Block", "Block"]:
-        """The first line that starts with a number, past any title, and all that follows it."""
-        found = re.search(r"^[^\S\n]*+\"?[-+]?\d.*", self.text, re.MULTILINE)
+        """Return the first line that starts with a number, past any title, and the rest."""
+        found = NUMBERED_LINE.search(self.text)
         if found is None:
             raise InputError("no line starts with a number", self.path)
         line = self.line + self.text.count("\n", 0, found.start())
@@ -109,13 +110,14 @@ class Block:
 
 
 def check_size(size: float, what: str, block: Block) -> int:
-    """A count from a header, refused before anything is allocated for it."""
+    """Check a count from a header, before anything is allocated for it."""
     if not 1 <= size <= MAX_SIZE or size != int(size):
         raise block.error(f"{what} must be a whole number from 1 to {MAX_SIZE:,}, not {size:,.15g}")
     return int(size)
 
 
 def whole_if_exact(values: np.ndarray) -> np.ndarray:
+    """Return the values as int64 if that changes none of them."""
     exact = max(values.max(initial=0), -values.min(initial=0)) <= 2**53
     return whole if exact and ((whole := values.astype(np.int64)) == values).all() else values
 

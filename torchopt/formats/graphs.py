@@ -1,63 +1,96 @@
-"""Graphs and QUBO matrices, as a header and then a line "i j weight" for each entry.
+"""Read graphs and the matrices of binary problems.
 
-The header tells the format:
+Most formats are a header and then a line "i j weight" for each entry. The header tells which:
 
     n m                             Gset, Biq Mac, MQLib
     k, and n m for each of k        OR-Library
     p edge n m                      DIMACS, whose lines start with "e"
     p qubo 0 n diagonal couplers    qbsolv, which counts from 0
     %%MatrixMarket matrix ...       Matrix Market
+
+A file with none of these is a table: SNAP's list of edges, dimod's COO text, or a whole matrix.
 """
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from torchopt.formats.blocks import Block, check_size
+from torchopt.formats.blocks import NUMBERED_LINE, Block, check_size
+from torchopt.formats.entries import NAME_AN_EDGE_LIST, Entries, table_entries
 from torchopt.formats.ids import as_indices, first_repeat
-from torchopt.formats.text import read_text, stem
+from torchopt.formats.tables import parse_table, read_table
+from torchopt.formats.text import read_text, stem, suffix
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.files import FilePath
 
-_MARKET = re.compile(r'[\s"]*%%MatrixMarket\W+matrix\W+(\w+)\W+\w+\W+([\w-]+)', re.IGNORECASE)
+_TOP = 10**6  # characters, among which a header is looked for
+_MARKET = re.compile(r"%MatrixMarket\W+matrix\W+(\w+)\W+\w+\W+([\w-]+)", re.IGNORECASE)
 _PROBLEM_LINE = re.compile(r"^[ \t]*p[ \t,;]+(qubo[ \t,;]+\w+|[a-z]+)(?=[ \t,;]+\d)", re.MULTILINE)
 _COMMENT = re.compile(r"#.*|^[ \t]*(?:%|c\b).*", re.MULTILINE)
+_TABLE_COMMENT = re.compile(r'^[ \t"]*[#%].*|[ \t]#[ \t].*', re.MULTILINE)  # "c" may label a row
 _DIMACS_TAG = re.compile(r"^[ \t]*(?:e[ \t,;]+|n\b.*)", re.MULTILINE)  # "n" weighs a vertex
 _TWO_COUNTS = re.compile(r"^(?=[ \t]*\d+[ \t,;]+\d+[ \t,;]*$)", re.MULTILINE)
-
-
-@dataclass(frozen=True, eq=False)
-class Entries:
-    """A size x size matrix, 0-based, with no place listed twice."""
-
-    name: str
-    size: int
-    rows: np.ndarray
-    columns: np.ndarray
-    weights: np.ndarray  # int64 if all are written whole, or else float64
-    is_mirrored: bool = True  # the entries are the upper triangle of a symmetric matrix
-    maximize: bool = False  # whether the format says so
+_VARTYPE = re.compile(r"#\s*vartype\s*[:=]\s*(SPIN|BINARY)", re.IGNORECASE)
+_SNAP_COLUMNS = re.compile(r"#\s*FromNodeId")
+_LIST_SUFFIXES = (".edges", ".edgelist", ".coo")
 
 
 def read_gset(path: FilePath, instance: int | None = None) -> Entries:
-    """A graph, in any of the formats. Where the lines give no weights, each is 1.
+    """Read a graph in any of the formats. Where the lines give no weights, each is 1."""
+    return read_entries(path, instance, is_graph=True)
 
-    `instance` picks one of an OR-Library file's problems, counting from 1.
+
+def read_biqmac(path: FilePath, instance: int | None = None) -> Entries:
+    """Read the Q whose xᵀQx is the file's value. Off the diagonal, a mirrored entry is doubled."""
+    entries = read_entries(path, instance)
+    if not entries.is_mirrored:
+        return entries
+    weights = entries.weights
+    if max(weights.max(initial=0), -float(weights.min(initial=0))) >= 2**62:
+        weights = weights.astype(np.float64)
+    weights = np.where(entries.rows == entries.columns, 1, 2) * weights
+    return replace(entries, weights=weights, is_mirrored=False)
+
+
+def read_entries(path: FilePath, instance: int | None = None, is_graph: bool = False) -> Entries:
+    """Read a matrix as the file lists it.
+
+    Args:
+        path: A file in any of the formats.
+        instance: Which of an OR-Library file's problems, counting from 1.
+        is_graph: Whether an edge list that names a pair again means the same edge, and not a
+            further term.
     """
+    if suffix(path) == ".xlsx":
+        _refuse_instance(instance, path)
+        return table_entries(read_table(path), is_graph, False)
     text = read_text(path)
-    market, dimacs = _MARKET.match(text), _PROBLEM_LINE.search(text, 0, 10**6)
+    vartype = _VARTYPE.search(text, 0, _TOP)
+    lists_edges = bool(vartype or _SNAP_COLUMNS.search(text, 0, _TOP))
+    if not lists_edges and (entries := _under_a_header(text, path, instance)):
+        return entries
+    _refuse_instance(instance, path)
+    table = parse_table(_TABLE_COMMENT.sub("", text), path)
+    entries = table_entries(table, is_graph, lists_edges or suffix(path) in _LIST_SUFFIXES)
+    return replace(entries, vartype=vartype[1].upper() if vartype else None)
+
+
+def _under_a_header(text: str, path: FilePath, instance: int | None) -> Entries | None:
+    """Read a file that starts with a header of counts. Return None if it does not."""
+    market, dimacs = _MARKET.search(text, 0, _TOP), _PROBLEM_LINE.search(text, 0, _TOP)
     if dimacs:
         text = "\n" * text.count("\n", 0, dimacs.start()) + text[dimacs.end() :]
         text = _DIMACS_TAG.sub("", text)
     if any(mark in text for mark in "#%c"):
         text = _COMMENT.sub("", text)
+    if not (market or dimacs or _starts_with_counts(text, path)):
+        return None
     first, body = Block(text, path).split_first_line()
     header = first.numbers()
     if len(header) == 1:
         return _or_library(first, body, instance)
-    if instance not in (None, 1):
-        raise InputError(f"this file holds one problem, so there is no instance {instance}", path)
+    _refuse_instance(instance, path)
     if market:
         return _matrix_market(first, body, market[1].lower(), market[2].lower())
     if dimacs and dimacs[1].startswith("qubo") and len(header) == 3:
@@ -67,16 +100,24 @@ def read_gset(path: FilePath, instance: int | None = None) -> Entries:
     return _entries(first, body, header[0], header[1], True, may_count_twice=bool(dimacs))
 
 
-def read_biqmac(path: FilePath, instance: int | None = None) -> Entries:
-    """The Q whose xᵀQx is the file's value: off the diagonal, a mirrored entry counts twice."""
-    entries = read_gset(path, instance)
-    if not entries.is_mirrored:
-        return entries
-    weights = entries.weights
-    if max(weights.max(initial=0), -float(weights.min(initial=0))) >= 2**62:
-        weights = weights.astype(np.float64)
-    weights = np.where(entries.rows == entries.columns, 1, 2) * weights
-    return replace(entries, weights=weights, is_mirrored=False)
+def _starts_with_counts(text: str, path: FilePath) -> bool:
+    """Tell a header from a first edge. A damaged header stays a header, so that it is refused."""
+    line = NUMBERED_LINE.search(text)
+    cells = re.findall(r'[^\s,;"]+', line[0][:1000]) if line else []
+    if not line or len(cells) > 2:
+        return False
+    first, body = Block(text, path).split_first_line()
+    if len(cells) == 1 or not _is_unweighted(body):
+        return True
+    if suffix(path) in _LIST_SUFFIXES or not all(map(str.isdigit, cells)):
+        return False
+    (size, count), edges = first.numbers().astype(np.float64)[[0, -1]], body.rows(2, "'i j'")
+    return bool(edges.max(initial=0) <= size or len(edges) == count <= min(size, count) ** 2)
+
+
+def _refuse_instance(instance: int | None, path: FilePath) -> None:
+    if instance not in (None, 1):
+        raise InputError(f"this file holds one problem, so there is no instance {instance}", path)
 
 
 def _or_library(first: Block, body: Block, instance: int | None) -> Entries:
@@ -120,12 +161,12 @@ def _entries(
     may_count_twice: bool = False,
 ) -> Entries:
     size = check_size(size, "the size", first)
-    if _is_unweighted(body):
+    if is_unweighted := _is_unweighted(body):
         lines = np.insert(body.rows(2, "'i j'"), 2, 1, axis=1)
     else:
         lines = body.rows(3, "'i j weight'")
     if not (may_count_twice and count == 2 * len(lines)):  # some DIMACS files count both ends
-        _check_count(first, count, len(lines))
+        _check_count(first, count, len(lines), f"; {NAME_AN_EDGE_LIST}" * is_unweighted)
 
     i, j = (as_indices(ids, "number", body.error_at_row, size, first_id) for ids in lines.T[:2])
     weights = lines[:, 2].copy()
@@ -139,9 +180,9 @@ def _entries(
     return Entries(stem(body.path), size, rows, columns, weights, is_mirrored)
 
 
-def _check_count(first: Block, promised: int, found: int) -> None:
+def _check_count(first: Block, promised: int, found: int, remedy: str = "") -> None:
     if promised != found:
-        raise first.error(f"this line promises {promised:,} entries, but {found:,} follow")
+        raise first.error(f"this line promises {promised:,} entries, but {found:,} follow{remedy}")
 
 
 def _is_unweighted(body: Block) -> bool:
@@ -150,7 +191,7 @@ def _is_unweighted(body: Block) -> bool:
 
 
 def _lists_both_ways(i: np.ndarray, j: np.ndarray, weights: np.ndarray, size: int) -> bool:
-    """Whether the lines spell out a whole symmetric matrix."""
+    """Return whether the lines spell out a whole symmetric matrix."""
     forwards, backwards = i * size + j, j * size + i
     there, back = np.argsort(forwards), np.argsort(backwards)
     mirrored = (forwards[there] == backwards[back]) & (weights[there] == weights[back])

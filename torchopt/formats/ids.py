@@ -1,4 +1,4 @@
-"""The numbers by which files refer to cities, vertices and locations."""
+"""Check the numbers by which files refer to cities, vertices and locations."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ Blame = Callable[[str, int], InputError]  # (cause, position of the bad id) -> e
 
 
 def as_indices(ids: np.ndarray, what: str, blame: Blame, size: int, first: int = 1) -> np.ndarray:
-    """`ids`, which name `size` things from `first` on, made 0-based."""
+    """Check that `ids` name `size` things from `first` on, and count them from 0."""
     invalid = (ids < first) | (ids >= first + size) | (ids != np.floor(ids))
     if invalid.any():
         bad = int(invalid.argmax())
@@ -20,7 +20,7 @@ def as_indices(ids: np.ndarray, what: str, blame: Blame, size: int, first: int =
 
 
 def as_permutation(ids: np.ndarray, what: str, blame: Blame) -> np.ndarray:
-    """`ids` made 0-based. They may count from 0 or from 1, and each must come once."""
+    """Check that each id comes once, counting from 0 or from 1, and count them from 0."""
     indices = as_indices(ids, what, blame, len(ids), first_id(ids))
     if repeat := first_repeat(indices):
         raise blame(f"{what} {ids[repeat[1]]:.0f} comes twice", repeat[1])
@@ -32,7 +32,7 @@ def first_id(ids: np.ndarray) -> int:
 
 
 def first_repeat(ids: np.ndarray) -> tuple[int, int] | None:
-    """The positions of the first id to come a second time: earlier, then later."""
+    """Return the two positions of the first id that comes a second time, if any does."""
     ordered = np.sort(ids)
     if (ordered[1:] != ordered[:-1]).all():
         return None

@@ -1,4 +1,4 @@
-"""QAPLIB's instances (.dat) and solutions (.sln). The cost of p is Σ A[i, j] B[p(i), p(j)]."""
+"""Read QAPLIB's instances (.dat) and solutions (.sln). p costs Σ A[i, j] B[p(i), p(j)]."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ class Facilities:
 
 
 def read_qaplib(path: FilePath) -> Facilities:
+    """Read the size and the two matrices of an instance."""
     first, body = Block(read_text(path), path).split_first_line()
     header = first.numbers()
     size = check_size(header[0], "the size", first)
@@ -37,7 +38,7 @@ def read_qaplib(path: FilePath) -> Facilities:
 
 
 def read_sln(path: FilePath) -> tuple[np.ndarray, int | float]:
-    """The permutation, 0-based, and the cost that the file claims for it.
+    """Read a permutation, counted from 0, and the cost that the file claims for it.
 
     A few of the library's files list the inverse of the permutation that has that cost.
     """
@@ -51,5 +52,6 @@ def read_sln(path: FilePath) -> tuple[np.ndarray, int | float]:
 
 
 def write_sln(path: FilePath, permutation: ArrayLike, cost: float) -> None:
+    """Write a permutation, which counts from 0, with its cost."""
     places = (np.asarray(permutation) + 1).tolist()
     write_text(path, f"{len(places)} {cost}\n{' '.join(map(str, places))}\n")

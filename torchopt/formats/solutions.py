@@ -1,4 +1,4 @@
-"""Solutions to files and back, in the format that the suffix names.
+"""Write and read solutions, in the format that the suffix names.
 
 JSON counts from 0, as Python does. The other formats count from 1, as the instances' files do.
 """
@@ -22,7 +22,7 @@ from torchopt.runtime.files import FilePath
 
 @dataclass(frozen=True)
 class SolutionFormat:
-    """One kind of solution: an `entry` for each `slot`, such as a city for each position."""
+    """A kind of solution, which has an `entry` for each `slot`, as a city for each position."""
 
     slot: str
     entry: str
@@ -59,7 +59,7 @@ class SolutionFormat:
                 write_text(path, "".join(f"{entry}\n" for entry in entries))
 
     def read(self, path: FilePath) -> np.ndarray:
-        """A solution as `write` saves it, 0-based."""
+        """Read a solution as `write` saves it, and count its entries from 0."""
         blame: Blame
         match self.check_suffix(path):
             case ".tour":
@@ -77,10 +77,12 @@ class SolutionFormat:
             raise InputError("the solution is empty", path)
         if self.is_permutation:
             return as_permutation(entries, self.entry, blame)
+        if self.entry == "value" and (abs(entries) == 1).all():  # spins
+            return entries.astype(np.int64)
         return as_indices(entries, self.entry, blame, size=2, first=0)
 
     def _from_table(self, path: FilePath) -> tuple[np.ndarray, Blame]:
-        """The entries in the order of their slots, however the rows have been sorted since."""
+        """Return the entries in the order of their slots, however the rows have been sorted."""
         table = read_table(path, header=True)
         slots, entries = table.numbers([table.find(self.slot), table.find(self.entry)]).T
         order = np.argsort(as_permutation(slots, self.slot, table.error))

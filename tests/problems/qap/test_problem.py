@@ -96,3 +96,12 @@ def test_frames_are_read_by_their_labels_and_name_the_answer():
     assert problem.evaluate(pd.Series(result.labelled)[::-1]) == 30
     with pytest.raises(to.InputError, match="'shed' is missing"):
         problem.evaluate({"x": "hall", "y": "lab", "z": "lab"})
+
+
+def test_whole_numbers_that_label_locations_are_not_taken_for_positions():
+    rooms = [3, 1, 2]
+    distances = pd.DataFrame([[0, 1, 5], [1, 0, 2], [5, 2, 0]], rooms, rooms)
+    problem = to.QAP([[0, 9, 1], [4, 0, 0], [0, 6, 0]], distances)
+    result = to.anneal(problem)
+    for same in (result.solution, result.labelled, rooms, np.array(rooms), pd.Series(rooms)):
+        assert problem.evaluate(same) == 30

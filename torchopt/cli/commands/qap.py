@@ -17,6 +17,8 @@ def qap(
     """Assign facilities to locations at the least cost.
 
     --out writes .sln, .csv, .json or .txt.
+
+    Example: torchopt qap nug30.dat --seconds 5 --out nug30.sln
     """
     from torchopt.cli.annealing.running import run
     from torchopt.formats.qaplib import read_qaplib

@@ -13,7 +13,7 @@ from torchopt.cli.annealing.options import Options, with_options
 @with_options
 def qubo(
     options: Options,
-    file: Annotated[Path, Argument(help="Biq Mac, MQLib, OR-Library, qbsolv or Matrix Market.")],
+    file: Annotated[Path, Argument(help="Q, as a list of entries or as a matrix.")],
     maximize: Annotated[
         bool | None,
         Option("--maximize/--minimize", help="By default, only OR-Library files are maximised."),
@@ -24,8 +24,11 @@ def qubo(
 ) -> None:
     """Minimise x'Qx over vectors x of zeros and ones.
 
-    A Biq Mac file is 'n m', then m lines of 'i j q'. Its Q is symmetric, so an entry off the
-    diagonal counts twice. --out writes .csv, .json or .txt.
+    It reads Biq Mac, MQLib, OR-Library, qbsolv and Matrix Market files, dimod's COO text, and a
+    matrix in CSV. A Biq Mac file is 'n m', then m lines of 'i j q'. Its Q is symmetric, so an entry
+    off the diagonal counts twice. --out writes .csv, .json or .txt.
+
+    Example: torchopt qubo bqp250-1.sparse --seconds 1 --out bits.csv
     """
     from torchopt.cli.annealing.running import run
     from torchopt.formats.graphs import read_biqmac

@@ -1,4 +1,4 @@
-"""`QUBO`, `Ising` and `MaxCut`: the exact value of each, and its energy as a form in bits."""
+"""`QUBO`, `Ising` and `MaxCut` each give their exact value, and their energy as a form in bits."""
 
 from itertools import chain
 from typing import Any, Self
@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.formats.graphs import Entries, read_biqmac, read_gset
+from torchopt.formats.entries import Entries
+from torchopt.formats.graphs import read_biqmac, read_entries, read_gset
 from torchopt.problems.binary.form import QuadraticForm, symmetrised
 from torchopt.problems.binary.problem import BinaryProblem
 from torchopt.problems.binary.terms import (
@@ -17,6 +18,8 @@ from torchopt.problems.binary.terms import (
     as_matrix,
     entry_name,
     from_dimod,
+    spins_as_bits,
+    without_diagonal,
 )
 from torchopt.problems.sums import exact_sum
 from torchopt.runtime.arrays import Labels
@@ -31,6 +34,18 @@ class QUBO(BinaryProblem):
         Q: A tensor, an array, a DataFrame, a sparse matrix, a dict `{(u, v): weight}` or a NetworkX
             graph. Each entry counts as given, so it may be upper, lower or full.
             A `dimod` model keeps its labels, its offset and its own values, 0 and 1 or -1 and 1.
+        maximize: Whether to seek the highest value.
+        name: What to call the problem in summaries and plots.
+
+    Attributes:
+        size: The number of variables.
+        labels: Their names in the order of a solution, or None if they have only positions.
+
+    Example:
+        >>> problem = to.QUBO({("a", "a"): -2, ("b", "b"): -3, ("a", "b"): 4})
+        >>> result = to.anneal(problem, steps=100, seed=0)
+        >>> result.value, result.labelled
+        (-3, {'a': 0, 'b': 1})
     """
 
     quantity = "value"
@@ -48,16 +63,25 @@ class QUBO(BinaryProblem):
     def read(
         cls, path: FilePath, maximize: bool | None = None, instance: int | None = None
     ) -> Self:
-        """From a Biq Mac, MQLib, OR-Library, qbsolv or Matrix Market file.
+        """Read a Biq Mac, MQLib, OR-Library, qbsolv, Matrix Market or COO file, or a matrix.
 
         Args:
-            maximize: By default, only for OR-Library. MQLib maximises too, but its files look
+            path: The file. COO text that says `vartype=SPIN` keeps its values of -1 and 1.
+            maximize: By default, true only for OR-Library. MQLib maximises too, but its files look
                 just like Biq Mac's.
             instance: Which of an OR-Library file's problems, counting from 1.
+
+        Returns:
+            The problem, with the file's own labels if it has any.
         """
         file = read_biqmac(path, instance)
-        maximize = file.maximize if maximize is None else maximize
-        return cls(_as_sparse(file), maximize=maximize, name=file.name)
+        matrix, offset = _as_sparse(file), 0.0
+        if file.vartype == "SPIN":
+            matrix, offset = spins_as_bits(matrix)
+        problem = cls(matrix, maximize=file.maximize if maximize is None else maximize)
+        problem.name, problem.labels, problem.offset = file.name, file.labels, offset
+        problem.low = -1 if file.vartype == "SPIN" else 0
+        return problem
 
     def form(self) -> QuadraticForm:
         linear, offset = self.sign * self.matrix.diagonal(), self.sign * self.offset
@@ -77,6 +101,18 @@ class Ising(BinaryProblem):
     Args:
         J: In any form that `QUBO` takes. Each entry counts as given: in a full matrix, both do.
         h: A sequence, or a dict or a Series by label. Zero by default.
+        maximize: Whether to seek the highest value.
+        name: What to call the problem in summaries and plots.
+
+    Attributes:
+        size: The number of spins.
+        labels: Their names in the order of a solution, or None if they have only positions.
+
+    Example:
+        >>> problem = to.Ising({(0, 1): -1, (1, 2): 2}, h=[1, 0, 0])
+        >>> result = to.anneal(problem, steps=100, seed=0)
+        >>> result.value, result.solution.tolist()
+        (-4, [-1, -1, 1])
     """
 
     low = -1
@@ -85,6 +121,25 @@ class Ising(BinaryProblem):
         self.maximize = bool(maximize)
         matrix, self.h, labels = as_couplings_and_biases(J, {} if h is None else h)
         super().__init__(matrix, labels, name)
+
+    @classmethod
+    def read(cls, path: FilePath, maximize: bool = False, instance: int | None = None) -> Self:
+        """Read any file that `QUBO.read` does. Each listed pair counts once, and the diagonal is h.
+
+        Args:
+            path: The file.
+            maximize: Whether to seek the highest value.
+            instance: Which of an OR-Library file's problems, counting from 1.
+
+        Returns:
+            The problem, with the file's own labels if it has any.
+        """
+        file = read_entries(path, instance)
+        if file.vartype == "BINARY":
+            raise InputError("this file says that it holds bits; read it with QUBO.read", path)
+        problem = cls(*without_diagonal(_as_sparse(file)), maximize=maximize, name=file.name)
+        problem.labels = file.labels
+        return problem
 
     def form(self) -> QuadraticForm:
         couplings = symmetrised(self.matrix, 4.0 * self.sign)  # s = 2x - 1
@@ -107,6 +162,16 @@ class MaxCut(BinaryProblem):
     Args:
         weights: In any form that `QUBO` takes. An edge counts once, whether it is given one way
             round or both.
+        name: What to call the problem in summaries and plots.
+
+    Attributes:
+        size: The number of vertices.
+        labels: Their names in the order of a solution, or None if they have only positions.
+
+    Example:
+        >>> triangle = to.MaxCut({("a", "b"): 3, ("b", "c"): 2, ("c", "a"): 1})
+        >>> to.anneal(triangle, steps=100, seed=0).value
+        5
     """
 
     quantity = "cut"
@@ -118,9 +183,21 @@ class MaxCut(BinaryProblem):
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
-        """From a Gset, MQLib, DIMACS or Matrix Market file."""
+        """Read a Gset, MQLib, DIMACS or Matrix Market file, a list of edges or a matrix.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The problem, with the file's own labels if it has any.
+        """
         file = read_gset(path)
-        return cls(_as_sparse(file), name=file.name)
+        try:
+            problem = cls(_as_sparse(file), name=file.name)
+        except InputError as error:
+            raise InputError(str(error), path) from None
+        problem.labels = file.labels
+        return problem
 
     def form(self) -> QuadraticForm:
         couplings = symmetrised(self.matrix, 2.0)  # an edge is cut by xᵢ + xⱼ - 2xᵢxⱼ
@@ -138,7 +215,7 @@ def _as_sparse(file: Entries) -> Matrix:
 
 
 def _each_edge_once(matrix: Matrix, labels: Labels) -> Matrix:
-    """The upper triangle, with the edges that only the lower one has."""
+    """Return the upper triangle, with the edges that only the lower one has."""
     dense = isinstance(matrix, np.ndarray)
     upper, lower = (
         np.triu(side, 1) if dense else sparse.triu(side, 1, "csr") for side in (matrix, matrix.T)

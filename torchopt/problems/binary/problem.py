@@ -1,4 +1,4 @@
-"""What QUBO, Ising and max-cut share."""
+"""The base class of QUBO, Ising and max-cut checks solutions and describes the search."""
 
 import math
 from abc import abstractmethod
@@ -41,20 +41,28 @@ class BinaryProblem(Problem):
 
     @abstractmethod
     def form(self) -> QuadraticForm:
-        """The energy as a function of bits, where a set bit is a 1 in the solution."""
+        """Return the energy as a function of bits, where a set bit is a 1 in the solution."""
 
     @abstractmethod
     def _value(self, bits: NDArray[np.bool_]) -> float: ...
 
     def _terms(self, values: NDArray[Any]) -> Iterator[tuple[Any, Any, NDArray[Any]]]:
-        """In blocks: the values at both ends of each entry, and its weight."""
+        """Yield the values at both ends of the entries, and their weights, a block at a time."""
         rows, columns, weights = entries_of(self.matrix)
         if weights.ndim == 1:
             return iter([(values[rows], values[columns], weights)])
         return ((values[some, None], values, weights[some]) for some in row_blocks(weights))
 
     def evaluate(self, solution: Any) -> float:
-        """An int where the weights are. `solution` may be a dict or a Series by label."""
+        """Compute the exact value of a solution.
+
+        Args:
+            solution: A value for each variable in the order of `labels`, or a dict or a Series by
+                label.
+
+        Returns:
+            The value, which is an `int` if the weights are whole numbers.
+        """
         return self._value(self.one_solution(solution).numpy() > 0)
 
     def as_solutions(self, given: Any) -> Tensor:

@@ -17,6 +17,7 @@ from torchopt.problems.binary.packed.stepper import packed_search
 from torchopt.problems.binary.penalties.model import ExchangeModel
 from torchopt.problems.binary.prepared import PreparedForm
 from torchopt.problems.binary.replicas.stepper import replica_search, suits_replicas
+from torchopt.problems.binary.wide import SHORTEST_RUNS, WideModel, WideStepper
 
 FEWEST_SITES = 200  # for packed chains or recombination; long chains solve a smaller problem
 FEWEST_PACKED_CHAINS = 32  # that a user asks for. A group takes about as long as so many others
@@ -45,12 +46,12 @@ def _single_chains(model: BinaryModel, request: Request) -> Search:
         chains = max(min(timed.chains, MOST_OPEN_ENDED_CHAINS), search.chains)
         search = replace(search, chains=chains)
     if request.strategy == "recombination" and not model.tables.form.is_dense:
-        search = replace(search, crossover=PatchCrossover(model))
+        search = _with_crossover(search, model, False)
     return search
 
 
 def _faster_search(model: FlipModel, request: Request) -> Search | None:
-    """Describe packed chains, recombination or both, if they beat a few long chains."""
+    """Describe packed or wide chains, or recombination, if they beat plain single flips."""
     prepared, budget, size = model.prepared, request.budget, model.sweep
     if request.exact or not request.one_temperature or prepared.form.is_dense:
         return None
@@ -61,16 +62,20 @@ def _faster_search(model: FlipModel, request: Request) -> Search | None:
     if size < FEWEST_SITES or not (has_many_chains or has_time):
         return None
 
-    crossover = PatchCrossover(model)
-    recombines = crossover.pays_within(seconds)
+    recombines = PatchCrossover(model).pays_within(seconds)
     if (unit := common_weight(prepared.spins)) is not None:
         packed = PackedModel(prepared, request.device, unit)
         # The best of many chains leads the rest by about √n, and a longer chain by about n.
         recombines |= seconds / packed.proposal_seconds / size > size / 2
         if recombines or has_many_chains:
-            strategy = "recombination" if recombines else "independent"
-            search = packed_search(packed, request)
-            return replace(search, crossover=PatchCrossover(packed), strategy=strategy)
-    if recombines:
-        return fused_search(model, request, crossover=crossover, strategy="recombination")
-    return None
+            return _with_crossover(packed_search(packed, request), packed, recombines)
+    if request.device.type == "cuda" and seconds and prepared.tables.run_length >= SHORTEST_RUNS:
+        wide = WideModel(prepared, request.device)
+        search = fused_search(wide, request, stepper=WideStepper(wide, request.device))
+        return _with_crossover(search, wide, recombines)
+    return _with_crossover(fused_search(model, request), model, True) if recombines else None
+
+
+def _with_crossover(search: Search, model: BinaryModel, by_default: bool) -> Search:
+    strategy = "recombination" if by_default else "independent"
+    return replace(search, crossover=PatchCrossover(model), strategy=strategy)

@@ -1,4 +1,4 @@
-"""Users' matrices, dicts and graphs as square matrices, with the labels of their rows."""
+"""Convert users' matrices, dicts and graphs to square matrices, with the labels of their rows."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import chain
@@ -24,7 +24,7 @@ Matrix = Any  # a NumPy array or a SciPy CSR array, of int64 or float64
 
 
 def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Matrix, Labels]:
-    """`more` are labels that a dict or a graph may lack, and that also get a row."""
+    """Return the checked matrix and its labels. A dict or a graph also gets rows for `more`."""
     if hasattr(given, "is_directed"):  # a NetworkX graph
         edges = list(given.edges(data="weight", default=1))
         terms = [edge[:2] for edge in edges], [edge[2] for edge in edges]
@@ -44,6 +44,7 @@ def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Mat
 
 
 def binary_quadratic(model: Any) -> Any:
+    """Return a dimod model, once it is known to be a binary quadratic one."""
     if not hasattr(model, "to_numpy_vectors"):
         raise InputError(
             f"expected a BinaryQuadraticModel, not a {type(model).__name__}; "
@@ -53,22 +54,33 @@ def binary_quadratic(model: Any) -> Any:
 
 
 def from_dimod(model: Any) -> tuple[Matrix, Labels, float]:
-    """Q, its labels and a constant. They are for bits, even if the model is for spins."""
+    """Return Q, its labels and a constant. They are for bits, even if the model is for spins."""
     labels = _in_order(binary_quadratic(model).variables)
     _check_shape("Q", shape := (len(labels), len(labels)))
     linear, (rows, columns, weights), offset, *_ = model.to_numpy_vectors(labels)
-    linear = linear.astype(np.float64)
     pairs = sparse.csr_array((weights.astype(np.float64), (rows, columns)), shape)
-    if model.vartype.name == "SPIN":  # s = 2x - 1
-        offset = float(offset) + pairs.sum() - linear.sum()
-        linear, pairs = 2 * (linear - pairs.sum(0) - pairs.sum(1)), 4 * pairs
-    matrix = pairs + sparse.diags_array(linear)
+    matrix, constant = pairs + sparse.diags_array(linear.astype(np.float64)), 0.0
+    if model.vartype.name == "SPIN":
+        matrix, constant = spins_as_bits(matrix)
     _check_entries("Q", matrix, labels)
-    return matrix, labels, float(offset)
+    return matrix, labels, float(offset) + constant
+
+
+def without_diagonal(matrix: Matrix) -> tuple[Matrix, NDArray[Any]]:
+    """Split a sparse matrix into the entries off its diagonal, and its diagonal."""
+    diagonal = matrix.diagonal()
+    return matrix - sparse.diags_array(diagonal, dtype=diagonal.dtype), diagonal
+
+
+def spins_as_bits(matrix: Matrix) -> tuple[Matrix, float]:
+    """Put s = 2x - 1 in couplings with biases on their diagonal, and return Q and a constant."""
+    pairs, biases = without_diagonal(matrix.astype(np.float64))
+    linear = 2 * (biases - pairs.sum(0) - pairs.sum(1))
+    return 4 * pairs + sparse.diags_array(linear), float(pairs.sum() - biases.sum())
 
 
 def as_couplings_and_biases(J: Any, h: Any) -> tuple[Matrix, NDArray[Any], Labels]:
-    """`h` is a sequence in the variables' order, or by label: then it may omit or add some."""
+    """Check and align J and h. If `h` is given by label, it may omit or add variables."""
     names = labels_of(h)
     if not isinstance(h, Mapping):
         h = as_numbers("h", h, absent=0)
@@ -100,7 +112,7 @@ def as_couplings_and_biases(J: Any, h: Any) -> tuple[Matrix, NDArray[Any], Label
 
 
 def row_blocks(array: NDArray[Any]) -> Iterator[slice]:
-    """Rows few enough that what is computed from them stays in the cache."""
+    """Yield slices of so few rows that what is computed from them stays in the cache."""
     count = max(1, 2**16 * len(array) // max(array.size, 1))
     return (slice(first, first + count) for first in range(0, len(array), count))
 
@@ -110,7 +122,7 @@ def entry_name(name: str, labels: Labels, *indices: Any) -> str:
 
 
 def entries_of(matrix: Matrix) -> tuple[Any, Any, NDArray[Any]]:
-    """Rows, columns and weights that broadcast together."""
+    """Return rows, columns and weights that broadcast together."""
     if isinstance(matrix, np.ndarray):
         indices = np.arange(len(matrix))
         return indices[:, None], indices[None], matrix
@@ -137,7 +149,7 @@ def _from_pairs(
 
 
 def _in_order(given: Iterable[Any]) -> list[Any]:
-    """As they first come. But 0 to n - 1 keep their places, so that `solution[label]` is right."""
+    """List labels as they first come. Labels 0 to n - 1 are sorted, to equal their positions."""
     labels = list(dict.fromkeys(given))
     return sorted(labels) if set(labels) == set(range(len(labels))) else labels
 

@@ -1,4 +1,4 @@
-"""`QAP`: the flows, the distances and the exact cost of an assignment."""
+"""`QAP` holds the flows and the distances, and gives the exact cost of an assignment."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ from torchopt.runtime.arrays import (
     Labels,
     aligned,
     as_numbers,
-    as_permutations,
     as_square,
     refuse_entries,
 )
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
+from torchopt.runtime.labels import as_orderings
 
 MOST_FACILITIES = 4096
 MOST_LISTED = 9
@@ -41,8 +41,23 @@ TERM_SECONDS = 1.2e-8  # to add one term to an exact cost
 class QAP(Problem):
     """Put facility i at location p[i], to minimise Σ flows[i, j] distances[p[i], p[j]].
 
-    Both matrices are `n x n`. Either may be asymmetric, and have a diagonal. The labels of
-    DataFrames name the `facilities` and the `locations`.
+    Args:
+        flows: An `n x n` array, tensor, DataFrame or sparse matrix of the flows between facilities.
+            It may be asymmetric, and have a diagonal. For spare locations, add rows of zeros.
+        distances: The distances between the n locations, in any of the same forms.
+        name: What to call the problem in summaries and plots.
+
+    Attributes:
+        size: The number of facilities.
+        facilities: The labels of `flows`, if it was a DataFrame.
+        locations: The labels of `distances`, if it was a DataFrame.
+
+    Example:
+        >>> flows = [[0, 9, 1], [4, 0, 0], [0, 6, 0]]
+        >>> distances = [[0, 1, 5], [1, 0, 2], [5, 2, 0]]
+        >>> result = to.anneal(to.QAP(flows, distances))
+        >>> result.value, result.solution.tolist()
+        (30, [0, 1, 2])
     """
 
     quantity = "cost"
@@ -65,12 +80,27 @@ class QAP(Problem):
 
     @classmethod
     def read(cls, path: FilePath) -> QAP:
-        """From a QAPLIB file."""
+        """Read a QAPLIB instance.
+
+        Args:
+            path: The file, which holds the size, the flows and the distances.
+
+        Returns:
+            The problem, named after the file.
+        """
         file = read_qaplib(path)
         return cls(file.flows, file.distances, name=file.name)
 
     def evaluate(self, solution: Any) -> float:
-        """An int where both matrices hold integers."""
+        """Compute the exact cost of an assignment.
+
+        Args:
+            solution: Each facility's location, as a sequence, a dict or a Series. Locations that
+                have labels are given by label, except in a tensor, which always holds positions.
+
+        Returns:
+            The cost, which is an `int` if both matrices hold whole numbers.
+        """
         places = self.one_solution(solution).numpy()
         distances = self.distances[places][:, places]
         if self.flows.dtype == distances.dtype == np.int64 and self._largest_term > 2**62:
@@ -78,21 +108,17 @@ class QAP(Problem):
         return exact_sum([self.flows * distances])
 
     def as_solutions(self, given: Any) -> Tensor:
-        """A dict or a Series gives each facility's location, by their labels."""
         if isinstance(given, list | tuple) and given and isinstance(given[0], Mapping):
             return torch.cat([self.as_solutions(one) for one in given])
         given = aligned("a solution", given, self.facilities, getattr(given, "ndim", 1) - 1)
         if isinstance(given, Mapping):
             given = [given.get(facility) for facility in self.facilities or range(self.size)]
-        elif not hasattr(given, "keys") or given.ndim > 1:
-            return as_permutations(given, self.size, "location")
-        places = {location: k for k, location in enumerate(self.locations or range(self.size))}
-        for location in places.keys() - set(given):
-            raise InputError(f"a solution must use each location once; {location!r} is missing")
-        return as_permutations([places.get(one, -1) for one in given], self.size, "location")
+        elif hasattr(given, "keys"):  # pandas holds labels, as a dict does
+            given = given.to_numpy().tolist()
+        return as_orderings(given, self.locations, self.size, "location")
 
     def labelled(self, solution: Tensor) -> Any:
-        """Each facility's location: a dict if either has labels, and otherwise a list."""
+        """Return each facility's location, in a dict if either has labels and else in a list."""
         places = [self.locations[k] if self.locations else k for k in solution.tolist()]
         if not (self.facilities or self.locations):
             return places

@@ -50,9 +50,10 @@ class PatchCrossover(Crossover):
         model, seconds = self.model, size * self.seconds_per_chain / workers
         share = (0.75 if self.is_local else 0.2) * min(math.sqrt(AMPLE_PARENTS * workers / size), 1)
         parents = min(math.ceil(2 * share * size), MOST_PARENTS)
-        if model.device.type == "cuda":  # a generation takes as long with a few warps as with all
-            parents, share = workers, min(workers / size, 0.75)
         at_once = model.chains_together * model.workers * workers // self.workers
+        if model.device.type == "cuda":  # a generation takes as long with a few warps as with all
+            parents = workers if self.is_local else min(workers, at_once)
+            share = min(workers / size, 0.75)
         turns = -(-parents // at_once)
         self.anneal_share = 1 - share
         # With some to spare, so that the last anneal is ended by the clock.
