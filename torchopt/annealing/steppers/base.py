@@ -13,6 +13,8 @@ from torchopt.kernels.launch import worker_count
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.ranks import Ranks
 
+LEAST_RISE = 1e-3  # over the temperature; a move that rises less does not count as uphill
+
 
 class Plan(NamedTuple):
     """One launch: `steps` proposals a chain, in rounds of `round_steps`; the last may be short."""

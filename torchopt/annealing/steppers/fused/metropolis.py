@@ -13,6 +13,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 
 from torchopt.annealing.steppers.fused.model import apply, propose
+from torchopt.annealing.steppers.base import LEAST_RISE
 from torchopt.kernels.draws import accepts, accepts_without_branches, draw, skipped
 from torchopt.kernels.lanes import (
     Array,
@@ -33,7 +34,7 @@ LARGEST_FLOAT32 = 3e38
 NOTHING: Any = np.int8(0)  # a sum that starts from it takes the type of its terms
 
 Beta = tuple[float, float]  # 1 / temperature, in float64 and in float32
-Outcome = tuple[float, int]  # of a round: the change of energy, and the moves accepted
+Outcome = tuple[float, int, int]  # of a round: the change of energy; moves accepted, and uphill
 
 
 class Rounds(NamedTuple):
@@ -49,6 +50,7 @@ class Rounds(NamedTuple):
     target: float
     energies: Array
     accepted: Array
+    uphill: Array
     best_states: Array
     best_energies: Array
     best_steps: Array
@@ -72,7 +74,8 @@ class RoundsInRuns(Rounds):
 
     def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
         """Decide a stretch of a run at once, and then apply all that was accepted."""
-        step, accepted, change, error = counter(0), counter(0), NOTHING, NOTHING
+        step, accepted, uphill = counter(0), counter(0), counter(0)
+        change, error = NOTHING, NOTHING
         widest = lanes() if lanes() > 1 else 64
         while step < steps:
             width = counter(min(min(widest, steps - step), self.moves.run_ends[u64(site)] - site))
@@ -90,10 +93,10 @@ class RoundsInRuns(Rounds):
                 apply(self.moves, state, move)
                 sync()
                 change, error = _added(change, error, delta)
-                accepted = counter(accepted + 1)
+                accepted, uphill = counter(accepted + 1), counter(uphill + _is_uphill(delta, beta))
                 voter = first_lane(votes != 0)
             step, site = counter(step + width), _ahead(self, site, width)
-        return f64(change) + f64(error), accepted
+        return f64(change) + f64(error), accepted, uphill
 
 
 @rule
@@ -105,7 +108,7 @@ def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
         key = skipped(draw(job.seed, job.first_chain + chain), step)
         beta = job.betas[level, min(chain, job.betas.shape[1] - 1)]
         betas = beta, f32(min(beta, LARGEST_FLOAT32))
-        change, accepted = advance(
+        change, accepted, uphill = advance(
             job, state, key, counter(u64(step) % u64(job.sites)), steps, betas
         )
         energy, best = job.energies[chain] + change, job.best_energies[chain]
@@ -114,6 +117,7 @@ def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
         if lane() == 0:
             job.energies[chain] = energy
             job.accepted[chain] += accepted
+            job.uphill[chain] += uphill
             if is_best:
                 job.best_energies[chain], job.best_steps[chain] = energy, step + steps
         if is_best:
@@ -132,7 +136,8 @@ def _singly(
     job: Rounds, state: Array, key: int, site: int, steps: int, beta: Beta, in_order: bool
 ) -> Outcome:
     """Each lane tries one of the next proposals, and the first that is accepted is applied."""
-    step, accepted, change, error = counter(0), counter(0), NOTHING, NOTHING
+    step, accepted, uphill = counter(0), counter(0), counter(0)
+    change, error = NOTHING, NOTHING
     while step < steps:
         bits = draw(key, step + lane())
         delta, move = _proposal(job, state, _ahead(job, site, lane()), bits, in_order)
@@ -147,9 +152,9 @@ def _singly(
             apply(job.moves, state, move)
             sync()
             change, error = _added(change, error, delta)
-            accepted = counter(accepted + 1)
+            accepted, uphill = counter(accepted + 1), counter(uphill + _is_uphill(delta, beta))
         step, site = counter(step + tried), _ahead(job, site, tried)
-    return f64(change) + f64(error), accepted
+    return f64(change) + f64(error), accepted, uphill
 
 
 @rule
@@ -163,6 +168,12 @@ def _accepts(delta: float, beta: Beta, bits: int) -> bool:
 def _rise(delta: float, beta: Beta) -> float:
     """`delta / temperature`. Only float64 differences can be too large or small for float32."""
     return f32(delta * beta[0]) if isinstance(delta, f64) else f32(delta) * beta[1]
+
+
+@rule
+def _is_uphill(delta: float, beta: Beta) -> int:
+    """Return 1 if the move raises the energy by more than a tie's rounding error, and else 0."""
+    return counter(_rise(delta, beta) > f32(LEAST_RISE))
 
 
 @rule

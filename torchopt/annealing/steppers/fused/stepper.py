@@ -31,6 +31,7 @@ MOST_CHAINS_A_THREAD = 512
 class FusedStepper(Stepper):
     name = "fused"
     model: FusedModel
+    counts_uphill = True
 
     def __init__(self, model: FusedModel, device: torch.device) -> None:
         if max(model.sites, model.variants) > MOST_CHOICES:
@@ -89,6 +90,7 @@ class FusedStepper(Stepper):
             target=target,
             energies=population.energies,
             accepted=accepted,
+            uphill=population.uphill,
             best_states=population.best_states,
             best_energies=population.best_energies,
             best_steps=population.best_steps,
