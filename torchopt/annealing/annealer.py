@@ -56,7 +56,7 @@ class Annealer(Driver):
             problem,
             search,
             options.budget,
-            schedule or search.schedule,
+            schedule,
             options.seed,
             initial=options.initial,
             ranks=options.ranks,

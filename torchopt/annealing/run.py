@@ -15,9 +15,10 @@ from torchopt.annealing.budget import Budget, Clock
 from torchopt.annealing.capacity import Capacity
 from torchopt.annealing.driver import Progress
 from torchopt.annealing.pacing import Pacer
+from torchopt.annealing.pilot import find_temperatures
 from torchopt.annealing.population import Population
 from torchopt.annealing.problem import Problem
-from torchopt.annealing.schedules import Schedule
+from torchopt.annealing.schedules import Geometric, Schedule
 from torchopt.annealing.search import Search
 from torchopt.annealing.steppers.base import Plan
 from torchopt.annealing.streams import Stream
@@ -28,6 +29,8 @@ from torchopt.runtime.seeds import derive_seed
 
 
 class Run(Progress):
+    """The chains of one search. With no `schedule`, the search and the run choose temperatures."""
+
     population: Population
 
     def __init__(
@@ -35,7 +38,7 @@ class Run(Progress):
         problem: Problem,
         search: Search,
         budget: Budget,
-        schedule: Schedule,
+        schedule: Schedule | None,
         seed: int,
         *,
         initial: Tensor | None = None,
@@ -46,7 +49,9 @@ class Run(Progress):
         stepper = search.stepper
         ranks, clock = ranks or Ranks(stepper.device), clock or Clock(budget)
         super().__init__(problem.sign, budget, seed, ranks, clock)
-        self.problem, self.search, self.schedule = problem, search, schedule
+        self.problem, self.search = problem, search
+        self.schedule, self.chooses_schedule = schedule or search.schedule, schedule is None
+        self.hot_share: float | None = None  # a thermostat's first aim, if temperatures follow one
         self.stepper, self.model = stepper, stepper.model
         self.initial = None if initial is None else self.model.encode(initial.to(stepper.device))
         example = self.model.starts(range(1), seed)[0]
@@ -68,14 +73,15 @@ class Run(Progress):
         return self.pacer.deadline - self.elapsed
 
     def default_chains(self) -> int:
+        """Return the usual number of chains, or one for each of the user's starts if more."""
         return max(self.capacity.usual_chains(), 0 if self.initial is None else len(self.initial))
 
     def steps_within(self, seconds: float = math.inf) -> int:
-        """How many steps to put in a launch that should end within `seconds`, and in time."""
+        """Return how many steps to put in a launch that should end within `seconds`, and in time."""
         return self.pacer.steps_within(min(seconds, self.seconds_left))
 
     def all_energies(self) -> Tensor:
-        """The current energies of the chains of all ranks."""
+        """Return the current energies of the chains of all ranks."""
         return self.ranks.concatenate(self.population.energies)
 
     def starts_differ(self) -> bool:
@@ -85,7 +91,7 @@ class Run(Progress):
         return self.initial is None and all(self.ranks.all_gather(is_spread))
 
     def best_solution(self) -> Tensor:
-        """The best of all ranks, as `[1, ...]` on the CPU."""
+        """Return the best solution of all ranks, as `[1, ...]` on the CPU."""
         population, gather = self.population, self.ranks.concatenate
         row = population.best_energies.argmin(0, keepdim=True)
         rank = gather(population.best_energies[row]).argmin(0, keepdim=True)
@@ -100,11 +106,13 @@ class Run(Progress):
         uniform: bool = False,
         copy_initial: bool = True,
         temperatures: tuple[float, float] | None = None,
+        cools: bool = False,
     ) -> None:
         """Begin again with `chains` fresh chains, keeping the best found so far.
 
         The user's initial states take their place: in all rows, or in one row each. What the
-        schedule leaves open comes from `temperatures`, hot and cold, or else from the engine.
+        schedule leaves open comes from `temperatures`, hot and cold, or else from a pilot run.
+        `cools` says that the chains will go through a `Cooling`, which can follow a thermostat.
         """
         mine = self.capacity.share(chains)
         states = self.fresh_starts(mine, uniform=uniform)
@@ -120,30 +128,44 @@ class Run(Progress):
         self.population, self.chains = population, chains
         self.most_chains = max(self.most_chains, chains)
         self.pacer.reset(chains)
-        if not self.schedule.is_complete:
-            span = temperatures or self.search.temperatures
-            span = span or self.stepper.temperatures(population, self.seed)
-            self.schedule = self.schedule.fitted(*self.ranks.broadcast(span))
+        if temperatures and not self.schedule.is_complete:
+            self.schedule = self.schedule.fitted(*self.ranks.broadcast(temperatures))
+        elif not self.schedule.is_complete:
+            self._find_temperatures(follows=cools and self.chooses_schedule)
         self.record()
 
+    def _find_temperatures(self, follows: bool) -> None:
+        arguments = self.search, self.budget, self.population, self.chains, self.seed, follows
+        hot, cold, hot_share = self.ranks.broadcast(find_temperatures(*arguments))
+        if follows and hot_share is not None:
+            self.schedule, self.hot_share = Geometric(), hot_share
+        self.schedule = self.schedule.fitted(hot, cold)
+
     def fresh_starts(self, chains: range, *, uniform: bool = False) -> Tensor:
+        """Draw starting states that no earlier call has drawn."""
         self.start_count += 1
         starts = self.model.uniform_starts if uniform else self.model.starts
         return starts(chains, derive_seed(self.seed, Stream.STARTS, self.start_count))
 
-    def sweep(self, plan: Plan) -> None:
-        """Advance every chain. A plan's temperatures for each chain cover all ranks."""
+    def sweep(self, plan: Plan) -> int:
+        """Advance every chain, and return how many uphill moves were accepted.
+
+        A plan's temperatures for each chain cover all ranks, and so does the count.
+        """
         population, temperatures = self.population, plan.temperatures
         if temperatures.shape[1] > 1:
             mine = population.chains
             plan = plan._replace(temperatures=temperatures[:, mine.start : mine.stop])
+        population.uphill.zero_()
         started = time.perf_counter() - compile_clock.seconds()
         accepted = self.stepper.advance(population, plan, self.seed, self.step, self.budget.target)
-        total = int(accepted.sum())  # this also waits for a GPU
+        total, uphill = torch.stack([accepted, population.uphill]).sum(1).tolist()  # it waits
         seconds = time.perf_counter() - compile_clock.seconds() - started
         self.step += plan.steps
-        self.pacer.pace = min(self.ranks.all_gather(plan.steps / seconds))
+        paces, counts = zip(*self.ranks.all_gather((plan.steps / seconds, uphill)), strict=True)
+        self.pacer.pace = min(paces)
         self.record(float(temperatures[-1].mean()), total / plan.steps)
+        return sum(counts)
 
     def hold(self, temperatures: Tensor, last_step: float, end: float = math.inf) -> None:
         """Make one launch towards `last_step` or the time `end`, at `[1]` or `[chains]` of them.

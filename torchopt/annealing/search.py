@@ -57,4 +57,4 @@ class Search:
     temperatures: tuple[float, float] | None = None
     schedule: Schedule = field(default_factory=Geometric)
     crossover: Crossover | None = None
-    strategy: str = "independent"
+    strategy: str = "resampling"

@@ -12,8 +12,11 @@ def upgraded(tree: State, version: int) -> State:
 
 
 def _from_version_2(tree: State) -> State:
-    """Format 2 does not say which release made its digests."""
-    return tree | {"code": tree["code"] | {"release": None}}
+    """Format 2 does not say which release made its digests, and has no thermostat."""
+    return tree | {
+        "code": tree["code"] | {"release": None},
+        "run": tree["run"] | {"hot_share": None},
+    }
 
 
 def _from_version_1(tree: State) -> State:

@@ -1,4 +1,4 @@
-"""A run to a tree of plain values and tensors, and back. The names here are the file's format."""
+"""Converts a run to plain values and tensors, and back. The names here are the file's format."""
 
 from typing import Any
 
@@ -10,16 +10,18 @@ from torchopt.annealing.history import History
 from torchopt.annealing.population import Population
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
+from torchopt.annealing.schedules import Geometric
 from torchopt.annealing.strategies import Strategy
 
 
 def capture(run: Run, strategy: Strategy) -> State:
-    """The whole run, over all ranks."""
+    """Return the annealer's part of a checkpoint, gathered from all ranks."""
     population, gather = run.population, run.ranks.concatenate
     states, best_states = gather(population.states), gather(population.best_states)
     return {
         "run": {
             "schedule": run.schedule.temperatures(),
+            "hot_share": run.hot_share,
             "most_chains": run.most_chains,
             "start_count": run.start_count,
         },
@@ -48,7 +50,9 @@ def capture(run: Run, strategy: Strategy) -> State:
 def restore(run: Run, strategy: Strategy, tree: State) -> None:
     """Start `strategy` with what is left of the budget, and put the run where `tree` left it."""
     saved, history, run.history = tree["run"], run.history, History()
-    run.schedule = run.schedule.with_temperatures(saved["schedule"])
+    run.hot_share = saved["hot_share"]
+    schedule = run.schedule if run.hot_share is None else Geometric()
+    run.schedule = schedule.with_temperatures(saved["schedule"])
     strategy.start(run, saved["chains"])
     run.history, run.elapsed, run.best_energy = history, saved["elapsed"], saved["best_energy"]
     run.most_chains, run.start_count = saved["most_chains"], saved["start_count"]
@@ -63,13 +67,13 @@ def restore(run: Run, strategy: Strategy, tree: State) -> None:
 
 
 def saved_states(run: Run, solutions: Tensor) -> Tensor:
-    """Solutions from a file, as this run's states."""
+    """Convert solutions from a file to this run's states."""
     example = run.model.decode(run.model.starts(range(1), run.seed))
     return run.model.encode(solutions.to(run.stepper.device, example.dtype, copy=True))
 
 
 def _kind(run: Run) -> list[Any]:
-    """What must be the same for an engine to read saved states as they are."""
+    """Return what must be the same for a stepper to read saved states as they are."""
     return [torchopt.__version__, run.stepper.name, run.stepper.state_version]
 
 

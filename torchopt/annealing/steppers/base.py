@@ -13,7 +13,8 @@ from torchopt.kernels.launch import worker_count
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.ranks import Ranks
 
-LEAST_RISE = 1e-3  # over the temperature; a move that rises less does not count as uphill
+# A rise below both of these is a tie but for rounding, and does not count as uphill.
+TIE_TO_TEMPERATURE, TIE_TO_ENERGY = 1e-3, 1e-6
 
 
 class Plan(NamedTuple):

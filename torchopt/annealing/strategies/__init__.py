@@ -9,19 +9,20 @@ from torchopt.annealing.strategies.batch import Batch
 from torchopt.annealing.strategies.independent import Independent
 from torchopt.annealing.strategies.population_annealing import PopulationAnnealing
 from torchopt.annealing.strategies.recombination import Recombination
+from torchopt.annealing.strategies.resampling import Resampling
 from torchopt.annealing.strategies.restarts import FEWEST
 from torchopt.annealing.strategies.tempering import Tempering
 from torchopt.runtime.errors import choose
 
-__all__ = ["Batch", "Independent", "PopulationAnnealing", "Recombination", "Strategy", "Tempering"]
+__all__ = ["Batch", "Independent", "PopulationAnnealing", "Recombination", "Resampling", "Strategy", "Tempering"]
 
 BY_NAME: dict[str, Callable[[], Strategy]] = {
-    kind.name: kind for kind in (Independent, Batch, Recombination, Tempering, PopulationAnnealing)
+    kind.name: kind for kind in (Independent, Resampling, Batch, Recombination, Tempering, PopulationAnnealing)
 }
 
 
 def as_strategy(strategy: Strategy | str) -> Strategy:
-    """A strategy for one run to keep its state in."""
+    """Return a copy of a strategy, or a new one by name, for one run to keep its state in."""
     return (
         copy(strategy)
         if isinstance(strategy, Strategy)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torchopt.annealing.cooling import LAUNCHES, Cooling
+from torchopt.annealing.cooling import STAGES, Cooling
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
@@ -23,7 +23,7 @@ class Batch(Strategy):
         self.runs = whole_number("runs", self.runs, 1)
 
     def start(self, run: Run, chains: int | None) -> None:
-        run.populate(chains or run.default_chains())
+        run.populate(chains or run.default_chains(), cools=True)
         self.begun = 0
         self._begin(run)
 
@@ -31,7 +31,7 @@ class Batch(Strategy):
         if self.cooling.done(run):
             self._restart_from_the_better(run)
             self._begin(run)
-        self.cooling.advance(run, max(LAUNCHES // self.runs, 4))
+        self.cooling.advance(run, max(STAGES // self.runs, 4))
 
     def state(self) -> State:
         return {"cooling": self.cooling.state(), "begun": self.begun}

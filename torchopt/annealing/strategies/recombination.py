@@ -57,7 +57,7 @@ class Recombination(Strategy):
         search, restart = self.search, self.restart
         may_breed = self._breeding_seconds(run) > 0
         if not self.cooling.done(run):
-            self.cooling.advance(run, launches=12)
+            self.cooling.advance(run, stages=12)
         elif search and self.descent and self.descent.parts_left:
             self.descent.advance(run, search)
         elif may_breed and not restart.has_converged(self.crossover.matings):
@@ -135,7 +135,9 @@ class Recombination(Strategy):
             self.descent = DescentPass.of_all(run, self.search, plan.effort, end)
             end = (3 * run.elapsed + end) / 4
         steps = (plan.anneal_steps or None) if run.steps_left is None else run.steps_left
-        self.cooling = Cooling.begin(run, steps, end)
+        self.cooling = Cooling.begin(
+            run, steps, end, self.stalls.heat if run.budget.open_ended else 1
+        )
         self.restart = Restart(began, size, chains // run.ranks.size)
 
     def _breeding_seconds(self, run: Run) -> float:

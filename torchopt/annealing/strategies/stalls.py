@@ -1,27 +1,38 @@
 """Whether longer and longer attempts still help."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 
+HOTTER = 3.0  # than usual: the first temperature of an attempt that follows a failed one
+
 
 @dataclass
 class Stalls:
+    """Counts the attempts of a run with no budget. Checkpoints store its fields."""
+
     attempts: int = 0
     count: int = 0  # of attempts in a row that did not beat `record`
     record: float = math.inf
 
     @classmethod
     def restored(cls, state: State) -> "Stalls":
-        return cls(state["attempts"], state["count"], state["record"])
+        """Return the counts whose `state()` this was."""
+        return cls(**state)
 
     def state(self) -> State:
-        return {"attempts": self.attempts, "count": self.count, "record": self.record}
+        """Return what a checkpoint keeps."""
+        return asdict(self)
+
+    @property
+    def heat(self) -> float:
+        """The factor on the next attempt's first temperature. A failure may be from too little."""
+        return HOTTER if self.count else 1.0
 
     def judge(self, run: Run) -> None:
-        """Call at the end of an attempt. A gain far below its last temperature is none."""
+        """Count an attempt that has just ended. A gain far below its last temperature is none."""
         temperature = run.history.records[-1].temperature
         noise = 1e-9 * temperature if math.isfinite(temperature) else 0.0
         run.settle()

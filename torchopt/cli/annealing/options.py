@@ -29,8 +29,8 @@ class Options:
         str | None,
         _option(
             "NAME",
-            "How the chains cooperate: independent, batch, recombination, tempering or "
-            "population. By default, what suits the problem.",
+            "How the chains cooperate: independent, resampling, batch, recombination, tempering "
+            "or population. By default, what suits the problem.",
         ),
     ] = None
     initial: Annotated[

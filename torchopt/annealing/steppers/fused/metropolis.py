@@ -13,7 +13,6 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload
 
 from torchopt.annealing.steppers.fused.model import apply, propose
-from torchopt.annealing.steppers.base import LEAST_RISE
 from torchopt.kernels.draws import accepts, accepts_without_branches, draw, skipped
 from torchopt.kernels.lanes import (
     Array,
@@ -93,7 +92,7 @@ class RoundsInRuns(Rounds):
                 apply(self.moves, state, move)
                 sync()
                 change, error = _added(change, error, delta)
-                accepted, uphill = counter(accepted + 1), counter(uphill + _is_uphill(delta, beta))
+                accepted, uphill = counter(accepted + 1), counter(uphill + counter(delta > 0))
                 voter = first_lane(votes != 0)
             step, site = counter(step + width), _ahead(self, site, width)
         return f64(change) + f64(error), accepted, uphill
@@ -152,7 +151,7 @@ def _singly(
             apply(job.moves, state, move)
             sync()
             change, error = _added(change, error, delta)
-            accepted, uphill = counter(accepted + 1), counter(uphill + _is_uphill(delta, beta))
+            accepted, uphill = counter(accepted + 1), counter(uphill + counter(delta > 0))
         step, site = counter(step + tried), _ahead(job, site, tried)
     return f64(change) + f64(error), accepted, uphill
 
@@ -168,12 +167,6 @@ def _accepts(delta: float, beta: Beta, bits: int) -> bool:
 def _rise(delta: float, beta: Beta) -> float:
     """`delta / temperature`. Only float64 differences can be too large or small for float32."""
     return f32(delta * beta[0]) if isinstance(delta, f64) else f32(delta) * beta[1]
-
-
-@rule
-def _is_uphill(delta: float, beta: Beta) -> int:
-    """Return 1 if the move raises the energy by more than a tie's rounding error, and else 0."""
-    return counter(_rise(delta, beta) > f32(LEAST_RISE))
 
 
 @rule

@@ -106,7 +106,8 @@ def fused_search(model: FusedModel, request: Request, **fields: Any) -> Search:
         turns = min(max(int(steps / ample_steps), 1), MOST_CHAINS_A_THREAD)
     chains = request.chains or turns * stepper.workers
     moves, temperatures = model.sites * model.variants, (model.hot, model.cold)
-    return replace(Search(stepper, chains, moves, ample_steps, temperatures), **fields)
+    usual = Search(stepper, chains, moves, ample_steps, temperatures, strategy="independent")
+    return replace(usual, **fields)
 
 
 def _in_short_rounds(plan: Plan) -> Iterator[tuple[int, Plan]]:

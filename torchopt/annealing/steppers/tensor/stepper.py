@@ -1,4 +1,4 @@
-"""The tensor engine: it turns a plan into rounds of steps."""
+"""The tensor engine's stepper, which turns a plan into rounds of batched steps."""
 
 import sys
 from dataclasses import replace
@@ -10,8 +10,8 @@ from torch import Tensor
 from torchopt.annealing.population import Population
 from torchopt.annealing.resumable import State
 from torchopt.annealing.search import Request, Search
-from torchopt.annealing.steppers.base import Plan, Stepper
-from torchopt.annealing.steppers.tensor.calibration import chain_count, temperature_range
+from torchopt.annealing.steppers.base import TIE_TO_ENERGY, TIE_TO_TEMPERATURE, Plan, Stepper
+from torchopt.annealing.steppers.tensor.calibration import chain_count
 from torchopt.annealing.steppers.tensor.metropolis import Chains
 from torchopt.annealing.steppers.tensor.model import Memory, TensorModel, working_on
 from torchopt.annealing.steppers.tensor.runner import StepRunner
@@ -26,12 +26,13 @@ ODD = 0x9E3779B97F4A7C15  # the CPU's generator reads 32 bits of a seed; odd str
 
 
 class TensorStepper(Stepper):
-    """Its runs repeat for one seed, device, number of chains and number of ranks."""
+    """Steps all chains in one batch. A run repeats on the same device and number of ranks."""
 
     name = "tensor"
     model: TensorModel
     longest_round = 16
     state_version = 2
+    counts_uphill = True
 
     def __init__(self, model: TensorModel, request: Request) -> None:
         self.model, self.device = model, model.device
@@ -56,6 +57,8 @@ class TensorStepper(Stepper):
             for level, first in enumerate(range(step, last, plan.round_steps)):
                 stop = min(first + plan.round_steps, last)
                 chains.temperatures.copy_(temperatures[level])
+                ties = TIE_TO_ENERGY * chains.energies.abs()
+                torch.minimum(ties, TIE_TO_TEMPERATURE * chains.temperatures, out=chains.ties)
                 generator.manual_seed((stream + first * ODD) % 2**63)
                 for number in range(first + 1, stop + 1):
                     make_step()
@@ -63,20 +66,16 @@ class TensorStepper(Stepper):
                         review(self.memory, chains.states, chains.energies, generator)
                 self.end_round(population, chains, range(first, stop), target)
         self.invalid += int(chains.invalid.sum())
+        population.uphill.add_(chains.uphill)
         return chains.accepted.clone()
 
     def end_round(
         self, population: Population, chains: Chains, steps: range, target: float
     ) -> None:
+        """Keep the best states after the round of `steps`, and now and then settle the energies."""
         if steps.start // SETTLE_STEPS < steps.stop // SETTLE_STEPS:
             population.energies.copy_(self.model.energies(population.states))
         population.keep_best(steps.stop, target)
-
-    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
-        with working_on(self.device):
-            return self.model.temperatures or temperature_range(
-                self.model, population, seed, self.budget
-            )
 
     @property
     def workers(self) -> int:
@@ -84,7 +83,7 @@ class TensorStepper(Stepper):
         return sys.maxsize
 
     def bytes_per_chain(self, state: Tensor) -> int:
-        """With room for the temporaries of a plain energy."""
+        """Return the usual estimate, with room for the temporaries of a plain energy."""
         return super().bytes_per_chain(state) + 8 * state.nbytes + 256
 
     def details(self, ranks: Ranks) -> dict[str, Any]:
@@ -100,18 +99,19 @@ class TensorStepper(Stepper):
     def restore(self, state: State) -> None:
         self.adapting, self.invalid = state["adapting"], state["invalid"]
         self.memory = {name: part.to(self.device) for name, part in state["memory"].items()}
+        self._chains = None
 
     def _chains_of(self, population: Population) -> Chains:
-        """The same buffers at each launch, so that a graph stays valid, with their counts at 0."""
+        """Return the same buffers at each launch, so that a graph stays valid, with counts of 0."""
         states, energies, earlier = population.states, population.energies, self._chains
         if earlier is not None and len(earlier.states) == len(states):
-            buffers = earlier.temperatures, earlier.accepted.zero_(), earlier.invalid.zero_()
+            for counts in earlier.accepted, earlier.uphill, earlier.invalid:
+                counts.zero_()
+            self._chains = earlier._replace(states=states, energies=energies)
         else:
-            counts = torch.zeros_like(population.best_steps)
-            buffers = torch.empty_like(energies), counts, counts.clone()
             if earlier is not None or not self.memory:  # a checkpoint may have supplied it
                 self.memory = self.model.proposal.new_memory(states)
-        self._chains = Chains(states, energies, *buffers, self.memory)
+            self._chains = Chains.of(states, energies, self.memory)
         return self._chains
 
 

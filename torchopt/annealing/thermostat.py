@@ -1,0 +1,60 @@
+"""Temperatures that follow the run.
+
+Whatever the problem and its units, a chain does its useful work while it accepts a certain share
+of uphill moves: from about a tenth of its proposals, where it is barely molten, down to less than
+one in a scan of all its moves, where it is frozen. So a cooling lowers that share geometrically,
+and feedback finds the temperature that gives it. Moves that leave the energy as it is do not
+count, since they are accepted at any temperature.
+
+The idea of steering by the acceptance rate is Lam and Delosme's (1988).
+"""
+
+import math
+from dataclasses import dataclass
+
+HOT_SHARE = 0.1  # of the proposals, that are accepted uphill at the start
+COLD_MOVES = 0.3  # accepted uphill in a scan of all of a state's moves, at the end
+FEWEST_UPHILL = 0.4  # expected in a stage; a lower share could not be told from none
+GAIN = 0.25  # the share grows about as the fourth power of the temperature, or faster
+LARGEST_CHANGE = 2.0  # of the temperature's logarithm, at one stage
+WIDEST_RANGE = 20.0  # of that logarithm, on either side of where it began
+
+
+@dataclass
+class Thermostat:
+    """Corrects the temperature after each stage of a cooling. Checkpoints store its fields.
+
+    Attributes:
+        origin: The first temperature.
+        hot_share: The share of uphill moves to aim for at first.
+        cold_share: The share to aim for at the end.
+        shift: The logarithm of the present temperature over `origin`.
+        gain: The part of the last error that was corrected.
+        error: The logarithm of the share wanted over the share found, at the last stage.
+    """
+
+    origin: float
+    hot_share: float
+    cold_share: float
+    shift: float = 0.0
+    gain: float = GAIN
+    error: float = 0.0
+
+    @property
+    def temperature(self) -> float:
+        """The temperature for the next stage."""
+        return self.origin * math.exp(self.shift)
+
+    def adjust(self, progress: float, uphill: int, proposals: int) -> None:
+        """Take in a stage that ended at `progress`, and accepted `uphill` of its `proposals`."""
+        cold_share = min(max(self.cold_share, FEWEST_UPHILL / proposals), self.hot_share / 4)
+        wanted = proposals * self.hot_share * (cold_share / self.hot_share) ** progress
+        error = math.log((wanted + 1) / (uphill + 1))
+        # An error that stays large means another scale of energy, such as that of a penalty.
+        is_far = abs(error) > 1 and error * self.error > 0
+        self.gain, self.error = min(2 * self.gain, 1.0) if is_far else GAIN, error
+        self.shift = _within(self.shift + _within(self.gain * error, LARGEST_CHANGE), WIDEST_RANGE)
+
+
+def _within(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
