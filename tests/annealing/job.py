@@ -30,12 +30,18 @@ def assignment():
 
 
 def ripples():
-    return to.Continuous(lambda x: (x**2 - 3 * torch.cos(5 * x)).sum(-1), [(-4, 5)] * 4)
+    def energy(x):
+        return (x**2 - 3 * torch.cos(5 * x)).sum(-1)
+
+    return to.Energy(energy, to.variables.Reals(4, -4, 5))
 
 
-SHARED = ["independent", "batch", "tempering", "population"]
+SHARED = ["resampling", "batch", "tempering", "population"]
 RUNS = {
-    **{f"fused {name}": (tour, name, "fused", 20_000) for name in [*SHARED, "recombination"]},
+    **{
+        f"fused {name}": (tour, name, "fused", 20_000)
+        for name in [*SHARED, "independent", "recombination"]
+    },
     **{f"tensor {name}": (ripples, name, "tensor", 192) for name in SHARED},
     "fused glass": (glass, None, "fused", 6000),
     "fused assignment": (assignment, None, "fused", 3000),

@@ -13,8 +13,9 @@ def test_batch_restarts_each_chain_from_the_better_of_its_output_and_a_fresh_tou
 
     def sweep(run, plan):
         starts[run.step] = run.population.states.clone()
-        real_sweep(run, plan)
+        uphill = real_sweep(run, plan)
         outputs[run.step] = run.population.states.clone()
+        return uphill
 
     def fresh_starts(run, chains, **options):
         fresh[run.step] = real_starts(run, chains, **options)

@@ -77,12 +77,6 @@ class Annealer(Driver):
         self.run.settle()
         self.run.record()
 
-    def finish(self) -> None:
-        run = self.run
-        if finish := getattr(run.stepper, "finish", None):  # temporary
-            run.settle()
-            finish(run.population, run.budget.seconds and run.budget.seconds - run.clock())
-
     def energies(self, solutions: Tensor) -> Tensor:
         return self.run.model.energies(saved_states(self.run, solutions)).cpu()
 
@@ -105,14 +99,12 @@ class Annealer(Driver):
         if energies[row] == math.inf:  # then each row holds the state that broke the least
             row = _least_violating(run.problem, solutions())
         candidates = [run.model.decode(states[row : row + 1])[0].cpu().clone(), *self._best_start()]
-        counts = run.ranks.all_gather(getattr(run.stepper, "evaluations", None))  # temporary
-        counted = sum(filter(None, counts)) + len(candidates)
         return Outcome(
             candidates=candidates,
             energies=energies,
             solutions=solutions,
             steps=int(steps[row]) if reason == "target" else run.step,
-            evaluations=run.step * run.most_chains if None in counts else counted,
+            evaluations=run.step * run.most_chains,
             chains=run.most_chains,
             device=run.stepper.device,
             engine=run.stepper.name,

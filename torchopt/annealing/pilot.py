@@ -26,7 +26,7 @@ HOT_STAGES, COLD_STAGES = 10, 14
 OPEN_ENDED_SHARE = 1 / 16  # of its ceiling, that a run with no budget is taken to last
 
 # The check of a recipe.
-FEWEST_SWEEPS, FEWEST_STEPS = 3, 2000  # in a stage, for its figures to overrule the recipe
+FEWEST_SWEEPS, FEWEST_STEPS = 3, 256  # in a stage, for its figures to overrule the recipe
 FROZEN_SHARE = 1e-3  # of uphill moves; with fewer, the hot end is too cold
 MOLTEN_SHARE, MOLTEN_MOVES = 0.02, 3  # with more, and more in a scan, the cold end is too hot
 

@@ -77,7 +77,7 @@ class Run(Progress):
         return max(self.capacity.usual_chains(), 0 if self.initial is None else len(self.initial))
 
     def steps_within(self, seconds: float = math.inf) -> int:
-        """Return how many steps to put in a launch that should end within `seconds`, and in time."""
+        """Return the steps for a launch that should end within `seconds`, and by the deadline."""
         return self.pacer.steps_within(min(seconds, self.seconds_left))
 
     def all_energies(self) -> Tensor:

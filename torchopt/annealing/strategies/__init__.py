@@ -14,10 +14,19 @@ from torchopt.annealing.strategies.restarts import FEWEST
 from torchopt.annealing.strategies.tempering import Tempering
 from torchopt.runtime.errors import choose
 
-__all__ = ["Batch", "Independent", "PopulationAnnealing", "Recombination", "Resampling", "Strategy", "Tempering"]
+__all__ = [
+    "Batch",
+    "Independent",
+    "PopulationAnnealing",
+    "Recombination",
+    "Resampling",
+    "Strategy",
+    "Tempering",
+]
 
 BY_NAME: dict[str, Callable[[], Strategy]] = {
-    kind.name: kind for kind in (Independent, Resampling, Batch, Recombination, Tempering, PopulationAnnealing)
+    kind.name: kind
+    for kind in (Independent, Resampling, Batch, Recombination, Tempering, PopulationAnnealing)
 }
 
 
