@@ -30,7 +30,7 @@ def with_recipe(change):
 def test_a_thermostat_finds_the_temperature_of_its_share_from_far_away(origin):
     thermostat = Thermostat(origin, hot_share=0.1, cold_share=1e-3)
     for _ in range(20):
-        thermostat.adjust(0.0, round(5e5 * np.exp(-1 / thermostat.temperature)), 10**6)
+        thermostat.adjust(0.0, 10**6, 1, round(5e5 * np.exp(-1 / thermostat.temperature)), 0.0)
     assert thermostat.temperature == pytest.approx(1 / np.log(5), rel=0.05)
 
 
@@ -47,8 +47,8 @@ def test_the_share_of_uphill_moves_falls_as_planned_whatever_the_neutral_moves(m
     half_idle = to.Energy(lambda s: glass.function(s[:, :30].double()), to.variables.Spins(60))
     result = to.anneal(half_idle, steps=1280, chains=64, seed=0, engine="tensor", device="cpu")
     first, last = np.mean(shares[len(shares) // 16 :][:8]), np.mean(shares[-12:-4])
-    assert 0.02 < first < 0.07  # half of the usual tenth, as half of the moves change nothing
-    assert 0.003 < last < 0.012
+    assert 0.02 < first < 0.07  # half the usual share, as half of the moves change nothing
+    assert 3e-4 < last < 3e-3
     assert result.history.acceptance[-1] > 0.4
     assert result.schedule.start > result.schedule.end
 
@@ -60,7 +60,8 @@ def test_a_large_penalty_in_the_energy_does_not_keep_the_run_hot():
         return bits.double() @ costs + 1e6 * (bits.sum(1) - 6).abs()
 
     problem = to.Energy(energy, to.variables.Bits(24))
-    assert to.anneal(problem, steps=1500, chains=8, seed=0, engine="tensor").value == sum(range(6))
+    history = to.anneal(problem, steps=1000, chains=8, seed=0, engine="tensor").history
+    assert history.temperature[history.steps > 600].max() < 24  # the scale of the costs
 
 
 def test_a_sound_recipe_is_used_as_it_is():

@@ -14,7 +14,7 @@ from torchopt.annealing.thermostat import COLD_MOVES, Thermostat
 
 LEVELS = 1000  # of temperature, at least; a shorter cooling changes it at every step
 STAGES = 64  # of one launch or more; after each, a thermostat corrects the temperature
-QUENCH = 0.03  # the last part of a cooling by thermostat, in which it falls tenfold
+QUENCH = 0.05  # the last part of a cooling by thermostat, in which it falls tenfold
 CLOCK_LEAD = 0.05  # a cooling in steps follows the clock once that is this far ahead
 
 
@@ -120,8 +120,8 @@ class Cooling:
 
     def _end_stage(self, run: Run, progress: float, stages: int) -> None:
         if (thermostat := self.thermostat) and progress < 1 - QUENCH:
-            proposals = self.stage_steps * run.chains
-            thermostat.adjust(progress / (1 - QUENCH), self.stage_uphill, proposals)
+            stage = self.stage_steps, run.chains, self.stage_uphill, run.history.records[-1].mean
+            thermostat.adjust(progress / (1 - QUENCH), *stage)
             hot = thermostat.origin / self.heat
             run.schedule = Geometric(hot, min(thermostat.temperature, hot))
         self.stage, self.stage_steps, self.stage_uphill = int(progress * stages), 0, 0

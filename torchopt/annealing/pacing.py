@@ -36,9 +36,7 @@ class Pacer:
         if (seconds := self._budget.seconds) is None:
             return math.inf
         closing = self._kept + costs.closing(self._state_size, self._chains / self._ranks.size)
-        return seconds - min(
-            closing + getattr(self._stepper, "closing_share", 0) * seconds, seconds / 2
-        )
+        return seconds - min(closing, seconds / 2)
 
     def steps_within(self, seconds: float) -> int:
         """How many steps to put in a launch that should last at most `seconds`."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchopt.annealing import costs
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.population import Population, overwrite_rows
 from torchopt.annealing.search import Search
@@ -95,8 +96,8 @@ class _Pilot:
         """Return whether chains melt at `hot` and freeze at `cold`, or there is no time to tell."""
         fewest = max(FEWEST_SWEEPS * self.sweep, FEWEST_STEPS)
         most = self.stage_steps
-        if self.is_timed:  # the cautious steps take about a ten-thousandth of a second
-            most *= int(STAGE_SHARE * self.seconds / 1e-4)
+        if self.is_timed:
+            most *= int(STAGE_SHARE * self.seconds / costs.FIRST_LAUNCH)
         if most < fewest:
             return True
         self._start()
@@ -145,10 +146,11 @@ class _Pilot:
         return float(found.median()) if len(found) else 1.0
 
     def _follow(self, thermostat: Thermostat, progress: float) -> None:
-        proposals = self.count * self.stage_steps
         if _now() <= self.deadline:
-            uphill = round(self._share_at(thermostat.temperature) * proposals)
-            thermostat.adjust(progress, uphill, proposals)
+            steps = self.stage_steps
+            uphill = round(self._share_at(thermostat.temperature) * steps * self.count)
+            energy = float(self.chains.energies.mean())
+            thermostat.adjust(progress, steps, self.count, uphill, energy)
 
     def _share_at(self, temperature: float) -> float:
         """Make a stage, if there is time, and return the share of uphill moves in it."""

@@ -45,7 +45,6 @@ class Run(Progress):
         ranks: Ranks | None = None,
         clock: Clock | None = None,
     ) -> None:
-        search = getattr(search, "search", search)  # temporary
         stepper = search.stepper
         ranks, clock = ranks or Ranks(stepper.device), clock or Clock(budget)
         super().__init__(problem.sign, budget, seed, ranks, clock)

@@ -17,7 +17,8 @@ COLD_MOVES = 0.3  # accepted uphill in a scan of all of a state's moves, at the 
 FEWEST_UPHILL = 0.4  # expected in a stage; a lower share could not be told from none
 GAIN = 0.25  # the share grows about as the fourth power of the temperature, or faster
 LARGEST_CHANGE = 2.0  # of the temperature's logarithm, at one stage
-WIDEST_RANGE = 20.0  # of that logarithm, on either side of where it began
+GAP = 30.0  # an energy that varies this much less than the temperature is not being annealed
+WIDEST_RANGE = 30.0  # of that logarithm, on either side of where it began
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Thermostat:
         shift: The logarithm of the present temperature over `origin`.
         gain: The part of the last error that was corrected.
         error: The logarithm of the share wanted over the share found, at the last stage.
+        energy: The chains' mean energy after the last stage.
+        swing: How far a typical chain's energy moved in that stage.
     """
 
     origin: float
@@ -39,21 +42,33 @@ class Thermostat:
     shift: float = 0.0
     gain: float = GAIN
     error: float = 0.0
+    energy: float = math.nan
+    swing: float = math.nan
 
     @property
     def temperature(self) -> float:
         """The temperature for the next stage."""
         return self.origin * math.exp(self.shift)
 
-    def adjust(self, progress: float, uphill: int, proposals: int) -> None:
-        """Take in a stage that ended at `progress`, and accepted `uphill` of its `proposals`."""
+    def adjust(self, progress: float, steps: int, chains: int, uphill: int, energy: float) -> None:
+        """Take in a stage of `steps` that ended at `progress`, with the chains' mean `energy`."""
+        proposals = steps * chains
         cold_share = min(max(self.cold_share, FEWEST_UPHILL / proposals), self.hot_share / 4)
         wanted = proposals * self.hot_share * (cold_share / self.hot_share) ** progress
         error = math.log((wanted + 1) / (uphill + 1))
-        # An error that stays large means another scale of energy, such as that of a penalty.
+        # An error that stays large means that the temperature is far from where it should be.
         is_far = abs(error) > 1 and error * self.error > 0
         self.gain, self.error = min(2 * self.gain, 1.0) if is_far else GAIN, error
-        self.shift = _within(self.shift + _within(self.gain * error, LARGEST_CHANGE), WIDEST_RANGE)
+        change = _within(self.gain * error, LARGEST_CHANGE)
+        # Between two scales of energy, such as a penalty's and a cost's, the large moves are frozen
+        # and the small ones free. The share then barely falls with the temperature, so skip ahead,
+        # and aim lower, since only the small moves are left to be accepted.
+        swing = abs(energy - self.energy) * math.sqrt(chains)
+        if error < 0 and 0 < GAP * (swing + self.swing) < 2 * self.temperature:
+            change = -math.log(GAP)
+            self.hot_share, self.cold_share = self.hot_share / 3, self.cold_share / 3
+        self.shift = _within(self.shift + change, WIDEST_RANGE)
+        self.energy, self.swing = energy, swing
 
 
 def _within(value: float, limit: float) -> float:
