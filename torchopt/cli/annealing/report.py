@@ -1,4 +1,4 @@
-"""A result as text for people, and as data for programs."""
+"""Turns a result into text for people, and into data for programs."""
 
 from __future__ import annotations
 
@@ -15,15 +15,16 @@ _UNITS = {"haversine": " km", "geo": " km", "geom": " m"}
 
 
 def record(result: Result) -> dict[str, Any]:
-    """What --json prints."""
+    """Return the fields that --json prints."""
     solution = result.solution.tolist()
-    names = getattr(result.problem, "names", None)
+    names, labels = (getattr(result.problem, kind, None) for kind in ("names", "labels"))
     return {
         "problem": result.problem.name,
         **result.problem.facts(),
         "value": result.value,
         "solution": solution,
         **({"names": [names[city] for city in solution]} if names else {}),
+        **({"labels": labels} if labels else {}),
         "seconds": result.seconds,
         "steps": result.steps,
         "chains": result.chains,
@@ -35,11 +36,13 @@ def record(result: Result) -> dict[str, Any]:
 
 
 def details(result: Result) -> dict[str, list[Any]]:
-    """What is known of a tour's cities, as columns in the order of the tour."""
+    """Return the names, labels and coordinates of a solution's entries, as columns."""
     problem, order = result.problem, result.solution.tolist()
     columns = {}
     if names := getattr(problem, "names", None):
         columns["name"] = [names[city] for city in order]
+    if labels := getattr(problem, "labels", None):
+        columns["label"] = list(labels)
     if (points := getattr(problem, "points", None)) is not None:
         size = points.shape[1]
         axes = list("xyz"[:size]) if size <= 3 else [f"x{axis + 1}" for axis in range(size)]
@@ -50,6 +53,7 @@ def details(result: Result) -> dict[str, list[Any]]:
 
 
 def summary(result: Result, kind: SolutionFormat, out: Path | None) -> str:
+    """Return the lines that a command prints when its run has ended."""
     from torchopt.annealing.result import STOP_REASONS
 
     problem = result.problem
@@ -76,9 +80,11 @@ def _solution(result: Result, kind: SolutionFormat, out: Path | None) -> str:
         return "too long to show; add --out FILE or --json"
     if names := record(result).get("names"):
         return " > ".join(map(str, names))
+    if labels := record(result).get("labels"):
+        return " ".join(f"{k}={v}" for k, v in zip(labels, result.solution.tolist(), strict=True))
     return " ".join(str(entry + kind.is_permutation) for entry in result.solution.tolist())
 
 
 def _printable(text: str) -> str:
-    """Names come from files, and must not move the cursor or colour the terminal."""
+    """Blank out control characters, so that a name from a file cannot drive the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
