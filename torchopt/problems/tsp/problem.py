@@ -18,8 +18,9 @@ from torchopt.annealing.problem import Problem
 from torchopt.annealing.search import Request, Search
 from torchopt.annealing.steppers.fused.stepper import fused_search
 from torchopt.annealing.steppers.tensor import tensor_search
+from torchopt.annealing.strategies.restarts import FEWEST
 from torchopt.formats.cities import read_cities
-from torchopt.problems.tsp import checks
+from torchopt.problems.tsp import checks, regions
 from torchopt.problems.tsp.eax.crossover import EdgeAssembly
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.instance import Instance
@@ -204,6 +205,12 @@ class TSP(Instance, Problem):
             return tensor_search(tensor_model(layout, device, request.exact), request)
         if request.exact or self._reversals:
             return fused_search(ReversalModel(layout, device, request.exact), request)
+        is_only_annealed = request.strategy == "independent" or (
+            request.strategy is None and (request.chains or FEWEST) < FEWEST
+        )
+        if is_only_annealed and regions.suits_regions(layout.nodes, request):
+            stepper = regions.RegionStepper(regions.DescendedTourModel(layout, device))
+            return fused_search(stepper.model, request, stepper=stepper)
         model = TourModel(layout, device)
         crossover = EdgeAssembly(model, _shortest_tours)
         return fused_search(model, request, crossover=crossover, strategy="recombination")

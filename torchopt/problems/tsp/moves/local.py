@@ -33,6 +33,7 @@ class NeighbourMoves(NamedTuple):
     lengths: Array
     nodes: int
     kinds: Array
+    number_mask: int = -1  # the bits of a node that index the positions; fewer in a region
 
     MOST_REGISTERS = 64  # type: ignore[misc]
 
@@ -43,7 +44,7 @@ class NeighbourMoves(NamedTuple):
         a, p = i32(state[u32(i)]), _node_at(state, i - way, n)
         slot = u32(a * CANDIDATES + (variant >> 1 & CANDIDATES - 1))
         c = i32(self.candidates[slot])
-        j = i32(state[u32(n + c)])
+        j = i32(state[u32(n + (c & self.number_mask))])
         to_c = _wrap((j - i) * way, n)
         beyond = i32(0 if run == TWO_OPT else variant & 1)  # whether d is past c
         d = _node_at(state, j + (way if beyond else -way), n)
@@ -55,7 +56,7 @@ class NeighbourMoves(NamedTuple):
         else:
             if run == ANY_RUN:
                 z = i32(self.candidates[u32(d * CANDIDATES + u32(variant >> 1) // u32(CANDIDATES))])
-                run = i32(_wrap((state[u32(n + z)] - i) * way, n) + 1)
+                run = i32(_wrap((state[u32(n + (z & self.number_mask))] - i) * way, n) + 1)
             z, q = _node_at(state, i + way * (run - 1), n), _node_at(state, i + way * run, n)
             delta += (
                 distance(distances, p, q) - distance(distances, z, q) + distance(distances, z, d)
@@ -67,10 +68,9 @@ class NeighbourMoves(NamedTuple):
         return delta if allowed else INF32, (i, way, run, ahead, i32(1 - beyond))
 
     def apply(self, state: Array, move: Rewiring) -> None:
-        """Rewrite the part from a up to `ahead`, or the rest of the tour if that is shorter."""
-        i, way, run, ahead, turned = move
+        i, way, run, _, turned = move
         n = i32(self.nodes)
-        low, high = (0, ahead) if 2 * ahead < n + run else (ahead - n, run)
+        low, high = rewritten_span(move, n)
         # The whole window turns round, which swaps its two parts; then each may turn back.
         run_low = high - run if low == 0 else low
         rest_low = low if low == 0 else low + run
@@ -79,7 +79,14 @@ class NeighbourMoves(NamedTuple):
             length = high - low if part == 0 else high - low - run if part == 1 else run
             _reverse(state, n, _start(i, way, first, length, n), length)
             sync()
-        _renumber(state, n, _start(i, way, low, high - low, n), high - low)
+        _renumber(state, n, _start(i, way, low, high - low, n), high - low, self.number_mask)
+
+
+@device_function
+def rewritten_span(move: Rewiring, n: int) -> tuple[int, int]:
+    """Return the range that a move rewrites, counted from a: up to `ahead`, or the shorter rest."""
+    _, _, run, ahead, _ = move
+    return (0, ahead) if 2 * ahead < n + run else (ahead - n, run)
 
 
 @device_function
@@ -101,11 +108,11 @@ def _reverse(state: Array, n: int, start: int, length: int) -> None:
 
 
 @device_function
-def _renumber(state: Array, n: int, start: int, length: int) -> None:
+def _renumber(state: Array, n: int, start: int, length: int, mask: int) -> None:
     for position in range(start + lane(), min(start + length, n), lanes()):
-        state[u64(n + state[u64(position)])] = position
+        state[u64(n + (state[u64(position)] & mask))] = position
     for position in range(lane(), start + length - n, lanes()):
-        state[u64(n + state[u64(position)])] = position
+        state[u64(n + (state[u64(position)] & mask))] = position
 
 
 @device_function
