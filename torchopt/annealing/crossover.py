@@ -26,12 +26,14 @@ class PopulationPlan(NamedTuple):
         parents: How many of the best of them breed.
         anneal_steps: The length of the anneal.
         effort: That of the local search which follows the anneal; 0 for none.
+        share: The most of the time left that these two may take, if not `Crossover.anneal_share`.
     """
 
     chains: int
     parents: int
     anneal_steps: int
     effort: float = 0.0
+    share: float | None = None
 
 
 class LocalSearch(ABC):
@@ -59,7 +61,6 @@ class Crossover(ABC):
 
     Attributes:
         temperatures: Hot and cold, for the anneal that makes a population.
-        anneal_steps: Enough steps to make starts both decent and unlike each other.
         anneal_share: The most of the time left that the anneal and any descent may take.
         first_size: The size of the first population, if there is time for larger ones after it.
         most_chains: The largest population, unless the device has more workers.
@@ -71,7 +72,6 @@ class Crossover(ABC):
     """
 
     temperatures: tuple[float, float]
-    anneal_steps: int
     anneal_share = 0.5
     first_size = 24
     most_chains = 2048
@@ -81,9 +81,9 @@ class Crossover(ABC):
     workers: int | None = None
     local_search: LocalSearch | None = None
 
+    @abstractmethod
     def plan(self, size: int, workers: int) -> PopulationPlan:
         """Plan a population that takes `size * seconds_per_chain` of work."""
-        return PopulationPlan(size, size, self.anneal_steps)
 
     def seed_solutions(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
         """Return solutions with something that short anneals of the usual starts would miss."""

@@ -3,10 +3,15 @@
 import pytest
 
 import torchopt as to
+from tests.problems.fused_checks import search_of
 from tests.problems.tsp.instances import make
 from tests.simulator.cubin import resources_of
+from tests.simulator.profile import profiling
+from torchopt.annealing.budget import Budget
 
 pytestmark = pytest.mark.gpu
+
+LARGE = to.TSP((1e5 * to.TSP.random(1200, 0).points).round(), metric="euc_2d")
 
 
 def assert_devices_agree(problem, **options):
@@ -33,5 +38,32 @@ def test_devices_agree_on_reversals():
     assert_devices_agree(make("float", "closed", 20, moves="reversal"), steps=5000, chains=2)
 
 
-def test_devices_agree_on_recombination():
+@pytest.fixture
+def card_breeds(monkeypatch):
+    """Let the card breed even the smallest population."""
+    monkeypatch.setattr("torchopt.problems.tsp.eax.crossover.CARD_TOURS_A_CORE", 0)
+
+
+def test_devices_agree_on_recombination(card_breeds):
     assert_devices_agree(make("integer", "closed", 80), steps=500, chains=4)
+
+
+def test_a_card_gets_many_shallow_starts_only_when_it_has_the_time_to_breed_them():
+    def planned(device, seconds):
+        crossover = search_of(LARGE, device, Budget(seconds)).crossover
+        size = int(crossover.workers * seconds / crossover.seconds_per_chain)
+        return crossover.plan(size, crossover.workers)
+
+    assert planned("cuda", 0.05) == planned("cpu", 0.05)
+    cpu, gpu = planned("cpu", 0.2), planned("cuda", 0.2)
+    assert gpu.chains > 3 * cpu.chains
+    assert gpu.effort < 0.1 * cpu.effort
+
+
+@pytest.mark.simulated_gpu
+def test_annealing_and_breeding_keep_half_of_the_lanes_live(card_breeds):
+    with profiling() as profiles:
+        to.anneal(LARGE, steps=20_000, chains=4, seed=0, device="cuda")
+    lanes = {kernel.name: profile.live_lanes for kernel, profile in profiles.items()}
+    assert {"metropolis", "breed", "count_edges"} <= set(lanes)
+    assert min(lanes.values()) >= 16, lanes

@@ -30,12 +30,12 @@ class DescentPass:
     @classmethod
     def of_all(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":
         """Plan a pass over every chain."""
-        seconds = search.seconds_per_chain / search.parts
+        seconds = search.seconds_per_chain / search.parts * math.sqrt(effort)
         workers = search.workers(run.chains // run.ranks.size) * run.ranks.size
         workers = run.ranks.broadcast(workers)
         groups = -(-run.chains // (workers * max(int(pacing.LAUNCH_SECONDS / seconds), 1)))
         seconds *= math.ceil(run.chains / groups / workers)
-        return cls(effort, end, 0, groups, groups * search.parts, seconds)
+        return cls(effort, end, 0, groups, groups * search.parts, seconds, effort)
 
     @classmethod
     def of_the_best(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":

@@ -20,6 +20,7 @@ from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
 MOST_EFFORT = 128  # of a polish
+POLISH_SHARE = 0.04  # of a budget in seconds, at most, is kept back for the last polish
 GENERATION_SECONDS = 0.3  # at most, with a budget in seconds
 
 
@@ -104,7 +105,9 @@ class Recombination(Strategy):
         chains = self.given or max(min(plan.chains, self.most) // ranks, 1) * ranks
         size = max(size * min(chains, plan.chains) // plan.chains, 1)
         parents = None if plan.parents == plan.chains else max(plan.parents, fewest)
-        self._populate(run, plan._replace(chains=chains), size, self.crossover.anneal_share)
+        self._populate(
+            run, plan._replace(chains=chains), size, plan.share or self.crossover.anneal_share
+        )
         self.restart.parents = min(parents or run.chains, run.chains) // ranks
 
     def _start_without_breeding(self, run: Run, turns: float, fewest: int) -> None:
@@ -142,7 +145,8 @@ class Recombination(Strategy):
 
     def _breeding_seconds(self, run: Run) -> float:
         """Return the time that is left, less that of a last polish."""
-        return run.seconds_left - (1.5 * self.search.seconds_per_chain if self.search else 0.0)
+        polish = self.search.seconds_per_chain if self.search else 0.0
+        return run.seconds_left - min(polish, POLISH_SHARE * (run.budget.seconds or 0.0))
 
     def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
         """Put the crossover's own starts in half of the rows that the user's leave free."""

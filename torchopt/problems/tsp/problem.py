@@ -212,7 +212,7 @@ class TSP(Instance, Problem):
             stepper = regions.RegionStepper(regions.DescendedTourModel(layout, device))
             return fused_search(stepper.model, request, stepper=stepper)
         model = TourModel(layout, device)
-        crossover = EdgeAssembly(model, _shortest_tours)
+        crossover = EdgeAssembly(model, request, _shortest_tours)
         return fused_search(model, request, crossover=crossover, strategy="recombination")
 
     def sweep_steps(self) -> int:

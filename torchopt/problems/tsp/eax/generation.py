@@ -31,7 +31,7 @@ from torchopt.problems.tsp.eax.cycles import (
 )
 from torchopt.problems.tsp.eax.frequencies import uses
 from torchopt.problems.tsp.eax.reductions import least_of_lanes
-from torchopt.problems.tsp.eax.repair import repair
+from torchopt.problems.tsp.eax.repair import ROUNDING, repair
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import TourGraph
 from torchopt.problems.tsp.geometry.positions import after, at
@@ -39,8 +39,8 @@ from torchopt.problems.tsp.geometry.positions import after, at
 ENTROPY_UNIT = 2**20  # entropies are whole numbers, so that lanes can add them in any order
 LEAST_LOSS = ENTROPY_UNIT // 1000
 
-GAIN, PROMISE = 0, MOST_CHILDREN  # the parts of `figures`; three figures for each edit follow them
-EDIT_FIGURES = 2 * MOST_CHILDREN
+# The parts of `figures`. Three for each edit follow: the lengths cut and joined, and entropy lost.
+GAINS, SCALES, PROMISES, EDIT_FIGURES = (k * MOST_CHILDREN for k in range(4))
 SCRATCH_BYTES = 2**18  # at most, for each worker, beside what grows with the tour
 
 
@@ -65,8 +65,9 @@ def take_snapshot(job: Snapshot, state: Array, tour: int, worker: int) -> None:
 
 
 class Generation(NamedTuple):
+    """The job of breeding."""
+
     graph: TourGraph
-    slack: float  # how much longer a child may be before its repair, which now and then gains
     links: Array  # [tours of all ranks, 2n]
     counts: Array  # of `frequencies`, flat
     entropy: Array  # the entropy gained when an edge with this many uses gets one more
@@ -78,35 +79,25 @@ class Generation(NamedTuple):
     # Each worker has a row of these.
     own: Array  # [2, 2n]: the tour's links as it changes, and room to reorder it
     walks: Walks
-    figures: Array
+    figures: Array  # [EDIT_FIGURES + 3 * MOST_EDITS]
     children: Array  # [2, CHILD_SIZE]: the best so far, and the one being made
 
     MOST_REGISTERS = 128  # type: ignore[misc]
     SCRATCH = ("own", "figures", "children")  # type: ignore[misc]
 
 
-def generation_job(
-    graph: TourGraph,
-    slack: float,
-    links: Tensor,
-    counts: Tensor,
-    energies: Tensor,
-    first: int,
-    matings: int,
-    seed: int,
-) -> Generation:
-    """Make the job that breeds the tours with these `energies`, which are rows from `first`."""
+def generation_job(graph: TourGraph, links: Tensor, counts: Tensor, energies: Tensor) -> Generation:
+    """Make the job of one mating for each of the first tours, which have these `energies`."""
     workers, uses = min(worker_count(links.device), len(energies)), np.arange(1, len(links) + 2)
     entropy = ENTROPY_UNIT * np.diff(-uses * np.log(uses), prepend=0.0)
     return Generation(  # type: ignore[call-arg]
         graph=graph,
-        slack=slack,
         links=links,
         counts=counts,
         entropy=torch.from_numpy(entropy.astype(np.int64)).to(links.device),
-        seed=seed,
-        first_tour=first,
-        matings=matings,
+        seed=0,
+        first_tour=0,
+        matings=1,
         energies=energies,
         improvements=counts.new_empty(len(energies)),
         own=links.new_empty(workers, 2, links.shape[1]),
@@ -154,16 +145,14 @@ def _weigh_children(job: Generation, worker: int, children: int, edit_count: int
         figures[u64(k + 2)] = _entropy_lost(job, a, b, b, c)
     sync()
     for child in range(lane(), children, lanes()):
-        removed, added, lost = 0.0, 0.0, 0.0
+        gain, scale, lost = 0.0, 0.0, 0.0
         for edit in range(at(spans, 2 * child), at(spans, 2 * child + 1)):
             k = EDIT_FIGURES + 3 * edit
-            removed, added = removed + figures[u64(k)], added + figures[u64(k + 1)]
-            lost += figures[u64(k + 2)]
-        gain = removed - added
-        gain = 0.0 if abs(gain) <= 1e-14 * abs(removed) else gain
-        promise = _score(gain, lost) if gain >= 0 else gain / job.slack
-        figures[u64(GAIN + child)] = gain
-        figures[u64(PROMISE + child)] = promise
+            gain += figures[u64(k)] - figures[u64(k + 1)]
+            scale, lost = scale + abs(figures[u64(k)]), lost + figures[u64(k + 2)]
+        figures[u64(GAINS + child)], figures[u64(SCALES + child)] = gain, scale
+        may_gain = gain >= -ROUNDING * scale
+        figures[u64(PROMISES + child)] = _score(max(gain, 0.0), lost) if may_gain else -1.0
     sync()
 
 
@@ -178,20 +167,18 @@ def _best_child(
     edits, spans, figures = job.walks.edits[worker], job.walks.spans[worker], job.figures[worker]
     winner, best_count, best_gain, best_score = 0, 0, 0.0, -1.0
     for _ in range(children):
-        walk, promise = _most_promising(figures, children)
+        tried, promise = _most_promising(figures, children)
         if not promise > best_score:
             break
-        child, count = (
-            job.children[worker, 1 - winner],
-            at(spans, 2 * walk + 1) - at(spans, 2 * walk),
-        )
+        child, first = job.children[worker, 1 - winner], at(spans, 2 * tried)
+        count = at(spans, 2 * tried + 1) - first
         sync()
-        figures[u64(PROMISE + walk)] = -1.0
+        figures[u64(PROMISES + tried)] = -1.0
         for edit in range(lane(), count, lanes()):
-            a, b, c = edit_at(edits, at(spans, 2 * walk) + edit)
+            a, b, c = edit_at(edits, first + edit)
             set_exchange(child, edit, state, job.graph.nodes, a, b, c)
-        count, gain = repair(job.graph, state, child, count, figures[u64(GAIN + walk)], job.slack)
-        gain = 0.0 if abs(gain) <= 1e-12 * job.slack else gain
+        gain, rounding = figures[u64(GAINS + tried)], ROUNDING * figures[u64(SCALES + tried)]
+        count, gain = repair(job.graph, state, child, count, gain, rounding)
         if gain >= 0:
             score = _score(gain, f64(_entropy_lost_by(job, state, child, count)))
             if score > best_score:
@@ -201,10 +188,11 @@ def _best_child(
 
 @device_function
 def _most_promising(figures: Array, children: int) -> tuple[int, float]:
+    """Return the untried child that would score the most with no repair, and that score."""
     best, promise = 0, -math.inf
-    for walk in range(lane(), children, lanes()):
-        if figures[u64(PROMISE + walk)] > promise:
-            best, promise = walk, figures[u64(PROMISE + walk)]
+    for child in range(lane(), children, lanes()):
+        if figures[u64(PROMISES + child)] > promise:
+            best, promise = child, figures[u64(PROMISES + child)]
     most = -least_of_lanes(-promise)
     return least_of_lanes(best if promise == most else MOST_CHILDREN), most
 
@@ -217,6 +205,7 @@ def _score(gain: float, lost: float) -> float:
 
 @device_function
 def _entropy_lost_by(job: Generation, state: Array, child: Child, count: int) -> int:
+    """Return the entropy that the population would lose if the tour became `child`."""
     lost = 0
     for edit in range(lane(), count, lanes()):
         cut, join = at(child, CUTS + edit), JOINS + 2 * edit

@@ -24,6 +24,7 @@ from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, TourGraph
 from torchopt.problems.tsp.geometry.positions import after, at
 
+ROUNDING = 1e-14  # of the edges that a child cuts: the most by which its gain can be wrong
 LONGEST_SCAN = 400  # nodes of a piece: the rest seldom has a better exchange, and costs O(n)
 
 # What exchanges are ranked by, the order in which one lane alone would meet this one, its cost,
@@ -33,21 +34,21 @@ Exchange = tuple[float, int, float, int, int, int, int]
 
 @routine
 def repair(
-    graph: TourGraph, state: Array, child: Child, count: int, gain: float, slack: float
+    graph: TourGraph, state: Array, child: Child, count: int, gain: float, rounding: float
 ) -> tuple[int, float]:
     """Complete a child with `count` edits, which so far shorten the tour by `gain`.
 
-    It may be `slack` longer than the tour until its last exchange. Return its number of cuts and
-    its gain, which is negative if the child fails.
+    Return its number of cuts and its gain. That is negative if the child would be longer than the
+    tour, and 0 if it is within `rounding`: tours would otherwise trade false gains for ever.
     """
     sort_cuts(child, count)
-    while gain > -slack:
+    while gain >= -rounding:
         subtours, smallest = find_subtours(child, count, state, graph.nodes)
         if subtours == 1:
-            return count, gain
+            return count, gain if gain > rounding else 0.0
         if count + 2 > MOST_CUTS:
             break
-        limit = gain + (slack if subtours > 2 else 1e-9 * slack)
+        limit = gain + rounding
         rank, order, cost, i, h, j, k = _best_exchange(graph, state, child, count, smallest, limit)
         least = least_of_lanes(rank)
         if not least < limit:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torchopt.kernels.jit import device_function, routine
 from torchopt.kernels.lanes import Array, f64, i64, times, u64
 from torchopt.problems.tsp.eax.child import set_exchange
-from torchopt.problems.tsp.eax.repair import repair
+from torchopt.problems.tsp.eax.repair import ROUNDING, repair
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, TourGraph
 from torchopt.problems.tsp.geometry.positions import after, at, before
@@ -189,12 +189,12 @@ def _finish(
     """Make the child of the chain to `row`, one more exchange, and the edge back to the anchor."""
     tree, child, graph = job.tree[worker], job.child[worker], job.graph
     count, following = field(tree, row, DEPTH) + 2, at(tree, JOINED)
-    removed, added = 0.0, 0.0
+    gain, scale = 0.0, 0.0
     for edit in range(count):
         set_exchange(child, edit, state, graph.nodes, joined, loose, following)
-        removed += distance(graph.distances, joined, loose)
-        added += distance(graph.distances, loose, following)
+        removed = f64(distance(graph.distances, joined, loose))
+        gain += removed - distance(graph.distances, loose, following)
+        scale += abs(removed)
         following, joined, loose = joined, field(tree, row, JOINED), field(tree, row, LOOSE)
         row = field(tree, row, PARENT) if edit < count - 2 else 0
-    count, gain = repair(graph, state, child, count, removed - added, 0.0)
-    return count, gain if gain > 1e-14 * abs(removed) else 0.0
+    return repair(graph, state, child, count, gain, ROUNDING * scale)
