@@ -50,7 +50,7 @@ def test_recombination_beats_the_same_chains_left_alone(side, dimensions, weight
     assert together.value < alone.value - 2 * alone.values.std()
 
 
-def test_it_is_the_default_only_where_it_pays():
+def test_recombination_is_the_default_only_where_it_pays():
     def strategy(weights, budget, chains=None):
         return search_of(to.MaxCut(weights), budget=budget, chains=chains).strategy
 
@@ -63,7 +63,7 @@ def test_it_is_the_default_only_where_it_pays():
 
 
 @pytest.mark.parametrize("weights", ["unit", "real"])
-def test_it_is_the_default_on_a_graph_with_hubs(weights):
+def test_recombination_is_the_default_on_a_graph_with_hubs(weights):
     graph = nx.barabasi_albert_graph(2000, 3, seed=0)
     graph.add_edges_from((0, vertex) for vertex in range(1, 600))
     edges = sparse.triu(nx.to_scipy_sparse_array(graph, dtype=float)).tocsr()
@@ -77,15 +77,44 @@ def test_a_default_run_reaches_a_target_on_a_gset_torus(data):
     assert (result.value, result.strategy) == (1410, "recombination")
 
 
+def test_breeding_ends_once_the_best_stalls_and_the_rest_do_not_catch_up():
+    problem = to.Ising(lattice(12, 2, [-1]))
+    search = search_of(problem, chains=2, strategy="recombination")
+    model = search.stepper.model
+
+    def matings_left(parents, states):
+        born = search.crossover.breed(parents, 0, states, model.energies(states), 1, 0)
+        return born.matings_left
+
+    assert matings_left(model.starts(range(2), 0), model.starts(range(2), 0)) > 0
+    patched = torch.ones(2, 12, 12, dtype=torch.int64)
+    patched[:, 1:5, 1:5] = -1
+    parents = model.encode(patched.flatten(1))
+    assert matings_left(parents, torch.cat([parents[:1], model.encode(torch.ones(1, 144))])) == 0
+
+
 def test_a_problem_with_no_couplings_can_be_recombined():
     problem = to.QUBO(np.zeros((9, 9)))
     assert to.anneal(problem, steps=20, chains=4, strategy="recombination").value == 0
 
 
 @pytest.mark.gpu
-def test_a_gpu_makes_the_same_children():
-    problem = to.Ising(lattice(5, 3, [-1, 1]), {0: 1})
+@pytest.mark.parametrize(("side", "dimensions", "weights"), [(5, 3, [-1, 1]), (13, 2, [-1, 2])])
+def test_a_gpu_makes_the_same_children(side, dimensions, weights):
+    problem = to.Ising(lattice(side, dimensions, weights), {0: 1})
     parents = to.anneal(problem, steps=500, chains=5, seed=0, device="cpu").solutions
     cpu, gpu = (bred(problem, parents, name) for name in ("cpu", "cuda:0"))
     assert all(map(torch.equal, cpu, gpu))
     assert not torch.equal(cpu[0], parents)
+
+
+@pytest.mark.simulated_gpu
+def test_a_mating_and_a_packed_sweep_keep_most_lanes_busy():
+    from tests.simulator.profile import profiling
+
+    problem, options = to.Ising(lattice(40, 2, [-1, 1])), {"chains": 32, "seed": 0}
+    parents = to.anneal(problem, steps=160_000, device="cpu", **options).solutions
+    with profiling() as profiles:
+        bred(problem, parents, "cuda:0")
+    live = {kernel.name: profile.live_lanes for kernel, profile in profiles.items()}
+    assert min(live["mate"], live["sweep_group"]) >= 16

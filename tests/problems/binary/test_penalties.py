@@ -15,7 +15,7 @@ FLOWS, DISTANCES = (np.abs(random_matrix(7, seed=seed)) for seed in (1, 2))
 
 
 def penalty(members, count=1):
-    """Of (Σ x - count)² for each row of `members`, less the constant."""
+    """Return the Q of (Σ x - count)² for each row of `members`, less the constant."""
     return members.T @ members - 2 * count * np.diag(members.sum(0))
 
 
@@ -30,13 +30,13 @@ def assignment(by_row, by_column):
 
 
 def partition():
-    """40 items into three parts, of which each takes 13."""
+    """Return a QUBO that puts 40 items into three parts, of which each takes 13."""
     rows, columns = rows_and_columns(40, 3)
     return random_matrix(120, 1.0, 0.02) + 50 * penalty(rows) + 30 * penalty(columns, 13)
 
 
 def colouring():
-    """Sparse enough that couplings are found by bisection."""
+    """Return a QUBO so sparse that its couplings are found by bisection."""
     return random_matrix(900, 1.0, 0.002) + 50 * penalty(rows_and_columns(300, 3)[0])
 
 

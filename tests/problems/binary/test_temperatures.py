@@ -1,9 +1,10 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy import sparse
 
 import torchopt as to
-from tests.problems.binary.cases import random_matrix
+from tests.problems.binary.cases import lattice, random_matrix
 from tests.problems.binary.families import FAMILIES, drawn, gauge, reaches_by_default
 from tests.problems.fused_checks import search_of
 from torchopt.annealing.budget import Budget
@@ -61,3 +62,33 @@ def test_a_small_problem_with_no_budget_gets_several_fresh_starts():
     assert (
         search_of(to.QUBO(random_matrix(12)), budget=Budget.of(None, None, None, 1.0)).chains >= 32
     )
+
+
+def test_a_heavy_cluster_that_descents_disagree_on_is_heated():
+    """With 5,000 light spins beside it only two descents are made at first, and they may agree."""
+    light = lattice(71, 2, None)
+    for seed in range(6):
+        cluster = 1e6 * np.triu(random_matrix(16, 1.0, seed=seed), 1)
+        assert hot_of(to.Ising(sparse.block_diag([cluster, light], "csr"))) > 1e5
+
+
+def test_strong_biases_on_most_spins_do_not_heat_the_rest():
+    couplings = lattice(20, 2, None)
+    biases = np.where(np.arange(400) < 300, 1e6, 0)
+    assert hot_of(to.Ising(couplings, biases)) < 3 * hot_of(to.Ising(couplings))
+
+
+def test_a_chain_ends_cold_enough_to_freeze_single_domain_walls():
+    size = 1000
+    path = to.Ising(sparse.diags_array(-np.ones(size - 1), offsets=1))
+    assert size * np.exp(-2 / search_of(path).temperatures[1]) < 0.5
+
+
+def test_a_few_very_cheap_swaps_do_not_make_the_end_needlessly_cold():
+    rng = np.random.default_rng(0)
+    hot, cold = search_of(to.QAP(*rng.lognormal(0, 2, (2, 60, 60)))).temperatures
+    assert hot / cold < 100
+
+
+def test_a_random_field_problem_cools_linearly_too():
+    assert search_of(to.QUBO(random_matrix(200))).schedule == to.schedules.Linear()

@@ -1,4 +1,4 @@
-"""Quadratic problems over two-valued variables. All three run on one set of move rules."""
+"""QUBO, Ising and max-cut are quadratic in two-valued variables, and share all their kernels."""
 
 from torchopt.problems.binary.kinds import QUBO, Ising, MaxCut
 

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from torchopt.kernels.jit import device_function, method
-from torchopt.kernels.lanes import Array, i64, lane, sync, u64
+from torchopt.kernels.lanes import Array, i64, lane, lanes, sync, u64
 from torchopt.kernels.launch import launch
+
+PARTS = 32  # of the sum of a state's fields: one for each lane of a warp
 
 
 def states_of(bits: Tensor, moves: Any, all_clear: Tensor) -> Tensor:
@@ -20,7 +22,8 @@ def states_of(bits: Tensor, moves: Any, all_clear: Tensor) -> Tensor:
 def energies_of(states: Tensor, units: Tensor, all_clear: Tensor) -> Tensor:
     """Return by how much the energy of each state exceeds that of `all_clear`."""
     energies = torch.empty(len(states), dtype=torch.float64, device=states.device)
-    launch(_add_fields, EnergySums(all_clear, units, energies), states)
+    partial_sums = energies.new_zeros(len(states), PARTS)
+    launch(_add_fields, EnergySums(all_clear, units, partial_sums, energies), states)
     return energies
 
 
@@ -45,6 +48,7 @@ def set_bit(moves: Any, state: Array, site: int) -> None:
 class EnergySums(NamedTuple):
     all_clear: Array
     units: Array
+    partial_sums: Array
     energies: Array
 
 
@@ -52,12 +56,15 @@ class EnergySums(NamedTuple):
 def _add_fields(job: EnergySums, state: Array, chain: int, worker: int) -> None:
     """Add up the set bits' fields, which count each coupling twice and each linear term once.
 
-    One lane adds them all, so that the devices round alike.
+    On every device a site goes to the same partial sum, so that they all round alike.
     """
-    if lane() == 0:
-        total = 0.0
-        for site in range(job.units.shape[0] - 1):
-            packed = i64(state[u64(site)])
-            twice = (packed >> 1) + (job.all_clear[u64(site)] >> 1)
-            total += float(twice * (packed & 1)) * job.units[u64(site)]
-        job.energies[chain] = total / 2
+    partial_sums = job.partial_sums[chain]
+    for site in range(lane(), len(job.units) - 1, lanes()):
+        packed = i64(state[u64(site)])
+        twice = (packed >> 1) + (job.all_clear[u64(site)] >> 1)
+        partial_sums[u64(site & PARTS - 1)] += float(twice * (packed & 1)) * job.units[u64(site)]
+    sync()
+    total = 0.0
+    for part in range(PARTS):
+        total += partial_sums[part]
+    job.energies[chain] = total / 2

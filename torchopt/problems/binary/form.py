@@ -1,4 +1,4 @@
-"""The one form that QUBO, Ising and max-cut are all put in."""
+"""QUBO, Ising and max-cut are all put in this one form."""
 
 from functools import cached_property
 

@@ -1,4 +1,4 @@
-"""The shape of the couplings' graph: its uncoupled runs, plain cycles and dimension."""
+"""Analyse the graph of the couplings: its uncoupled runs, plain cycles and dimension."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ from torchopt.problems.binary.terms import Matrix
 
 
 def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """An order with long runs that share no coupling, and where each place's run ends."""
+    """Order the variables in long runs with no coupling inside; also return each run's end."""
     size = couplings.shape[0]
     if isinstance(couplings, np.ndarray):
         return np.arange(size), np.arange(1, size + 1)
@@ -26,7 +26,7 @@ def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int
 
 
 def has_cycle(couplings: Matrix) -> bool:
-    """Whether some connected part is a plain cycle."""
+    """Return whether some connected part of the graph is a plain cycle."""
     links = np.flatnonzero(np.diff(couplings.indptr) == 2)
     chains = couplings[links][:, links]
     count, parts = connected_components(chains, directed=False)
@@ -35,7 +35,7 @@ def has_cycle(couplings: Matrix) -> bool:
 
 
 def dimension(couplings: Matrix) -> float:
-    """That of the lattice whose longest breadth-first queue holds the same share of the vertices.
+    """Estimate the graph's dimension, from how wide the front of a breadth-first search grows.
 
     It is a little under 2 for a plane and 3 for a cube, and grows with the size of a random graph.
     """

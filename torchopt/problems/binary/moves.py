@@ -37,7 +37,7 @@ class Flips(NamedTuple):
 
 
 class Float32Flips(Flips):
-    """For fields that a float32 holds exactly. Its `units` are float32 too."""
+    """Works in float32, for fields that it holds exactly. Its `units` are float32 too."""
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, Flip]:
         packed = i32(state[u64(site)])
@@ -53,6 +53,7 @@ def _proposal(field: float, packed: int, site: int, variant: int) -> tuple[float
 
 @device_function
 def flip(flips: Any, state: Array, site: int, sign: int) -> None:
+    """Add `sign` to a bit, and update the fields of its neighbours."""
     start, stop = flips.starts[u32(site)], flips.starts[u32(site + 1)]
     if lanes() > 1:  # one loop for both kinds of row, counted in 32 bits, saves registers
         count, k = i32(stop - start), i32(lane())
@@ -74,7 +75,7 @@ def flip(flips: Any, state: Array, site: int, sign: int) -> None:
 
 @device_function
 def coupling(flips: Any, site: int, other: int) -> int:
-    """What setting `site` adds to the field of `other`."""
+    """Return what setting `site` adds to the field of `other`."""
     start = flips.starts[u32(site)]
     if not flips.is_sparse:
         return i64(flips.weights[u64(start + other)]) >> 1
@@ -85,7 +86,7 @@ def coupling(flips: Any, site: int, other: int) -> int:
 
 @device_function
 def position(ordered: Array, start: int, stop: int, wanted: int) -> int:
-    """Where `wanted` is in `ordered[start:stop]`, if it is there. It bisects without branches."""
+    """Find by branch-free bisection `wanted` in `ordered[start:stop]`, if present."""
     first, count = i64(start), stop - start
     while count > 1:
         half = count >> 1

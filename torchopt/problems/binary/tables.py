@@ -1,4 +1,4 @@
-"""A form as the move rules read it: its variables put in order, and its weights made integers.
+"""Lay out a form for the flips: put its variables in order, and make its weights integers.
 
 Integer fields never drift, however many flips update them. Weights that are small multiples of
 one power of two keep it as their unit, in the narrowest type that cannot overflow. Otherwise each
@@ -21,7 +21,7 @@ ROW_BYTES = 72  # a CPU adds up about this much of a dense row in the time of on
 
 
 class FlipTables:
-    """Site `size`, past the variables, costs infinity to flip: it is the null move."""
+    """Holds the flips of a form. The extra site `size` costs infinity: it is the null move."""
 
     def __init__(self, form: QuadraticForm) -> None:
         self.size = size = len(form.linear)
@@ -50,9 +50,9 @@ class FlipTables:
         fields = _doubled_integers(linear, scales, dtype)
         self.all_clear = torch.from_numpy(np.append(fields, dtype(2)))
         bounds = form.field_bounds()[order] * scales
-        is_short = dtype != np.int64 and bounds.max() < 2**24 and 1e-15 < scales[0] < 1e15
-        units = np.append(1 / scales, np.inf).astype(np.float32 if is_short else np.float64)
-        kind: Any = Float32Flips if is_short else Flips
+        fits_float32 = dtype != np.int64 and bounds.max() < 2**24 and 1e-15 < scales[0] < 1e15
+        units = np.append(1 / scales, np.inf).astype(np.float32 if fits_float32 else np.float64)
+        kind: Any = Float32Flips if fits_float32 else Flips
         self.moves: Flips = kind(
             starts=torch.from_numpy(starts),
             columns=torch.from_numpy(columns.astype(np.int32, copy=False)),
@@ -63,7 +63,7 @@ class FlipTables:
         )
 
     def cpu_moves(self) -> Flips:
-        """The same moves, with dense rows where a CPU is quicker with those."""
+        """Return the same moves, with dense rows where a CPU is quicker with those."""
         size = self.size
         starts, columns, weights = (part.numpy() for part in self.moves[:3])
         row_bytes = size * (weights.itemsize + self.all_clear.itemsize)
@@ -91,7 +91,7 @@ def _padded(starts: Any, columns: Any, weights: Floats) -> tuple[Any, Any, Float
 
 
 def _scales(weights: Floats, linear: Floats, bounds: Floats) -> tuple[Floats, Any]:
-    """The power of two that scales each field to an integer, and a type for the state.
+    """Return the power of two that scales each field to an integer, and a type for the state.
 
     The state spends two bits on the field's sign and the variable.
     """

@@ -1,4 +1,4 @@
-"""Binary problems on the tensor engine."""
+"""Run binary problems on the tensor engine."""
 
 import torch
 from scipy import sparse
@@ -13,6 +13,7 @@ from torchopt.runtime.devices import CPU
 
 
 def tensor_model(form: QuadraticForm, low: int, device: torch.device) -> TensorModel:
+    """Return a model that flips one variable at a time, and computes the whole form again."""
     size, linear = len(form.linear), torch.from_numpy(form.linear).to(device)
     entries = entries_of(form.couplings if form.is_dense else sparse.triu(form.couplings))
     rows, columns, weights = (torch.from_numpy(part).to(device) for part in entries)

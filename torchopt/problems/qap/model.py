@@ -1,4 +1,4 @@
-"""Assignments on the fused engine."""
+"""Run assignments on the fused engine."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +22,8 @@ LARGEST_DESCENT = 400  # facilities: one takes time in proportion to their cube
 
 
 class SwapModel(FusedModel):
+    """Swaps the pairs of facilities in order, or at random if it must be `exact`."""
+
     def __init__(self, flows: Any, distances: Any, device: torch.device, exact: bool) -> None:
         tables = swap_tables(flows, distances, exact)
         self.cost = batched_cost(flows, distances, device)
@@ -49,6 +51,7 @@ class SwapModel(FusedModel):
 
 
 def batched_cost(flows: Any, distances: Any, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """Return a function that gives the costs of `[chains, n]` assignments, in float64."""
     a, b = (torch.from_numpy(matrix).to(device, torch.float64) for matrix in (flows, distances))
     return lambda places: (b[places[:, :, None], places[:, None, :]] * a).sum((1, 2))
 

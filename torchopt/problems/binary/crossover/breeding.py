@@ -1,4 +1,4 @@
-"""The crossover as the recombination strategy sees it: a plan, and a generation at a time."""
+"""Plan the populations of the patch crossover, and breed them a generation at a time."""
 
 import math
 from functools import cached_property
@@ -24,6 +24,8 @@ PLANAR, LOCAL = 2.3, 3.3  # dimensions. Past the second, chains differ nearly al
 
 
 class PatchCrossover(Crossover):
+    """Lets each chain take connected patches of spins from several others; see `mating`."""
+
     matings = 1
     most_chains = 2**18
 

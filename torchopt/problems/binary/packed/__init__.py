@@ -1,1 +1,1 @@
-"""Multi-spin coding: each bit of a word is another chain's spin, and one operation moves all."""
+"""In multi-spin coding each bit of a word is another chain's spin, so one operation moves all."""

@@ -1,4 +1,4 @@
-"""Packed chains: a state is a bit for each vertex of the spin graph, in int64 words."""
+"""The model of packed chains keeps a bit for each vertex of the spin graph, in int64 words."""
 
 import numpy as np
 import torch
@@ -30,7 +30,10 @@ MOST_MEAN_DEGREE = 64
 
 
 def common_weight(graph: SpinGraph) -> float | None:
-    """A weight of which every edge has so small a multiple that it can be as many edges."""
+    """Return a unit of which every weight is a small multiple, if there is one.
+
+    An edge of k units becomes k parallel edges, and the degrees must then still be small.
+    """
     sizes = np.abs(graph.edges.data)
     for unit in sizes.min() / np.arange(1, 9) if len(sizes) else ():
         counts = np.rint(sizes / unit)
@@ -42,6 +45,8 @@ def common_weight(graph: SpinGraph) -> float | None:
 
 
 class PackedModel(BinaryModel):
+    """Sweeps groups of chains on a graph whose weights are all multiples of `unit`."""
+
     chains_together = GROUP
 
     def __init__(self, prepared: PreparedForm, device: torch.device, unit: float) -> None:
@@ -100,6 +105,7 @@ class PackedModel(BinaryModel):
         return (octets * 0x0102040810204080 >> 56).to(torch.uint8).view(torch.int64)
 
     def job_for(self, plan: Plan, seed: int, step: int) -> Sweeps:
+        """Return the job that makes a plan's steps, numbered from `step`."""
         temperatures = (plan.temperatures[:, 0] / self.unit).clamp(max=2**20) * 4096
         return self.job._replace(
             seed=derive_seed(seed),
@@ -111,7 +117,7 @@ class PackedModel(BinaryModel):
         )
 
     def swept(self, states: Tensor, first: int, job: Sweeps) -> tuple[Tensor, Tensor, Tensor]:
-        """The states of the chains from `first` after the job, their energies and their flips.
+        """Run a job on the chains from number `first`; return their states, energies and flips.
 
         A chain's group follows from its number alone, so ranks and devices make the same steps.
         """

@@ -1,4 +1,4 @@
-"""The stepper of packed chains."""
+"""Advance packed chains, and describe their search."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Words of bits, as many at a time as the device takes.
+"""Load, store and combine words of bits, as many at a time as the device takes.
 
 The functions here are a GPU's versions, where a lane takes one word. On a CPU they work on a vector
 of `WORDS`, which LLVM fits to the machine's registers. Both kinds of value have `^`, `&` and `|`.
@@ -19,7 +19,7 @@ _VECTOR = ir.VectorType(ir.IntType(64), WORDS)
 
 
 def width() -> int:
-    """How many words a lane takes at a time."""
+    """Return how many words a lane takes at a time."""
     return 1
 
 
@@ -32,7 +32,7 @@ def store(words: Array, index: int, value: Any) -> None:
 
 
 def broadcast(mask: int) -> Any:
-    """An int32 of 0 or -1, in every bit."""
+    """Spread an int32 of 0 or -1 over every bit."""
     return i64(mask)
 
 

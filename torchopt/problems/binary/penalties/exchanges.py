@@ -27,21 +27,9 @@ class Exchanges(NamedTuple):
     crossing_sites: Array
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, Move]:
-        first, second = i64(self.lists[u64(2 * site)]), i64(self.lists[u64(2 * site + 1)])
         a = b = corner = i64(NONE)
         if not state[u64(site)] & 1 and variant & PLAIN_FLIP != PLAIN_FLIP:
-            a = _set_member(state, first, variant)
-            b = _set_member(state, second, variant * 0x9E377 & 2**VARIANT_BITS - 1)
-        if a >= 0 and b >= 0:
-            key = crossing_key(_other_list(self, a, first), _other_list(self, b, second))
-            found = position(self.crossings, 0, len(self.crossings), key)
-            if self.crossings[u64(found)] == key and a != b:
-                corner = i64(self.crossing_sites[u64(found)])
-            if corner < 0 or corner == site or state[u64(corner)] & 1:
-                a, b, corner = a if variant & 2 else b, i64(NONE), i64(NONE)
-        elif b >= 0:
-            a, b = b, a
-
+            a, b, corner = _partners(self, state, site, variant)
         flips = self.flips
         if a < 0:
             delta = _field(flips, state, site, 0) * (1 - 2 * (state[u64(site)] & 1))
@@ -66,11 +54,31 @@ class Exchanges(NamedTuple):
 
 @device_function
 def crossing_key(first: int, second: int) -> int:
+    """Return one number for a pair of groups, in either order."""
     return (first + second) << 31 | abs(first - second)
 
 
 @device_function
+def _partners(moves: Exchanges, state: Array, site: int, variant: int) -> tuple[int, int, int]:
+    """Choose the bits to clear as `site` is set, and the corner to set if there are two."""
+    first, second = i64(moves.lists[u64(2 * site)]), i64(moves.lists[u64(2 * site + 1)])
+    a, corner = _set_member(state, first, variant), i64(NONE)
+    b = _set_member(state, second, variant * 0x9E377 & 2**VARIANT_BITS - 1)
+    if a >= 0 and b >= 0:
+        key = crossing_key(_other_list(moves, a, first), _other_list(moves, b, second))
+        found = position(moves.crossings, 0, len(moves.crossings), key)
+        if moves.crossings[u64(found)] == key and a != b:
+            corner = i64(moves.crossing_sites[u64(found)])
+        if corner < 0 or corner == site or state[u64(corner)] & 1:
+            a, b, corner = a if variant & 2 else b, i64(NONE), i64(NONE)
+    elif b >= 0:
+        a, b = b, a
+    return a, b, corner
+
+
+@device_function
 def _set_member(state: Array, start: int, fraction: int) -> int:
+    """Pick one of the set bits of the group whose list is at `start`."""
     if start < 0 or state[u64(start)] == 0:
         return i64(NONE)
     return i64(state[u64(start + 1 + (fraction * i64(state[u64(start)]) >> VARIANT_BITS))])
@@ -88,6 +96,7 @@ def _field(flips: Any, state: Array, site: int, added: int) -> float:
 
 @device_function
 def _flip_and_list(moves: Exchanges, state: Array, site: int) -> None:
+    """Flip a bit, and add it to or take it off the lists of its groups."""
     is_set = i64(state[u64(site)]) & 1
     sync()
     flip(moves.flips, state, site, 1 - 2 * is_set)

@@ -1,4 +1,4 @@
-"""The stepper of exact tempering on sparse problems."""
+"""Advance chains side by side, for exact tempering on sparse problems."""
 
 import math
 
@@ -52,6 +52,8 @@ class ReplicaModel(Model):
 
 
 class ReplicaStepper(Stepper):
+    """Sweeps groups of chains, each at its own temperature."""
+
     name = "fused"
     state_version = 0  # so that no other stepper takes its states for its own
 

@@ -1,4 +1,4 @@
-"""The rules of a group's sweeps, in float32."""
+"""Sweep a group of chains side by side, in float32."""
 
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class ReplicaSweeps(NamedTuple):
 
 @device_function
 def sweep_replicas(job: ReplicaSweeps, states: Array, group: int, worker: int) -> None:
-    """Task. No lane reads what another wrote."""
+    """Make the steps of one group. No lane reads what another wrote."""
     work, keys, sites, first = job.scratch[worker], job.keys[worker], len(job.linear), group * WIDTH
     for site in range(sites):
         for k in range(lane(), WIDTH, lanes()):
@@ -61,7 +61,7 @@ def sweep_replicas(job: ReplicaSweeps, states: Array, group: int, worker: int) -
 
 @device_function
 def _draw_uniforms(work: Array, keys: Array, site: int) -> None:
-    """From 0 to 2²⁴, by Wellons's lowbias32 hash of the site under the sweep's 64-bit key."""
+    """Draw from 0 to 2²⁴, by Wellons's lowbias32 hash of the site under the sweep's 64-bit key."""
     salt = u32(site * 0x9E3779B9)
     for k in range(lane(), WIDTH, lanes()):
         x = u32(u32(keys[u64(k)]) + salt)
@@ -72,7 +72,7 @@ def _draw_uniforms(work: Array, keys: Array, site: int) -> None:
 
 @device_function
 def _sum_fields(job: ReplicaSweeps, work: Array, site: int) -> None:
-    """Products with a bit are exact, so it does not matter that CUDA fuses them."""
+    """Sum each chain's field at a site. Products with a bit are exact, so CUDA may fuse them."""
     linear, columns, weights = job.linear[u64(site)], job.columns, job.weights
     for k in range(lane(), WIDTH, lanes()):
         work[u64(FIELD + k)] = linear
@@ -86,7 +86,10 @@ def _sum_fields(job: ReplicaSweeps, work: Array, site: int) -> None:
 
 @device_function
 def _flip(work: Array, here: int) -> None:
-    """exp(x) is a series in x / 16, squared four times. Chances are right to 3e-7."""
+    """Make each chain's Metropolis test, and flip its bit if it passes.
+
+    exp(x) is a series in x / 16, squared four times. The probabilities are right to 3e-7.
+    """
     for k in range(lane(), WIDTH, lanes()):
         delta = (f32(1) - f32(2) * work[u64(here + k)]) * work[u64(FIELD + k)]
         work[u64(FIELD + k)] = delta
