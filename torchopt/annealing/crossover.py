@@ -26,14 +26,14 @@ class PopulationPlan(NamedTuple):
         parents: How many of the best of them breed.
         anneal_steps: The length of the anneal.
         effort: That of the local search which follows the anneal; 0 for none.
-        share: The most of the time left that these two may take, if not `Crossover.anneal_share`.
+        share: The most of the time left that these two may take.
     """
 
     chains: int
     parents: int
     anneal_steps: int
     effort: float = 0.0
-    share: float | None = None
+    share: float = 0.5
 
 
 class LocalSearch(ABC):
@@ -61,7 +61,6 @@ class Crossover(ABC):
 
     Attributes:
         temperatures: Hot and cold, for the anneal that makes a population.
-        anneal_share: The most of the time left that the anneal and any descent may take.
         first_size: The size of the first population, if there is time for larger ones after it.
         most_chains: The largest population, unless the device has more workers.
         matings: For each chain in a generation; so few that its partners barely change meanwhile.
@@ -72,7 +71,6 @@ class Crossover(ABC):
     """
 
     temperatures: tuple[float, float]
-    anneal_share = 0.5
     first_size = 24
     most_chains = 2048
     matings: int

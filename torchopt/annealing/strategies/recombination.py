@@ -105,9 +105,7 @@ class Recombination(Strategy):
         chains = self.given or max(min(plan.chains, self.most) // ranks, 1) * ranks
         size = max(size * min(chains, plan.chains) // plan.chains, 1)
         parents = None if plan.parents == plan.chains else max(plan.parents, fewest)
-        self._populate(
-            run, plan._replace(chains=chains), size, plan.share or self.crossover.anneal_share
-        )
+        self._populate(run, plan._replace(chains=chains), size, plan.share)
         self.restart.parents = min(parents or run.chains, run.chains) // ranks
 
     def _start_without_breeding(self, run: Run, turns: float, fewest: int) -> None:

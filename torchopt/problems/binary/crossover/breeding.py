@@ -57,10 +57,9 @@ class PatchCrossover(Crossover):
             parents = workers if self.is_local else min(workers, at_once)
             share = min(workers / size, 0.75)
         turns = -(-parents // at_once)
-        self.anneal_share = 1 - share
         # With some to spare, so that the last anneal is ended by the clock.
-        steps = 2 * self.anneal_share * seconds / (model.proposal_seconds * turns)
-        return PopulationPlan(turns * at_once, parents, math.ceil(steps))
+        steps = 2 * (1 - share) * seconds / (model.proposal_seconds * turns)
+        return PopulationPlan(turns * at_once, parents, math.ceil(steps), share=1 - share)
 
     def breed(
         self, parents: Tensor, first: int, states: Tensor, energies: Tensor, matings: int, seed: int
