@@ -1,4 +1,4 @@
-"""The cases of benchmark_features.py. Each runs in an empty folder, on an input made for it.
+"""These are the cases of benchmark_features.py. Each runs in an empty folder, on its own input.
 
 A case's Python side is a generator that yields the name of each stage as that stage ends.
 """
@@ -54,21 +54,21 @@ def write_roads(size: int) -> None:
 
 
 def write_graph(size: int) -> None:
-    """Five edges a vertex, with weights of either sign."""
+    """Write a graph with five edges a vertex, and weights of either sign."""
     pairs = np.sort(rng.integers(1, size + 1, (5 * size, 2)))
     pairs = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
     write(np.column_stack([pairs, rng.integers(-9, 10, len(pairs))]), f"{size} {len(pairs)}")
 
 
 def write_lattice(size: int) -> None:
-    """A square torus with weights of ±1."""
+    """Write a square torus with weights of ±1."""
     sites = np.arange(size).reshape(-1, 50) + 1
     ends = [np.stack([sites, np.roll(sites, 1, axis)], -1).reshape(-1, 2) for axis in (0, 1)]
     write(np.column_stack([np.vstack(ends), rng.choice([-1, 1], 2 * size)]), f"{size} {2 * size}")
 
 
 def write_one_hot_qubo(size: int) -> None:
-    """Groups of ten bits with one set in each, and five other couplings a bit."""
+    """Write a QUBO with groups of ten bits, one set in each, and five other couplings a bit."""
     groups = np.arange(0, size, 10)[:, None, None] + np.transpose(np.triu_indices(10))
     groups, others = groups.reshape(-1, 2), np.sort(rng.integers(size, size=(5 * size, 2)))
     others = np.unique(others[others[:, 0] // 10 != others[:, 1] // 10], axis=0)
@@ -154,7 +154,7 @@ def own_move(size: int) -> Any:
 
 
 def allocation(size: int) -> Any:
-    """A NumPy function of which every other variable is whole, under a constraint."""
+    """Return a constrained NumPy function in which every other variable is a whole number."""
     return to.Continuous(
         lambda x: -np.sqrt(x * np.arange(1, size + 1)).sum(),
         [(0, 20)] * size,
@@ -322,13 +322,20 @@ CASES = {
     "sample": Case((20, 300, 3_000), "vertices", sampling, write_graph),
     "averages": Case((200, 2_000, 20_000), "spins", averages, write_lattice),
     "markov": Case((5, 150, 1_500), "states", markov, write_chain, "markov input"),
-    "bayes": Case((12, 100, 1_000), "runs", asking, write_runs, "suggest input --minimize y"),
+    "bayes": Case(
+        (12, 100, 1_000),
+        "runs",
+        asking,
+        write_runs,
+        "suggest input --minimize y --parameters a,b,c,d,e",
+    ),
     "outcomes": Case(
         (12, 100, 1_000),
         "runs",
         outcomes,
         write_workbook,
-        "suggest input.xlsx --maximize yield --minimize cost --require purity>=95 -n 4",
+        "suggest input.xlsx --maximize yield --minimize cost --require purity>=95 -n 4"
+        " --parameters a,b,c,d,solvent",
     ),
     "optuna": Case((12, 300, 3_000), "trials", tuning),
     "study": Case((10, 200, 2_000), "replicates", study, write_study, "study input --out report"),

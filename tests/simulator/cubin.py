@@ -1,4 +1,4 @@
-"""What a kernel's linked machine code uses. `ptxas -v` sees it before linking, and understates."""
+"""This module reads what a linked kernel uses. `ptxas -v` runs before linking, and understates."""
 
 import re
 import struct
@@ -24,12 +24,12 @@ class Resources(NamedTuple):
 
     @property
     def hot_float64(self):
-        """In the Metropolis kernel: the two outer loops are over chains and over rounds."""
+        """Count the float64 instructions inside the Metropolis kernel's loops of chains and rounds."""
         return sum(count for depth, count in self.float64_by_depth.items() if depth > 2)
 
 
 def resources_of(task, run):
-    """Of the kernel with which `run()` last launches the task of that name."""
+    """Return the resources of the kernel with which `run()` last launches the named task."""
     with mock.patch.object(Kernel, "launch", autospec=True, side_effect=Kernel.launch) as launch:
         run()
     launched = [call.args[0] for call in launch.call_args_list]
@@ -43,7 +43,7 @@ def resources(kernel):
 
 
 def sections(cubin):
-    """The name, size and contents of each section of the ELF file."""
+    """Yield the name, size and contents of each section of the ELF file."""
     (table,), (width, count, names) = (
         struct.unpack_from("Q", cubin, 40),
         struct.unpack_from("3H", cubin, 58),
@@ -59,7 +59,7 @@ def shared_bytes(cubin):
 
 
 def attribute(cubin, wanted):
-    """Its largest value in any function."""
+    """Return the largest value that the attribute has in any function."""
     info = next(contents for name, _, contents in sections(cubin) if name == ".nv.info")
     largest = position = 0
     while position < len(info):
@@ -107,7 +107,7 @@ def float64_by_depth(listing):
 
 
 def _in_loops(part, flow):
-    """Each instruction of `part`, once for each loop in it that holds the instruction."""
+    """Yield each instruction of `part`, once for each loop that holds it."""
     for loop in nx.strongly_connected_components(part):
         if len(loop) > 1:
             yield from loop

@@ -1,4 +1,4 @@
-"""The stand-in for the CUDA driver: it gets the launcher's calls, and runs the kernel's PTX."""
+"""This stand-in for the CUDA driver takes the launcher's calls, and runs the kernel's PTX."""
 
 import ctypes
 import hashlib

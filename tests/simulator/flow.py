@@ -1,4 +1,4 @@
-"""A kernel's basic blocks: what each costs, and where lanes that branch apart meet again."""
+"""This module finds a kernel's basic blocks, their costs, and where split lanes meet again."""
 
 import re
 from typing import NamedTuple

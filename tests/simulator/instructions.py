@@ -1,4 +1,4 @@
-"""One PTX instruction as a C statement. One that is not known here raises an error."""
+"""This module translates one PTX instruction to C, and raises an error at an unknown one."""
 
 import re
 from itertools import starmap
@@ -56,7 +56,7 @@ def c_name(name):
 
 
 def read(operand, kind):
-    """The operand's value, in the type `kind`."""
+    """Return C for the operand's value, in the type `kind`."""
     if operand.startswith("!"):
         return f"!{read(operand[1:], kind)}"
     if re.fullmatch("0[fd][0-9A-F]+", operand):

@@ -1,4 +1,4 @@
-"""A prediction of what each kernel costs on a card, from one warp replayed in lock step.
+"""The profile predicts each kernel's cost on a card, by replaying one warp in lock step.
 
 While the profile is on, a launch traces its first row on a copy, and the CPU does the real work.
 So a problem of full size can be profiled. The counts are those of the PTX and not of the machine

@@ -1,4 +1,4 @@
-"""A PTX module as C: its functions, registers and variables. `instructions` does the rest."""
+"""This module translates a PTX module's functions, registers and variables to C."""
 
 import re
 
