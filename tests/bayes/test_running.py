@@ -24,7 +24,7 @@ def test_a_failing_region_is_left(fail, caplog):
     assert len(caplog.records) == failed.sum() > 0
 
 
-def test_an_optimum_at_the_edge_of_a_failing_region():
+def test_an_optimum_at_the_edge_of_a_failing_region_is_approached():
     optimizer = BayesOptimizer(SQUARE, budget=35, seed=0)
     best = optimizer.run(lambda x, y: math.nan if y > 0.5 else bowl(x, y))
     assert best.value < 0.015
@@ -71,7 +71,7 @@ def test_threads_really_run_together(own):
     assert all(trial.value == bowl(**trial.point) for trial in optimizer.trials)
 
 
-def test_processes():
+def test_a_pool_of_processes_gives_each_point_its_own_result():
     optimizer = BayesOptimizer({"ndigits": range(4), "number": (0, 1)}, seed=0)
     with ProcessPoolExecutor(2, get_context("spawn")) as executor:
         optimizer.run(round, 6, executor=executor)

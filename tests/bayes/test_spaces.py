@@ -76,7 +76,7 @@ def test_a_mixture_keeps_its_sum(step, scans, device):
     assert scans
 
 
-def test_an_optimum_on_a_constraint():
+def test_an_optimum_on_a_linear_constraint_is_found():
     below = Linear({"x": 1, "y": 1}, high=0.5)
     optimizer = BayesOptimizer(SQUARE, constraints=[below], budget=14, seed=0)
     assert optimizer.run(bowl).point == pytest.approx({"x": 0.1, "y": 0.4}, abs=0.01)
@@ -143,7 +143,7 @@ def test_pandas_arguments_go_by_their_labels():
     )
 
 
-def test_a_space_of_one_point():
+def test_a_space_of_one_point_gives_that_point():
     optimizer = BayesOptimizer({"x": (2, 2)}, budget=3)
     assert optimizer.run(lambda x: x).point == {"x": 2}
 
@@ -167,7 +167,7 @@ def test_a_space_of_one_point():
         (lambda: BayesOptimizer(candidates=[]), "no candidates"),
     ],
 )
-def test_bad_spaces(make, message):
+def test_a_bad_space_is_refused_with_its_cause(make, message):
     with pytest.raises(InputError, match=message):
         make()
 
@@ -245,6 +245,6 @@ def test_a_label_names_a_candidate_and_is_not_modelled():
         ({"kernel": Conditional(["poly"], {"shift": True})}, "circle"),
     ],
 )
-def test_bad_conditions(change, message):
+def test_a_bad_condition_is_refused_with_its_cause(change, message):
     with pytest.raises(InputError, match=message):
         BayesOptimizer(KERNELS | change)

@@ -13,7 +13,7 @@ def test_marks_line_ends_and_accents_are_made_uniform(saved):
     assert read_text(saved("\ufeffa\r\nb\rBe\u0301ziers\n")) == "a\nb\nBéziers\n"
 
 
-def test_gzip_round_trip(tmp_path):
+def test_packed_text_is_read_back(tmp_path):
     write_text(path := tmp_path / "PR3.TSP.GZ", "é\n")
     assert gzip.decompress(path.read_bytes()).decode() == read_text(path) == "é\n"
     assert (stem(path), suffix(path)) == ("PR3", ".tsp")
@@ -29,7 +29,7 @@ def test_gzip_round_trip(tmp_path):
         (gzip.compress(b"1 2 3" * 99, mtime=0)[:-12], "a.gz", "cannot be unpacked"),
     ],
 )
-def test_unreadable_files(saved, content, name, message):
+def test_an_unreadable_file_is_refused_with_its_cause(saved, content, name, message):
     with pytest.raises(InputError, match=message):
         read_text(saved(content, name))
 

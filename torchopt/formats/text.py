@@ -1,4 +1,4 @@
-"""Files to text and back."""
+"""Reading and writing text files, and comparing the names in them."""
 
 import gzip
 import re
@@ -13,7 +13,7 @@ MAX_BYTES = 10**9
 
 
 def read_text(path: FilePath, encoding: str | None = None, remedy: str = "") -> str:
-    """The text of a file, unpacked if it ends in .gz. `remedy` says how to name an encoding."""
+    """Return a file's text, unpacked if it is .gz. `remedy` says how to name an encoding."""
     try:
         text = _read_bytes(Path(path)).decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
@@ -32,7 +32,7 @@ def read_text(path: FilePath, encoding: str | None = None, remedy: str = "") -> 
 
 
 def normalize(text: str) -> str:
-    """With every line ended by "\\n", and one spelling of each accent."""
+    """End every line with a line feed, and spell each accent in one way."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
@@ -52,33 +52,34 @@ def _read_bytes(path: Path) -> bytearray:
 
 
 def write_text(path: FilePath, text: str, encoding: str = "utf-8") -> None:
+    """Write a file whole or not at all, packed if its name ends in .gz."""
     data = text.encode(encoding, errors="replace")  # file names need not be valid Unicode
     with atomic_path(path) as scratch:
         scratch.write_bytes(gzip.compress(data) if _packed(path) else data)
 
 
 def stem(path: FilePath) -> str:
-    """The name without its suffixes: pr1002 for pr1002.tsp.gz."""
+    """Return the name without its suffixes: pr1002 for pr1002.tsp.gz."""
     return _unpacked(path).stem
 
 
 def suffix(path: FilePath) -> str:
-    """The suffix that tells the format: .tsp for PR1002.TSP.GZ."""
+    """Return the suffix that tells the format: .tsp for PR1002.TSP.GZ."""
     return _unpacked(path).suffix.lower()
 
 
 def excerpt(text: str) -> str:
-    """Users' text as a message quotes it: short, and on one line."""
+    """Quote a user's text for a message, shortened and on one line."""
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
 def fold(name: str) -> str:
-    """A name as it is compared: without letter case or width, and with single spaces."""
+    """Prepare a name for comparison: no letter case or wide forms, and single spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def words_of(name: str) -> list[str]:
-    """The folded words of a column's name: "pos" and "x" for posX, pos_x and Pos (X)."""
+    """Split a column's name into folded words: "pos" and "x" for posX, pos_x and Pos (X)."""
     return re.findall(r"[^\W_]+|#", fold(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
 
 

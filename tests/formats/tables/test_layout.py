@@ -30,7 +30,7 @@ CLEAN = "name,x,y\nSão Paulo,1.5,-2\nLyon,3,4.25\n"
         "".join(f",,{line}\n" for line in CLEAN.splitlines()),
     ],
 )
-def test_one_table_however_it_is_saved(saved, text):
+def test_a_table_reads_the_same_however_it_is_saved(saved, text):
     table = read_table(saved(text))
     assert table.header == ["name", "x", "y"]
     assert table.column(0) == ["São Paulo", "Lyon"]
@@ -48,7 +48,7 @@ def test_one_table_however_it_is_saved(saved, text):
         "Two points,\n,\n1.5,2\n3,4.5\n",
     ],
 )
-def test_no_header(saved, text):
+def test_a_table_of_numbers_needs_no_header(saved, text):
     table = read_table(saved(text))
     assert table.header is None
     assert table.numbers().tolist() == [[1.5, 2], [3, 4.5]]
@@ -93,7 +93,7 @@ def test_a_table_of_text_starts_at_its_first_row(saved):
         (",,\n,,\n", "every cell is empty"),
     ],
 )
-def test_refusals(saved, text, message):
+def test_a_bad_table_is_refused_by_line(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_table(saved(text), header=True)
 
@@ -110,17 +110,17 @@ def test_a_known_column_finds_the_header_below_any_title(saved):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
-def test_a_named_encoding(saved, encoding):
+def test_text_is_read_in_the_encoding_that_is_named(saved, encoding):
     assert read_table(saved(CLEAN.encode(encoding)), encoding=encoding).cell(0, 0) == "São Paulo"
 
 
 @pytest.mark.parametrize(("encoding", "message"), [(None, "--encoding"), ("ansy", "'ansy'")])
-def test_a_wrong_encoding(saved, encoding, message):
+def test_a_wrong_encoding_is_refused_with_its_remedy(saved, encoding, message):
     with pytest.raises(InputError, match=message):
         read_table(saved(CLEAN.encode("cp1252")), encoding=encoding)
 
 
-def test_shared_experiments(data):
+def test_published_experiments_are_read_whole(data):
     for path in (data / "experiments").glob("*.csv"):
         table = read_table(path, header=True)
         assert table.header[0][0].isalpha()

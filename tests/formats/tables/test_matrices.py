@@ -29,7 +29,7 @@ def read_matrix(path):
         ("Weather\nstate,7,9\n7,0.5,0.5\n9,0.25,0.75", ["7", "9"]),
     ],
 )
-def test_labels_anywhere(saved, text, labels):
+def test_labels_are_found_above_or_beside_a_matrix(saved, text, labels):
     matrix, found = read_matrix(saved(text))
     assert (matrix.tolist(), found) == ([[0.5, 0.5], [0.25, 0.75]], labels)
 
@@ -45,6 +45,6 @@ def test_labels_anywhere(saved, text, labels):
         ("1,0\n0,one", "line 2: column 2: expected a number, found 'one'"),
     ],
 )
-def test_refusals(saved, text, message):
+def test_a_bad_matrix_is_refused_with_its_cause(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_matrix(saved(text))

@@ -26,7 +26,7 @@ def table(text):
         ("1,5;2.5;3;4", [1.5, 2.5, 3, 4]),
     ],
 )
-def test_numbers_as_people_write_them(row, expected):
+def test_numbers_are_read_as_people_write_them(row, expected):
     found = table("a;b;c;d\n".replace(";", ";" if ";" in row else ",") + row)
     assert found.numbers().tolist() == [expected]
     assert [found.number(0, column) for column in range(4)] == expected
@@ -59,7 +59,7 @@ def test_gaps_and_infinity_pass_on_request():
     np.testing.assert_array_equal(values, [[1, nan, inf], [nan, inf, nan], [2, nan, nan]])
 
 
-def test_columns_by_name_and_kind():
+def test_columns_are_found_by_name_and_known_to_be_numeric():
     runs = table("Flow  Rate,t,T,metal\n1,2,3,Pt\n4,oops,6,Pd\n")
     assert [runs.find(name) for name in ("flow rate", "t", "T")] == [0, 1, 2]
     assert [runs.is_numeric(column) for column in range(4)] == [True, True, True, False]

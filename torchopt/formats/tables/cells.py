@@ -8,7 +8,7 @@ import numpy as np
 from torchopt.formats.tables.table import Table
 from torchopt.formats.text import excerpt, fold
 
-_FORMULA = re.compile(r"([A-Z][a-z]?|[\W\d])++|.*c1.*")  # or SMILES with an aromatic ring
+_CHEMICAL_FORMULA = re.compile(r"([A-Z][a-z]?|[\W\d])++|.*c1.*")  # or aromatic SMILES
 
 LARGEST = 1e150  # its square must be a float
 
@@ -54,7 +54,7 @@ def read_choices(tables: Iterable[Table], name: str) -> list[str]:
 
 def is_same_choice(one: str, other: str) -> bool:
     """Compare two spellings, ignoring letter case except in a formula, where Co is not CO."""
-    are_formulas = _FORMULA.fullmatch(one) and _FORMULA.fullmatch(other)
+    are_formulas = _CHEMICAL_FORMULA.fullmatch(one) and _CHEMICAL_FORMULA.fullmatch(other)
     return one.split() == other.split() or (_key(one) == _key(other) and not are_formulas)
 
 

@@ -13,7 +13,7 @@ from torchopt.runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Square:
-    """Entry (i, j) lies in row i and column `columns[j]` of `table`."""
+    """A matrix within a table: entry (i, j) lies in row i and column `columns[j]`."""
 
     table: Table
     columns: list[int]
@@ -21,6 +21,7 @@ class Square:
     labelled_twice: bool = False  # above and beside, so it can only be a matrix
 
     def numbers(self, finite: bool = True) -> np.ndarray:
+        """Return the entries."""
         return self.table.numbers(self.columns, finite)
 
     def without_diagonal_marks(self) -> "Square":
@@ -34,12 +35,13 @@ class Square:
 
 
 def not_square(table: Table, expected: str) -> InputError:
+    """Make an error that gives the shape of a table which should have been square."""
     columns = table.width - has_row_labels(table)
     return table.error(f"expected {expected}, found {len(table)} rows of {columns} numbers")
 
 
 def find_square(table: Table) -> Square | None:
-    """The matrix that fills `table`, or None if it has another shape."""
+    """Return the matrix that fills `table`, or None if it has another shape."""
     table = _with_numbered_header(table)
     size, header = len(table), table.header
     if size and table.width == size and not has_row_labels(table):
@@ -68,7 +70,7 @@ def find_square(table: Table) -> Square | None:
 
 
 def _match_labels(table: Table, side: int) -> Square | None:
-    """The columns that column `side` names, in its order, if all the others are only notes."""
+    """Return the matrix of the columns that column `side` names, if the others are only notes."""
     position = {fold(name): j for j, name in enumerate(table.header or []) if j != side}
     if fold(table.cell(0, side)) not in position:
         return None
@@ -81,13 +83,13 @@ def _match_labels(table: Table, side: int) -> Square | None:
 
 
 def has_row_labels(table: Table) -> bool:
-    """Whether the first column holds names, rather than numbers with a slip among them."""
+    """Return whether the first column holds names, rather than numbers with a slip among them."""
     filled = [cell for row in range(min(len(table), 1000)) if (cell := table.cell(row, 0))]
     return 2 * sum(not is_number(cell) and cell != "-" for cell in filled) > min(len(table), 1000)
 
 
 def counts_up(cells: list[str]) -> bool:
-    """Whether the cells read 0, 1, 2, ... or 1, 2, 3, ..."""
+    """Return whether the cells read 0, 1, 2, ... or 1, 2, 3, ..."""
     first = int(cells[:1] != ["0"])
     return all(cell == str(number) for number, cell in enumerate(cells, first))
 

@@ -13,15 +13,16 @@ _EVIDENCE = 1 << 20  # characters to search for a kind of number
 
 
 class AmbiguousNumberError(ValueError):
-    pass
+    """A mark could be for decimals or for thousands, and the table does not show which."""
 
 
 def is_number(cell: str) -> bool:
+    """Return whether a cell holds a number in any style."""
     return loose_number(cell) is not None
 
 
 def loose_number(cell: str) -> float | None:
-    """The number in a cell that is read alone, so that either mark is taken for a decimal one."""
+    """Read the number in a cell on its own, taking a point or a comma for the decimal mark."""
     return _parse(cell, {".": ".", ",": "."})
 
 
@@ -32,28 +33,21 @@ class Numerals:
         self._rows, self._separator = rows, separator
 
     def parse(self, cell: str) -> float | None:
-        """The number in `cell`, or None if it holds anything else."""
+        """Return the number in a cell, or None if it holds anything else."""
         return _parse(cell, self.marks)
 
     @cached_property
     def decimal(self) -> str:
+        """The table's decimal mark."""
         return "," if self.marks.get(",") == "." and self._has(r"\d*,\d+") else "."
 
     @cached_property
     def marks(self) -> dict[str, str]:
-        """What to put for the mark in 1.234 and in 1,234: ".", "", or no entry if it is unclear."""
+        """What replaces the mark in 1.234 and in 1,234: ".", "", or no entry if it is unclear."""
         has_commas = self._has(r"[\d.]*,\d[-+\d.,eE]*")
         if not has_commas and self._separator in (",", " "):
             return {".": "."}
-        decimal, thousands = set(), set()
-        for mark, other in (".", ","), (",", "."):
-            if self._has(rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}\b)\d*[{mark}]\d[-+\deE]*", mark):
-                decimal.add(mark)
-            if self._has(rf"\d{{1,3}}[{mark}]\d{{3}}(?:[{mark}]\d{{3}})*[{other}]\d+", mark):
-                thousands.add(mark)
-                decimal.add(other)
-            elif self._has(rf"\d{{1,3}}(?:[{mark}]\d{{3}}){{2,}}", mark):
-                thousands.add(mark)
+        decimal, thousands = self._proven_marks()
         doubtful = {mark for mark in ".," if mark not in decimal and self._looks_grouped(mark)}
         if self._separator == "," and decimal == {"."}:
             thousands.add(",")
@@ -64,8 +58,21 @@ class Numerals:
         decimal, thousands = decimal - thousands - doubtful, thousands - decimal
         return dict.fromkeys(decimal, ".") | dict.fromkeys(thousands, "")
 
+    def _proven_marks(self) -> tuple[set[str], set[str]]:
+        """Return the marks that some cell can only mean as decimal ones, and as thousands."""
+        decimal, thousands = set(), set()
+        for mark, other in (".", ","), (",", "."):
+            if self._has(rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}\b)\d*[{mark}]\d[-+\deE]*", mark):
+                decimal.add(mark)  # as in 1.5 or 0.125
+            if self._has(rf"\d{{1,3}}[{mark}]\d{{3}}(?:[{mark}]\d{{3}})*[{other}]\d+", mark):
+                thousands.add(mark)  # as in 1,234.5
+                decimal.add(other)
+            elif self._has(rf"\d{{1,3}}(?:[{mark}]\d{{3}}){{2,}}", mark):
+                thousands.add(mark)  # as in 1,234,567
+        return decimal, thousands
+
     def _looks_grouped(self, mark: str) -> bool:
-        """Whether a column has 1.054 beside 680, or 1.500 beside a number with no decimals."""
+        """Return whether a column has 1.054 beside 680, or 1.500 beside a number with no decimals."""
         top = [row.replace(" ", "").split(GAP, 200) for row in self._rows[:200]]
         for cells in zip_longest(*top, fillvalue=""):
             marked = [cell for cell in cells if mark in cell and _EITHER.fullmatch(cell)]
@@ -77,6 +84,7 @@ class Numerals:
         return False
 
     def _has(self, number: str, mark: str = ",") -> bool:
+        """Return whether a cell near the top matches the pattern `number`, which holds `mark`."""
         cell = re.compile(rf"{GAP} *[-+−]?{number} *%? *{GAP}")
         unread = _EVIDENCE
         for row in self._rows:

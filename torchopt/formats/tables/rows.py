@@ -1,4 +1,4 @@
-"""Text to rows of cells.
+"""Splitting text into rows of cells.
 
 A row is kept as one string, with `GAP` between its cells: as separate strings, the cells of a
 large matrix would take ten times the memory of its file.
@@ -24,6 +24,8 @@ _SPACED_NUMBERS = re.compile(r"\S+(?<!,)(?: +[-+]?\d[-+.,\deE]*+(?<!,))+")
 
 
 class Rows(NamedTuple):
+    """A file's rows that are not blank, with their line numbers."""
+
     rows: list[str]  # none is empty, or ends in an empty cell
     lines: list[int]
     widths: list[int]  # how many cells were written, empty ones included
@@ -31,6 +33,7 @@ class Rows(NamedTuple):
 
 
 def split_rows(text: str, path: FilePath, first_line: int = 1) -> Rows:
+    """Find the separator of the text, and split it into rows."""
     text = text.replace("\0", "").replace(GAP, "")
     text = _CODE_FENCE.sub("", text[hint.end() :] if (hint := _SEP_LINE.match(text)) else text)
     separator = _find_separator(text)
@@ -46,7 +49,7 @@ def split_rows(text: str, path: FilePath, first_line: int = 1) -> Rows:
 
 
 def collect_rows(records: Iterator[tuple[int, str]], separator: str) -> Rows:
-    """The rows that are not blank, from each line's number and cells."""
+    """Keep the rows that are not blank, given each line's number and cells."""
     found = Rows([], [], [], separator)
     for line, record in records:
         if row := record.rstrip(_BLANK):
@@ -57,10 +60,12 @@ def collect_rows(records: Iterator[tuple[int, str]], separator: str) -> Rows:
 
 
 def cells_of(row: str) -> list[str]:
+    """Split a row into clean cells."""
     return [clean(cell) for cell in row.split(GAP)]
 
 
 def clean(cell: str) -> str:
+    """Remove the spaces around a cell, and the quote that kept it from being a formula."""
     cell = cell.strip()
     return unguard(cell) if "'" in cell else cell
 
@@ -90,14 +95,14 @@ def _quoted_records(
 
 
 def _swallows_rows(cells: list[str], separator: str) -> bool:
-    """A quote left open takes in the rows below it, which look unlike the lines of a note."""
+    """Return whether a quote left open took in whole rows, rather than the lines of a note."""
     gaps = max(len(cells) - 1, 1)
     below = [cell.strip().split("\n")[1:] for cell in cells]
     return any(rows and all(row.count(separator) >= gaps for row in rows if row) for rows in below)
 
 
 def _find_separator(text: str) -> str:
-    """The mark that the most lines hold. Commas lose a tie, as they may be decimal commas."""
+    """Return the mark that the most lines hold. Commas lose a tie, as they may be decimal ones."""
     top = "".join(line[:1000] + "\n" for line in islice(filter(str.strip, _lines(text)), 50))
     top = re.sub(r'"[^"]*"', "0", top).replace(",\t", ",")
     lines = [line.strip() for line in top.split("\n") if line.strip()]

@@ -19,7 +19,7 @@ _CELLS_A_BATCH = 50_000  # one unusual cell sends only this many down the slow p
 
 @dataclass(frozen=True)
 class Table:
-    """Rows and columns count from 0, and the header is not a row."""
+    """The cells of a file. Rows and columns count from 0, and the header is not a row."""
 
     path: FilePath
     header: list[str] | None
@@ -46,31 +46,37 @@ class Table:
 
     @cached_property
     def cells(self) -> list[list[str]]:
+        """Every row's cells."""
         return [self.row(row) for row in range(len(self))]
 
     def row(self, row: int) -> list[str]:
+        """Return a row's cells, padded to the table's width."""
         cells = cells_of(self.rows[row])
         return cells + [""] * (self.width - len(cells))
 
     def column(self, column: int) -> list[str]:
+        """Return a column's cells."""
         if "cells" in vars(self):
             return [row[column] for row in self.cells]
         gaps = GAP * column
         return [clean((row + gaps).split(GAP, column + 1)[column]) for row in self.rows]
 
     def cell(self, row: int, column: int) -> str:
+        """Return one cell's text."""
         cells = self.rows[row].split(GAP, column + 1)
         return clean(cells[column]) if column < len(cells) else ""
 
     def keeping(self, rows: Iterable[int]) -> "Table":
+        """Return the table with only these rows, which keep their line numbers."""
         kept = list(rows)
         return replace(self, rows=[self.rows[i] for i in kept], lines=[self.lines[i] for i in kept])
 
     def name(self, column: int) -> str:
+        """Return a column's name, which is empty if it has none."""
         return self.header[column] if self.header else ""
 
     def find(self, name: str) -> int:
-        """The column called `name`; letter case and spacing matter only to tell two apart."""
+        """Find a column by name. Letter case and spacing matter only to tell two apart."""
         names = self.header or []
         found = [j for j, other in enumerate(names) if other == name]
         found = found or [j for j, other in enumerate(names) if fold(other) == fold(name)]
@@ -84,18 +90,18 @@ class Table:
         return found[0]
 
     def is_numeric(self, column: int) -> bool:
-        """Whether at least half of the filled cells hold numbers, judging by the top rows."""
+        """Return whether at least half of the filled cells in the top rows hold numbers."""
         filled = [row[column] for row in self._top if row[column]]
         if not filled and len(self._top) < len(self) and self.width < 1000:
             filled = list(filter(None, self.column(column)))
         return bool(filled) and 2 * sum(map(is_number, filled)) >= len(filled)
 
     def number(self, row: int, column: int) -> float | None:
-        """The number in a cell, or None if it is empty or holds text."""
+        """Return the number in a cell, or None if it is empty or holds text."""
         return self._parse(self.cell(row, column), row, column)
 
     def numbers(self, columns: Sequence[int] | None = None, finite: bool = True) -> np.ndarray:
-        """[rows, columns] floats. With `finite=False`, inf and NaN pass; empty cells are NaN."""
+        """Return floats [rows, columns]. Unless `finite`, inf passes and an empty cell is NaN."""
         columns = range(self.width) if columns is None else columns
         values = np.empty((len(self), len(columns)))
         size = _CELLS_A_BATCH // self.width + 1
@@ -108,22 +114,25 @@ class Table:
         return values
 
     def filled(self, row: int) -> list[float]:
-        """The numbers in a row's filled cells."""
+        """Return the numbers in a row's filled cells."""
         return self._row_numbers(
             row, [j for j, cell in enumerate(cells_of(self.rows[row])) if cell]
         )
 
     def error(self, cause: str, row: int | None = None, column: int | None = None) -> InputError:
+        """Make an error that names the file, and the line and column if they are given."""
         if column is not None:
             name = self.name(column)
             cause = f"column {excerpt(name) if name else column + 1}: {cause}"
         return InputError(cause, self.path, None if row is None else self.lines[row])
 
     def unexpected(self, expected: str, row: int, column: int) -> InputError:
+        """Make an error that says what a cell should hold, and what it does."""
         found = excerpt(cell) if (cell := self.cell(row, column)) else "an empty cell"
         return self.error(f"expected {expected}, found {found}", row, column)
 
     def _batch(self, batch: range, columns: Sequence[int]) -> np.ndarray | list[list[float]]:
+        """Read some rows with NumPy, or cell by cell if it cannot."""
         marks = self._numerals.marks
         rows = self.rows[batch.start : batch.stop]
         if marks.get(".") == "." or not any("." in row for row in rows):

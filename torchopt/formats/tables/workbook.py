@@ -52,6 +52,7 @@ def _cells(sheet: Any) -> Iterable[tuple[Any, ...]]:
 
 
 def _choose_sheet(book: Any, sheet: str | None, naming: str | None) -> str:
+    """Return the title of the sheet to read, refusing to choose between two that fit."""
     if sheet is not None:
         return choose("sheet", sheet, {page.title: page.title for page in book.worksheets})
     tops = {

@@ -20,7 +20,7 @@ def format_csv(
     separator: str = ",",
     decimal: str = ".",
 ) -> str:
-    """Numbers keep every digit, None is an empty cell, and anything else is text."""
+    """Return CSV text. Numbers keep every digit, None is an empty cell, and the rest is text."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
     writer.writerows([_cell(value, decimal) for value in row] for row in chain([header], rows))
@@ -28,13 +28,14 @@ def format_csv(
 
 
 def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a CSV file that Excel opens correctly."""
     text = format_csv(header, rows)
     # Without a byte-order mark, Excel garbles accents.
     write_text(path, text, "utf-8" if text.isascii() else "utf-8-sig")
 
 
 def unguard(cell: str) -> str:
-    """The text that was written as `cell`."""
+    """Remove the quote that was put before text which looks like a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
