@@ -72,7 +72,7 @@ class Numerals:
         return decimal, thousands
 
     def _looks_grouped(self, mark: str) -> bool:
-        """Return whether a column has 1.054 beside 680, or 1.500 beside a number with no decimals."""
+        """Return whether a column has 1.054 beside 680, or 1.500 beside a whole number."""
         top = [row.replace(" ", "").split(GAP, 200) for row in self._rows[:200]]
         for cells in zip_longest(*top, fillvalue=""):
             marked = [cell for cell in cells if mark in cell and _EITHER.fullmatch(cell)]
