@@ -114,6 +114,14 @@ def test_a_tiny_region_is_found_and_a_mixture_keeps_its_sum_in_it():
     assert table["a"].nunique() > 50
 
 
+@pytest.mark.parametrize("limit", [Linear({"x": 1, "y": 1}, high=1), lambda x, y: x + y - 1])
+def test_a_run_that_breaks_a_constraint_is_recommended_only_if_that_is_rounding(limit):
+    optimizer = BayesOptimizer(SQUARE, constraints=[limit], direction="maximize", noise=0)
+    for x, y in (0.1, 0.2), (0.6, 0.1), (0.34, 0.67), (0.9, 0.8):
+        optimizer.tell({"x": x, "y": y}, x + y)
+    assert optimizer.recommend().point == {"x": 0.34, "y": 0.67}
+
+
 def test_a_function_filters_candidates():
     pool = [{"x": x, "y": y} for x in range(4) for y in range(4)]
     points = BayesOptimizer(candidates=pool, constraints=[lambda x, y: 6 - x * y]).ask(3)

@@ -80,7 +80,9 @@ def test_pasted_rows_are_pending(suggest):
 
 
 def test_the_number_of_runs_left_changes_the_choice(suggest):
-    assert suggest(RUNS, "--remaining", "9").stdout != suggest(RUNS, "--remaining", "1").stdout
+    early, last = (suggest(RUNS, "--remaining", count) for count in "91")
+    assert early.stdout != last.stdout
+    assert "new rows are chosen by the look-ahead\n" in early.stderr
 
 
 def test_rows_have_the_files_own_separator_and_decimal_mark(suggest):
@@ -219,7 +221,9 @@ def test_every_outcome_counts_and_the_front_is_reported(suggest, tmp_path):
 
 def test_the_best_run_meets_the_limits(suggest):
     options = ["--parameters", "temperature,time", "--require", "30>=cost", "--require", "cost>15"]
-    assert "best run so far: line 4, yield 62, cost 20 at temp" in suggest(SEVERAL, *options).stderr
+    said = suggest(SEVERAL, *options, "--noise", "cost=0").stderr
+    assert "best run so far: line 4, yield 62, cost 20 at temp" in said
+    assert re.search(r"by the model: line \d, whose chance of meeting the limits is \d+%", said)
 
 
 @pytest.mark.parametrize(

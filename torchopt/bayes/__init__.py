@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from torchopt.bayes.campaign import SpaceExhaustedError
 from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.bayes.results import Estimate, Recommendation
 from torchopt.bayes.space import Categorical, Conditional, Integer, Linear, Mixture, Ordinal, Real
+from torchopt.bayes.trials import Trial
 
 if TYPE_CHECKING:
     from torchopt.bayes.search.botorch import (
@@ -20,13 +22,16 @@ __all__ = [
     "BayesOptimizer",
     "Categorical",
     "Conditional",
+    "Estimate",
     "Integer",
     "Linear",
     "LookaheadExpectedImprovement",
     "Mixture",
     "Ordinal",
     "Real",
+    "Recommendation",
     "SpaceExhaustedError",
+    "Trial",
     "TwoStepExpectedImprovement",
 ]
 

@@ -220,7 +220,7 @@ class Campaign:
         """Return the evaluated point that is predicted best, of those likely to meet the limits."""
         with self.store.reading():
             models, done = self.models(), self.store.having("done")
-        found = recommend(models, name, self.region.spans(models.x), self.region.known)
+        found = recommend(models, name, self.region.repeatable(models.x), self.region.known)
         if found is None:
             self.best()  # which names the cause, if no run was even measured to meet the limits
             raise InputError(

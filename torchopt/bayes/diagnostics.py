@@ -43,7 +43,7 @@ def centre(campaign: Campaign, outcome: str) -> Point:
     models = campaign.models()
     if not (model := models[outcome]).has_model:
         raise InputError(NO_MODEL)
-    found = recommend(models, outcome, campaign.region.spans(models.x), campaign.region.known)
+    found = recommend(models, outcome, campaign.region.repeatable(models.x), campaign.region.known)
     best = model.rows[model.outcome.utility(model.outcome.sign * model.data.y).argmax()]
     return campaign.store.having("done")[int(best) if found is None else found[0]].point
 

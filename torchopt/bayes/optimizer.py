@@ -56,8 +56,8 @@ class BayesOptimizer:
             each objective one of these words or a target value.
         require: Limits on outcomes, each as `(low, high)` with None for an open end.
         budget: The number of trials in all, whether asked or told. The search plans for it.
-        criterion: "lookahead", "two_step_ei", "ei", or a study's criterion function. `repr` says
-            which is in use.
+        criterion: "lookahead", "two_step_ei", "ei", or a study's criterion function. The property
+            of this name says which is in use.
         seed: The root of every random draw. By default it is fresh, or the one in `storage`.
         constraints: Constraints on the parameters: `Linear`, `Mixture`, or functions that take
             parameters by name and return a number that is at most 0 where a point is allowed.
@@ -75,7 +75,8 @@ class BayesOptimizer:
         lengthscale: The kernel's length scale as a share of each range, or a dict for some
             parameters. By default it is fitted.
         signal: The prior's standard deviation, in the outcome's units. By default it is fitted.
-        model: A function from `(X, Y)` to a fitted BoTorch model, to use in place of ours.
+        model: A function from `(X, Y)` to a fitted BoTorch model, to use in place of ours. With
+            known noise, it must also take the variances as `Yvar`.
         max_observations: The most trials that a model sees: a random sample, and the most
             promising. It keeps a campaign of thousands of trials quick.
         device: "auto", "cpu", "cuda" or "cuda:N".
@@ -153,8 +154,8 @@ class BayesOptimizer:
         goal, statuses = self._campaign.goal, [trial.status for trial in self._campaign.trials]
         shown = ["done", "failed", *["lost"] * ("lost" in statuses), "pending"]
         counts = ", ".join(f"{statuses.count(status)} {status}" for status in shown)
-        aim, criterion = goal.describe()["direction"], self._campaign.criterion.describe(goal)
-        return f"<BayesOptimizer to {aim} by {criterion}: {counts}; {self._progress(True)}>"
+        aim = goal.describe()["direction"]
+        return f"<BayesOptimizer to {aim} by {self.criterion}: {counts}; {self._progress(True)}>"
 
     @overload
     def ask(
@@ -344,9 +345,7 @@ class BayesOptimizer:
                 total = max((campaign.budget or 0) - campaign.store.finished, len(pending))
             else:
                 total = whole_number("evaluations", evaluations, 0)
-            with progress_bar(
-                f"optimising by {campaign.criterion.describe(campaign.goal)}", progress
-            ) as update:
+            with progress_bar(f"optimising by {self.criterion}", progress) as update:
                 evaluate(function, self._queue(pending, total), record, executor, workers)
         if len(campaign.goal.objectives) > 1:
             return self.pareto
@@ -358,6 +357,11 @@ class BayesOptimizer:
     def seed(self) -> int:
         """The seed, which gives the same points again for the same results on one machine."""
         return self._campaign.seed
+
+    @property
+    def criterion(self) -> str:
+        """A few words that say how points are chosen, such as "the look-ahead"."""
+        return self._campaign.criterion.describe(self._campaign.goal)
 
     @property
     def trials(self) -> list[Trial]:
@@ -396,7 +400,8 @@ class BayesOptimizer:
     def recommend(self, level: float = 0.95) -> Recommendation:
         """Choose the evaluated point that the model predicts to be best.
 
-        With several objectives, call it through `about` to say which one counts.
+        It lies within the bounds and the constraints, and is predicted to meet any limits. With
+        several objectives, call it through `about` to say which one counts.
 
         Args:
             level: The probability that the interval holds the mean outcome.

@@ -1,5 +1,6 @@
 """The sampler. It keeps nothing: each choice is made afresh from the trials in the study."""
 
+import logging
 import math
 import zlib
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ from torchopt.optuna.spaces import Distributions, infer_space, middle_of, point_
 from torchopt.runtime.errors import whole_number
 from torchopt.runtime.seeds import derive_seed, resolve_seed
 
+logger = logging.getLogger("optuna.torchopt")  # it follows Optuna's verbosity
+
 _LIMIT = "constraint "
 
 
@@ -33,7 +36,8 @@ class LookaheadSampler(BaseSampler):
 
     Args:
         seed: The root of every random draw; by default, a fresh one.
-        budget: The number of trials that the study will have in all, if that is known.
+        budget: The number of trials that the study will have in all, if that is known. The
+            sampler plans for it, and logs which criterion it uses.
 
     Example:
         >>> import optuna
@@ -47,6 +51,7 @@ class LookaheadSampler(BaseSampler):
     def __init__(self, seed: int | None = None, budget: int | None = None) -> None:
         self.seed = resolve_seed(seed)
         self.budget = None if budget is None else whole_number("budget", budget, 1)
+        self._announced: str | None = None
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
         """Return every parameter that any trial has used, with its latest range."""
@@ -102,6 +107,9 @@ class LookaheadSampler(BaseSampler):
         held = {n: distributions[n].to_internal_repr(given[n]) for n in given if n in space}
         space |= {name: reaching(space[name], value) for name, value in held.items()}
         optimizer = self._optimizer(study, space, others, trial.number)
+        if optimizer.criterion != self._announced:
+            self._announced = optimizer.criterion
+            logger.info("torchopt chooses trials by %s.", optimizer.criterion)
         try:
             return _ask_holding(optimizer, held, Space(space))
         except SpaceExhaustedError:

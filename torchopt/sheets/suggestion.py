@@ -6,6 +6,7 @@ from typing import Any
 
 from torchopt.bayes.models import QUICK
 from torchopt.bayes.optimizer import BayesOptimizer
+from torchopt.bayes.search import design_size
 from torchopt.bayes.space import Linear, Point
 from torchopt.bayes.space.candidates import Candidates
 from torchopt.bayes.space.goal import Goal
@@ -45,6 +46,8 @@ class Suggester:
         self.candidates = None if rows is None else Candidates(rows, space, goal)
         known = [] if self.candidates is None else self.candidates.known
         self.measured = [name for name in goal.outcomes if name not in known]
+        self._budget = None if remaining is None else len(runs) + remaining
+        self._initial = design_size(len(space.columns), self._budget)
         self.optimizer = BayesOptimizer(
             space.given,
             constraints=[
@@ -55,7 +58,8 @@ class Suggester:
             direction=direction,
             require=require,
             noise=aims.noise(locate) or None,
-            budget=None if remaining is None else len(runs) + remaining,
+            budget=self._budget,
+            initial=self._initial,
             max_observations=QUICK,
             **options,
         )
@@ -66,7 +70,36 @@ class Suggester:
         # Pending runs are recorded last, so the others keep their order.
         rows_told = [row for row, trial in enumerate(trials) if trial.status != "pending"]
         told = dict(zip(rows_told, self.optimizer.trials, strict=False))
-        self.remarks = _describe_best(runs, goal, told, bounds) + [f"warning: {d}" for d in doubts]
+        self.remarks = _describe_best(runs, goal, told, bounds)
+        self.remarks += self._describe_recommendation(runs, told)
+        self.remarks += [f"warning: {doubt}" for doubt in doubts]
+
+    def describe_choice(self, count: int) -> str:
+        """Say how the last `count` points were chosen."""
+        criterion = self.optimizer.criterion
+        earlier = sum(trial.status != "lost" for trial in self.optimizer.trials) - count
+        if earlier + count <= self._initial:
+            return f"new rows fill the space evenly, until there are {self._initial} runs"
+        first = f"until there are {self._initial} runs, rows fill the space evenly; then "
+        can_look_ahead = self._budget is None and not self.goal.uses_hypervolume
+        hint = "; to look ahead, give --remaining" * (can_look_ahead and "ahead" not in criterion)
+        return first * (earlier < self._initial) + f"new rows are chosen by {criterion}{hint}"
+
+    def _describe_recommendation(self, runs: Table, told: Mapping[int, Trial]) -> list[str]:
+        """Name the run that the model prefers, since a measurement may meet a limit by luck."""
+        is_limited = any(outcome.name in self.measured for outcome in self.goal.limited)
+        if len(self.goal.objectives) > 1 or not is_limited:
+            return []
+        try:
+            found = self.optimizer.recommend()
+        except InputError:
+            has_met = any(self.goal.is_met(trial.outcomes) for trial in told.values())
+            return ["the model expects no run so far to meet the limits again"] * has_met
+        row = next(i for i, t in told.items() if t.status == "done" and t.point == found.point)
+        return [
+            f"best run by the model: line {runs.lines[row]}, "
+            f"whose chance of meeting the limits is {found.chance:.0%}"
+        ]
 
 
 def _take_limits_on_parameters(

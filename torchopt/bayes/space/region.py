@@ -19,6 +19,7 @@ from torchopt.runtime.errors import InputError
 
 _LISTABLE = 5000  # points up to which a finite space is listed and scored in full
 _FINE = 40  # levels from which a gradient says something about a grid
+_ROUNDED = 0.02  # the distance by which a run, as it was written down, may miss a constraint
 _SAME = 1e-9  # coordinates that differ by less are equal
 
 # Sampling under constraints.
@@ -116,6 +117,17 @@ class Region(Domain):
     def dimensions(self) -> int:
         """The number of parameters that are free to vary."""
         return len(self.space.columns.keys() - self.held)
+
+    def repeatable(self, x: Tensor) -> Tensor:
+        """Return which runs [n, d] could be made again: those in the space, up to rounding."""
+        if self._feasible is None:
+            return self.spans(x)
+        spanned = self.spans(x)
+        inside, is_near = x[spanned], torch.zeros_like(spanned)
+        projected = self._feasible.project(inside, self._is_held)
+        gaps = (projected - inside).norm(dim=-1)
+        is_near[spanned] = self._feasible.contains(projected) & (gaps <= _ROUNDED)
+        return is_near
 
     def contains(self, points: Tensor) -> Tensor:
         """Return which points meet the constraints and have the held values."""

@@ -110,7 +110,7 @@ def suggest(
     points = suggester.optimizer.ask(count, fixed=runs.fixed, shared=runs.shared)
     if write_space is not None:
         space_file.write_space(write_space, runs.space)
-    remarks = [*runs.remarks, *suggester.remarks]
+    remarks = [*runs.remarks, *suggester.remarks, suggester.describe_choice(len(points))]
     for remark in sorted(remarks, key=lambda remark: remark.startswith("warning")):
         notice(remark)
     print(format_rows(runs, suggester, points), end="")
