@@ -66,7 +66,7 @@ def test_log_z_and_the_means_match_enumeration(kind, engine, device):
     assert (misses.abs() < 4 * (variances / details["families"]).sqrt()).all()
 
 
-def test_chains_that_are_not_resampled_as_weighed_fail_that_test(monkeypatch):
+def test_chains_that_are_not_resampled_as_weighed_miss_the_enumerated_figures(monkeypatch):
     monkeypatch.setattr("torchopt.annealing.run.Run.resample", lambda run, parents: None)
     details, energies = estimate(PROBLEMS["ising"], steps=20), energies_of(PROBLEMS["ising"])
     error = details["log_z"] - (-energies / 0.5).logsumexp(0)
@@ -112,7 +112,7 @@ def test_an_energy_has_log_z_relative_to_its_starts_forbidden_ones_included():
     assert abs(details["log_z"] - expected) < 4 * details["log_z_error"] < 0.3
 
 
-def test_a_gaussian_integral(device):
+def test_log_z_of_a_continuous_problem_is_its_integral(device):
     problem = to.Continuous(lambda x: x.square().sum(1), [(-10, 10)] * 3, polish=False)
     details = estimate(problem, device=device)
     assert abs(details["log_z"] - 1.5 * math.log(math.pi * 0.5)) < 4 * details["log_z_error"] < 0.5
@@ -120,7 +120,7 @@ def test_a_gaussian_integral(device):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("budget", [{"steps": 333}, {"seconds": 0.15}])
-def test_it_optimises_and_claims_nothing_of_heuristic_moves(engine, budget):
+def test_without_exact_moves_it_optimises_and_reports_no_log_z(engine, budget):
     problem = PROBLEMS["ising"]
     result = to.anneal(problem, strategy="population", seed=0, engine=engine, **budget)
     assert result.value == pytest.approx(energies_of(problem).min())

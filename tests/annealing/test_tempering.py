@@ -57,7 +57,7 @@ def test_replicas_and_their_figures_follow_the_gibbs_measures(engine, device):
     assert ((details["swap_rates"] - chances).abs() < 4 * 0.5 / LADDERS**0.5).all()
 
 
-def test_swapping_by_the_wrong_rule_fails_that_test(monkeypatch):
+def test_swapping_by_the_wrong_rule_misses_the_gibbs_measures(monkeypatch):
     swap = Tempering._swap
     monkeypatch.setattr(Tempering, "_swap", lambda self, e, *rest: swap(self, 0.7 * e, *rest))
     assert least_p_value(temper("fused")["replicas"]) < 1e-6
@@ -83,14 +83,14 @@ def test_the_result_names_the_temperatures_that_were_used(capsys):
     assert "the schedule is not used" in capsys.readouterr().err
 
 
-def test_an_even_ladder_stays():
+def test_a_ladder_with_even_swap_rates_is_not_moved():
     ladder = np.array([1.0, 2.0, 3.0, 7.0])
     assert evened(ladder, np.full(3, 0.4)) == pytest.approx(ladder)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("budget", [{"steps": 333}, {"seconds": 0.15}])
-def test_it_optimises_and_claims_nothing_of_heuristic_moves(engine, budget):
+def test_without_exact_moves_it_optimises_and_reports_no_averages(engine, budget):
     result = to.anneal(GLASS, strategy="tempering", chains=21, seed=0, engine=engine, **budget)
     assert result.value == pytest.approx(ENERGIES.min())
     assert (result.stop_reason, result.chains) == (*budget, 21)

@@ -1,4 +1,4 @@
-"""Ways to hold a fused model's GPU logic to its CPU chain."""
+"""Helpers that open a problem's search, and compare its chains on the CPU and a GPU."""
 
 import torch
 
@@ -16,7 +16,7 @@ def search_of(problem, device="cpu", budget=None, **request):
 
 
 def after_sweeps(model, temperature, sweeps=20):
-    """Two chains' states, energies and accepted moves. Rounds end in the middle of sweeps."""
+    """Run two chains in rounds that end in mid-sweep, and return their states and counts."""
     states = model.starts(range(2), 0)
     chains, steps = Population.of(states, model.energies(states)), sweeps * model.sweep
     temperatures = torch.full((-(-steps // 77), 1), temperature, dtype=torch.float64)

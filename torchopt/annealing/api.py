@@ -1,4 +1,4 @@
-"""`anneal`: options in, result out."""
+"""The `anneal` function, which checks its options, runs a driver and returns the result."""
 
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 def falling_back_to_the_cpu(function: Callable[P, T]) -> Callable[P, T]:
-    """With `device="auto"`, a kernel that proves faulty on the GPU costs only the time so far."""
+    """Make `function` start again on the CPU if `device` is "auto" and a GPU kernel is faulty."""
 
     @wraps(function)
     def guarded(*arguments: P.args, **options: P.kwargs) -> T:
@@ -69,29 +69,44 @@ def anneal(
     callback: Callback | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Search for the best solution of `problem` by simulated annealing.
+    """Search for the best solution of a problem by simulated annealing, on many chains at once.
+
+    With no budget, the run ends when longer searches stop helping, within about four seconds.
 
     Args:
-        seconds: The time to use, set-up included.
-        steps: Proposals a chain. With `chains` and `seed`, it makes the run repeatable.
+        problem: A `TSP`, `QUBO`, `Ising`, `MaxCut`, `QAP`, `Continuous`, `Energy` or `Rules`.
+        seconds: The time to use, set-up included. Compiling kernels does not count.
+        steps: The proposals that each chain makes. With `chains` and `seed`, the run repeats.
         evaluations: In place of `steps`, a limit over all chains: on the calls of a `Continuous`
             function, and otherwise on proposals.
-        target: Stop at a value this good. With no limit at all, a run ends within a few seconds.
-        chains: By default, as many as suit the problem, the budget and the device.
+        target: Stop at a value this good. With no other budget, try for up to a minute.
+        chains: How many to run. By default, as many as suit the problem, budget and device.
         schedule: One of `torchopt.schedules` or its name, a constant temperature, or a function
-            of the progress in [0, 1].
+            of the progress in [0, 1]. By default the run finds its own temperatures.
         strategy: One of `torchopt.strategies` or its name. By default the problem's own.
         initial: A solution, or several, to start from. The result is never worse.
-        device: "auto" takes a GPU where it is faster. A named device is always used.
-        engine: "fused" for a built-in problem's move rules, "tensor" for plain PyTorch.
-        compile: Apply `torch.compile` to the tensor engine's step.
+        seed: The seed of all random draws. By default a fresh one, which the result reports.
+        device: "cpu", "cuda" or "cuda:N"; or "auto" for the one that is expected to do better.
+        engine: "fused" for compiled kernels, "tensor" for plain PyTorch, or "auto" for the first
+            where it can be had.
+        compile: Whether to apply `torch.compile` to the tensor engine's step.
         checkpoint: A file to save the run to as it goes. The same call resumes from it.
-        checkpoint_every: Seconds between saves; 30 by default.
+        checkpoint_every: The seconds between saves; 30 by default.
         checkpoint_ignore: Names of variables that your functions read and that may change between
             calls, such as the time of the start. A refusal to resume gives the name to use.
-        distributed: Share the chains among the ranks of a `torchrun` job.
-        callback: Called with a `Record` after each launch. Return `True` to stop.
+        distributed: Whether to share the chains among the ranks of a `torchrun` job.
+        callback: A function that gets the latest `seconds`, `steps`, `best`, `mean`, `temperature`
+            and `acceptance` as a named tuple, ten times a second or more. Return True to stop.
         progress: Whether to show a bar. By default, on a terminal.
+
+    Returns:
+        The best solution found, its exact value, and how the run went.
+
+    Example:
+        >>> square = to.TSP([[0, 0], [1, 1], [0, 1], [1, 0], [2, 0], [2, 1]])
+        >>> result = to.anneal(square, steps=1000, seed=0)
+        >>> result.value, result.stop_reason
+        (6.0, 'steps')
     """
     require_problem(problem)
     chains = None if chains is None else whole_number("chains", chains, 1)

@@ -1,4 +1,4 @@
-"""When a run must stop, and the clock that it is held to."""
+"""The limits on a run, and the clock that it is held to."""
 
 import math
 import time
@@ -8,8 +8,8 @@ from numbers import Real
 from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.errors import InputError, whole_number
 
-DEFAULT_SECONDS = 4.0
-SECONDS_FOR_A_TARGET = 60.0
+DEFAULT_SECONDS = 4.0  # the ceiling of a run with no budget
+SECONDS_FOR_A_TARGET = 60.0  # and of one with only a target
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Budget:
         sign: float,
         evaluations: int | None = None,
     ) -> "Budget":
+        """Check the user's limits. `sign` turns the `target` value into an energy."""
         if seconds is not None and not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
             raise InputError(f"seconds must be a finite number, 0 or more, not {seconds!r}")
         if steps is not None:
@@ -50,6 +51,7 @@ class Budget:
         return self.target > -math.inf
 
     def fraction(self, step: int, elapsed: float) -> float:
+        """Return how much of the budget is spent, from 0 to 1."""
         by_steps = step / self.steps if self.steps else 0.0
         return min(1.0, max(by_steps, elapsed / self.seconds if self.seconds else 0.0))
 
@@ -57,7 +59,7 @@ class Budget:
 def share_evaluations(
     evaluations: int, steps: int | None, chains: int | None, fewest: int
 ) -> tuple[int, int]:
-    """The number of chains, and the steps of each."""
+    """Return a number of chains, and the steps that each gets of `evaluations`."""
     if steps is not None:
         raise InputError("give steps or evaluations, not both")
     chains = chains or max(min(evaluations // 500, 256), fewest)
@@ -67,7 +69,7 @@ def share_evaluations(
 
 
 class Clock:
-    """Seconds since the run began.
+    """Gives the seconds since the run began, when called.
 
     Loading kernels from disk counts, up to a second or half of the budget. Past that it waits,
     since they are being compiled, or there would be no time left to search.
@@ -83,4 +85,5 @@ class Clock:
         return time.perf_counter() - self._started - excused
 
     def add(self, seconds: float) -> None:
+        """Count the time that a resumed run had already spent."""
         self._started -= seconds

@@ -32,7 +32,7 @@ def _column(name: str) -> property:
 
 @dataclass
 class History:
-    """Records at even intervals, and the latest. Each of `Record`'s fields is an array here."""
+    """Keeps records at even intervals, and the latest. Each field of `Record` is an array here."""
 
     records: list[Record] = field(default_factory=list, repr=False)
     stride: int = 1
@@ -49,6 +49,7 @@ class History:
         return len(self.records)
 
     def add(self, record: Record) -> None:
+        """Add a record, and drop every other one when there are too many."""
         if (self.seen - 1) % self.stride:
             self.records.pop()  # it stood only as the latest
         elif len(self.records) > MOST_RECORDS:
@@ -57,6 +58,7 @@ class History:
         self.seen += 1
 
     def table(self) -> "pandas.DataFrame":
+        """Return the records as a DataFrame."""
         import pandas
 
         return pandas.DataFrame(self.records, columns=Record._fields)

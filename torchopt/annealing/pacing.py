@@ -12,7 +12,7 @@ ROUND_PROPOSALS = 2**21  # at most, against the clock: a round cannot be cut sho
 
 
 class Pacer:
-    """Its answers are the same on every rank."""
+    """Sizes launches from the measured speed. Its answers are the same on every rank."""
 
     def __init__(
         self, budget: Budget, stepper: Stepper, ranks: Ranks, state_size: int, kept_seconds: float
@@ -27,19 +27,19 @@ class Pacer:
         self.pace = 0.0  # steps a second in the latest launch; 0 when unknown
 
     def expect_slower(self) -> None:
-        """Hot chains accept more, so they are slower than the cold ones just timed."""
+        """Shorten the next launch, since hot chains are slower than the cold ones just timed."""
         self.pace /= 16
 
     @property
     def deadline(self) -> float:
-        """When the search must end, to leave time to settle all chains and evaluate the best."""
+        """The time by which the search must end, so as to leave time to make the result."""
         if (seconds := self._budget.seconds) is None:
             return math.inf
         closing = self._kept + costs.closing(self._state_size, self._chains / self._ranks.size)
         return seconds - min(closing, seconds / 2)
 
     def steps_within(self, seconds: float) -> int:
-        """How many steps to put in a launch that should last at most `seconds`."""
+        """Return how many steps to put in a launch that should last at most `seconds`."""
         if not self.pace:
             mine = len(self._ranks.share(self._chains))
             return self._ranks.broadcast(self._stepper.cautious_steps(mine))

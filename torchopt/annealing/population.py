@@ -8,6 +8,8 @@ from torch import Tensor
 
 @dataclass
 class Population:
+    """Each chain's present state and the best that it has held, with their energies."""
+
     first: int  # the number of its first chain, counted over all ranks
     states: Tensor  # [chains, ...]
     energies: Tensor  # [chains], float64
@@ -21,6 +23,7 @@ class Population:
 
     @classmethod
     def of(cls, states: Tensor, energies: Tensor, first: int = 0, step: int = 0) -> "Population":
+        """Return chains that start from `states` at `step`, numbered from `first`."""
         steps = torch.full(energies.shape, step, dtype=torch.int64, device=energies.device)
         return cls(first, states, energies, states.clone(), energies.clone(), steps)
 
@@ -29,6 +32,7 @@ class Population:
 
     @property
     def chains(self) -> range:
+        """The numbers of these chains, counted over all ranks."""
         return range(self.first, self.first + len(self))
 
     def assign(self, states: Tensor, energies: Tensor, where: Tensor | None = None) -> None:

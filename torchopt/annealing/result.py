@@ -34,22 +34,47 @@ STOP_REASONS = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
+    """The best solution of a run, and how the run went.
+
+    Attributes:
+        problem: The problem that was solved.
+        value: The exact value of `solution`, by the problem's own function.
+        violations: By how much `solution` breaks each constraint that it breaks.
+        values: The value of each of `solutions`.
+        stop_reason: "seconds", "steps", "evaluations", "target", "converged", "optimal",
+            "callback" or "interrupted".
+        seconds: The time that the run took, apart from compiling.
+        steps: The proposals that each chain made.
+        evaluations: The calls of a `Continuous` function, or else the proposals of all chains.
+        chains: The most chains that ran at one time.
+        seed: The seed that was used.
+        device: The device that ran the search, such as "cpu" or "cuda:0".
+        engine: "fused" or "tensor".
+        strategy: The name of the strategy.
+        schedule: The schedule with its temperatures filled in. Where they followed the run, it has
+            the first and the last. It is None if no chains were annealed.
+        history: Arrays `seconds`, `steps`, `best`, `mean`, `temperature` and `acceptance` over the
+            run. Its `table()` is a DataFrame of them.
+        details: Figures that are particular to the strategy or the engine, such as swap rates.
+        advice: What the run would need, if it made too few moves to mean much; otherwise empty.
+    """
+
     problem: Problem
-    value: float  # its exact value
-    violations: dict[str, float]  # by how much it breaks each constraint that it breaks
-    values: Tensor  # of `solutions`
-    stop_reason: str  # a key of STOP_REASONS
+    value: float
+    violations: dict[str, float]
+    values: Tensor
+    stop_reason: str
     seconds: float
-    steps: int  # proposals a chain
-    evaluations: int  # over all chains: of a `Continuous` function, and otherwise proposals
-    chains: int  # the most at one time
+    steps: int
+    evaluations: int
+    chains: int
     seed: int
     device: str
     engine: str
     strategy: str
-    schedule: Schedule | None  # with the temperatures that were used
+    schedule: Schedule | None
     history: History
-    details: dict[str, Any]  # figures particular to the strategy or the engine
+    details: dict[str, Any]
     advice: str
     _solution: Tensor
     _decode: Callable[[], Tensor]
@@ -70,6 +95,7 @@ class Result:
 
     @property
     def feasible(self) -> bool:
+        """Whether the solution meets all of the constraints."""
         return not self.violations
 
     @property
@@ -78,10 +104,16 @@ class Result:
         return self.problem.labelled(self._solution)
 
     def best_distinct(self, count: int = 10) -> list[tuple[Any, float]]:
-        """Up to `count` different solutions with their exact values, the best first.
+        """Find the best few different solutions.
 
         Chains that agree on the best of a discrete problem say nothing of the next best, so a short
         search for those is made now. Where all of several chains differ, these are their bests.
+
+        Args:
+            count: The most to return.
+
+        Returns:
+            Pairs of a solution and its exact value, the best first.
         """
         problem, count = self.problem, whole_number("count", count, 0)
         energies = problem.sign * self.values
@@ -100,13 +132,13 @@ class Result:
         return sorted(valued, key=lambda pair: problem.sign * pair[1])[:count]
 
     def plot(self) -> "Figure":
-        """The solution, where it can be drawn, and the energy, temperature and acceptance."""
+        """Draw the value, the temperature and the acceptance over the run, and any tour."""
         from torchopt.plots.annealing import plot_result
 
         return plot_result(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the solutions, and not the model that decodes them."""
+        """Pickle the solutions themselves, and not the model that decodes them."""
         return {**vars(self), "_solutions": self._solutions, "_decode": None}
 
     def __repr__(self) -> str:
@@ -126,9 +158,7 @@ def gather_result(problem: Problem, driver: Driver, reason: str) -> Result:
     solution, value, violations = _best_of(problem, outcome.candidates)
     if violations and progress.ranks.leads:
         notice(f"no feasible state was found; the best breaks {_listed(violations)}")
-    if (
-        outcome.advice and progress.ranks.leads and reason == "seconds"
-    ):  # steps are the user's choice
+    if outcome.advice and progress.ranks.leads and reason == "seconds":  # not the user's count
         notice(outcome.advice)
     return Result(
         problem=problem,
@@ -154,7 +184,7 @@ def gather_result(problem: Problem, driver: Driver, reason: str) -> Result:
 
 
 def _best_of(problem: Problem, solutions: list[Tensor]) -> tuple[Tensor, float, dict[str, float]]:
-    """The one that breaks the least and then has the best value, with both."""
+    """Return the solution that breaks least and then is best, with its value and violations."""
     ranked = []
     for solution in solutions:
         with torch.no_grad():

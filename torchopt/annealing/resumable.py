@@ -1,4 +1,4 @@
-"""What a checkpoint asks of a strategy or an engine."""
+"""What a checkpoint asks of a strategy or a stepper."""
 
 from typing import Any, ClassVar
 
@@ -16,6 +16,7 @@ class Resumable:
     state_version: ClassVar[int] = 1
 
     def state(self) -> State:
+        """Return what must be kept for the run to go on exactly."""
         return {}
 
     def restore(self, state: State) -> None:

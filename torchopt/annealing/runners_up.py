@@ -1,4 +1,4 @@
-"""The lowest few solutions of a discrete problem, where a run's chains all end in the lowest."""
+"""Searches for the next best solutions of a discrete problem, once the best is known."""
 
 import math
 
@@ -15,22 +15,23 @@ from torchopt.annealing.selection import open_search
 from torchopt.annealing.steppers.base import Plan
 from torchopt.runtime.devices import CPU
 
-CHAINS, ENTRIES = 512, 2**21  # of all the chains' solutions together, at most
-PATIENCE, MOST_ROUNDS = 40, 400
+CHAINS, ENTRIES = 512, 2**21  # at most: chains, and entries of all their solutions together
+PATIENCE, MOST_ROUNDS = 40, 400  # rounds: without a change to the list, and in all
 
 
 def solution_key(problem: Problem, solution: Tensor) -> bytes:
+    """Return bytes that are equal for all the ways of writing one solution."""
     return (problem.canonical(solution).double() + 0.0).numpy().tobytes()
 
 
 def runners_up(problem: Problem, known: Tensor, count: int, seed: int, engine: str) -> list[Tensor]:
-    """Up to `count` different solutions, the best first, starting from the best ones `known`.
+    """Return up to `count` different solutions, the best first, starting from those `known`.
 
     Half of the chains keep trying single moves from the list so far. The others wander at a range
     of temperatures, and cool now and then, to find low solutions beyond barriers.
     """
     chains = max(min(CHAINS, ENTRIES // known[0].numel()), 4)
-    budget = Budget(steps=MOST_ROUNDS)
+    budget = Budget(steps=16 * MOST_ROUNDS)  # it only sizes the pilot that finds temperatures
     search = open_search(problem, Request(CPU, budget, chains, engine, exact=True))
     run = Run(problem, search, budget, Geometric(), seed, initial=known[:chains])
     run.populate(chains)
@@ -54,6 +55,8 @@ def runners_up(problem: Problem, known: Tensor, count: int, seed: int, engine: s
 
 
 class _Lowest:
+    """Keeps the `count` different solutions of lowest energy that it has been offered."""
+
     def __init__(self, problem: Problem, model: Model, count: int) -> None:
         self.problem, self.model, self.count = problem, model, count
         self.entries: dict[bytes, tuple[float, Tensor]] = {}  # from the lowest
@@ -64,7 +67,7 @@ class _Lowest:
         return [solution for _, solution in self.entries.values()]
 
     def add(self, states: Tensor) -> bool:
-        """Whether any of `states` joins the list."""
+        """Offer `states` to the list, and return whether any joined it."""
         energies, entries = self.model.energies(states), dict(self.entries)
         low = energies < self._bar
         if not low.any():

@@ -1,6 +1,6 @@
 """Cooling schedules: the temperature as a run goes on.
 
-A temperature left as `None` is taken from the problem, and the result holds the one used.
+A temperature left as `None` is measured from the problem, and the result holds the one used.
 """
 
 import math
@@ -19,23 +19,27 @@ Floats = NDArray[np.float64]
 
 
 class Schedule(ABC):
+    """Gives the temperature at each point of a cooling."""
+
     @abstractmethod
     def __call__(self, progress: Floats, step: Floats) -> Floats:
-        """Temperatures at `progress` in [0, 1], which is `step` steps (from 0) into the cooling."""
+        """Return the temperatures at `progress` in [0, 1], or `step` steps into the cooling."""
 
     def fitted(self, hot: float, cold: float) -> Self:
-        """This schedule with its missing temperatures taken from a problem's range."""
+        """Return this schedule with its missing temperatures taken from a problem's range."""
         return self
 
     def temperatures(self) -> dict[str, float | None]:
-        """Those that `fitted` may fill in, by the names of their arguments."""
+        """Return the temperatures that `fitted` may fill in, by the names of their arguments."""
         return {}
 
     def with_temperatures(self, temperatures: dict[str, float]) -> Self:
+        """Return this schedule with the `temperatures()` that a checkpoint kept."""
         return self
 
     @property
     def is_complete(self) -> bool:
+        """Whether none of its temperatures is missing."""
         return None not in vars(self).values()
 
 
@@ -65,7 +69,12 @@ class _Ramp(_Parametric):
 
 @dataclass(frozen=True)
 class Geometric(_Ramp):
-    """From `start` to `end` by a constant factor. The default."""
+    """Cool by a constant factor at each step.
+
+    Args:
+        start: The first temperature, in the units of the problem's value. By default, measured.
+        end: The last temperature. By default, measured.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +89,12 @@ class Geometric(_Ramp):
 
 @dataclass(frozen=True)
 class Linear(_Ramp):
-    """From `start` to `end` by a constant difference."""
+    """Cool by a constant difference at each step.
+
+    Args:
+        start: The first temperature, in the units of the problem's value. By default, measured.
+        end: The last temperature, which may be 0. By default, measured.
+    """
 
     def __call__(self, progress: Floats, step: Floats) -> Floats:
         return np.interp(progress, [0.0, 1.0], np.array([self.start, self.end]))
@@ -88,7 +102,11 @@ class Linear(_Ramp):
 
 @dataclass(frozen=True)
 class Logarithmic(_Parametric):
-    """`t0 / ln n`, with n = 2 at the first step. It does not cool to fit the budget."""
+    """Cool as `t0 / ln n` at the steps n = 2, 3, ..., whatever the budget.
+
+    Args:
+        t0: The scale of the temperatures. By default, measured.
+    """
 
     t0: float | None = None
 
@@ -103,6 +121,12 @@ class Logarithmic(_Parametric):
 
 @dataclass(frozen=True)
 class Constant(_Parametric):
+    """Hold one temperature.
+
+    Args:
+        temperature: In the units of the problem's value. By default, a fairly cold one.
+    """
+
     temperature: float | None = None
 
     def fitted(self, hot: float, cold: float) -> Self:
@@ -115,7 +139,7 @@ class Constant(_Parametric):
 
 @dataclass(frozen=True)
 class Custom(Schedule):
-    """Any function from the progress in [0, 1] to a temperature."""
+    """Follow a user's function from the progress in [0, 1] to a temperature."""
 
     function: Callable[[float], float]
 
@@ -124,7 +148,7 @@ class Custom(Schedule):
 
 
 def spaced_temperatures(schedule: Schedule, count: int, steps: int | None) -> Floats:
-    """`count` temperatures, evenly spaced from the schedule's start to its end."""
+    """Return `count` temperatures, evenly spaced from the schedule's start to its end."""
     progress = np.linspace(1.0, 0.0, count)[::-1]
     temperatures = schedule(progress, progress * (steps or 1e6))
     if not ((temperatures > 0) & (temperatures < math.inf)).all():
@@ -142,6 +166,7 @@ BY_NAME: dict[str, Callable[[], Schedule]] = {
 
 
 def as_schedule(schedule: ScheduleLike) -> Schedule:
+    """Convert anything that `anneal` takes as `schedule`."""
     if isinstance(schedule, Schedule):
         return schedule
     if isinstance(schedule, type):

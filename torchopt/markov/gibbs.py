@@ -15,9 +15,19 @@ from torchopt.runtime.errors import InputError
 
 
 def gibbs(H: Any, T: Any) -> Tensor:
-    """The law proportional to exp(−H / T); `H` is `[..., n]` and `T` broadcasts with its batch.
+    """Compute the Gibbs measure, the law proportional to exp(−H / T).
 
-    T = 0 gives the limit, the uniform law on the minimisers. An infinite energy has no mass.
+    Args:
+        H: The energy of each state, as `[..., n]`. An infinite energy has no mass.
+        T: A temperature, or several that broadcast with the batch of `H`. 0 gives the limit, the
+            uniform law on the minimisers.
+
+    Returns:
+        The probabilities, as float64 `[..., n]`.
+
+    Example:
+        >>> to.markov.gibbs([0.0, 1.0, 0.0], 0).tolist()
+        [0.5, 0.0, 0.5]
     """
     energies = as_energies(H)
     temperatures = as_temperatures(T, energies.device)
@@ -27,12 +37,13 @@ def gibbs(H: Any, T: Any) -> Tensor:
 
 
 def boltzmann(rise: Tensor, temperature: Tensor) -> Tensor:
-    """exp(−rise / T), with its limits where that reads 0 / 0 or ∞ / ∞."""
+    """Return exp(−rise / T), with its limits where that reads 0 / 0 or ∞ / ∞."""
     exponent = torch.where((rise == 0) | rise.isinf(), rise, rise / temperature)
     return exponent.neg_().exp_()
 
 
 def as_energies(H: Any, device: torch.device | None = None) -> Tensor:
+    """Convert energies to float64, and refuse NaN, −inf, or +inf at every state."""
     energies = as_doubles("H", H, device)
     if energies.ndim == 0 or energies.numel() == 0:
         raise InputError("H must list one energy for each state")
@@ -45,6 +56,7 @@ def as_energies(H: Any, device: torch.device | None = None) -> Tensor:
 
 
 def as_temperatures(T: Any, device: torch.device) -> Tensor:
+    """Convert temperatures to float64, and refuse any below 0."""
     temperatures = as_doubles("the temperature", T, device)
     if (bad := ~(temperatures >= 0)).any():
         raise InputError(f"a temperature must be 0 or more, not {float(temperatures[bad][0]):g}")
@@ -75,7 +87,7 @@ class Proposals:
         self.rises = torch.where(here == there, 0, there - here)  # ∞ − ∞ is no rise
 
     def transitions(self, temperatures: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability of making each move, `[..., moves]`, and of staying, `[..., n]`."""
+        """Return the chance of making each move, `[..., moves]`, and of staying, `[..., n]`."""
         balancing = self.backward * boltzmann(self.rises, temperatures[..., None])
         moving = torch.minimum(self.forward, balancing.nan_to_num_(nan=0))  # 0 × ∞: no way back
         # Summing the refusals keeps the digits that 1 − Σ moving would lose.
@@ -84,10 +96,18 @@ class Proposals:
 
 
 def metropolis(selection: Any, H: Any, T: Any) -> Any:
-    """The matrix that proposes y by `selection` and accepts it so as to be reversible for μ_T.
+    """Build the Metropolis–Hastings matrix, which is reversible for the Gibbs measure.
 
-    Q(x, y) = min(P(x, y), P(y, x) exp(−(H(y) − H(x)) / T)), which is Hastings' correction where P
-    is asymmetric. Several temperatures give a batch. A sparse selection gives SciPy sparse.
+    Q(x, y) = min(P(x, y), P(y, x) exp(−(H(y) − H(x)) / T)), which is Hastings' correction where
+    the selection matrix P is asymmetric.
+
+    Args:
+        selection: The matrix whose row x is the law of the state that is proposed from x.
+        H: The energy of each state.
+        T: A temperature. With a dense selection, several give a batch.
+
+    Returns:
+        The transition matrix: a tensor, or a SciPy sparse array if `selection` is sparse.
     """
     proposals = Proposals(selection, H)
     temperatures = as_temperatures(T, proposals.device)
@@ -107,10 +127,18 @@ def metropolis(selection: Any, H: Any, T: Any) -> Any:
 
 
 def inherited_doeblin(selection: Any, H: Any, T: Any) -> Doeblin | None:
-    """The certificate (l, a^l α, c) that Metropolis inherits from the selection's (l, α, c).
+    """Derive a Doeblin certificate for the Metropolis chain from that of its selection matrix.
 
     Q ≥ aP for a = exp(−(max H − min H) / T), times the least P(y, x) / P(x, y) where P is
-    asymmetric. None if the selection is not ergodic.
+    asymmetric. So the selection's certificate (l, α, c) gives (l, aˡα, c).
+
+    Args:
+        selection: The matrix P whose row x is the law of the state that is proposed from x.
+        H: The energy of each state.
+        T: A temperature, or several for a batch.
+
+    Returns:
+        The certificate, or None if the selection is not ergodic.
     """
     proposals = Proposals(selection, H)
     temperatures = as_temperatures(T, proposals.device)

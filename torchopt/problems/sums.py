@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 
 def exact_sum(blocks: Iterable[NDArray[Any]]) -> float:
-    """An int for integers, of any size. For floats, as `math.fsum` but at NumPy's pace."""
+    """Sum blocks of terms: integers exactly, and floats as `math.fsum` does but faster."""
     parts = [part for terms in blocks for part in _high_and_low(terms)]
     return sum(parts) if all(isinstance(part, int) for part in parts) else math.fsum(parts)
 
 
 def _high_and_low(terms: NDArray[Any]) -> tuple[float, float]:
-    """The sums of the terms' high parts, which add up without rounding, and of the remainders."""
+    """Return the sum of the terms' high parts, which is exact, and that of the remainders."""
     if terms.dtype.kind != "f":
         return int((terms >> 32).sum()) << 32, int((terms & 0xFFFFFFFF).sum())
     high = np.abs(terms)

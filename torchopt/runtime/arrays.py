@@ -20,7 +20,7 @@ Labels = list[Hashable] | None
 
 
 def as_numbers(name: str, given: Any, absent: float | None = None) -> NDArray[Any]:
-    """A dense, contiguous array.
+    """Convert an argument to a dense, contiguous array. `name` is what an error calls it.
 
     `absent` stands for the entries that a sparse array does not store or a mask hides. Without
     it, the first are 0 and the second are refused.
@@ -62,7 +62,7 @@ def as_numbers(name: str, given: Any, absent: float | None = None) -> NDArray[An
 
 
 def as_doubles(name: str, given: Any, device: torch.device | None = None) -> torch.Tensor:
-    """A float64 tensor on `device`, or else on its own GPU or the CPU. It may not be a copy."""
+    """Convert to a float64 tensor, on `device` or else on its own. It may not be a copy."""
     is_plain = isinstance(given, torch.Tensor) and not hasattr(given, "get_mask")
     if not is_plain or is_sparse(given) or given.is_complex() or given.is_mps:
         given = torch.from_numpy(as_numbers(name, given))
@@ -70,13 +70,14 @@ def as_doubles(name: str, given: Any, device: torch.device | None = None) -> tor
 
 
 def is_sparse(given: Any) -> bool:
+    """Return whether `given` is a SciPy or PyTorch sparse array."""
     if isinstance(given, torch.Tensor):
         return given.layout != torch.strided
     return not _is_pandas(given) and hasattr(given, "tocoo")
 
 
 def as_sparse(name: str, given: Any) -> Any:
-    """A SciPy or PyTorch sparse array as a `coo_array`. Repeats add up, and stored zeros stay."""
+    """Convert a sparse array or tensor to a `coo_array`. Repeats add up; stored zeros stay."""
     from scipy import sparse
 
     if isinstance(given, torch.Tensor):
@@ -101,7 +102,7 @@ def as_sparse(name: str, given: Any) -> Any:
 
 
 def labels_of(given: Any, axis: int = 0) -> Labels:
-    """The labels of a pandas argument's rows or columns, unless they only count from 0."""
+    """Return the labels of a pandas argument's rows or columns, unless they count from 0."""
     if not _is_pandas(given) or axis >= len(getattr(given, "axes", ())):
         return None
     labels = given.axes[axis].tolist()
@@ -109,7 +110,7 @@ def labels_of(given: Any, axis: int = 0) -> Labels:
 
 
 def aligned(name: str, given: Any, labels: Sequence[Hashable] | None, axis: int = 0) -> Any:
-    """A pandas argument, reordered on `axis` to follow `labels`. Anything else is left as it is.
+    """Reorder a pandas argument on `axis` to follow `labels`, and leave anything else as it is.
 
     `labels=None` stands for 0, 1, 2 and so on. Where only one side has names, the order is kept.
     """
@@ -137,7 +138,7 @@ def aligned(name: str, given: Any, labels: Sequence[Hashable] | None, axis: int 
 
 
 def square_labels(given: Any) -> Labels:
-    """A square DataFrame's labels: those of its rows, or else of its columns."""
+    """Return a square DataFrame's labels: those of its rows, or else of its columns."""
     labels = labels_of(given) or labels_of(given, 1)
     return None if labels and set(map(str, labels)) == set(map(str, range(len(labels)))) else labels
 
@@ -145,7 +146,7 @@ def square_labels(given: Any) -> Labels:
 def as_square(
     name: str, given: Any, absent: float | None = None, labels: Sequence[Hashable] | None = None
 ) -> tuple[NDArray[Any], Labels]:
-    """A matrix whose rows and columns are the same things, and their labels if it has any.
+    """Convert a matrix whose rows and columns are the same things, and return any labels too.
 
     A DataFrame's columns are put in the order of its rows, or both in the order of `labels`.
     Labels that are 0 to n - 1 in any order are sorted. The caller checks the shape.
@@ -184,7 +185,7 @@ def refuse_entries(name: str, array: NDArray[Any], bad: NDArray[np.bool_], expec
 
 
 def as_permutations(given: Any, size: int, item: str) -> torch.Tensor:
-    """One or more orderings of `range(size)`, as int64 `[count, size]`."""
+    """Check one or more orderings of `range(size)`, and return int64 `[count, size]`."""
     rows = np.atleast_2d(as_numbers("a solution", given))
     expected = f"a solution must be a permutation of 0 to {size - 1}, with each {item} once"
     if rows.ndim != 2 or rows.shape[1] != size or not len(rows):

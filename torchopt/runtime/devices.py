@@ -36,7 +36,7 @@ def resolve_device(device: Device) -> torch.device:
 
 
 def free_memory(device: torch.device) -> int:
-    """The bytes that a job may count on. On the CPU: half of the machine's or the container's."""
+    """Return the bytes that a job may count on: on the CPU, half of the machine or container."""
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
@@ -49,7 +49,7 @@ def free_memory(device: torch.device) -> int:
 
 
 def _room_under_limits() -> Iterator[int]:
-    """What is left of the limits that `ulimit` and cluster schedulers set, on Linux."""
+    """Yield what is left of the limits that `ulimit` and cluster schedulers set, on Linux."""
     with suppress(OSError):
         limits, status = (Path("/proc/self", name).read_text() for name in ("limits", "status"))
         for limit, use in ("address space", "VmSize"), ("data size", "VmData"):

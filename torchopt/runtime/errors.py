@@ -29,7 +29,7 @@ def choose(what: str, name: object, options: Mapping[str, T]) -> T:
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
-    """`value` as an int. A float such as 1e6 will do."""
+    """Return `value` as an int from `least` to `most`. A float such as 1e6 will do."""
     with suppress(TypeError, ValueError, OverflowError):
         is_whole = value == int(value) and not isinstance(value, bool)
         if is_whole and least <= int(value) <= (2**62 - 1 if most is None else most):

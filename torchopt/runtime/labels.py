@@ -47,7 +47,7 @@ def as_orderings(given: Any, labels: Names, size: int, item: str) -> torch.Tenso
 
 
 class Places:
-    """Finds items by label."""
+    """Finds the positions of items from their labels."""
 
     def __init__(self, labels: Names, size: int) -> None:
         self.labels, self.size = [] if labels is None else list(labels), size
@@ -57,11 +57,13 @@ class Places:
         self.has_repeats = len(self.by_label) < len(self.labels)
 
     def find(self, item: Any) -> int | None:
+        """Return the position of the label `item`, or None if it is no label."""
         if isinstance(item, torch.Tensor) or not isinstance(item, Hashable):
             return None
         return self.by_label.get(item, self.by_text.get(_text(item)))
 
     def of(self, name: str, item: Any) -> int:
+        """Return the position of `item`, or refuse it on behalf of the argument `name`."""
         if (found := self.find(item)) is not None:
             if self.has_repeats and self.labels.count(self.labels[found]) > 1:
                 raise InputError(f"{name} names {item!r}, which labels more than one item")
@@ -73,6 +75,7 @@ class Places:
         raise InputError(f"{name} names {item!r}, which is not {choices}")
 
     def ordering(self, given: Any, item: str) -> torch.Tensor:
+        """Return one ordering of all the items by position, as `[1, size]`."""
         if isinstance(given, torch.Tensor) or not _is_list(entries := _as_list(given)):
             return as_permutations(given, self.size, item)
         found = [self.find(entry) for entry in entries]

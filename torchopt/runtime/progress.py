@@ -7,6 +7,7 @@ from functools import cache
 
 
 def notice(message: str) -> None:
+    """Print one line for the user, on standard error."""
     print(f"torchopt: {message}", file=sys.stderr, flush=True)
 
 

@@ -27,6 +27,7 @@ class RankLostError(ConnectionError):
 
 
 def under_torchrun() -> bool:
+    """Return whether torchrun started this process."""
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
@@ -48,11 +49,11 @@ class Ranks:
         return self.rank == 0
 
     def share(self, total: int) -> range:
-        """This rank's part of `range(total)`. The parts differ in length by one at most."""
+        """Return this rank's part of `range(total)`. The parts differ in length by one at most."""
         return range(total * self.rank // self.size, total * (self.rank + 1) // self.size)
 
     def broadcast(self, value: T, source: int = 0) -> T:
-        """The Python value that rank `source` passed."""
+        """Return the Python value that rank `source` passed."""
         box = [value]
         if self.size > 1:
             with self._collective() as distributed:
@@ -60,7 +61,7 @@ class Ranks:
         return box[0]
 
     def all_gather(self, value: T) -> list[T]:
-        """Every rank's Python value, in rank order. Tensors inside it should be on the CPU."""
+        """Return every rank's Python value, in order. Tensors in it should be on the CPU."""
         values = [value] * self.size
         if self.size > 1:
             with self._collective() as distributed:
@@ -68,7 +69,7 @@ class Ranks:
         return values
 
     def concatenate(self, rows: torch.Tensor) -> torch.Tensor:
-        """Every rank's rows end to end, on their own device. Their numbers may differ."""
+        """Return every rank's rows end to end, on their device. Their numbers may differ."""
         if self.size == 1:
             return rows
         import torch
@@ -82,7 +83,7 @@ class Ranks:
         return whole.view(rows.dtype).reshape(sum(counts), *rows.shape[1:])
 
     def take(self, rows: torch.Tensor, *parts: torch.Tensor) -> list[torch.Tensor]:
-        """This rank's share of `whole[rows]`, for each tensor of which it holds its share.
+        """Return this rank's share of `whole[rows]`, for each tensor that it holds a share of.
 
         `rows` is on the CPU, and the same on every rank. Only rows that change rank are sent.
         """
@@ -186,7 +187,7 @@ def _name_this_attempt(store: Any, rank: int, size: int) -> str:
 
 @cache
 def _own_group(world: object, device_type: str) -> Any:
-    """One group a job, apart from the caller's: Gloo for the host's data, NCCL for the GPU's."""
+    """Return our own process group, with Gloo for the host's data and NCCL for the GPU's."""
     from torch import distributed
 
     return distributed.new_group(backend="cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo")

@@ -10,7 +10,7 @@ from torchopt.runtime.errors import InputError
 
 
 def resolve_seed(seed: int | None) -> int:
-    """The seed to use and report: the one given, or a fresh one that is short enough to type."""
+    """Return the seed given, checked, or else a fresh one that is short enough to type."""
     if seed is None:
         return secrets.randbits(31)
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**64:
@@ -19,9 +19,10 @@ def resolve_seed(seed: int | None) -> int:
 
 
 def derive_seed(seed: int, *keys: int) -> int:
-    """A 63-bit seed for the stream that `keys` name, independent of every other stream."""
+    """Return a 63-bit seed for the stream that `keys` name, independent of every other."""
     return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0]) >> 1
 
 
 def generator(seed: int, *keys: int, device: torch.device | str = "cpu") -> torch.Generator:
+    """Return a PyTorch generator for the stream that `keys` name."""
     return torch.Generator(device).manual_seed(derive_seed(seed, *keys))

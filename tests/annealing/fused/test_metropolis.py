@@ -138,7 +138,7 @@ def test_the_loop_adds_no_float64_to_a_model_that_has_none():
 
 
 @pytest.mark.parametrize("rise", [1e-4, 0.1, 1.0, 3.0, 9.0, 15.0])
-def test_the_test_accepts_with_the_metropolis_probability(rise):
+def test_a_move_is_accepted_with_the_metropolis_probability(rise):
     low, high = 0, 2**24  # the first uniform that is refused
     while low < high:
         middle = (low + high) // 2
@@ -154,7 +154,7 @@ def test_a_rise_that_is_surely_refused_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-def test_the_test_refuses_forbidden_moves_and_accepts_descents():
+def test_forbidden_moves_are_refused_and_descents_accepted():
     luckiest, unluckiest = np.uint64(0), np.uint64(2**64 - 1)
     assert not any(accepts(rise, luckiest) for rise in (math.inf, math.nan, 1e300, 18.0))
     assert all(accepts(rise, unluckiest) for rise in (0.0, -1e-9, -1e300, -math.inf))

@@ -93,7 +93,7 @@ def test_memory_does_not_grow_with_the_steps():
     assert population.energies.grad_fn is None
 
 
-def test_zero_and_infinite_temperatures():
+def test_zero_temperature_only_descends_and_infinity_accepts_every_move():
     engine, population = open_chains(spin_glass())
     before = population.energies.clone()
     advance(engine, population, 8, temperature=0.0)

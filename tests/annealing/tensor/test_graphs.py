@@ -159,7 +159,7 @@ UNREPLAYABLE = {
 
 
 @pytest.mark.parametrize("kind", UNREPLAYABLE)
-def test_state_or_waiting_means_an_eager_run_that_says_so_once(kind, device, capsys):
+def test_a_step_that_cannot_be_replayed_runs_eagerly_and_says_so_once(kind, device, capsys):
     _, replays = run(on_a_line(UNREPLAYABLE[kind]), device)
     assert not replays
     assert capsys.readouterr().err.count("running without CUDA graphs") == 1

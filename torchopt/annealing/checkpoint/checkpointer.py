@@ -51,6 +51,7 @@ class Checkpointer:
             yield self.ranks.on_leader(read)
 
     def resume(self, driver: Driver, saved: State) -> None:
+        """Put `driver` where the `saved` run stood, unless its values have changed."""
         run = driver.progress
         if self.call.has_code:
             self._refuse(run.ranks.broadcast(changed_value(driver, saved)))
@@ -62,6 +63,7 @@ class Checkpointer:
             notice(f"resuming {self.path} at step {run.step:,}, after {run.elapsed:.3g} s")
 
     def save_if_due(self, driver: Driver) -> None:
+        """Save the run if the interval since the last save has passed."""
         if driver.progress.elapsed >= self._due:
             self.save(driver)
 

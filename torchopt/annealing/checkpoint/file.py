@@ -23,6 +23,7 @@ VERSION = 3
 
 
 def write_tree(path: Path, tree: Any) -> None:
+    """Replace the file at `path` with `tree`, wholly or not at all."""
     tensors: dict[str, Tensor] = {}
     storages: set[int] = set()
 
@@ -43,6 +44,7 @@ def write_tree(path: Path, tree: Any) -> None:
 
 
 def read_tree(path: Path) -> Any:
+    """Read a checkpoint of any format so far, or refuse a damaged or foreign file."""
     remedy = "it was left untouched; move it away to start afresh"
     try:
         with safetensors.safe_open(path, "pt") as file:

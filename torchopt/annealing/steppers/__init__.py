@@ -1,1 +1,1 @@
-"""The two ways to step chains: fused kernels for move rules, and plain PyTorch for any energy."""
+"""Steppers advance chains: in compiled kernels, or in plain PyTorch for any batched energy."""

@@ -1,4 +1,4 @@
-"""What the loop asks of an engine."""
+"""What the loop asks of a stepper."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
@@ -26,26 +26,36 @@ class Plan(NamedTuple):
 
     @classmethod
     def at(cls, temperature: float, steps: int, round_steps: int | None = None) -> "Plan":
-        """All chains at one temperature; by default, in one round."""
+        """Plan a launch with all chains at one temperature, by default in one round."""
         round_steps = max(min(steps, round_steps or steps), 1)
         shape = max(-(-steps // round_steps), 1), 1
         temperatures = torch.full(shape, temperature, dtype=torch.float64, device=CPU)
         return cls(steps, round_steps, temperatures)
 
     def betas(self, device: torch.device) -> Tensor:
-        """1 / temperature. It stays finite, or a move that changes nothing would give NaN."""
+        """Return 1 / temperature, kept finite lest a move that changes nothing give NaN."""
         return self.temperatures.reciprocal().clamp_(max=1e300).to(device).contiguous()
 
 
 class Stepper(Resumable, ABC):
-    """Advances a population. How rounds are grouped into launches must not change the outcome."""
+    """Advances chains. How rounds are grouped into launches must not change the outcome.
+
+    Attributes:
+        name: The engine that it belongs to, "fused" or "tensor".
+        model: The problem as it is laid out for this stepper.
+        device: Where the chains are.
+        longest_round: The most steps between changes of temperature and updates of the best.
+        adapting: Whether proposals may learn. Exact moves are exact only when they may not.
+        counts_uphill: Whether `advance` adds to `population.uphill`. Without that, the search must
+            have a recipe for its temperatures, which is then not checked.
+    """
 
     name: ClassVar[str]
     model: Model
     device: torch.device
-    longest_round: int  # steps; the best is kept, and the temperature changes, between rounds
-    adapting: bool = False  # whether proposals may learn; exact moves are exact only when not
-    counts_uphill: bool = False  # whether `advance` adds to `population.uphill`
+    longest_round: int
+    adapting: bool = False
+    counts_uphill: bool = False
 
     @abstractmethod
     def advance(
@@ -62,17 +72,17 @@ class Stepper(Resumable, ABC):
 
     @property
     def workers(self) -> int:
-        """How many chains the device advances at once."""
+        """The number of chains that the device advances at once."""
         return worker_count(self.device)
 
     def bytes_per_chain(self, state: Tensor) -> int:
-        """The current and best states, a copy for exchanges, and the decoded solution."""
+        """Return the memory for a chain's state and best, a spare copy, and its solution."""
         return 3 * state.nbytes + 24 * state.numel() + 64
 
     def cautious_steps(self, chains: int) -> int:
-        """So few steps that a launch is surely short, before any has been timed."""
+        """Return so few steps that a launch is surely short, before any has been timed."""
         return 1
 
     def details(self, ranks: Ranks) -> dict[str, Any]:
-        """Figures for `Result.details`."""
+        """Return figures for `Result.details`."""
         return {}

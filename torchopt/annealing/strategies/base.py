@@ -31,12 +31,13 @@ class Strategy(Resumable, ABC):
         """Work for about one launch. With a budget in steps, the clock must not affect the end."""
 
     def stop_reason(self, run: Run) -> str | None:
-        """Why the search is over, other than the time, the target or the user."""
+        """Return why the search is over, if it is, other than the time, the target or the user."""
         return "steps" if run.steps_left == 0 else None
 
     def schedule_used(self, run: Run) -> Schedule:
+        """Return the schedule for the result to report."""
         return run.schedule
 
     def details(self, run: Run) -> dict[str, Any]:
-        """Figures for `Result.details`."""
+        """Return figures for `Result.details`."""
         return {}

@@ -11,9 +11,12 @@ from torchopt.runtime.errors import whole_number
 
 @dataclass
 class Batch(Strategy):
-    """Each chain makes `runs` anneals in a row, which share the budget equally.
+    """Anneal each chain several times in a row.
 
     After each, its output is compared with a fresh start, and the next begins from the better.
+
+    Args:
+        runs: The number of anneals. They share the budget equally.
     """
 
     runs: int = 8

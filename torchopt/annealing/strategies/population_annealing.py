@@ -35,7 +35,7 @@ SHARE, FAMILIES, LOG_Z, MEAN = range(4)  # rows of the figures, which have a col
 
 @dataclass
 class PopulationAnnealing(Strategy):
-    """All chains cool together, and those of low energy multiply at the others' expense.
+    """Cool all chains together, and let those of low energy multiply at the others' expense.
 
     Args:
         stages: The number of temperatures. They share the budget equally.
@@ -89,7 +89,7 @@ class PopulationAnnealing(Strategy):
         run.hold(self.temperatures[self.stage, None], last_step, end)
 
     def details(self, run: Run) -> dict[str, Any]:
-        """By stage, from the hottest. Stages that the clock skipped are left out."""
+        """Return figures by stage, from the hottest, without stages that the clock skipped."""
         reached = ~self.figures[SHARE].isnan()
         figures = self.figures[:, reached]
         details: dict[str, Any] = {
@@ -188,14 +188,14 @@ class PopulationAnnealing(Strategy):
 
 
 def systematic_parents(weights: Floats, offset: float) -> Floats:
-    """Each chain is a parent in proportion to its weight, to within one copy."""
+    """Return sorted parents, each copied in proportion to its weight, to within one copy."""
     edges = weights.cumsum()
     points = (np.arange(len(weights)) + offset) / len(weights) * edges[-1]
     return edges.searchsorted(points, side="right").clip(max=np.flatnonzero(weights)[-1])
 
 
 def longest_step(energies: Floats, log_weights: Floats, most: float) -> float:
-    """The rise in beta whose weights keep `STEP_SHARE` of the effective sample size.
+    """Return the rise in beta whose weights keep `STEP_SHARE` of the effective sample size.
 
     That is the conditional one of Zhou, Johansen and Aston (2016).
     """
@@ -217,7 +217,7 @@ def longest_step(energies: Floats, log_weights: Floats, most: float) -> float:
 
 
 def _check_starts(run: Run) -> None:
-    """An `Energy`'s starts must be the law that its moves keep at infinite temperature."""
+    """Refuse starts that are not the law that the moves keep at infinite temperature."""
     if run.initial is not None:
         notice("log Z needs uniform starts, so the chains do not begin from `initial`")
     if run.problem.log_solution_count() is not None:

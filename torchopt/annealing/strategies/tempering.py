@@ -38,7 +38,7 @@ FEWEST_SWAPS = 128  # rounds of them in a run
 
 @dataclass
 class Tempering(Strategy):
-    """Chains at fixed temperatures, whose neighbours swap states. It does not cool.
+    """Hold chains at fixed temperatures, and let neighbours swap their states.
 
     Args:
         rungs: The number of temperatures, between the schedule's two ends: by default 8 to 32,
@@ -134,7 +134,7 @@ class Tempering(Strategy):
         return Geometric(hot, cold) if hot < math.inf else Linear(hot, cold)
 
     def details(self, run: Run) -> dict[str, Any]:
-        """By rung, from the coldest. A swap rate is that between a rung and the next."""
+        """Return figures by rung, from the coldest. A rung's swap rate is that with the next."""
         details: dict[str, Any] = {
             "temperatures": torch.from_numpy(self.ladder),
             "swap_rates": torch.from_numpy(self.swaps[:-1]) / torch.from_numpy(self.tries[:-1]),
@@ -183,14 +183,14 @@ class Tempering(Strategy):
         self.blocks.restore(state["blocks"])
 
     def _temperatures_now(self, run: Run) -> Floats:
-        """Averages begin with a slow cooling, since a quench can leave domain walls."""
+        """Return the ladder, or hotter rungs early on, since a quench can leave domain walls."""
         if not (self.exact and self.tuning and self.temperatures) or run.initial is not None:
             return self.ladder
         cooled = 1.5 * run.budget.fraction(self.swap_step, run.elapsed) / self.burn_in
         return self.ladder.clip(min=self.ladder[int(max(1 - cooled, 0) * (len(self.ladder) - 1))])
 
     def _draws(self, run: Run) -> Floats:
-        """`[ladders, rungs, quantities]`, with NaN where the last ladder is short."""
+        """Return values and observables as `[ladders, rungs, quantities]`, padded with NaN."""
         mine = run.problem.sign * run.population.energies[:, None]
         if self.observables:
             solutions = run.model.decode(run.population.states)
@@ -201,7 +201,7 @@ class Tempering(Strategy):
         return draws
 
     def _swap(self, energies: Floats, seed: int, turn: int) -> NDArray[np.int64]:
-        """The chain whose state each chain takes."""
+        """Offer this turn's swaps, and return the chain whose state each chain takes."""
         beta, parents = 1 / self.ladder, np.arange(len(energies))
         rung = parents[:-1] % len(beta)
         lower = np.flatnonzero((rung % 2 == turn % 2) & (rung < len(beta) - 1))
@@ -231,14 +231,14 @@ class Tempering(Strategy):
             self.tries[:] = self.swaps[:] = 0
 
     def _space_swaps(self, run: Run, overhead: float) -> None:
-        """On a GPU, or among ranks, a round of swaps may cost many sweeps. Cap its share."""
+        """Swap less often where a round of swaps costs many sweeps, as on a GPU or among ranks."""
         seconds = min(overhead, (run.budget.seconds or 0.0) / FEWEST_SWAPS / 2)
         wanted = max(seconds * run.pacer.pace, self.shortest)
         self.interval = max(round(self.interval**0.8 * wanted**0.2), self.shortest)
 
 
 def evened(ladder: Floats, refusal_rates: Floats) -> Floats:
-    """The ladder with the same ends on which each swap would be refused equally often.
+    """Return the ladder with the same ends on which each swap would be refused equally often.
 
     Rungs that are frozen in one state refuse nothing, so a floor keeps some rungs among them.
     """

@@ -16,6 +16,8 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 
 @dataclass(frozen=True)
 class Options:
+    """The options that tsp, maxcut, qubo and qap share. Each field declares one to Typer."""
+
     seconds: Annotated[
         float | None, _option("S", "Anneal for this long. With no budget, the run ends by itself.")
     ] = None

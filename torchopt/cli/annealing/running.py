@@ -86,7 +86,7 @@ def _refuse_early(file: Path, reader: Callable[[Path], object]) -> None:
 
 
 def _deliver(result: Result, options: Options, kind: SolutionFormat) -> None:
-    """Neither a full disk nor a closed pipe may cost the other copy of the result."""
+    """Save and print the result, so that a failure of either does not lose the other."""
     facts = record(result)
     try:
         if options.out is not None:

@@ -1,1 +1,1 @@
-"""The fused engine: the Metropolis loop and a problem's move rules, compiled as one kernel."""
+"""The fused engine: the Metropolis loop and a problem's moves, compiled as one kernel."""

@@ -14,6 +14,7 @@ from numba.extending import overload
 
 from torchopt.annealing.steppers.fused.model import apply, propose
 from torchopt.kernels.draws import accepts, accepts_without_branches, draw, skipped
+from torchopt.kernels.jit import device_function, method
 from torchopt.kernels.lanes import (
     Array,
     counter,
@@ -26,7 +27,6 @@ from torchopt.kernels.lanes import (
     sync,
     u64,
 )
-from torchopt.kernels.rules import method, rule
 
 MOST_ROUND_STEPS = 2**30  # a round counts in 32 bits, which saves a GPU's registers
 LARGEST_FLOAT32 = 3e38
@@ -37,6 +37,8 @@ Outcome = tuple[float, int, int]  # of a round: the change of energy; moves acce
 
 
 class Rounds(NamedTuple):
+    """The job of one launch, whose chains pick their sites at random."""
+
     moves: Any
     sites: int
     variants: int
@@ -59,14 +61,14 @@ class Rounds(NamedTuple):
 
 
 class RoundsInOrder(Rounds):
-    """Sweeps the sites in turn. As a type, not a flag, a site need not wait for its draw."""
+    """Sweeps the sites in turn. It is a type so that a site need not wait for its random draw."""
 
     def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
         return _singly(self, state, key, site, steps, beta, True)
 
 
 class RoundsInRuns(Rounds):
-    """For one move a site, taken in order, in runs that do not affect each other's proposals.
+    """Sweeps sites that have one move each, in runs whose moves do not affect each other.
 
     `moves.run_ends[site]` is the first site past the run.
     """
@@ -98,9 +100,9 @@ class RoundsInRuns(Rounds):
         return f64(change) + f64(error), accepted, uphill
 
 
-@rule
+@device_function
 def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
-    """Task. What lasts from round to round stays in memory, where it takes no registers."""
+    """Make one chain's rounds. What outlasts a round stays in memory, to spare registers."""
     for level in range(job.betas.shape[0]):
         step = job.first_step + level * job.round_steps
         steps = counter(min(job.round_steps, job.last_step - step))
@@ -130,7 +132,7 @@ def advance(job: Rounds, state: Array, key: int, site: int, steps: int, beta: Be
     return job.advance(state, key, site, steps, beta)
 
 
-@rule
+@device_function
 def _singly(
     job: Rounds, state: Array, key: int, site: int, steps: int, beta: Beta, in_order: bool
 ) -> Outcome:
@@ -156,22 +158,22 @@ def _singly(
     return f64(change) + f64(error), accepted, uphill
 
 
-@rule
+@device_function
 def _accepts(delta: float, beta: Beta, bits: int) -> bool:
     if isinstance(delta, f64) and lanes() == 1:  # the same decision; a core would wait for the cast
         return accepts(delta * beta[0], bits)
     return accepts(_rise(delta, beta), bits)
 
 
-@rule
+@device_function
 def _rise(delta: float, beta: Beta) -> float:
-    """`delta / temperature`. Only float64 differences can be too large or small for float32."""
+    """Return `delta / temperature`. Only a float64 `delta` can be out of float32's range."""
     return f32(delta * beta[0]) if isinstance(delta, f64) else f32(delta) * beta[1]
 
 
-@rule
+@device_function
 def _added(total: float, error: float, term: float) -> tuple[float, float]:
-    """Knuth's two-sum: `error` gathers what rounding drops, so whole float32s add up exactly."""
+    """Add `term` by Knuth's two-sum, in which `error` gathers what rounding drops."""
     new = total + term
     if not isinstance(term, f32):
         return new, error
@@ -179,7 +181,7 @@ def _added(total: float, error: float, term: float) -> tuple[float, float]:
     return new, error + ((total - (new - taken)) + (term - taken))
 
 
-@rule
+@device_function
 def _ahead(job: Rounds, site: int, count: int) -> int:
     later = counter(site + count)
     while count and later >= counter(job.sites):
@@ -187,9 +189,9 @@ def _ahead(job: Rounds, site: int, count: int) -> int:
     return later
 
 
-@rule
+@device_function
 def _proposal(job: Rounds, state: Array, site: int, bits: int, in_order: bool) -> tuple[float, Any]:
-    """The low 40 bits are a fraction: its first digit is the site, and its next the variant."""
+    """Propose the move that the low 40 of the random `bits` pick: a site, and then a variant."""
     mask = u64(2**40 - 1)
     fraction = bits & mask
     if not in_order:

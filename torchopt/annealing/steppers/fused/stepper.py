@@ -1,4 +1,4 @@
-"""The fused engine: it turns a plan into one launch of the Metropolis task."""
+"""The stepper of the built-in problems, which turns a plan into one launch of a kernel."""
 
 import math
 from collections.abc import Iterator
@@ -29,6 +29,8 @@ MOST_CHAINS_A_THREAD = 512
 
 
 class FusedStepper(Stepper):
+    """Runs a fused model's moves in the Metropolis kernel, a thread or a warp to a chain."""
+
     name = "fused"
     model: FusedModel
     counts_uphill = True
@@ -58,7 +60,7 @@ class FusedStepper(Stepper):
 
     @cached_property
     def _resident_chains(self) -> int:
-        """The job is what a new card is checked on, so it goes from hot to cold."""
+        """The chains that a card holds. A new card is checked on this job, so the job cools."""
         model = self.model
         states = model.starts(range(2), 0)
         population = Population.of(states, model.energies(states))
@@ -111,7 +113,7 @@ def fused_search(model: FusedModel, request: Request, **fields: Any) -> Search:
 
 
 def _in_short_rounds(plan: Plan) -> Iterator[tuple[int, Plan]]:
-    """Each part, after the number of its first step."""
+    """Split a plan into parts with short rounds, and yield each with its first step's index."""
     if plan.round_steps <= MOST_ROUND_STEPS:
         yield 0, plan
         return

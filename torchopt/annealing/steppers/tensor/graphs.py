@@ -1,4 +1,4 @@
-"""CUDA graphs: which steps may be captured, and capturing one."""
+"""Decides whether a step can be replayed from a CUDA graph, and captures it."""
 
 import threading
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class UnreplayableError(Exception):
 
 
 def operations(work: Work, device: torch.device) -> list[Any]:
-    """All that a graph of `work` would fix: its operations, their numbers and their addresses."""
+    """Run `work`, and return all that a graph of it would fix: operations, numbers, addresses."""
     with _Watch(device) as watch:
         work()
     if watch.obstacle:

@@ -19,11 +19,17 @@ Starts = Callable[[range, int], Tensor]
 
 
 class Move(NamedTuple):
-    """Proposed states, and what else the proposal knows about them, each `[chains]`."""
+    """Proposed states, and what else the proposal knows about them.
+
+    Attributes:
+        states: The proposed states, with the shape and dtype of the present ones.
+        log_ratio: Hastings' correction, log q(old | new) − log q(new | old), as `[chains]`.
+        delta: The new value less the old, as `[chains]`. The energy is then not called.
+    """
 
     states: Tensor
-    log_ratio: Tensor | None = None  # Hastings': log q(old | new) − log q(new | old)
-    delta: Tensor | None = None  # the new energy less the old; the energy is then not called
+    log_ratio: Tensor | None = None
+    delta: Tensor | None = None
 
 
 class Attempt(NamedTuple):
@@ -41,18 +47,18 @@ class Proposal(ABC):
 
     @abstractmethod
     def draw(self, states: Tensor, generator: torch.Generator) -> Any:
-        """All the randomness of one step."""
+        """Draw all the random numbers of one step."""
 
     @abstractmethod
     def move(self, states: Tensor, noise: Any, memory: Memory) -> Move:
-        """The proposed states, as a new tensor."""
+        """Return the states that `noise` proposes, as a new tensor."""
 
     def count(self, states: Tensor) -> float:
-        """About how many different moves a state has."""
+        """Return about how many different moves a state has."""
         return states[0].numel()
 
     def new_memory(self, states: Tensor) -> Memory:
-        """What an adaptive proposal knows at first about the chains that hold `states`."""
+        """Return what an adaptive proposal knows at first about the chains that hold `states`."""
         return {}
 
     def learn(self, memory: Memory, attempt: Attempt) -> None:  # noqa: B027
@@ -72,7 +78,10 @@ class TensorModel(Model):
 
     Args:
         energy: From states to `[chains]`, in any dtype. NaN and +inf forbid a state.
+        proposal: Draws the moves.
         starts: From the chains' numbers and a seed to their states, on any device.
+        device: Where the chains are.
+        sweep: The proposals that try each part of a state about once.
         uniform_starts: Likewise, from the law at infinite temperature; by default, `starts`.
         temperatures: Hot and cold. By default they are measured.
         foreign: The users' functions that a step calls. If they change data, no graph is used.

@@ -1,4 +1,4 @@
-"""The fastest safe way to make a step: eager or compiled, and from a CUDA graph or not."""
+"""Chooses the fastest safe way to make a step: eager, compiled, or from a CUDA graph."""
 
 from functools import partial
 from types import FunctionType
@@ -20,6 +20,8 @@ from torchopt.runtime.progress import notice
 
 
 class StepRunner:
+    """Compiles and captures a model's step where it can, and says so where it cannot."""
+
     def __init__(self, model: TensorModel, compile: bool) -> None:
         self.model = model
         self.generator = torch.Generator(model.device)
@@ -38,7 +40,7 @@ class StepRunner:
         return self._replay is not None
 
     def prepare(self, chains: Chains, adapt: bool) -> Work:
-        """A function that steps `chains` once. It is good until other Python code has run."""
+        """Return a function that steps `chains` once. It is good until other code has run."""
         if self.is_compiled and (len(chains.states), adapt) not in self._compiled_for:
             self._compile(chains, adapt)
         work = partial(step, self.model, chains, self.generator, adapt, self._decide)
@@ -46,7 +48,7 @@ class StepRunner:
             return work
         model, rehearse = self.model, partial(self._rehearse, chains, adapt)
         try:
-            # A callback may have changed a number or replaced a tensor that the step reads.
+            # New chains, or a change to what the step reads, need a new graph.
             if self._replay is None or operations(rehearse, model.device) != self._captured:
                 self._replay = None  # this frees the old graph's memory
                 require_replayable(rehearse, model.foreign, model.device)
@@ -58,7 +60,7 @@ class StepRunner:
         return self._replay or work
 
     def _rehearse(self, chains: Chains, adapt: bool, decide: Decide = decide) -> None:
-        """A step that leaves the run's chains and random numbers alone."""
+        """Make a step that leaves the run's chains and random numbers alone."""
         step(self.model, chains.copy(), torch.Generator(self.model.device), adapt, decide)
 
     def _compile(self, chains: Chains, adapt: bool) -> None:
@@ -73,7 +75,7 @@ class StepRunner:
 
 
 def _compiled_decide() -> Decide:
-    """Dynamo gives up on a code object after eight variants, so each run compiles its own copy."""
+    """Compile a private copy of `decide`, since Dynamo gives up on code after eight variants."""
     twin = FunctionType(decide.__code__.replace(), decide.__globals__)
     with compile_clock.running():
         return torch.compile(twin, dynamic=False)
