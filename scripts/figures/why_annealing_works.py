@@ -41,7 +41,7 @@ def draw_convergence(axes, selection):
         [line] = axes.plot(steps, distances, label=f"T = {temperature:g}")
         doeblin = chain.doeblin(20)
         axes.plot(steps, (1 - doeblin.alpha) ** (steps // doeblin.l), ":", color=line.get_color())
-    axes.set(title="Distance to it, and Doeblin's bound (dotted)", xlabel="steps", xscale="log")
+    axes.set(title="Distance to it (dotted: Doeblin)", xlabel="steps", xscale="log")
 
 
 def draw_annealing(axes, selection):

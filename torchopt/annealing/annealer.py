@@ -123,7 +123,8 @@ class Annealer(Driver):
         if run.step >= FEWEST_SWEEPS * run.model.sweep or has_descended or run.budget.steps == 0:
             return ""
         steps = USEFUL_SWEEPS * run.model.sweep
-        time = f", or about {steps / run.pacer.pace:.2g} s at this pace" if run.pacer.pace else ""
+        is_timed = run.pacer.pace and run.step != run.budget.steps
+        time = f", or about {steps / run.pacer.pace:.2g} s at this pace" if is_timed else ""
         return (
             f"each chain made only {run.step:,} proposals, too few to anneal this problem; "
             f"it needs {steps:,} or more{time}"

@@ -28,7 +28,7 @@ OPEN_ENDED_SHARE = 1 / 16  # of its ceiling, that a run with no budget is taken 
 
 # The check of a recipe.
 FEWEST_SWEEPS, FEWEST_STEPS = 3, 256  # in a stage, for its figures to overrule the recipe
-FROZEN_SHARE = 1e-3  # of uphill moves; with fewer, the hot end is too cold
+FROZEN_SHARE = 1e-3  # of uphill moves; with fewer, and none in a scan, the hot end is too cold
 MOLTEN_SHARE, MOLTEN_MOVES = 0.02, 3  # with more, and more in a scan, the cold end is too hot
 
 USUAL_SHARE = 0.4  # of uphill moves at infinite temperature, where few are null or forbidden
@@ -103,8 +103,9 @@ class _Pilot:
         self._start()
         self.stage_steps, self.is_timed = min(most, self.most_steps), False
         shares = [self._share_at(hot * (cold / hot) ** part) for part in (0, 0, 0.5, 1, 1)]
+        frozen = min(FROZEN_SHARE, 1 / self.search.moves)
         molten = max(MOLTEN_SHARE, MOLTEN_MOVES / self.search.moves)
-        return _now() > self.deadline or (shares[1] >= FROZEN_SHARE and shares[-1] <= molten)
+        return _now() > self.deadline or (shares[1] >= frozen and shares[-1] <= molten)
 
     def measure(self, follows: bool) -> Temperatures:
         """Steer the chains to the hot share of uphill moves, and then to the cold one."""

@@ -34,7 +34,11 @@ class Problem(OldDoors, ABC):
 
     @abstractmethod
     def evaluate(self, solution: Any) -> float:
-        """Return the exact value of one solution."""
+        """Return the exact value of one solution.
+
+        Args:
+            solution: A result's `solution` or `labelled`, or anything of the same form.
+        """
 
     @abstractmethod
     def as_solutions(self, given: Any) -> Tensor:
@@ -87,7 +91,11 @@ class Problem(OldDoors, ABC):
         return function
 
     def labelled(self, solution: Tensor) -> Any:
-        """Return `solution` under the user's own names. `as_solutions` takes it back."""
+        """Return `solution` under the user's own names. `evaluate` and `initial` take it back.
+
+        Args:
+            solution: A tensor, such as a result's `solution`.
+        """
         return solution.tolist()
 
     def contents(self) -> tuple[Any, ...]:
