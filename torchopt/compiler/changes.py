@@ -23,12 +23,14 @@ class Domain:
         high: The greatest value of each site, or inf.
         is_whole: Whether each site holds only whole numbers.
         kinds: Some of `ONE`, `TWO`, `REVERSAL`, `ROTATION` and `LISTED`.
+        spacing: The difference between consecutive whole values, which is 2 for spins.
     """
 
     low: Array
     high: Array
     is_whole: Array
     kinds: frozenset[int]
+    spacing: int = 1
 
 
 @device_function

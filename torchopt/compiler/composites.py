@@ -12,16 +12,16 @@ from torch._decomp import decomposition_table
 from torchopt.compiler.windows import average_pool, convolution, max_pool
 
 MOST_FACTORS = 16  # a product of these is written out, and a longer one is a sum of logarithms
-MOST_PAIRS = 2_000_000  # of a value and a place that it may be scattered to
 
 
 def decomposition(op: Any) -> Callable[..., Any] | None:
-    """PyTorch's own account of an operation in terms of others. It never works in place."""
+    """Return PyTorch's own definition of an operation in terms of others, never in place."""
     packet = getattr(torch.ops.aten, op.overloadpacket.__name__.rstrip("_"), None)
     return decomposition_table.get(getattr(packet, op._overloadname, None))  # type: ignore[arg-type]
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Compute `one_hot` by a comparison, which can be traced."""
     if num_classes < 0:
         num_classes = int(tensor.max()) + 1  # it depends on the state, which the trace reports
     return (tensor.unsqueeze(-1) == torch.arange(num_classes, device=tensor.device)).long()
@@ -37,7 +37,7 @@ def _mean(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) 
 
 
 def _variance(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    """From two sums, so that a move changes few terms. The cells are float64, which bears it."""
+    """Compute a variance from two sums, so that a move changes few terms."""
     squares, total = x.square().sum(dim, keepdim), x.sum(dim, keepdim)
     count, lost = x.numel() // total.numel(), 1 if correction is None else correction
     return (squares - total.square() / count).clamp(min=0) / (count - lost)
@@ -65,7 +65,7 @@ def _product(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = Non
 
 
 def _by_logarithms(x: Tensor, add: Callable[[Tensor], Tensor]) -> Tensor:
-    """Zeros and signs are counted, since a factor of 0 cannot be divided away."""
+    """Multiply by adding logarithms. Zeros and signs are counted, since they have none."""
     size = add(x.double().abs().masked_fill(x == 0, 1).log()).exp()
     size = size if x.is_floating_point() else size.round()
     return (size * (1 - 2 * (add(x < 0) % 2))).where(add(x == 0) == 0, 0)
@@ -74,7 +74,7 @@ def _by_logarithms(x: Tensor, add: Callable[[Tensor], Tensor]) -> Tensor:
 def _extreme(
     reduce: Callable[..., Tensor], x: Tensor, dim: Any = None, keepdim: bool = False
 ) -> Any:
-    """The largest or least value, and its first place."""
+    """Return the largest or least value, and its first place."""
     if dim is None or not x.ndim:
         x, dim = x.flatten(), 0
     x = x.movedim(dim, -1)
@@ -99,25 +99,9 @@ def _median(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     return last.where(last.isnan(), middle)
 
 
-def _scatter_reduce(
-    base: Tensor, dim: int, index: Tensor, values: Tensor, how: str, include_self: bool = True
-) -> Tensor:
-    counts = torch.zeros_like(base).scatter_add(dim, index, torch.ones_like(values))
-    if how in ("sum", "mean"):
-        result = (base if include_self else torch.zeros_like(base)).scatter_add(dim, index, values)
-        rounding = None if base.is_floating_point() else "floor"
-        if how == "mean":
-            result = result.div((counts + include_self).clamp(min=1), rounding_mode=rounding)
-    elif how == "prod" or index.numel() * base.shape[dim] > MOST_PAIRS:
-        raise NotImplementedError(f"scatter_reduce with {how!r}, of {index.numel():,} values")
-    else:
-        far = math.inf if base.is_floating_point() else min(torch.iinfo(base.dtype).max, 2**53)
-        reduce, far = (torch.amax, -far) if how == "amax" else (torch.amin, far)
-        values = values[tuple(map(slice, index.shape))].movedim(dim, -1)[..., None]
-        is_there = one_hot(index.movedim(dim, -1), base.shape[dim]).bool()
-        result = reduce(values.where(is_there, far), -2).movedim(-1, dim)
-        result = reduce(torch.stack([result, base]), 0) if include_self else result
-    return result if include_self else result.where(counts > 0, base)
+def _determinant(x: Tensor) -> Tensor:
+    sign, logarithm = torch.linalg.slogdet(x)
+    return sign * logarithm.exp()
 
 
 def _search_sorted(edges: Tensor, x: Tensor, *, side: Any = None, **options: Any) -> Tensor:
@@ -176,7 +160,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "topk": _top,
     "kthvalue": _kth,
     "median": _median,
-    "scatter_reduce": _scatter_reduce,
+    "linalg_det": _determinant,
     "searchsorted": _search_sorted,
     "pdist_forward": _pair_distances,
     "convolution": convolution,

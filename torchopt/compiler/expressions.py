@@ -1,38 +1,52 @@
-"""Elementwise expressions. Their leaves hold an entry for each element, or one for all."""
+"""Elementwise expressions, whose leaves hold an entry for each element or one for all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import mul
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import erf, erfc, gammaln
+
+from torchopt.compiler.ops import ADD, CELL, CONSTANT, LOOKUP, MULTIPLY, WHERE, Op, Type
 
 Array = NDArray[Any]
-
-CELL, CONSTANT, LOOKUP, CELL_AT = "cell", "constant", "lookup", "cell_at"
-ADD, MULTIPLY, EQUAL, WHERE = "{0} + {1}", "{0} * {1}", "i64({0} == {1})", "pick({0}, {1}, {2})"
+_NO_ENTRIES = np.zeros((), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """`code` is a format string over `operands`, or one of these:
+    """An operation on other expressions, or a leaf.
 
-    CELL, CONSTANT: a leaf, whose `entries` are cell numbers or values.
-    LOOKUP: `table[operand]`. CELL_AT: the cell whose number is the operand.
+    Attributes:
+        op: The operation.
+        is_real: Whether it is computed in float64, rather than in int64.
+        operands: Its operands; a leaf has none.
+        entries: A leaf's cell numbers or values. With no dimensions, one number serves all.
+        table: The values that a `LOOKUP` reads.
+        token: Shared by all the rearranged copies of a leaf. A literal's token is its value.
     """
 
-    code: str
-    is_real: bool  # computed in float64, or else in int64
+    op: Op
+    is_real: bool
     operands: tuple["Expression", ...] = ()
-    entries: Array = field(default_factory=lambda: np.zeros((), np.int64))
+    entries: Array = field(default_factory=lambda: _NO_ENTRIES)
     table: Array | None = None
+    token: Hashable = None
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether it is written into the code. All the user's numbers are data instead."""
+        return isinstance(self.token, int | float)
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many additions one element takes as long as."""
+        return sum(node.op.cost for node in self.nodes() if node.operands or node.entries.ndim)
 
     def nodes(self) -> list["Expression"]:
-        """Each distinct part once, operands first."""
+        """List each distinct part once, operands first."""
         return list(self._add_nodes({}))
 
     def _add_nodes(self, found: dict["Expression", None]) -> dict["Expression", None]:
@@ -42,34 +56,73 @@ class Expression:
             found[self] = None
         return found
 
-    def leaves(self, code: str) -> list["Expression"]:
-        return [node for node in self.nodes() if node.code == code]
+    def find(self, op: Op) -> list["Expression"]:
+        """List the parts with this operation."""
+        return [node for node in self.nodes() if node.op is op]
+
+    def columns(self) -> list["Expression"]:
+        """List the leaves that have an entry for each element."""
+        return [node for node in self.nodes() if node.entries.ndim]
+
+    def form(self) -> Hashable:
+        """Return a key that is equal for expressions which differ only in their entries."""
+        numbers = {node: number for number, node in enumerate(self.nodes())}
+        return tuple(
+            (
+                (node.op, node.is_real, id(node.table), node.is_literal and (node.token,)),
+                tuple(numbers[operand] for operand in node.operands),
+            )
+            for node in numbers
+        )
 
     def rewritten(self, change: Callable[["Expression"], "Expression"]) -> "Expression":
-        """With `change` applied to each leaf."""
+        """Apply `change` to each part, once its operands have been rewritten."""
         new: dict[Expression, Expression] = {}
         for node in self.nodes():
             operands = tuple(new[operand] for operand in node.operands)
-            new[node] = replace(node, operands=operands) if operands else change(node)
+            new[node] = change(
+                node if operands == node.operands else replace(node, operands=operands)
+            )
         return new[self]
 
     def moved(self, move: Callable[[Array], Array]) -> "Expression":
-        """With its elements rearranged as `move` rearranges an array."""
+        """Rearrange its elements as `move` rearranges an array."""
 
-        def change(leaf: Expression) -> Expression:
-            is_shared = not leaf.entries.ndim
-            return leaf if is_shared else replace(leaf, entries=np.atleast_1d(move(leaf.entries)))
+        def change(node: Expression) -> Expression:
+            if not node.entries.ndim:
+                return node
+            return replace(node, entries=np.atleast_1d(move(node.entries)))
 
         return self.rewritten(change)
 
     def taken(self, index: Any) -> "Expression":
+        """Return the elements at `index`."""
         return self.moved(lambda entries: entries[index])
 
     def flattened(self, shape: tuple[int, ...]) -> "Expression":
+        """Broadcast it to `shape`, and list its elements along one dimension."""
         return self.moved(lambda entries: np.broadcast_to(entries, shape or (1,)).reshape(-1))
 
+    def shared(self) -> "Expression":
+        """Merge the parts that compute the same thing.
+
+        Numbers that are equal only by chance stay apart, so that new data keeps the form.
+        """
+        seen: dict[Hashable, list[Expression]] = {}
+
+        def merge(node: Expression) -> Expression:
+            alike = seen.setdefault((node.op, node.operands, id(node.table), node.token), [])
+            for other in alike:
+                if other.is_real == node.is_real and np.array_equal(other.entries, node.entries):
+                    return other
+            alike.append(node)
+            return node
+
+        return self.rewritten(merge)
+
     def factors(self) -> Iterator["Expression"]:
-        if self.code != MULTIPLY:
+        """Yield the expressions whose product it is."""
+        if self.op is not MULTIPLY:
             yield self
             return
         for operand in self.operands:
@@ -78,35 +131,51 @@ class Expression:
     def __add__(self, other: "Expression") -> "Expression":
         return apply(ADD, self, other)
 
+    def __sub__(self, other: "Expression") -> "Expression":
+        return self + -other
+
     def __mul__(self, other: "Expression") -> "Expression":
         return apply(MULTIPLY, self, other)
 
     def __neg__(self) -> "Expression":
-        return self * constant(-1)
+        return self * literal(-1)
 
 
-def apply(code: str, *operands: Expression, is_real: bool | None = None) -> Expression:
-    """By default the result is real if an operand is."""
-    if is_real is None:
-        is_real = any(operand.is_real for operand in operands)
-    return Expression(code, is_real, operands)
+def apply(op: Op, *operands: Expression) -> Expression:
+    """Apply an operation. Booleans are the integers 0 and 1."""
+    if op.result:
+        return Expression(op, op.result is Type.REAL, operands)
+    return Expression(op, any(operand.is_real for operand in operands[op is WHERE :]), operands)
 
 
 def constant(values: Any) -> Expression:
+    """Return a leaf of numbers, which the compiled code reads as data."""
     array = np.asarray(values)
     is_real = array.dtype.kind == "f"
-    return Expression(CONSTANT, is_real, entries=array.astype(np.float64 if is_real else np.int64))
+    entries = array.astype(np.float64 if is_real else np.int64)
+    return Expression(CONSTANT, is_real, entries=entries, token=object())
+
+
+def literal(value: float) -> Expression:
+    """Return a number that is part of an operation's definition, and so of the code."""
+    return replace(constant(value), token=value)
 
 
 def cells(numbers: Array, is_real: bool) -> Expression:
+    """Return a leaf that reads the cells with these numbers."""
     return Expression(CELL, is_real, entries=numbers)
 
 
+def lookup(table: Array, places: Expression) -> Expression:
+    """Return the entries of a flat constant table at `places`."""
+    return Expression(LOOKUP, table.dtype.kind == "f", (places,), table=table)
+
+
 def split_coefficient(value: Expression) -> tuple[Expression, list[Expression]]:
-    """The product of the constant factors of `value`, and its other factors."""
+    """Return the product of the constant factors of `value`, and its other factors."""
     coefficient, others = np.ones((), np.int64), []
     for factor in value.factors():
-        if factor.code == CONSTANT:
+        if factor.op is CONSTANT:
             coefficient = coefficient * factor.entries
         else:
             others.append(factor)
@@ -114,32 +183,36 @@ def split_coefficient(value: Expression) -> tuple[Expression, list[Expression]]:
 
 
 def product(factors: list[Expression]) -> Expression:
-    return reduce(mul, factors) if factors else constant(1)
+    """Multiply the factors together."""
+    return reduce(mul, factors) if factors else literal(1)
 
 
 def evaluate(value: Expression, read: Callable[[Expression], Array]) -> Array:
-    """All the elements at once, in NumPy. `read` gives the values of a leaf."""
+    """Compute all the elements at once in NumPy, where `read` gives the values of a leaf."""
     results: dict[Expression, Array] = {}
     with np.errstate(all="ignore"):
         for node in value.nodes():
             operands = [results[operand] for operand in node.operands]
-            if node.code == LOOKUP:
-                results[node] = np.asarray(node.table)[operands[0]]
-            elif operands:
-                code = node.code.format(*(f"x[{k}]" for k in range(len(operands))))
-                results[node] = eval(code, _ON_ARRAYS, {"x": operands})
+            if node.table is not None:
+                result = node.table.take(operands[0], mode="clip")
             else:
-                results[node] = read(node)
+                result = node.op.on_arrays(*operands) if node.op.on_arrays else read(node)
+            results[node] = np.asarray(result, np.float64 if node.is_real else np.int64)
     return results[value]
 
 
-_ON_ARRAYS = {
-    "f64": np.float64,
-    "i64": np.int64,
-    "times": np.multiply,
-    "larger": np.maximum,
-    "smaller": np.minimum,
-    "pick": np.where,
-    "math": SimpleNamespace(**vars(np), erf=erf, erfc=erfc, lgamma=gammaln),
-    "np": np,
-}
+def row_numbers(columns: list[Array], count: int) -> Array:
+    """Number `count` rows from 0, so that two share a number if they agree in every column."""
+    numbers = np.zeros(count, np.int64)
+    for column in columns:
+        keys = numbers * count + np.unique(column, return_inverse=True)[1]
+        numbers = np.unique(keys, return_inverse=True)[1]
+    return numbers
+
+
+def repeat_numbers(keys: Array) -> Array:
+    """Return, for each key, how many equal keys come before it."""
+    order = np.argsort(keys, kind="stable")
+    ordered, ranks = keys[order], np.empty(len(keys), np.int64)
+    ranks[order] = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    return ranks

@@ -2,48 +2,31 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
-from torchopt.compiler.expressions import (
-    CONSTANT,
-    EQUAL,
-    WHERE,
-    Expression,
-    apply,
-    constant,
-)
-from torchopt.compiler.graph import LARGER
+from torchopt.compiler import ops
+from torchopt.compiler.expressions import Expression, apply, constant, literal
+from torchopt.compiler.ops import FUNCTIONS, Op
 
 Builder = Callable[..., Expression]
-ZERO, ONE = constant(0), constant(1)
-_REAL_FUNCTIONS = (
-    "exp expm1 log log2 log10 log1p sqrt sin cos tan asin acos atan sinh cosh tanh erf erfc lgamma"
-)
+ZERO, ONE, HALF, TWO = map(literal, (0, 1, 0.5, 2))
 
 
-def _plain(code: str) -> Builder:
-    return partial(apply, code)
+def _of(op: Op) -> Builder:
+    return partial(apply, op)
 
 
-def _real(code: str) -> Builder:
-    return partial(apply, code, is_real=True)
-
-
-def _integer(code: str) -> Builder:
-    return partial(apply, code, is_real=False)
-
-
-def _rounding(name: str) -> Builder:
-    return lambda x: apply(f"np.{name}({{0}})", x) if x.is_real else x
-
-
-def where(condition: Expression, a: Expression, b: Expression) -> Expression:
-    return apply(WHERE, condition, a, b, is_real=a.is_real or b.is_real)
+where, less, equal, divide = map(_of, (ops.WHERE, ops.LESS, ops.EQUAL, ops.DIVIDE))
 
 
 def is_nonzero(x: Expression) -> Expression:
-    return apply("i64({0} != 0)", x, is_real=False)
+    """Return 1 where `x` is not 0, and 0 elsewhere."""
+    return apply(ops.UNEQUAL, x, ZERO)
+
+
+def _rounding(op: Op) -> Builder:
+    return lambda x: apply(op, x) if x.is_real else x
 
 
 def _add(a: Expression, b: Expression, alpha: Any = 1) -> Expression:
@@ -51,90 +34,96 @@ def _add(a: Expression, b: Expression, alpha: Any = 1) -> Expression:
 
 
 def _clamp(x: Expression, min: Any = None, max: Any = None) -> Expression:
-    x = x if min is None else apply(LARGER, x, min)
-    return x if max is None else apply("smaller({0}, {1})", x, max)
+    x = x if min is None else apply(ops.LARGER, x, min)
+    return x if max is None else apply(ops.SMALLER, x, max)
 
 
 def _divide(a: Expression, b: Expression, rounding_mode: str | None = None) -> Expression:
     if rounding_mode == "floor":
-        return apply("{0} // {1}", a, b)
-    # As a product, a mean or a change of units is still a weighted sum.
-    if b.code == CONSTANT and b.entries.all() and not b.entries.ndim and a.is_real:
-        quotient = a * constant(1 / b.entries)
-    else:
-        quotient = apply("f64({0}) / {1}", a, b, is_real=True)
-    return _truncate(quotient) if rounding_mode else quotient
+        return apply(ops.FLOOR_DIVIDE, a, b)
+    return _truncate(divide(a, b)) if rounding_mode else divide(a, b)
+
+
+def _fmod(a: Expression, b: Expression) -> Expression:
+    size = apply(ops.REMAINDER, apply(ops.ABS, a), apply(ops.ABS, b))
+    return where(less(a, ZERO), -size, size)
 
 
 def _truncate(x: Expression) -> Expression:
-    return apply("pick({0} < 0, np.ceil({0}), np.floor({0}))", x) if x.is_real else x
+    return where(less(x, ZERO), apply(ops.CEIL, x), apply(ops.FLOOR, x)) if x.is_real else x
 
 
 def _round(x: Expression) -> Expression:
-    """Halves go to the even neighbour."""
-    up = apply("np.floor({0} + 0.5)", x)
-    return apply("{1} - i64({1} - {0} == 0.5) * ({1} % 2)", x, up) if x.is_real else x
+    """Round to the nearest whole number, and a half to the even neighbour."""
+    up = apply(ops.FLOOR, x + HALF)
+    return up - equal(up - x, HALF) * apply(ops.REMAINDER, up, TWO) if x.is_real else x
 
 
 def _power(base: Expression, exponent: Expression) -> Expression:
-    if exponent.code == CONSTANT and not exponent.entries.ndim and exponent.entries in (1, 2, 3, 4):
-        step = "times({}, {{0}})" if base.is_real else "{} * {{0}}"
-        return apply(
-            reduce(lambda code, _: step.format(code), range(1, int(exponent.entries)), "{0}"), base
-        )
-    return apply("f64({0}) ** f64({1})", base, exponent, is_real=True)
+    square = apply(ops.SQUARE, base)
+    quick = {
+        -1: divide(ONE, base),
+        0.5: apply(FUNCTIONS["sqrt"], base),
+        1: base,
+        2: square,
+        3: square * base,
+        4: apply(ops.SQUARE, square),
+    }
+    is_number = exponent.op is ops.CONSTANT and not exponent.entries.ndim
+    general = apply(ops.POWER, base, exponent)
+    return quick.get(float(exponent.entries), general) if is_number else general
 
 
 POINTWISE: dict[str, Builder] = {
     "add": _add,
-    "sub": lambda a, b, alpha=1: _add(a, b, -alpha),
-    "rsub": lambda a, b, alpha=1: _add(b, a, -alpha),
+    "sub": lambda a, b, alpha=1: _add(a, -b, alpha),
+    "rsub": lambda a, b, alpha=1: _add(b, -a, alpha),
     "neg": Expression.__neg__,
     "mul": Expression.__mul__,
     "div": _divide,
-    "floor_divide": partial(_divide, rounding_mode="floor"),
-    "remainder": _plain("{0} % {1}"),
-    "fmod": lambda a, b: a + -(_divide(a, b, "trunc") * b),
-    "reciprocal": _real("1.0 / f64({0})"),
+    "floor_divide": _of(ops.FLOOR_DIVIDE),
+    "remainder": _of(ops.REMAINDER),
+    "fmod": _fmod,
+    "reciprocal": partial(divide, ONE),
     "pow": _power,
-    "abs": _plain("abs({0})"),
-    "sign": _integer("i64({0} > 0) - i64({0} < 0)"),
-    "maximum": _plain(LARGER),
-    "minimum": _plain("smaller({0}, {1})"),
+    "abs": _of(ops.ABS),
+    "sign": lambda x: less(ZERO, x) - less(x, ZERO),
+    "maximum": _of(ops.LARGER),
+    "minimum": _of(ops.SMALLER),
     "relu": partial(_clamp, min=ZERO),
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
     "where": where,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
-    "eq": _integer(EQUAL),
-    "ne": _integer("i64({0} != {1})"),
-    "lt": _integer("i64({0} < {1})"),
-    "le": _integer("i64({0} <= {1})"),
-    "gt": _integer("i64({0} > {1})"),
-    "ge": _integer("i64({0} >= {1})"),
-    "isnan": _integer("i64({0} != {0})"),
-    "isinf": lambda x: apply("i64(abs({0}) == {1})", x, constant(math.inf), is_real=False),
+    "eq": equal,
+    "ne": _of(ops.UNEQUAL),
+    "lt": less,
+    "le": _of(ops.AT_MOST),
+    "gt": lambda a, b: less(b, a),
+    "ge": lambda a, b: apply(ops.AT_MOST, b, a),
+    "isnan": lambda x: apply(ops.UNEQUAL, x, x),
+    "isinf": lambda x: equal(apply(ops.ABS, x), constant(math.inf)),
     "logical_and": lambda a, b: is_nonzero(a) * is_nonzero(b),
-    "logical_or": _integer("i64({0} != 0) | i64({1} != 0)"),
-    "logical_xor": _integer("i64({0} != 0) ^ i64({1} != 0)"),
-    "logical_not": _integer("i64({0} == 0)"),
-    "bitwise_and": _integer("{0} & {1}"),
-    "bitwise_or": _integer("{0} | {1}"),
-    "bitwise_xor": _integer("{0} ^ {1}"),
-    "bitwise_not": _integer("~{0}"),
-    "lshift": _integer("{0} << {1}"),
-    "rshift": _integer("{0} >> {1}"),
-    "floor": _rounding("floor"),
-    "ceil": _rounding("ceil"),
+    "logical_or": lambda a, b: apply(ops.OR, is_nonzero(a), is_nonzero(b)),
+    "logical_xor": lambda a, b: apply(ops.XOR, is_nonzero(a), is_nonzero(b)),
+    "logical_not": lambda x: equal(x, ZERO),
+    "bitwise_and": _of(ops.AND),
+    "bitwise_or": _of(ops.OR),
+    "bitwise_xor": _of(ops.XOR),
+    "bitwise_not": lambda x: -x - ONE,
+    "lshift": _of(ops.SHIFT_LEFT),
+    "rshift": _of(ops.SHIFT_RIGHT),
+    "floor": _rounding(ops.FLOOR),
+    "ceil": _rounding(ops.CEIL),
     "round": _round,
     "trunc": _truncate,
-    "exp2": _real("2.0 ** f64({0})"),
-    "rsqrt": _real("1.0 / math.sqrt(f64({0}))"),
-    "sigmoid": _real("1.0 / (1.0 + math.exp(-f64({0})))"),
-    "hypot": _real("math.hypot(f64({0}), f64({1}))"),
-    "atan2": _real("math.atan2(f64({0}), f64({1}))"),
-    **{name: _real(f"math.{name}(f64({{0}}))") for name in _REAL_FUNCTIONS.split()},
+    "exp2": partial(apply, ops.POWER, TWO),
+    "rsqrt": lambda x: divide(ONE, apply(FUNCTIONS["sqrt"], x)),
+    "sigmoid": lambda x: divide(ONE, ONE + apply(FUNCTIONS["exp"], -x)),
+    "hypot": _of(ops.HYPOT),
+    "atan2": _of(ops.ATAN2),
+    **{name: _of(op) for name, op in FUNCTIONS.items()},
 }
 # Where the result is Boolean. As a product, "and" lets a constant mask drop its terms.
 ON_BOOLEANS: dict[str, Builder] = {
@@ -142,3 +131,4 @@ ON_BOOLEANS: dict[str, Builder] = {
     "bitwise_and": Expression.__mul__,
     "bitwise_not": POINTWISE["logical_not"],
 }
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")

@@ -22,6 +22,7 @@ def convolution(
     output_padding: Any,
     groups: int,
 ) -> Tensor:
+    """Compute a small convolution as a product with sliding windows."""
     if transposed or weight.numel() > MOST_WEIGHTS:
         raise NotImplementedError(f"a convolution, transposed or of over {MOST_WEIGHTS:,} weights")
     windows = _windows(x, weight.shape[2:], stride, padding, dilation, 0)
@@ -39,6 +40,8 @@ def average_pool(
     counts_padding: bool = True,
     divisor: int | None = None,
 ) -> Tensor:
+    """Compute `avg_pool2d` as a sum over sliding windows."""
+
     def totals(values: Tensor, fill: float) -> Tensor:
         return _pooled(values, size, stride, padding, 1, ceil_mode, fill).sum(-1)
 
@@ -48,6 +51,7 @@ def average_pool(
 def max_pool(
     x: Tensor, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
 ) -> Tensor:
+    """Compute `max_pool2d` as a maximum over sliding windows."""
     lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
     return _pooled(x, size, stride, padding, dilation, ceil, lowest).amax(-1)
 
@@ -61,7 +65,7 @@ def _pooled(
 
 
 def _windows(x: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, fill: float) -> Tensor:
-    """Over the last `len(size)` dimensions, with the entries of each window along a new one."""
+    """Slide a window over the last dimensions, and list its entries along a new dimension."""
     axes = np.stack(np.broadcast_arrays(size, stride, padding, dilation), 1)
     if (margins := axes[::-1, 2].repeat(2)).any():
         x = pad(x, margins.tolist(), value=fill)

@@ -74,7 +74,8 @@ class Kernel:
         with self._on_the_card():
             unchecked = self._compile(job, rows, shared, serial)
         if unchecked:
-            self.fault = self.fault or self._compare(job, rows, fastmath)
+            if not (self.fault or getattr(job, "IS_CHECKED_BY_CALLER", False)):
+                self.fault = self._compare(job, rows, fastmath)
             verdicts.remember(unchecked, verdicts.Verdict(task.__name__, self.card, self.fault))
 
     def launch(self, job: Any, rows: Tensor, count: int, workers: int) -> None:

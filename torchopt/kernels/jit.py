@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from numba import njit
+from numba import njit, types
 from numba.core.compiler import CompileResult
-from numba.extending import overload, register_jitable
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, overload, register_jitable
 
 from torchopt.kernels.cache import DiskCache, code_digest, tuple_classes
 from torchopt.kernels.functions import METHODS, as_function, rebound
@@ -37,12 +38,46 @@ def method(function: F) -> F:
 
     Kernels cannot call methods, so this makes the choice at compile time, and inlines it.
     """
+    return _declare_method(function, forceinline=True)
 
+
+def outlined_method(function: F) -> F:
+    """Declare a `method` that is too long to be worth inlining."""
+    return _declare_method(function)
+
+
+def instruction(result: Callable[..., Any], emit: Callable[..., Any], keeps: int = 0) -> Any:
+    """Declare a device function that on the CPU is one LLVM instruction, and so compiles at once.
+
+    `result(*types)` is its type, to which all but its first `keeps` operands are converted.
+    `emit(builder, *operands)` builds the instruction.
+    """
+
+    def declare(function: F) -> F:
+        count = function.__code__.co_argcount
+        _declared.add(function)
+
+        class Typing(AbstractTemplate):
+            key = staticmethod(function)
+
+            def generic(self, given: Any, _: Any) -> Any:
+                kinds = [types.unliteral(kind) for kind in given]
+                return result(*kinds)(*kinds[:keeps], *[result(*kinds)] * (count - keeps))
+
+        infer_global(function, types.Function(Typing))
+        lower = lower_builtin(function, *[types.Any] * count)
+        lower(lambda context, builder, signature, operands: emit(builder, *operands))
+        return function
+
+    return declare
+
+
+def _declare_method(function: F, **more: Any) -> F:
     def find(*types: Any) -> Any:
         return getattr(types[0].instance_class, function.__name__)
 
     METHODS.add(function)
-    options: Any = {"forceinline": True, **_OPTIONS}
+    options: Any = _OPTIONS | more
     overload(function, jit_options=options, strict=False)(find)
     return function
 
@@ -50,7 +85,8 @@ def method(function: F) -> F:
 def as_device_function(function: F, *, allocates: bool = False) -> F:
     """Declare a copy of a user's function, with its helpers and globals as they are now.
 
-    The same code and constants give the same copy. One that `allocates` runs on the CPU alone.
+    The same code and constants give the same copy. One that `allocates` arrays can do so only on
+    the CPU, where its indices are checked too.
     """
     pending = set()
 
@@ -61,7 +97,9 @@ def as_device_function(function: F, *, allocates: bool = False) -> F:
         if callee in pending:
             raise RecursionError(f"{callee.__name__} calls itself, so it cannot be compiled")
         pending.add(callee)
-        return _declare(rebound(callee, copied), forceinline=True, _nrt=allocates)
+        return _declare(
+            rebound(callee, copied), forceinline=True, _nrt=allocates, boundscheck=allocates
+        )
 
     if not (plain := as_function(function)):
         return function

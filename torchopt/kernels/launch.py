@@ -1,11 +1,11 @@
 """Run a task on every row of a tensor, on whichever device holds it.
 
-A task is a rule, `task(job, row, index, worker)`. `job` is a NamedTuple of tensors, numbers and
-more NamedTuples. No two workers share a `worker` number at once, so it can index scratch space.
+A task is a device function, `task(job, row, index, worker)`. `job` is a NamedTuple of tensors,
+numbers and more NamedTuples. No two workers share a number at once, so it can index scratch space.
 
 The first time that a task meets a card, it is compared with the CPU on a few rows. So it must do
 the same to the same arguments however many lanes it has, except in the fields that the job's class
-lists as `SCRATCH`.
+lists as `SCRATCH`. A job whose results its caller checks can set `IS_CHECKED_BY_CALLER` instead.
 
 A class of the job may also set `MOST_REGISTERS`, for a GPU's thread. With 64 the most warps fit on
 a card; a task that needs many more than it is allowed keeps the rest in slow memory.

@@ -4,18 +4,26 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import signature
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from torchopt.annealing.search import Request, Search
-from torchopt.annealing.steppers.base import Stepper
 from torchopt.annealing.steppers.tensor import Proposal, tensor_search
 from torchopt.annealing.steppers.tensor.calibration import trial_count
 from torchopt.annealing.steppers.tensor.model import working_on
 from torchopt.annealing.steppers.tensor.stepper import TensorStepper
+from torchopt.compiler.errors import NotCompilableError
+from torchopt.kernels.errors import KernelError
+from torchopt.problems.energy.compiled.chains import Recipe
+from torchopt.problems.energy.compiled.explain import explain
+from torchopt.problems.energy.compiled.search import (
+    compile_energy,
+    compiled_search,
+    compiled_stepper,
+)
 from torchopt.problems.energy.moves.batched import BatchedMoves
 from torchopt.problems.energy.moves.compiled import CompiledMoves
 from torchopt.problems.energy.moves.table import Bounds
@@ -34,12 +42,9 @@ from torchopt.problems.functions import (
 )
 from torchopt.runtime.arrays import as_numbers
 from torchopt.runtime.devices import CPU
-from torchopt.runtime.errors import InputError, choose
+from torchopt.runtime.errors import InputError
 from torchopt.runtime.progress import notice
 from torchopt.runtime.seeds import generator
-
-if TYPE_CHECKING:
-    from torchopt.compiler.programs import Compiled
 
 
 class Energy(FunctionProblem):
@@ -170,7 +175,38 @@ class Energy(FunctionProblem):
             request.engine == "auto" and not self._has_compiled_moves()
         ):
             return self.tensor_search(request)
-        return self.search_by_old_doors(request)
+        model = self._model_to_compile(request.device, request.exact)
+        try:
+            stepper = compiled_stepper(partial(self.compile, model, request.exact))
+        except (NotCompilableError, KernelError) as error:
+            if request.engine == "fused" and isinstance(error, KernelError):
+                raise
+            self.fall_back(str(error), request.engine == "fused")
+            return self.tensor_search(request)
+        return compiled_search(stepper, request)
+
+    def explain(self) -> str:
+        """Say what was compiled, where a move's time goes, and what might be quicker.
+
+        Returns:
+            A few lines of text, which name the files and lines of your functions.
+        """
+        return explain(partial(self.compile, self._model_to_compile(CPU, False), False))
+
+    def compile(self, model: EnergyModel, exact: bool) -> Recipe:
+        """Compile the functions for the fused engine, or raise `NotCompilableError`."""
+        if not self._has_compiled_moves():
+            raise NotCompilableError("its proposal is not a ready-made one")
+        return compile_energy(model, exact)
+
+    def fall_back(self, reason: str, is_refused: bool) -> None:
+        """Say why the run goes to the tensor engine, or raise an error if it may not."""
+        if is_refused:
+            raise InputError(f"the energy cannot be compiled for the fused engine: {reason}")
+        notice(
+            f"the energy is not compiled, and runs on the tensor engine: {reason}; "
+            "see problem.explain()"
+        )
 
     def tensor_search(self, request: Request) -> Search:
         """Describe the search on the tensor engine."""
@@ -179,36 +215,17 @@ class Energy(FunctionProblem):
             model, request, PenalisedStepper if self.constraints else TensorStepper
         )
 
-    def tensor_model(self, device: torch.device, exact: bool) -> EnergyModel:
-        model = self.model(device, device, exact)
-        model.engine_type = self.constraints and (
-            lambda model, budget, exact, compile: PenalisedStepper(
-                model, Request(device, budget, exact=exact, compile=compile)
-            )
-        )
-        return model
-
-    def own_engine(self, engine: str, device: torch.device, **options: Any) -> Stepper | None:
-        if not choose("engine", engine, {"auto": True, "fused": True, "tensor": False}):
-            return None
-        if engine == "auto" and not self._has_compiled_moves():
-            return None
-        from torchopt.problems.energy.compiled.opening import open_compiled_engine
-
-        return open_compiled_engine(self, engine == "fused", device, **options)
-
-    def compiled(self, model: EnergyModel, exact: bool) -> "Compiled":
-        """The program of the fused engine. It raises `NotCompilableError` if there is none."""
-        from torchopt.problems.energy.compiled.energies import compile_energy
-
-        return compile_energy(model, exact)
-
-    def without_compiling(self, reason: str) -> None:
-        """Hear that the run is going to the tensor engine."""
-        notice(f"the energy is not compiled, and runs on the tensor engine: {reason}")
-
     def _has_compiled_moves(self) -> bool:
-        return isinstance(self.propose, ReadyMade)
+        return bool(self.layout) or isinstance(self.propose, ReadyMade)
+
+    def _model_to_compile(self, device: torch.device, exact: bool) -> EnergyModel:
+        """Return a model whose functions run on the CPU, unless they hold tensors on a GPU."""
+        try:
+            return self.model(CPU, device, exact)
+        except RuntimeError:
+            if device == CPU:
+                raise
+            return self.model(device, device, exact)
 
     def model(self, home: torch.device, device: torch.device, exact: bool) -> EnergyModel:
         """Return the model for chains on `device`, with the functions run on `home`."""
@@ -221,7 +238,6 @@ class Energy(FunctionProblem):
         states = self._fit_for_moves(self._trial_states(home).to(home))
         functions = self.energy_on(home), self.violations_on(home)
         model = EnergyModel(*functions, self._proposal(home, exact), starts, states, device)
-        model.proposal.source = self.propose
         if self.layout and self.layout.is_named:
             model.parts = self.layout.parts
             model.orders = tuple(

@@ -3,24 +3,21 @@
 import itertools
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from torchopt.annealing.engines.tensor.calibration import few
-from torchopt.compiler.plain import (
-    arguments_code,
-    as_fields,
-    compilable,
-    plain_epsilon,
-    state_code,
-)
-from torchopt.compiler.programs import LIBRARIES, Compiled, generated
-from torchopt.kernels.rules import as_rule
+from torchopt.annealing.steppers.tensor.calibration import trial_count
+from torchopt.compiler.changes import LISTED, NONE
+from torchopt.compiler.errors import LIBRARIES
+from torchopt.compiler.plain import compile_differences
+from torchopt.kernels.draws import below, draw
+from torchopt.kernels.lanes import Array, i64
+from torchopt.problems.energy.compiled.chains import Recipe
 from torchopt.problems.energy.penalised import EnergyModel
 from torchopt.problems.energy.problem import Energy
 from torchopt.problems.energy.proposals import Move
@@ -30,32 +27,47 @@ from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, whole_number
 
 CHECKED_MOVES = 64
-PROGRAM = """
-class UsersRules(NamedTuple):
-    args: Any
-    shape: Any
-    choices: Any
+REST_ONE_IN = 16  # of the steps, when sampling: a chain that always moves may be periodic
+SYMMETRY_MOVES = 24  # whose ways there and back are counted before sampling
+SYMMETRY_TRIES = 50_000  # about how many moves may be tried for that
+
+
+class DrawnBits(NamedTuple):
+    """Describes a user's move by its random bits, as a list of no sites: `apply` makes it."""
+
     rests: bool
 
-    def refresh(self, work):
-        work[5][0] = {sign} * total(work[0], work[3], self.shape, self.args)
+    SAVED = ()  # type: ignore[misc]
 
-    def attempt(self, work, kind, site, bits):
-        for place in range(len(self.choices)):
-            work[3][place] = below(draw(bits, place) if place else bits, self.choices[place])
-        if self.rests and below(draw(bits, 0), 16) == 0:
-            return 0
-        change = difference(work[0], work[3], self.shape, self.args)
-        work[5][0] = work[7][0] + {sign} * change
-        return i64(abs(change) < math.inf)
+    def choose_option(self, chain: int, bits: int) -> int:
+        return 0
 
-    def skip_refused(self, work, weights, rises, now):
-        return now[1]
+    def draw_move(
+        self,
+        chain: int,
+        option: int,
+        state: Array,
+        sites: Array,
+        values: Array,
+        site: int,
+        bits: int,
+    ) -> tuple[int, int, int, float, float]:
+        is_rest = self.rests and below(draw(bits, 0), REST_ONE_IN) == 0
+        return i64(NONE if is_rest else LISTED), i64(0), i64(bits), 0.0, 0.0
 
-    def conclude(self, work, count, is_accepted):
-        if is_accepted:
-            apply(work[0], work[3], self.shape, self.args)
-"""
+    def note_accepted(self, chain: int, option: int, move: Any, state: Array) -> None:
+        pass
+
+    def reset_moves(self, chain: int, state: Array) -> None:
+        pass
+
+    def tally(
+        self, chain: int, option: int, steps: int, accepted: int, gain: float, effort: float
+    ) -> None:
+        pass
+
+    def adapt_moves(self, chain: int, steps: int, beta: float) -> None:
+        pass
 
 
 class Rules(Energy):
@@ -99,7 +111,7 @@ class Rules(Energy):
         return super().code() | {"propose": own}
 
     def _propose(self, states: Tensor, source: Generator) -> Move:
-        """The same move, for the tensor engine."""
+        """Make the same move for the tensor engine."""
         rows, args = states.numpy(force=True).copy(), self._args(CPU)
         draws = torch.rand(len(rows), len(self.moves), generator=source, device=source.device)
         moves = (draws.cpu().numpy() * self.moves).astype(int).tolist()
@@ -110,13 +122,17 @@ class Rules(Energy):
 
     def model(self, home: torch.device, device: torch.device, exact: bool) -> EnergyModel:
         self._check_moves()
+        if exact:
+            self._check_symmetry()
         return super().model(home, device, exact)
 
     def _check_moves(self) -> None:
-        """In Python, where a wrong index is an error: the extreme moves, and then random ones."""
+        """Hold `difference` to `energy` and `apply`, for the extreme moves and random ones."""
         state, source = self._examples[0].numpy().copy(), np.random.default_rng(0)
         extremes = itertools.product(*((count - 1, 0) for count in self.moves))
-        drawn = source.integers(self.moves, size=(few(CHECKED_MOVES, state.size), len(self.moves)))
+        drawn = source.integers(
+            self.moves, size=(trial_count(CHECKED_MOVES, state.size), len(self.moves))
+        )
         moves = [*itertools.islice(extremes, 16), *drawn.tolist()]
         energy = self._called("energy", self.function, state.copy(), ())
         for move in map(tuple, moves):
@@ -137,6 +153,50 @@ class Rules(Energy):
                         f"energy from {earlier:.9g} to {energy:.9g}"
                     )
 
+    def _check_symmetry(self) -> None:
+        """Refuse to sample if, along a short walk, a move has more ways there than back."""
+        state, source = self._examples[0].numpy().copy(), np.random.default_rng(0)
+        is_exhaustive, tries = math.prod(self.moves) <= SYMMETRY_TRIES, 0
+        for move in source.integers(self.moves, size=(SYMMETRY_MOVES, len(self.moves))).tolist():
+            after = self._after(state, move)
+            if np.array_equal(after, state) or tries > SYMMETRY_TRIES:
+                continue
+            every = itertools.product(*map(range, self.moves))
+            others = list(every if is_exhaustive else self._similar(move))
+            there, back = (
+                sum(np.array_equal(self._after(a, other), b) for other in others)
+                for a, b in ((state, after), (after, state))
+            )
+            if there != back and (is_exhaustive or not back):
+                raise InputError(
+                    "sampling needs each move to be as likely as its reverse, but for the move "
+                    f"{tuple(move)} the ways found are {there} there and {back} back; Energy "
+                    "takes such moves, as a proposal that gives Move(log_ratio=...)"
+                )
+            state, tries = after, tries + 2 * len(others)
+
+    def _similar(self, move: list[int]) -> Iterable[tuple[int, ...]]:
+        """Return the moves with these numbers in any order, and at most one of them replaced."""
+
+        def choices(number: int, count: int) -> Iterable[int]:
+            is_few = count <= SYMMETRY_TRIES
+            return range(count) if is_few else (number, count - 1 - number, -number % count)
+
+        similar = {
+            (*order[:place], number, *order[place + 1 :])
+            for order in itertools.islice(itertools.permutations(move), 6)
+            for place, count in enumerate(self.moves)
+            for number in choices(order[place] % count, count)
+        }
+        return [each for each in similar if all(map(int.__lt__, each, self.moves))]
+
+    def _after(self, state: Array, move: Iterable[int]) -> Array:
+        """Return the state that a move leads to, which is `state` if the move is forbidden."""
+        after, numbers = state.copy(), tuple(move)
+        if abs(self._called("difference", self.difference, after, numbers)) < math.inf:
+            self._called("apply", self.apply, after, numbers)
+        return after
+
     def _called(self, role: str, function: Any, state: Any, move: tuple[int, ...]) -> Any:
         try:
             value = function(state, *move, *self._args(CPU))
@@ -153,21 +213,11 @@ class Rules(Energy):
     def _has_compiled_moves(self) -> bool:
         return True
 
-    def compiled(self, model: EnergyModel, exact: bool) -> Compiled:
-        state, args = self._examples[0], self._args(CPU)
-        move = "".join(f", i64(log[{place}])" for place in range(len(self.moves)))
-        rules = {}
-        functions = {"total": self.function, "difference": self.difference, "apply": self.apply}
-        for name, function in functions.items():
-            call = f"f({state_code(state)}{move * (name != 'total')}{arguments_code(args)})"
-            source = f"def {name}(new, log, shape, args):\n    return {call}\n"
-            rules[name] = as_rule(generated(source, name, f=compilable(function)), allocates=True)
-        kind = generated(PROGRAM.format(sign=self.sign), "UsersRules", **rules)
-        shape, choices = (*state.shape, state.numel()), torch.tensor(self.moves, device=CPU)
-        program = kind(as_fields(args), shape, choices, exact)
-        dtype = torch.float64 if state.is_floating_point() else torch.int64
-        epsilon = plain_epsilon(model.objective, state)
-        return Compiled(program, dtype, state.numel(), math.prod(self.moves), epsilon=epsilon)
+    def compile(self, model: EnergyModel, exact: bool) -> Recipe:
+        functions, state = (self.function, self.difference, self.apply), self._examples[0]
+        compiled = compile_differences(functions, state, self._args(CPU), self.sign, self.moves)
+        kinds, count = frozenset([LISTED]), math.prod(self.moves)
+        return Recipe(model, compiled, lambda chains: DrawnBits(exact), kinds, count, exact)
 
-    def without_compiling(self, reason: str) -> NoReturn:
+    def fall_back(self, reason: str, is_refused: bool) -> NoReturn:
         raise InputError(f"these rules cannot be used: {reason}") from None

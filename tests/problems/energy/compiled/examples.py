@@ -83,4 +83,6 @@ def all_states(sites, labels):
 
 
 def optimum(problem, states):
-    return problem.sign * float(problem.tensor_model(states.device, False).energies(states).min())
+    return problem.sign * float(
+        problem.model(states.device, states.device, False).energies(states).min()
+    )

@@ -1,184 +1,482 @@
-"""The Metropolis loop of one chain, which tries each move in place and takes it back if refused."""
+"""The Metropolis loop of one chain, for any moves, penalties and compiled program.
+
+Steps come in blocks that draw one option of the moves. The lanes screen the next steps of a block
+at once, and the first move that passes is written and decided by all of them together. Draws are
+keyed by step, and a refusal leaves the state alone, so this is the serial chain, step for step.
+"""
 
 import math
 from typing import Any, NamedTuple
 
-from torchopt.compiler.programs import attempt, conclude, refresh, skip_refused
-from torchopt.kernels.draws import accepts, below, draw, surely_refused
-from torchopt.kernels.lanes import Array, i64, times, u64
-from torchopt.kernels.rules import rule
-from torchopt.problems.energy.compiled.reviews import (
-    EFFORT,
-    GAIN,
-    SHARE,
-    review_moves,
-    review_penalties,
+from torchopt.compiler.changes import NONE, Move, no_move
+from torchopt.compiler.workspace import (
+    DONE,
+    RECOMPUTE,
+    Work,
+    commit,
+    copy_range,
+    keep_or_undo,
+    recompute,
+    screen,
+    update,
+    write_move,
+)
+from torchopt.kernels.draws import UNIFORMS, accepts, draw
+from torchopt.kernels.jit import device_function, method, outlined_method, routine
+from torchopt.kernels.lanes import (
+    Array,
+    bits_of,
+    f32,
+    f64,
+    first_lane,
+    from_lane,
+    i32,
+    i64,
+    lane,
+    lane_sum,
+    lanes,
+    sync,
+    times,
+    u64,
 )
 
-REVIEWS_A_REFRESH = 256  # sums of floats drift, so they are computed afresh this often
-CANCELLATION = 1e8  # as they are after an energy has shrunk by this factor, and lost its digits
-STEP_EFFORT = 8  # of a step, in cells, apart from those that it changes
-ACCEPTED, INVALID = range(2)
+BLOCK_STEPS = 32
+CANCELLATION = 1e8  # an energy that shrinks by this factor has lost its digits, and is refreshed
+COPY_SPACING = (
+    16  # a best state is copied at most once in sites / 16 steps, or descents would crawl
+)
+
+# A chain's whole numbers, and its floats.
+STEP, NEEDS, NEXT_COPY, BEST_STEP, QUESTION, ACCEPTED, INVALID, UPHILL = range(8)
+ENERGY, BEST_ENERGY, BEST_VIOLATION = range(3)
+# What a chain needs before its next step.
+NOTHING, REFRESH, NEW_FACTORS, VERDICT = range(4)
+SCREEN_COST, UPDATE_COST = range(2)
+
+Standing = tuple[float, float, bool]  # the penalised energy, the violation, and whether in doubt
+Tally = tuple[int, float, int]  # the accepted moves of a block, their gain, and its effort
 
 
-class Job(NamedTuple):
-    """Each array but `beta`, `scales` and those in `program` has a row for each chain."""
+class Settings(NamedTuple):
+    """The numbers of a launch.
 
-    program: Any
-    outputs: tuple[int, ...]  # only its length counts, which the compiler knows
-    moves: tuple[int, ...]  # likewise, for the kinds of move
+    Attributes:
+        lookahead: How many steps the lanes may screen at once.
+        review_steps: The steps between adaptations of the moves and the weights.
+        refresh_reviews: The reviews between refreshes, since sums of floats drift; 0 for none.
+        factor_reviews: Likewise, between adaptations of the factors.
+        is_exact: Whether constraints are walls, once a state is feasible.
+    """
+
     sites: int
     seed: int
     first_chain: int
     first_step: int
     last_step: int
     round_steps: int
+    lookahead: int
     review_steps: int
-    beta: Array  # 1 / temperature: [rounds, 1] or [rounds, chains]
+    refresh_reviews: int
+    factor_reviews: int
     target: float
-    exact: bool  # then constraints are walls, and the moves' shares are fixed
-    drifts: bool
-    needs_rises: bool  # then every move is evaluated in full
-    scales: Array  # see `penalty_scales`
-    old: Array
-    marks: Array
-    log: Array
-    table: Array
-    trial: Array
-    bounds: Array
-    is_stale: Array  # its state has been replaced
-    totals: Array  # the energy without penalties, and then the violations
-    weights: Array  # of each of those
-    paces: Array  # at which each rises while a first feasible state is sought
-    kinds: Array  # [chains, kinds of move, 4]
-    rises: Array  # the latest changes of energy, or inf towards a violation; 2**k of them
-    counts: Array
+    is_exact: bool
+
+
+class Job(NamedTuple):
+    """The arguments of the kernel, whose rows hold each chain's `new` and then its `old` cells.
+
+    Attributes:
+        outputs: Only its length counts, which the compiler knows.
+        work: The other arrays of `Work`, in order, with a row for each chain.
+        betas: 1 / temperature, as `[rounds, 1]` or `[rounds, chains]`.
+        limits: For each output, the violations above which it is in doubt, and broken.
+        costs: For each kind of move, the efforts of screening and of updating.
+        verdicts: Hashes of states on a boundary, whose last bit says if they are feasible.
+        listed_sites: The sites of a listed move.
+        listed_values: Its values; also the state of a chain that waits for a verdict.
+    """
+
+    program: Any
+    moves: Any
+    penalties: Any
+    settings: Settings
+    outputs: tuple[int, ...]
+    work: tuple[Array, ...]
+    betas: Array
+    limits: Array
+    costs: Array
+    verdicts: Array
+    listed_sites: Array
+    listed_values: Array
+    counters: Array
     energies: Array
     best_states: Array
-    best_energies: Array
-    best_violations: Array  # which decide, until a state is feasible
-    best_steps: Array
+
+    MOST_REGISTERS = 128  # type: ignore[misc]
+    IS_CHECKED_BY_CALLER = True  # type: ignore[misc]
 
 
-@rule
-def metropolis(job: Job, new: Array, chain: int, worker: int) -> None:
-    trial, totals, rises = job.trial[chain], job.totals[chain], job.rises[chain]
-    old, marks, log = job.old[chain], job.marks[chain], job.log[chain]
-    work = new, old, marks, log, job.table[chain], trial, job.bounds[chain], totals
-    weights, kinds = job.weights[chain], job.kinds[chain]
-    key = draw(job.seed, job.first_chain + chain)
-    step, site, is_stale = job.first_step, job.first_step % job.sites, job.is_stale[chain] != 0
-    accepted, invalid, reviewed, energy, violation = 0, 0, -1, 0.0, 0.0
-    for level in range(job.beta.shape[0]):
-        beta = job.beta[level, min(chain, job.beta.shape[1] - 1)]
-        stop, next_copy = min(step + job.round_steps, job.last_step), step
-        while True:
-            review, phase = step // job.review_steps, step % job.review_steps
-            is_due = (phase == 0) & (reviewed < step < stop)
-            if is_stale | (is_due & job.drifts & (review % REVIEWS_A_REFRESH == 0)):
-                refresh(job.program, work)
-                for k in range(len(job.outputs)):
-                    totals[k] = trial[k]
-                is_stale = False
-            if is_due:
-                reviewed, is_stale = step, _review(job, new, chain, review, beta)
-                continue
-            energy, violation = _penalised(len(job.outputs), totals, totals, weights)
-            if step == stop:
-                break
-            pause = min(stop, step - phase + job.review_steps)
-            while step < pause:
-                first, now = step, (key, step, pause - 1, site, beta)
-                step = skip_refused(job.program, work, weights, rises, now)
-                site += step - first
-                while site >= job.sites:
-                    site -= job.sites
-                bits, kind = draw(key, step), 0
-                if len(job.moves) > 1:
-                    kind = _kind(len(job.moves), kinds, draw(bits, 1))
-                if len(job.outputs) > 1:
-                    ceiling = (energy + surely_refused(bits) / beta) / weights[0]
-                    trial[0] = math.inf if job.needs_rises else ceiling
-                count = attempt(job.program, work, kind, site, bits)
-                step, site = step + 1, site + 1 if site + 1 < job.sites else 0
-                if len(job.moves) > 1:
-                    kinds[kind, EFFORT] += STEP_EFFORT + (count if count >= 0 else job.sites)
-                if count == 0:
-                    continue
-                proposed, excess = _penalised(len(job.outputs), trial, totals, weights)
-                rises[u64(step & (len(rises) - 1))] = (
-                    math.inf if excess > violation else trial[0] - totals[0]
-                )
-                invalid += not proposed < math.inf
-                # A chain that began in a forbidden state wanders out of it.
-                is_accepted = not energy < math.inf or (
-                    accepts((proposed - energy) * beta, bits)
-                    and not (job.exact and excess > 0.0 and violation == 0.0)
-                )
-                conclude(job.program, work, count, is_accepted)
-                if is_accepted:
-                    is_stale = not abs(totals[0]) <= CANCELLATION * (abs(trial[0]) + 1.0)
-                    for k in range(len(job.outputs)):
-                        totals[k] = trial[k]
-                    kinds[kind, GAIN] += proposed != energy
-                    energy, violation, accepted = proposed, excess, accepted + 1
-                    if is_stale:
-                        break
-                    # Copies are spaced, or a long descent would cost the square of its size.
-                    if step >= next_copy and _keep_if_best(job, new, chain, violation, step):
-                        next_copy = step + job.sites // 16
-        _keep_if_best(job, new, chain, violation, step)
-    is_barred = not energy < math.inf or (job.exact and violation > 0.0)
-    job.energies[chain] = math.inf if is_barred else energy
-    job.counts[chain, ACCEPTED], job.counts[chain, INVALID] = accepted, invalid
+class NoPenalties(NamedTuple):
+    """Stands for the penalties of a problem without constraints."""
 
+    unused: int = 0
 
-@rule
-def _penalised(outputs: int, values: Array, earlier: Array, weights: Array) -> tuple[float, float]:
-    """The energy with its penalties, and the sum of the violations."""
-    energy, violation = times(weights[0], values[0]) if outputs > 1 else values[0], 0.0
-    for k in range(1, outputs):
-        if abs(values[k]) < 1e-9 * earlier[k] < math.inf:  # what rounding left of a sum of floats
-            values[k] = 0.0
-        energy += times(weights[k], values[k])
-        violation += values[k]
-    return energy, violation
+    SAVED = ()  # type: ignore[misc]
+    FIRST_FACTOR, WEIGHS_ENTRIES = 1, False  # type: ignore[misc]
 
-
-@rule
-def _keep_if_best(job: Job, new: Array, chain: int, violation: float, step: int) -> bool:
-    energy, best = job.totals[chain, 0], job.best_energies[chain]
-    if violation > 0.0:
-        is_best = violation < job.best_violations[chain] and energy < math.inf == best
-    else:
-        is_best = energy < best and job.target < best
-    if is_best:
-        for site in range(job.sites):
-            job.best_states[chain, site] = new[site]
-        job.best_energies[chain] = math.inf if violation > 0.0 else energy
-        job.best_violations[chain], job.best_steps[chain] = violation, step
-    return is_best
-
-
-@rule
-def _review(job: Job, new: Array, chain: int, review: int, beta: float) -> bool:
-    """Adapt the moves' shares and the penalties. Return whether the state was replaced."""
-    if len(job.moves) > 1 and not job.exact:
-        review_moves(job.kinds[chain])
-    if len(job.outputs) == 1:
+    def adapt_weights(
+        self, chain: int, totals: Array, weights: Array, review: int, beta: float, is_found: bool
+    ) -> bool:
         return False
-    penalties = job.totals[chain], job.weights[chain], job.paces[chain], job.scales
-    is_stuck = review_penalties(penalties, review, beta, job.best_energies[chain] < math.inf)
-    goes_back = is_stuck and not job.exact
-    for site in range(job.sites if goes_back else 0):
-        new[site] = job.best_states[chain, site]
-    return goes_back
+
+    def adapt_factors(self, chain: int, excess: Array, factors: Array) -> bool:
+        return False
 
 
-@rule
-def _kind(count: int, kinds: Array, bits: int) -> int:
-    kind, left = 0, below(bits, 2**24) * 2.0**-24
-    for k in range(count - 1):
-        left -= kinds[k, SHARE]
-        kind += i64(left >= 0.0)
-    return kind
+@device_function
+def metropolis(job: Job, row: Array, chain: int, worker: int) -> None:
+    """Advance a chain to the last step, or until it needs a verdict on a state."""
+    table, log, marks, lost, bounds, totals, trial, weights, factors, excess = job.work
+    settings, counters, cells = job.settings, job.counters[chain], len(row) // 2
+    work = Work(
+        row[:cells],
+        row[cells:],
+        table[chain],
+        log[chain],
+        marks[chain],
+        lost[chain],
+        bounds[chain],
+        totals[chain],
+        trial[chain],
+        weights[chain],
+        factors[chain],
+        excess[chain],
+    )
+    step, needs = counters[STEP], counters[NEEDS]
+    while needs != VERDICT and (needs != NOTHING or step < settings.last_step):
+        if needs != NOTHING:
+            needs = _refresh(job, work, chain, needs)
+            continue
+        level = (step - settings.first_step) // settings.round_steps
+        beta = job.betas[level, min(chain, job.betas.shape[1] - 1)]
+        round_end = min(
+            settings.first_step + (level + 1) * settings.round_steps, settings.last_step
+        )
+        review = step // settings.review_steps + 1
+        stop = min(round_end, review * settings.review_steps)
+        step, needs = _anneal(job, work, chain, step, stop, beta)
+        if step == round_end and needs == NOTHING:
+            _, violation, is_in_doubt = _standing(
+                len(job.outputs), work.totals, work.weights, job.limits
+            )
+            # A state in doubt has had its verdict if a move led to it, and it is the best.
+            if not is_in_doubt or counters[NEXT_COPY] > settings.first_step:
+                _keep_if_best(job, work, chain, violation, step)
+        if step == review * settings.review_steps:
+            needs = max(needs, _review(job, work, chain, review, beta))
+    energy, violation, _ = _standing(len(job.outputs), work.totals, work.weights, job.limits)
+    sync()
+    job.energies[chain, ENERGY] = math.inf if settings.is_exact and violation > 0.0 else energy
+    counters[STEP], counters[NEEDS] = step, needs
+
+
+@device_function
+def _anneal(job: Job, work: Work, chain: int, step: int, stop: int, beta: float) -> tuple[int, int]:
+    """Make the steps up to `stop`, unless the chain needs something. Return its step and need."""
+    key, needs = draw(job.settings.seed, job.settings.first_chain + chain), NOTHING
+    site = step % job.settings.sites
+    now = _standing(len(job.outputs), work.totals, work.weights, job.limits)
+    while step < stop and needs == NOTHING:
+        first, block = step, step // BLOCK_STEPS
+        end = min(stop, (block + 1) * BLOCK_STEPS)
+        option = choose_option(job.moves, chain, draw(key, -1 - block))
+        accepted, gain, effort = 0, 0.0, 0
+        while step < end and needs == NOTHING:
+            position = key, step, end, site, beta if now[0] < math.inf else -1.0
+            step, site, move, spent = _next_move(job, work, chain, option, position)
+            effort += spent
+            if move[0] == NONE:
+                break
+            before = now[0]
+            is_accepted, now, needs = _try(job, work, chain, move, now, draw(key, step - 1), beta)
+            if needs == VERDICT:  # the step is made again once the verdict is in
+                step, effort = step - 1, effort - job.costs[SCREEN_COST, move[0]]
+                break
+            effort += job.costs[UPDATE_COST, move[0]]
+            if is_accepted:
+                accepted, gain = accepted + 1, gain + abs(now[0] - before)
+                _count_accepted(job.counters[chain], now[0] - before, before, beta)
+                if lane() == 0:
+                    note_accepted(job.moves, chain, option, move, work.new)
+                sync()
+                if needs == NOTHING and step >= job.counters[chain, NEXT_COPY]:
+                    _keep_if_best(job, work, chain, now[1], step)
+        if lane() == 0:
+            tally(job.moves, chain, option, step - first, accepted, gain, f64(effort))
+        sync()
+    return step, needs
+
+
+@device_function
+def _next_move(
+    job: Job, work: Work, chain: int, option: int, position: tuple[Any, ...]
+) -> tuple[int, int, Move, int]:
+    """Find the block's next move that may be accepted, and start `trial` with its known changes.
+
+    Return the next step and site, the move or none, and the effort. A negative beta passes all.
+    """
+    key, step, end, site, beta = position
+    sites, listed, values = job.settings.sites, job.listed_sites[chain], job.listed_values[chain]
+    effort, invalid, found = 0, 0, no_move()
+    while step < end:
+        width = min(end - step, job.settings.lookahead) if lanes() > 1 else 1
+        bits, move = draw(key, step + lane()), no_move()
+        if lane() < width:
+            own = _wrapped(site + lane(), sites) if lanes() > 1 else site
+            move = draw_move(job.moves, chain, option, work.new, listed, values, own, bits)
+        bound, changes = screen(job.program, work, move)
+        winner = first_lane(move[0] != NONE and (accepts(bound * beta, bits) or beta < 0.0))
+        tried = winner + 1 if winner >= 0 else width
+        if lane() < tried:
+            effort += job.costs[SCREEN_COST, u64(move[0])]
+            invalid += (lane() != winner) & (not bound < math.inf)
+        step, site = step + tried, _wrapped(site + tried, sites)
+        if winner >= 0:
+            for k in range(len(job.outputs)):
+                work.trial[k] = work.totals[k] + from_lane(changes[k], winner)
+            found = _move_of_lane(move, winner)
+            break
+    invalid = lane_sum(invalid)
+    if lane() == 0:
+        job.counters[chain, INVALID] += invalid
+    return step, site, found, lane_sum(effort)
+
+
+@device_function
+def _try(
+    job: Job, work: Work, chain: int, move: Move, now: Standing, bits: int, beta: float
+) -> tuple[bool, Standing, int]:
+    """Write a move, decide it, and keep or undo it. Return that, the new standing, and a need."""
+    settings, outputs, is_forbidden = job.settings, len(job.outputs), not now[0] < math.inf
+    span = write_move(work.new, work.old, move, job.listed_sites[chain], job.listed_values[chain])
+    allowance = math.inf if is_forbidden else _surely_refused(bits) / beta + 1e-13 * abs(now[0])
+    status, touched = RECOMPUTE, (0, 0, 0)
+    if not is_forbidden:  # or else the totals are not numbers that changes can be added to
+        status, touched = update(job.program, work, span, allowance)
+    if status == RECOMPUTE:
+        status, everything = recompute(job.program, work, allowance, False)
+        touched = touched[0], everything[1], everything[2]
+    then, needs = _standing(outputs, work.trial, work.weights, job.limits), NOTHING
+    if lane() == 0 and not then[0] < math.inf:
+        job.counters[chain, INVALID] += 1
+    is_walled = settings.is_exact and then[1] > 0.0 and now[1] == 0.0
+    # A chain in a forbidden state wanders out of it.
+    is_accepted = is_forbidden or (
+        status == DONE and accepts((then[0] - now[0]) * beta, bits) and not is_walled
+    )
+    if (
+        is_accepted
+        and then[2]
+        and (settings.is_exact or work.trial[0] < job.energies[chain, BEST_ENERGY])
+    ):
+        question = job.counters[chain], job.listed_values[chain]
+        is_accepted, needs = _verdict(job.verdicts, work.new[: settings.sites], question)
+    if not is_accepted:
+        keep_or_undo(work.new, work.old, work.log, work.marks, span, touched)
+        return False, now, needs
+    commit(job.program, work, move, span)
+    keep_or_undo(work.old, work.new, work.log, work.marks, span, touched)
+    if is_forbidden or not abs(work.totals[0]) <= CANCELLATION * (abs(work.trial[0]) + 1.0):
+        needs = REFRESH
+    sync()
+    for k in range(outputs):
+        work.totals[k] = work.trial[k]
+    return True, then, needs
+
+
+@device_function
+def _refresh(job: Job, work: Work, chain: int, needs: int) -> int:
+    """Compute everything from the state, adapt the factors if that is due, and return a need."""
+    sync()
+    recompute(job.program, work, math.inf, True)
+    sync()
+    copy_range(work.old, work.new, 0, len(work.new))
+    copy_range(work.totals, work.trial, 0, len(job.outputs))
+    has_changed = 0
+    if lane() == 0:
+        reset_moves(job.moves, chain, work.new)
+        if needs == NEW_FACTORS:
+            has_changed = i64(adapt_factors(job.penalties, chain, work.excess, work.factors))
+    sync()
+    return REFRESH if from_lane(has_changed, 0) else NOTHING
+
+
+@device_function
+def _review(job: Job, work: Work, chain: int, review: int, beta: float) -> int:
+    """Adapt the moves and the weights, and return what the chain then needs."""
+    settings, is_stuck = job.settings, 0
+    sync()
+    if lane() == 0:
+        adapt_moves(job.moves, chain, settings.review_steps, beta)
+        for k in range(len(job.outputs)):
+            work.trial[k] = 0.0 if work.totals[k] <= job.limits[k, 1] else work.totals[k]
+        is_found = job.energies[chain, BEST_ENERGY] < math.inf
+        is_stuck = i64(
+            adapt_weights(job.penalties, chain, work.trial, work.weights, review, beta, is_found)
+        )
+    sync()
+    if from_lane(is_stuck, 0) and not settings.is_exact:
+        copy_range(work.new, job.best_states[chain], 0, settings.sites)
+        return REFRESH
+    if settings.factor_reviews > 0 and review % settings.factor_reviews == 0:
+        return NEW_FACTORS
+    return i64(settings.refresh_reviews > 0 and review % settings.refresh_reviews == 0)
+
+
+@device_function
+def _standing(outputs: int, totals: Array, weights: Array, limits: Array) -> Standing:
+    """Weigh the outputs. An energy that is not finite is +inf, which forbids the state."""
+    energy, violation, is_in_doubt = times(weights[0], totals[0]), 0.0, False
+    for k in range(1, outputs):
+        energy += times(weights[k], totals[k])
+        violation += 0.0 if totals[k] <= limits[k, 1] else totals[k]
+        is_in_doubt |= totals[k] > limits[k, 0]
+    return (
+        energy if abs(energy) < math.inf else math.inf,
+        violation,
+        is_in_doubt & (violation == 0.0),
+    )
+
+
+@device_function
+def _keep_if_best(job: Job, work: Work, chain: int, violation: float, step: int) -> None:
+    """Record the state if it is the best feasible one, or the closest while none is feasible."""
+    energies, energy = job.energies[chain], work.totals[0]
+    if violation > 0.0:
+        is_best = violation < energies[BEST_VIOLATION] and energies[BEST_ENERGY] == math.inf
+    else:
+        is_best = energy < energies[BEST_ENERGY] and job.settings.target < energies[BEST_ENERGY]
+    if is_best and abs(energy) + violation < math.inf:
+        sync()
+        copy_range(job.best_states[chain], work.new, 0, job.settings.sites)
+        energies[BEST_ENERGY] = math.inf if violation > 0.0 else energy
+        energies[BEST_VIOLATION], job.counters[chain, BEST_STEP] = violation, step
+        job.counters[chain, NEXT_COPY] = step + job.settings.sites // COPY_SPACING
+        sync()
+
+
+@routine
+def _verdict(verdicts: Array, state: Array, question: tuple[Array, Array]) -> tuple[bool, int]:
+    """Look up whether a state on a boundary is feasible, or else leave it as a question."""
+    (counters, asked), code = question, i64(0)
+    for site in range(lane(), len(state), lanes()):
+        whole = i64(state[site])
+        fraction = i64((f64(state[site]) - whole) * 2.0**62)
+        code += i64(draw(draw(whole, site), fraction) >> u64(1))
+    code = lane_sum(code) | 1
+    known = verdicts[(code >> 1) & (len(verdicts) - 1)]
+    if known | 1 == code:
+        return known == code, NOTHING
+    copy_range(asked, state, 0, len(state))
+    counters[QUESTION] = code
+    return False, VERDICT
+
+
+@device_function
+def _count_accepted(counters: Array, rise: float, energy: float, beta: float) -> None:
+    if lane() == 0:
+        counters[ACCEPTED] += 1
+        counters[UPHILL] += (rise * beta > 1e-3) | (rise > 1e-6 * abs(energy))
+
+
+@device_function
+def _surely_refused(bits: int) -> float:
+    """Return a rise, in units of the temperature, above which `accepts` is false.
+
+    The bits of a float are at most 0.09 below its logarithm to base 2, on any device.
+    """
+    uniform = (f32(i32(bits >> u64(40))) + f32(0.5)) * f32(1 / UNIFORMS)
+    return times(f64(0x3F810000 - bits_of(uniform)), math.log(2.0) * 2.0**-23)
+
+
+@device_function
+def _wrapped(site: int, sites: int) -> int:
+    while site >= sites:
+        site -= sites
+    return site
+
+
+@device_function
+def _move_of_lane(move: Move, source: int) -> Move:
+    kind, a, b = from_lane(move[0], source), from_lane(move[1], source), from_lane(move[2], source)
+    return kind, a, b, from_lane(move[3], source), from_lane(move[4], source)
+
+
+# What the loop asks of the moves and the penalties. All but the first two run in one lane.
+
+
+@method
+def choose_option(moves: Any, chain: int, bits: int) -> int:
+    """Choose the kind of move for a block of steps."""
+    return moves.choose_option(chain, bits)
+
+
+@method
+def draw_move(
+    moves: Any,
+    chain: int,
+    option: int,
+    state: Array,
+    sites: Array,
+    values: Array,
+    site: int,
+    bits: int,
+) -> Move:
+    """Draw a move, at `site` if the option sweeps, without using the high 24 `bits`."""
+    return moves.draw_move(chain, option, state, sites, values, site, bits)
+
+
+@method
+def note_accepted(moves: Any, chain: int, option: int, move: Move, state: Array) -> None:
+    """Learn that a move has been made."""
+    moves.note_accepted(chain, option, move, state)
+
+
+@method
+def reset_moves(moves: Any, chain: int, state: Array) -> None:
+    """Learn that the state may have been replaced."""
+    moves.reset_moves(chain, state)
+
+
+@method
+def tally(
+    moves: Any, chain: int, option: int, steps: int, accepted: int, gain: float, effort: float
+) -> None:
+    """Learn how some steps went: `gain` is the sum of the sizes of the accepted changes."""
+    moves.tally(chain, option, steps, accepted, gain, effort)
+
+
+@outlined_method
+def adapt_moves(moves: Any, chain: int, steps: int, beta: float) -> None:
+    """Adapt the moves after so many steps."""
+    moves.adapt_moves(chain, steps, beta)
+
+
+@outlined_method
+def adapt_weights(
+    penalties: Any,
+    chain: int,
+    totals: Array,
+    weights: Array,
+    review: int,
+    beta: float,
+    is_found: bool,
+) -> bool:
+    """Adapt the weights, and return whether to go back to the best state."""
+    return penalties.adapt_weights(chain, totals, weights, review, beta, is_found)
+
+
+@outlined_method
+def adapt_factors(penalties: Any, chain: int, excess: Array, factors: Array) -> bool:
+    """Adapt the entries' factors, and return whether any has changed."""
+    return penalties.adapt_factors(chain, excess, factors)

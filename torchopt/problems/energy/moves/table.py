@@ -63,7 +63,10 @@ class MoveTable:
         self.shares = shares / shares.sum()
         self.count = max(max(option.move_count for option in options), 1.0)
         kinds = {changes.LISTED if o.scattered.size else CHANGES[o.action] for o in options}
-        self.domain = changes.Domain(*bounds, frozenset(kinds))
+        gaps = [option.width for option in options if option.action == actions.RELABEL]
+        is_uniform = (np.abs(bounds[:2]) == 1).all() and not any(o.action in STEPS for o in options)
+        spacing = min(gaps, default=1) if is_uniform else 1
+        self.domain = changes.Domain(*bounds, frozenset(kinds), spacing)
         self.position_count, self.first_reach = 0, np.zeros(0)
         self._lookups = np.full(len(bounds.low), -1)
         self._lists, self._entries = [np.zeros(1, np.int64)], [np.zeros((0, 4), np.int64)]

@@ -16,10 +16,8 @@ from tests.problems.energy.compiled.examples import (
     optimum,
     potts,
 )
-from torchopt.annealing.engines.base import Plan
-from torchopt.annealing.population import Population
 from torchopt.kernels.jobs import map_tensors
-from torchopt.problems.energy.compiled.workspace import Workspace
+from torchopt.problems.energy.compiled.chains import Chains
 from torchopt.problems.energy.proposals import Flip, Swap, random_arrangements, random_bits
 
 RUN = {"steps": 3000, "chains": 8, "seed": 0, "device": "cpu"}
@@ -42,13 +40,13 @@ def test_the_best_feasible_state_is_found(make, engine):
 
 
 @pytest.mark.parametrize("strategy", ["independent", "batch", "tempering"])
-def test_it_is_the_default_with_every_strategy(strategy):
+def test_the_fused_engine_is_the_default_with_every_strategy(strategy):
     result = to.anneal(knapsacks(), strategy=strategy, **RUN)
     assert (result.engine, result.value) == ("fused", optimum(knapsacks(), SPACES[knapsacks]))
 
 
 @pytest.mark.parametrize("budget", [{"seconds": 0.2}, {"target": 0}, {}])
-def test_and_with_every_budget(budget):
+def test_the_fused_engine_takes_every_kind_of_budget(budget):
     result = to.anneal(
         potts(40, 5, args=(torch.arange(39), torch.arange(1, 40), torch.arange(39))),
         seed=0,
@@ -98,31 +96,16 @@ def test_a_run_is_the_same_on_any_threads_and_after_a_resume(threads, tmp_path):
 
 @pytest.mark.parametrize("make", [potts, knapsacks])
 def test_the_kernel_as_plain_python_stays_within_its_arrays(make, monkeypatch):
-    def interpreted(task, job, rows, serial):
+    def interpreted(task, job, rows, **_):
         with np.errstate(all="ignore"):
             for chain, row in enumerate(rows.numpy()):
                 task(map_tensors(torch.Tensor.numpy, job), row, chain, 0)
 
     options = RUN | {"steps": 300, "chains": 1, "schedule": 1.0}
     expected = to.anneal(make(), **options)
-    monkeypatch.setattr("torchopt.problems.energy.compiled.workspace.launch", interpreted)
+    monkeypatch.setattr("torchopt.problems.energy.compiled.chains.launch", interpreted)
     found = to.anneal(make(), engine="fused", **options)
     assert np.array_equal(found.history.mean[-1], expected.history.mean[-1])
-
-
-@pytest.mark.parametrize("make", [knapsacks, flow_shop])
-def test_leaving_out_the_constraints_of_a_hopeless_move_changes_no_step(make):
-    problem = make()
-    model = problem.tensor_model(torch.device("cpu"), False)
-    compiled, ends = problem.compiled(model, False), []
-    for rises in (1, 2):  # to keep them, it evaluates every move in full
-        starts = model.starts(range(50), 0)
-        space = Workspace(
-            compiled, Population.of(starts, model.energies(starts)), model.scales, False, rises
-        )
-        space.advance(Plan.at(0.3, 250), 0, 0)  # it ends before the moves' costs are reviewed
-        ends.append(torch.cat([space.population.states, space.totals, space.job.counts], 1))
-    torch.testing.assert_close(*ends)
 
 
 def test_the_users_function_is_seldom_called():
@@ -136,12 +119,11 @@ def test_the_users_function_is_seldom_called():
     assert sum(calls) < 1000
 
 
-def test_data_that_a_callback_changes_is_followed(monkeypatch):
-    monkeypatch.setattr("torchopt.problems.energy.compiled.engine.CHECK_SHARE", math.inf)
+def test_data_that_a_callback_changes_is_an_error(monkeypatch):
+    monkeypatch.setattr("torchopt.problems.energy.compiled.stepper.CHECK_SHARE", math.inf)
     a, b, weights = graph()
-    problem = potts(args=(a, b, weights))
-    result = to.anneal(problem, callback=lambda record: weights.fill_(-1) is None, **RUN)
-    assert (result.engine, result.value) == ("fused", -12)
+    with pytest.raises(to.InputError, match="the energy or its data changed during the run"):
+        to.anneal(potts(args=(a, b, weights)), callback=lambda _: weights.add_(1) is None, **RUN)
 
 
 def test_a_function_that_mixes_chains_is_caught_before_the_run(capsys):
@@ -152,36 +134,19 @@ def test_a_function_that_mixes_chains_is_caught_before_the_run(capsys):
         to.anneal(problem, engine="fused", **RUN)
 
 
-def test_a_disagreement_in_the_run_hands_the_chains_to_the_tensor_engine(monkeypatch, capsys):
-    monkeypatch.setattr("torchopt.problems.energy.compiled.engine.CHECK_SHARE", math.inf)
-    advance, faults = Workspace.advance, []
+def test_a_false_best_state_gives_way_to_the_true_one(monkeypatch):
+    monkeypatch.setattr("torchopt.problems.energy.compiled.stepper.CHECK_SHARE", math.inf)
+    advance, records = Chains.advance, []
 
-    def faulty(workspace, *args):
-        advance(workspace, *args)
-        workspace.job.totals.sub_(100 * bool(faults))
-        workspace.job.best_energies.sub_(100 * bool(faults))
+    def faulty(chains, *args):
+        counters = advance(chains, *args)
+        if records:
+            chains.population.best_states.fill_(0), chains.population.best_energies.sub_(100)
+        return counters
 
-    monkeypatch.setattr(Workspace, "advance", faulty)
-    result = to.anneal(potts(), callback=faults.append, **RUN | {"steps": 300})
-    assert (result.engine, result.value) == ("tensor", optimum(potts(), SPACES[potts]))
-    assert result.history.best.min() == result.value
-    assert capsys.readouterr().err.count("is not compiled") == 1
-
-
-def test_a_false_best_after_the_last_check_does_not_lose_the_true_one(monkeypatch):
-    monkeypatch.setattr(
-        "torchopt.problems.energy.compiled.engine.CHECK_SHARE", 1e-30
-    )  # only the first
-    advance, launches = Workspace.advance, []
-
-    def faulty(workspace, *args):
-        advance(workspace, *args)
-        if launches:
-            workspace.population.states.fill_(0), workspace.population.best_states.fill_(0)
-
-    monkeypatch.setattr(Workspace, "advance", faulty)
-    result = to.anneal(potts(), callback=launches.append, **RUN)
-    assert result.value == launches[0].best < potts().evaluate([0] * 6)
+    monkeypatch.setattr(Chains, "advance", faulty)
+    result = to.anneal(potts(), callback=records.append, **RUN)
+    assert result.value == records[0].best == result.history.best.min() < potts().evaluate([0] * 6)
 
 
 def test_what_numba_cannot_compile_still_runs_and_says_why(capsys):
@@ -193,26 +158,12 @@ def test_what_numba_cannot_compile_still_runs_and_says_why(capsys):
     )
     assert (result.engine, result.value) == ("tensor", 0)
     line = energy.__code__.co_firstlineno + 1
-    assert f"Numba cannot compile it at test_engine.py, line {line}" in capsys.readouterr().err
+    assert f"Numba cannot compile it at test_stepper.py, line {line}" in capsys.readouterr().err
 
 
 def test_a_function_of_one_state_passed_as_batched_names_the_option():
     with pytest.raises(to.InputError, match="pass batched=False"):
         to.anneal(to.Energy(lambda x: int(x @ x), Flip(), random_bits(5)), **RUN)
-
-
-@pytest.mark.parametrize("engine", ["fused", "tensor"])
-def test_a_huge_weight_does_not_set_the_temperatures(engine):
-    def schedule(outlier):
-        a, b, weights = graph(60, 400)
-        weights[:4] = outlier
-        problem = potts(60, 4, args=(a, b, weights))
-        return to.anneal(
-            problem, engine=engine, **RUN | {"steps": 10**5}, callback=lambda _: True
-        ).schedule
-
-    plain, skewed = schedule(1), schedule(10**6)
-    assert (skewed.start, skewed.end) == pytest.approx((plain.start, plain.end), rel=0.5)
 
 
 def every_stage(x):

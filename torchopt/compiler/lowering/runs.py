@@ -1,0 +1,224 @@
+"""Lay a group's terms out as data, in the order of a loop, and emit the code that reads them.
+
+A *run* is the terms of one pass through an inner loop: those of a line, or all that read a cell.
+A leaf whose entries advance evenly along every run is computed from the loop's index, so that the
+compiler can vectorise the loop. Any other leaf is listed in a record for each term.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchopt.compiler import ops
+from torchopt.compiler.errors import NotCompilableError
+from torchopt.compiler.expressions import Array, Expression
+from torchopt.compiler.loops import SHORT, Buffer, Code, Scalar, call, scalar
+from torchopt.compiler.ops import Type
+
+INT32 = 2**31
+LEAST_EVEN_RUN = 6  # the mean length of the runs, below which every leaf is listed
+FACTORS = Buffer("work", "factors", Type.INT)
+
+Reader = Callable[[Scalar], Scalar]  # gives the value of a cell
+
+
+class Pool:
+    """A flat array that holds all of a program's data of one dtype."""
+
+    def __init__(self, name: str, dtype: type) -> None:
+        self.buffer = Buffer("self", name, Type.INT if dtype is np.int32 else Type.REAL)
+        self._dtype, self._parts, self._size = dtype, [np.zeros(1, dtype)], 1
+        self._tables: dict[int, int] = {}
+
+    def add(self, values: Any) -> int:
+        """Append some values, and return where they start."""
+        self._parts.append(np.asarray(values, self._dtype).ravel())
+        self._size += len(self._parts[-1])
+        if self._size >= INT32:
+            raise NotCompilableError("it has too many terms")
+        return self._size - len(self._parts[-1])
+
+    def add_once(self, table: Array) -> int:
+        """Append a table unless it is there already, and return where it starts."""
+        if id(table) not in self._tables:
+            self._tables[id(table)] = self.add(table)
+        return self._tables[id(table)]
+
+    def tensor(self) -> torch.Tensor:
+        """Return all the values."""
+        return torch.from_numpy(np.concatenate(self._parts))
+
+
+class Data(NamedTuple):
+    """A program's pools."""
+
+    ints: Pool
+    reals: Pool
+    singles: Pool
+
+    @classmethod
+    def empty(cls) -> "Data":
+        """Return pools with nothing in them."""
+        return cls(Pool("ints", np.int32), Pool("reals", np.float64), Pool("singles", np.float32))
+
+    def pool_for(self, values: Array) -> Pool:
+        """Return the narrowest pool that holds these values."""
+        if values.dtype.kind == "f":
+            return self.singles if values.dtype == np.float32 else self.reals
+        return self.ints if _fit(values) else self.reals
+
+
+class Runs:
+    """The elements of `whole`, in runs that begin at `starts`, which ends with their number."""
+
+    def __init__(self, data: Data, whole: Expression, starts: Array) -> None:
+        self.data, self.whole, self.count = data, whole, int(starts[-1])
+        lengths = np.diff(starts)
+        self.mean_length = self.count / max(len(lengths), 1)
+        self.is_one_each = bool((lengths == 1).all())
+        self.even: dict[
+            Expression, tuple[int, int]
+        ] = {}  # a leaf's place in a run's record, and step
+        self.listed: dict[
+            Expression, tuple[Pool, int]
+        ] = {}  # its pool, and place in a term's record
+        heads, columns = [starts], {data.ints: list[Array](), data.reals: list[Array]()}
+        is_long = self.count >= LEAST_EVEN_RUN * max(np.count_nonzero(lengths), 1)
+        for leaf in whole.columns():
+            pool = data.pool_for(leaf.entries)
+            if is_long and pool is data.ints and (found := _even(leaf.entries, starts)):
+                self.even[leaf] = len(heads), found[0]
+                heads.append(np.append(found[1], 0))
+            else:
+                self.listed[leaf] = pool, len(columns[pool])
+                columns[pool].append(leaf.entries)
+        self.heads, self.head_width = data.ints.add(np.stack(heads, 1)), len(heads)
+        self.records = {
+            pool: (pool.add(np.stack(parts, 1)), len(parts))
+            for pool, parts in columns.items()
+            if parts
+        }
+
+    @property
+    def can_be_vectorised(self) -> bool:
+        """Whether the runs are long and every cell that they read is found from the index."""
+        is_regular = not any(leaf.op is ops.CELL for leaf in self.listed)
+        return is_regular and self.mean_length >= LEAST_EVEN_RUN
+
+    @contextmanager
+    def each(
+        self,
+        code: Code,
+        run: Any,
+        *,
+        is_shared: bool = True,
+        is_hot: bool = True,
+        within: tuple[Scalar, Scalar] | None = None,
+    ) -> Iterator["Term"]:
+        """Loop over the terms of a run, or over those of its terms that are `within` a range."""
+        run, ints = scalar(run), self.data.ints.buffer
+        if self.is_one_each:
+            with code.when(None) if not is_shared else code.in_one_lane():
+                yield Term(self, code, code.block, run, run)
+            return
+        head, outer = code.let(code.field(self.heads) + run * self.head_width), code.block
+        start, stop = within or (code.let(ints[head]), code.let(ints[head + self.head_width]))
+        step = 1 if is_hot and self.can_be_vectorised else SHORT
+        with code.loop(start, stop, step, is_shared) as index:
+            yield Term(self, code, outer, head, index)
+
+
+class Term:
+    """Emits the values of the term at `index`. What all of its run shares goes before the loop."""
+
+    def __init__(
+        self, runs: Runs, code: Code, outer: list[Any], head: Scalar, index: Scalar
+    ) -> None:
+        self.runs, self.code, self.index = runs, code, index
+        self._outer, self._head = outer, head
+        self._known: dict[tuple[Any, ...], Scalar] = {}
+        self._records: dict[Pool, Scalar] = {}
+        self._reads_cells: set[Expression] = set()
+        self._varies: set[Expression] = set(runs.listed)
+        self._varies.update(leaf for leaf, (_, step) in runs.even.items() if step)
+        for node in runs.whole.nodes():
+            if node.op in (ops.CELL, ops.CELL_AT) or self._reads_cells.intersection(node.operands):
+                self._reads_cells.add(node)
+            if self._varies.intersection(node.operands):
+                self._varies.add(node)
+
+    def define(self, leaf: Expression, read: Reader, value: Scalar) -> None:
+        """Give a leaf a value that is at hand, so that `read` is not asked for it."""
+        self._known[leaf, read] = value.to(type_of(leaf))
+
+    def entry(self, leaf: Expression) -> Scalar:
+        """Return a leaf's entry: the number of a cell, or a constant."""
+        if (leaf,) not in self._known:
+            self._known[leaf,] = self._entry(leaf)
+        return self._known[leaf,]
+
+    def value(self, node: Expression, read: Reader) -> Scalar:
+        """Return the value of an expression, where `read` gives the values of cells."""
+        if node.op is ops.CONSTANT:
+            return self.entry(node).to(type_of(node))
+        key = node, read if node in self._reads_cells else None
+        if key not in self._known:
+            self._known[key] = self._let(node, self._computed(node, read))
+        return self._known[key]
+
+    def _computed(self, node: Expression, read: Reader) -> Scalar:
+        operands = [self.value(operand, read) for operand in node.operands]
+        if node.op in (ops.CELL, ops.CELL_AT):
+            return read(operands[0] if operands else self.entry(node)).to(type_of(node))
+        if node.op is ops.FACTOR:
+            return FACTORS[operands[0]]
+        if node.table is None:
+            return call(node.op, *operands)
+        pool = self.runs.data.pool_for(node.table)
+        value = pool.buffer[self.code.field(pool.add_once(node.table)) + operands[0]]
+        return (
+            call(ops.TO_REAL, value) if node.table.dtype == np.float32 else value.to(type_of(node))
+        )
+
+    def _entry(self, leaf: Expression) -> Scalar:
+        runs, code = self.runs, self.code
+        if leaf in runs.even:
+            place, step = runs.even[leaf]
+            first = code.let(runs.data.ints.buffer[self._head + place], self._outer)
+            stride = step if step in (1, -1) or not step else code.field(step)
+            return code.let(first + self.index * stride) if step else first
+        if leaf in runs.listed:
+            pool, place = runs.listed[leaf]
+            if pool not in self._records:
+                start, width = runs.records[pool]
+                self._records[pool] = code.let(code.field(start) + self.index * width)
+            return code.let(pool.buffer[self._records[pool] + place])
+        value = leaf.entries.item()
+        return scalar(value) if leaf.is_literal else code.field(value, type_of(leaf))
+
+    def _let(self, node: Expression, value: Scalar) -> Scalar:
+        return self.code.let(value, None if node in self._varies else self._outer)
+
+
+def type_of(node: Expression) -> Type:
+    """Return the type that an expression is computed in."""
+    return Type.REAL if node.is_real else Type.INT
+
+
+def _fit(values: Array) -> bool:
+    return not values.size or -INT32 < values.min() <= values.max() < INT32
+
+
+def _even(entries: Array, starts: Array) -> tuple[int, Array] | None:
+    """If the entries advance by one step in all runs, return it and each run's entry at 0."""
+    is_inside = np.ones(len(entries) + 1, bool)
+    is_inside[starts] = False
+    steps = np.diff(entries)[is_inside[1:-1]]
+    if (steps != steps[0]).any():
+        return None
+    firsts = np.minimum(starts[:-1], len(entries) - 1)  # an empty run may still read its entry
+    origins = entries[firsts] - steps[0] * firsts
+    return (int(steps[0]), origins) if _fit(origins) else None
