@@ -15,7 +15,7 @@ from torchopt.bayes.acquisitions.custom import CriterionScores
 from torchopt.bayes.acquisitions.horizon import Horizon, horizon
 from torchopt.bayes.acquisitions.hypervolume import HypervolumeImprovement, Objective, open_cells
 from torchopt.bayes.acquisitions.improvement import ExpectedImprovement
-from torchopt.bayes.acquisitions.limits import Feasibility, is_confident
+from torchopt.bayes.acquisitions.limits import CONFIDENCE, Feasibility, is_confident
 from torchopt.bayes.acquisitions.lookahead import Lookahead
 from torchopt.bayes.acquisitions.step import Iteration
 from torchopt.bayes.acquisitions.two_step import REWARDS, TwoStep
@@ -122,9 +122,13 @@ class _Beliefs:
         )
 
     def improvement(self, name: str) -> ExpectedImprovement:
-        """Return the outcome's improvement over its best posterior mean at a feasible run."""
+        """Return the outcome's improvement over its best posterior mean at a feasible run.
+
+        While no run is sure enough to be feasible, any feasible point improves on the worst run.
+        """
         posterior = self._believer(name)[0]
-        means = posterior.marginals(self.runs)[0].where(self._is_feasible, -torch.inf)
+        means = posterior.marginals(self.runs)[0]
+        means = means.where(self._chances >= CONFIDENCE, means.amin(-1, keepdim=True))
         return ExpectedImprovement(posterior, means.amax(-1), self._log_weight)
 
     def hypervolume_improvement(self, names: list[str], iteration: Iteration) -> Acquisition:

@@ -9,17 +9,22 @@ from torch import Tensor
 from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
 from torchopt.bayes.models.intervals import Limit
 
-_CONFIDENCE = 0.9  # the chance with which a run must meet the limits to count as meeting them
+CONFIDENCE = 0.95  # the chance with which a run must meet the limits to count as meeting them
+_MARGIN = 0.8  # the deviations by which a new run should be expected to clear a limit
 
 
 @dataclass(frozen=True)
 class Feasibility(Acquisition):
-    """The probability of meeting all the `limits`, whose outcomes are taken to be independent."""
+    """The probability that a run shows a point to meet all the `limits`, taken as independent.
+
+    The plain probability of feasibility would send runs far beyond a noisy limit, where a small
+    chance of a large gain is never ruled out, and one run could not confirm it anyway.
+    """
 
     limits: Sequence[Limit]
 
     def score(self, points: Tensor) -> Tensor:
-        return torch.stack([limit.log_chance(points) for limit in self.limits]).sum(0)
+        return torch.stack([x.log_chance_after_run(points, _MARGIN) for x in self.limits]).sum(0)
 
     @property
     def landmarks(self) -> Landmarks:
@@ -32,4 +37,4 @@ def is_confident(chances: Tensor) -> Tensor:
 
     The bar is relative to the likeliest run, since noise may leave no run sure of a narrow window.
     """
-    return chances >= _CONFIDENCE * chances.amax(-1, keepdim=True)
+    return chances >= CONFIDENCE * chances.amax(-1, keepdim=True)
