@@ -10,14 +10,12 @@ from functools import partial
 
 import numpy as np
 import torch
+from bayes_contenders import decode, default_model, unit_cube
 from bayes_problems import STANDARD, Problem, shifted
 from botorch import test_functions as functions
 from botorch.acquisition import qLogNoisyExpectedImprovement
 from botorch.acquisition.objective import GenericMCObjective
-from botorch.fit import fit_gpytorch_mll
-from botorch.models import SingleTaskGP
 from botorch.optim import optimize_acqf
-from gpytorch.mlls import ExactMarginalLogLikelihood
 
 import torchopt as to
 from torchopt.bayes import Real
@@ -54,8 +52,8 @@ def bowl_outside_a_ball(seed):
 
 
 CAMPAIGNS = {
-    "noisy branin-2": partial(variant, "branin-2", noise=2.0, budget=28),
-    "noisy hartmann-3": partial(variant, "hartmann-3", noise=0.1, budget=28),
+    "branin-2 with noise": partial(variant, "branin-2", noise=2.0, budget=28),
+    "hartmann-3 with noise": partial(variant, "hartmann-3", noise=0.1, budget=28),
     "hartmann-6 by 8": partial(variant, "hartmann-6", batch=8, budget=48),
     "noisy rosenbrock-3 by 8": partial(
         variant, functions.Rosenbrock(3), noise=50.0, batch=8, budget=40
@@ -73,14 +71,18 @@ def observe(problem, point, rng):
     return [value + problem.noise * rng.normal() for value in exact]
 
 
+def mean_nearest_distance(batches):
+    """Return the mean distance from a point to its nearest neighbour in the same batch."""
+    return float(torch.cdist(batches, batches).kthvalue(2).values.mean())
+
+
 def summary(problem, points, chosen, started):
     """Describe a run that evaluated `points` and recommends `chosen`."""
     result = {"regret": problem.regret(chosen), "seconds": time.process_time() - started}
     if problem.batch > 1:
         units = torch.cat([p.encode([x[n] for x in points]) for n, p in problem.space.items()], 1)
         batches = units.view(-1, problem.batch, units.shape[1])[16 // problem.batch :]
-        # The distance from a point to its nearest neighbour in the batch, after the designs.
-        result["spread"] = float(torch.cdist(batches, batches).kthvalue(2).values.mean())
+        result["spread"] = mean_nearest_distance(batches)  # of those after the initial designs
     if problem.limit:
         allowed = [problem.regret(point) for point in points if problem.limit(point) <= 0]
         result["feasible"] = problem.limit(chosen) <= 0
@@ -111,30 +113,42 @@ def run_torchopt(criterion, problem, seed, device):
 def run_botorch(problem, seed, device):
     """Run qLogNEI as BoTorch's tutorials do: the default model, and a batch optimised jointly."""
 
-    def decode(unit):
-        return {name: p.decode(unit[[i]]) for i, (name, p) in enumerate(problem.space.items())}
-
     def fit():
-        model = SingleTaskGP(x, -x.new_tensor(rows))
-        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
-        return model
+        return default_model(x, -x.new_tensor(rows))
 
     started, rng = time.process_time(), np.random.default_rng(seed)
     torch.manual_seed(seed)
     sobol = torch.quasirandom.SobolEngine(len(problem.space), True, seed)
     x = sobol.draw(10 if problem.batch == 1 else 8, dtype=torch.float64).to(device)
-    cube = torch.stack([torch.zeros_like(x[0]), torch.ones_like(x[0])])
-    rows = [observe(problem, decode(unit), rng) for unit in x]
+    cube = unit_cube(x)
+    rows = [observe(problem, decode(problem, unit), rng) for unit in x]
     first = GenericMCObjective(lambda y, X=None: y[..., 0])
     limits = {"objective": first, "constraints": [lambda y: -y[..., 1]]} if problem.limit else {}
     while len(x) < problem.budget:
         acquisition = qLogNoisyExpectedImprovement(fit(), x, **limits)
         new, _ = optimize_acqf(acquisition, cube, problem.batch, 10, 512, options={"maxiter": 200})
         x = torch.cat([x, new])
-        rows += [observe(problem, decode(unit), rng) for unit in new]
+        rows += [observe(problem, decode(problem, unit), rng) for unit in new]
     means = fit().posterior(x).mean.detach() if problem.noise else -x.new_tensor(rows)
     scores = means[:, 0] + 1e6 * means[:, 1:].clamp_max(0).sum(-1)
-    return summary(problem, [*map(decode, x)], decode(x[scores.argmax()]), started)
+    points = [decode(problem, unit) for unit in x]
+    return summary(problem, points, points[scores.argmax()], started)
+
+
+def batch_spreads(inputs, losses, seed):
+    """Show both optimisers 30 rows of a data set, and measure the next batch of eight."""
+    rows = np.random.default_rng(seed).permutation(len(losses))[:30]
+    units = ((inputs - inputs.min()) / (inputs.max() - inputs.min())).iloc[rows]
+    optimizer = to.BayesOptimizer(dict.fromkeys(units, (0, 1)), seed=seed)
+    optimizer.tell_table(units.assign(value=losses[rows]))
+    x, y = torch.tensor(units.to_numpy()), -torch.tensor(losses[rows])
+    torch.manual_seed(seed)
+    acquisition = qLogNoisyExpectedImprovement(default_model(x, y[:, None]), x)
+    batches = {
+        "torchopt": x.new_tensor([[*point.values()] for point in optimizer.ask(8)]),
+        "qlognei": optimize_acqf(acquisition, unit_cube(x), 8, 10, 512)[0],
+    }
+    return {name: mean_nearest_distance(batch) for name, batch in batches.items()}
 
 
 IN_CAMPAIGNS = {

@@ -13,7 +13,7 @@ from botorch.optim import optimize_acqf
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 import torchopt as to
-from torchopt.bayes.space import Categorical, Integer
+from torchopt.bayes.space import Categorical, Integer, Space
 
 BOTORCH_DESIGN = 10  # as many as Optuna's
 POOL_DESIGN = 5  # random rows, the same for everyone
@@ -25,7 +25,7 @@ def observer(problem, seed):
 
 
 def run_torchopt(criterion, problem, seed, device):
-    """The regret of the point that the optimiser ends with."""
+    """Return the regret of the point that the optimiser ends with."""
     observe = observer(problem, seed)
     optimizer = to.BayesOptimizer(
         problem.space, budget=problem.budget, criterion=criterion, seed=seed, device=device
@@ -46,7 +46,7 @@ def distributions(space):
 
 
 def optuna_study(problem, seed):
-    """Optuna at its best setting: it is told whether there is noise."""
+    """Set Optuna up at its best: it is told whether there is noise."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.GPSampler(seed=seed, deterministic_objective=not problem.noise)
     return optuna.create_study(sampler=sampler)
@@ -60,25 +60,36 @@ def run_optuna(problem, seed, device):
     return problem.regret(study.best_params)
 
 
+def decode(problem, unit):
+    """Return the named point at a point of the unit cube."""
+    return Space(problem.space).decode_rows(unit[None])[0]
+
+
+def unit_cube(x):
+    """Return BoTorch's bounds for points like `x` [n, d]."""
+    return torch.stack([torch.zeros_like(x[0]), torch.ones_like(x[0])])
+
+
 def default_model(x, y):
-    model = SingleTaskGP(x, y[:, None])
+    """Fit BoTorch's default model to the outcomes `y` [n, outputs]."""
+    model = SingleTaskGP(x, y)
     fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
     return model
 
 
 def default_log_ei(x, losses):
     y = -torch.tensor(losses, dtype=torch.float64, device=x.device)
-    return LogExpectedImprovement(default_model(x, y), best_f=y.max())
+    return LogExpectedImprovement(default_model(x, y[:, None]), best_f=y.max())
 
 
 def run_botorch(problem, seed, device):
     def loss(unit):
-        return problem.regret({n: p.decode(unit[[i]]) for i, (n, p) in enumerate(space.items())})
+        return problem.regret(decode(problem, unit))
 
     torch.manual_seed(seed)
-    space, sobol = problem.space, torch.quasirandom.SobolEngine(len(problem.space), True, seed)
+    sobol = torch.quasirandom.SobolEngine(len(problem.space), True, seed)
     x = sobol.draw(BOTORCH_DESIGN, dtype=torch.float64).to(device)
-    cube = torch.stack([torch.zeros_like(x[0]), torch.ones_like(x[0])])
+    cube = unit_cube(x)
     losses = [loss(unit) for unit in x]
     while len(losses) < problem.budget:
         new, _ = optimize_acqf(default_log_ei(x, losses), cube, 1, num_restarts=10, raw_samples=512)
@@ -88,12 +99,12 @@ def run_botorch(problem, seed, device):
 
 
 def top_rows(losses):
-    """The best 1% of a pool."""
+    """Return the rows of the best 1% of a pool."""
     return set(np.argsort(losses)[: math.ceil(len(losses) / 100)].tolist())
 
 
 def replay(choose, losses, seed):
-    """The evaluations that `choose(rows tried) -> row` needs to reach the top of a pool."""
+    """Count the evaluations that `choose(rows tried) -> row` needs to reach the top of a pool."""
     design = np.random.default_rng(seed).permutation(len(losses))[:POOL_DESIGN].tolist()
     top, tried = top_rows(losses), []
     while not top.intersection(tried):

@@ -32,7 +32,7 @@ class Problem:
 
 
 def shifted(function, budget, seed):
-    """A standard function on its usual box, moved by 10 to 25% along each axis."""
+    """Return a standard function on its usual box, moved by 10 to 25% along each axis."""
     rng = np.random.default_rng([seed, function.dim])
     low, high = function.bounds.numpy()
     optimum, width = function.optimizers[0].numpy(), high - low
@@ -50,7 +50,7 @@ def evaluate(function, x):
 
 @cache
 def minimum(function):
-    """The published minima have too few digits for the regrets that are reached here."""
+    """Refine the published minimum, which has too few digits for the regrets reached here."""
     start, options = function.optimizers[0].numpy(), {"xatol": 1e-10, "fatol": 1e-15}
     return minimize(partial(evaluate, function), start, method="Nelder-Mead", options=options).fun
 
@@ -60,7 +60,7 @@ def noisy(name, noise, budget, seed):
 
 
 def branin_by_category(seed):
-    """Branin, stretched and raised according to a category, plus a bowl in a whole number."""
+    """Return Branin, stretched and raised by a category, plus a bowl in a whole number."""
     base = STANDARD["branin-2"](seed)
     effects = {"a": (1.5, 4.0), "b": (1.0, 0.0), "c": (0.7, 9.0), "d": (2.0, 1.0)}
 
@@ -73,7 +73,7 @@ def branin_by_category(seed):
 
 
 def stepped_hartmann(seed):
-    """Hartmann-6 with three inputs on grids of 0.1 that pass through the minimiser."""
+    """Return Hartmann-6 with three inputs on grids of 0.1 that pass through the minimiser."""
     base = STANDARD["hartmann-6"](seed)
     optimum = functions.Hartmann(6).optimizers[0].tolist()
     space = dict(base.space)
@@ -84,7 +84,7 @@ def stepped_hartmann(seed):
 
 
 def training_run(seed):
-    """A made-up validation loss: log scales, whole numbers and a category that interact."""
+    """Return a made-up validation loss, whose log scales, integers and category interact."""
     best_rate = np.random.default_rng(seed).uniform(-4, -2)
     effects = {"sgd": (1.0, 0.3), "adam": (0.0, 0.0), "rmsprop": (-0.5, 0.1)}
 
@@ -105,8 +105,31 @@ def training_run(seed):
     return Problem(space, regret, 40)
 
 
+def penalised(name, penalty, margin, seed):
+    """Return a problem that gives `penalty` beyond a random plane, `margin` from the optimum."""
+    base = STANDARD[name](seed)
+    low, high = np.array([(p.low, p.high) for p in base.space.values()]).T
+    optimum = STANDARD[name].args[0].optimizers[0].numpy()
+    normal = np.random.default_rng(seed).normal(size=len(low))
+    normal /= np.linalg.norm(normal)
+
+    def regret(point):
+        offset = (np.array([point[name] for name in base.space]) - optimum) / (high - low)
+        return penalty if offset @ normal > margin else base.regret(point)
+
+    return replace(base, regret=regret)
+
+
+def exponentiated(name, rate, seed):
+    """Return a problem whose values are spread over many decades."""
+    base = STANDARD[name](seed)
+    return replace(
+        base, regret=lambda point: math.expm1(min(rate * base.regret(point), 700)) / rate
+    )
+
+
 def read_pool(data, name):
-    """The distinct inputs of a data set, and their mean outcomes with smaller as better."""
+    """Read the distinct inputs of a data set, and their mean outcomes with smaller as better."""
     file, sign = POOLS[name]
     table = pd.read_csv(Path(data) / "experiments" / file)
     means = table.groupby(list(table.columns[:-1]))[table.columns[-1]].mean()
@@ -130,6 +153,14 @@ REALISTIC = {
     "mixed branin": branin_by_category,
     "stepped hartmann-6": stepped_hartmann,
     "training run": training_run,
+}
+PENALISED = {
+    "branin-2, 1e12": partial(penalised, "branin-2", 1e12, 0.15),
+    "camel-2, 1e6": partial(penalised, "camel-2", 1e6, 0.05),
+    "hartmann-3, 1e12": partial(penalised, "hartmann-3", 1e12, 0.1),
+    "hartmann-3, 1e3": partial(penalised, "hartmann-3", 1e3, 0.1),
+    "exp of branin-2": partial(exponentiated, "branin-2", 0.1),
+    "exp of hartmann-3": partial(exponentiated, "hartmann-3", 6.0),
 }
 POOLS = {
     "autoam": ("AutoAM_dataset.csv", -1),

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice
@@ -15,7 +16,7 @@ import numpy as np
 import optuna
 import pandas as pd
 import torch
-from bayes_contenders import default_model, distributions, optuna_study
+from bayes_contenders import decode, default_model, distributions, optuna_study, unit_cube
 from bayes_problems import POOLS, STANDARD
 from botorch.acquisition import ExpectedImprovement, qMultiStepLookahead
 from botorch.optim import optimize_acqf
@@ -35,18 +36,17 @@ def clock(work, device="cpu"):
 
 
 def observations(problem, count, seed):
-    """Sobol points in the unit cube and by name, and their regrets."""
+    """Return Sobol points in the unit cube and by name, and their regrets."""
     sobol = torch.quasirandom.SobolEngine(len(problem.space), True, seed)
     units = sobol.draw(count, dtype=torch.float64)
-    parameters = problem.space.items()
-    points = [{n: p.decode(unit[[i]]) for i, (n, p) in enumerate(parameters)} for unit in units]
+    points = [decode(problem, unit) for unit in units]
     return units, points, [problem.regret(point) for point in points]
 
 
 def fitted_model(name, seed, device):
     x, _, losses = observations(STANDARD[name](seed), CASES[name], seed)
     x, y = x.to(device), -torch.tensor(losses, dtype=torch.float64, device=device)
-    return default_model(x, y), torch.stack([torch.zeros_like(x[0]), torch.ones_like(x[0])])
+    return default_model(x, y[:, None]), unit_cube(x)
 
 
 def choose_with_torchopt(model, cube):
@@ -71,7 +71,7 @@ def choose_with_botorch(model, cube):
 
 
 def working_memory(name, device):
-    """The megabytes by which one choice raises the peak of a fresh process, or of the GPU."""
+    """Return the megabytes that one choice adds to the peak of a fresh process, or of the GPU."""
     model, cube = fitted_model(name, 0, device)
 
     def peak():
@@ -100,6 +100,21 @@ def choose(options):
             values = dense(torch.stack([ours, theirs])).tolist()
             rows[name, seed] = [fast, slow, slow / fast, values[0] / values[1]]
     return pd.DataFrame(rows, ["torchopt, s", "BoTorch, s", "speed-up", "value ratio"]).T
+
+
+def acqf(options):
+    """Two-step EI under optimize_acqf, 10 restarts of 512. Target: 2 s, with no warning."""
+    rows = {}
+    choose_with_torchopt(*fitted_model("branin-2", 0, options.device))  # loads the kernels
+    for seed in range(options.first_seed, options.first_seed + min(options.seeds, 8)):
+        model, cube = fitted_model("hartmann-6", seed, options.device)
+        acquisition = to.bayes.TwoStepExpectedImprovement(model, cube)
+        torch.manual_seed(seed)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            work = partial(optimize_acqf, acquisition, cube, 1, 10, 512)
+            seconds, (_, value) = clock(work, options.device)
+        rows[seed] = [seconds, len(caught), float(value / acquisition.optimize()[1])]
+    return pd.DataFrame(rows, ["seconds", "warnings", "value / optimize()'s"]).T
 
 
 def memory(options):
@@ -160,6 +175,7 @@ def large(options):
             seconds[f"ask, {count} observations of {dimensions} parameters"] = taken
     file = options.data / "experiments" / POOLS["barrel"][0]
     command = [sys.executable, "-m", "torchopt", "suggest", file, "--maximize", "toughness"]
+    command += ["--parameters", "n,theta,r,t"]
     for count in ("1", "4"):
         arguments = [*command, "-n", count, "--device", options.device]
         run = partial(subprocess.run, arguments, check=True, capture_output=True)

@@ -1,9 +1,11 @@
 """Bayesian optimisation beside Optuna and BoTorch.
 
-    python scripts/benchmarks/benchmark_bayes.py choose memory ask large --data DIR
+    python scripts/benchmarks/benchmark_bayes.py choose acqf memory ask large --data DIR
     python scripts/benchmarks/benchmark_bayes.py regret realistic pools --data DIR --results OUT
+    python scripts/benchmarks/benchmark_bayes.py campaigns noisy_limits penalties --results OUT
+    python scripts/benchmarks/benchmark_bayes.py spread --data DIR
 
-The first four parts measure cost. The others measure quality over seeds and take about an hour;
+The first five parts measure cost. The others measure quality over seeds and take about an hour;
 with --results, each finished run is kept and not repeated.
 """
 
@@ -15,13 +17,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from bayes_campaigns import CAMPAIGNS, IN_CAMPAIGNS, NOISY_LIMITS, batch_spreads
 from bayes_contenders import ON_FUNCTIONS, ON_POOLS, top_rows
-from bayes_problems import POOLS, REALISTIC, STANDARD, read_pool
-from bayes_timing import ask, choose, large, memory
+from bayes_problems import PENALISED, POOLS, REALISTIC, STANDARD, read_pool
+from bayes_timing import acqf, ask, choose, large, memory
 
 
 def collect(problems, contenders, options):
-    """A table with the result of each contender on each problem and seed."""
+    """Return the result of each contender on each problem and seed."""
     rows = []
     for seed in range(options.first_seed, options.first_seed + options.seeds):
         for name in filter(lambda name: name in (options.problems or problems), problems):
@@ -33,6 +36,7 @@ def collect(problems, contenders, options):
 
 
 def remembered(run, folder, name):
+    """Call `run`, unless the folder already holds its result under that name."""
     if folder is None:
         return run()
     if not (path := folder / name).exists():
@@ -71,7 +75,54 @@ def pools(options):
     return table
 
 
-PARTS = {part.__name__: part for part in (choose, memory, ask, large, regret, realistic, pools)}
+def penalties(options):
+    """Median regret where part of the box gives a huge value, or outcomes span many decades."""
+    contenders = {name: ON_FUNCTIONS[name] for name in ("lookahead", "optuna")}
+    return compare_regret(PENALISED, contenders, options)
+
+
+def run_campaigns(problems, options):
+    """Return a table of the measures of every run, by problem and method."""
+    groups = collect(problems, IN_CAMPAIGNS, options)
+    return pd.concat({key: pd.DataFrame([*runs]) for key, runs in groups}).astype(float)
+
+
+def campaigns(options):
+    """Geometric mean regret. Targets: 0.7 of qLogNEI's in a fifth of its time, 0.85 of EI's."""
+    runs = run_campaigns(CAMPAIGNS, options)
+    logs = np.log(runs["regret"].clip(lower=1e-9)).unstack(1)
+    table = np.exp(logs.groupby(level=0, sort=False).mean())
+    means = runs.groupby(level=[0, 1]).mean().unstack()
+    for other in logs.columns.drop("lookahead"):
+        gaps = (logs["lookahead"] - logs[other]).groupby(level=0)
+        table[f"/ {other}"] = np.exp(gaps.mean())
+        table[f"error factor, {other}"] = np.exp(gaps.sem())
+    if "qlognei" in logs:
+        for measure in means.columns.levels[0].intersection(["seconds", "spread"]):
+            table[f"{measure} / qlognei"] = means[measure, "lookahead"] / means[measure, "qlognei"]
+    table.loc["geometric mean"] = np.exp(np.log(table).mean())
+    return table
+
+
+def noisy_limits(options):
+    """Means under a noisy limit. Targets: 85% feasible, and a search no worse than qLogNEI's."""
+    return run_campaigns(NOISY_LIMITS, options).groupby(level=[0, 1]).mean()
+
+
+def spread(options):
+    """Nearest-neighbour distance in a batch of eight, on real data. Target: half of qLogNEI's."""
+    seeds = range(options.first_seed, options.first_seed + min(options.seeds, 3))
+    rows = {
+        (name, seed): batch_spreads(*read_pool(options.data, name), seed)
+        for name in POOLS
+        for seed in seeds
+    }
+    return pd.DataFrame(rows).T.groupby(level=0).mean()
+
+
+COSTS = choose, acqf, memory, ask, large
+QUALITIES = regret, realistic, pools, penalties, campaigns, noisy_limits, spread
+PARTS = {part.__name__: part for part in (*COSTS, *QUALITIES)}
 
 
 def main():
@@ -83,8 +134,9 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--problems", nargs="+", choices=[*STANDARD, *REALISTIC, *POOLS])
-    parser.add_argument("--methods", nargs="+", choices=ON_FUNCTIONS)
+    problems = STANDARD | REALISTIC | POOLS | PENALISED | CAMPAIGNS | NOISY_LIMITS
+    parser.add_argument("--problems", nargs="+", choices=problems)
+    parser.add_argument("--methods", nargs="+", choices=ON_FUNCTIONS | IN_CAMPAIGNS)
     parser.add_argument("--results", type=Path, help="a folder that keeps finished runs")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers warn at most steps

@@ -14,16 +14,14 @@ import numpy as np
 import optuna
 import pandas as pd
 import torch
+from bayes_contenders import default_model, unit_cube
 from benchmark_bayes import remembered
 from botorch.acquisition import qLogNoisyExpectedImprovement
 from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
 from botorch.acquisition.objective import GenericMCObjective
-from botorch.fit import fit_gpytorch_mll
-from botorch.models import SingleTaskGP
 from botorch.optim import optimize_acqf
 from botorch.test_functions import multi_objective, synthetic
 from botorch.utils.multi_objective.box_decompositions import DominatedPartitioning
-from gpytorch.mlls import ExactMarginalLogLikelihood
 from scipy.optimize import minimize
 from tuning_tasks import TASKS
 
@@ -54,7 +52,7 @@ SAMPLERS = {
 
 
 def tune(task, method, seed):
-    """Each trial's loss, and how many trials repeated an earlier one."""
+    """Return each trial's loss, and how many trials repeated an earlier one."""
     study = optuna.create_study(sampler=SAMPLERS[method](seed))
     study.optimize(task, TRIALS)
     distinct = {tuple(sorted(trial.params.items())) for trial in study.trials}
@@ -62,7 +60,7 @@ def tune(task, method, seed):
 
 
 def outcomes(problem, unit):
-    """The objectives, to be minimised, then any violations, to be at most 0."""
+    """Return the objectives, to be minimised, then any violations, to be at most 0."""
     low, high = problem.bounds
     x = (low + (high - low) * torch.as_tensor(unit, dtype=torch.float64)).clamp(low, high)[None]
     slacks = problem.evaluate_slack_true(x)[0].tolist() if problem in LIMITS.values() else []
@@ -71,7 +69,7 @@ def outcomes(problem, unit):
 
 @cache
 def minimum(problem):
-    """The published minima have too few digits for the regrets that are reached here."""
+    """Refine the published minimum, which has too few digits for the regrets reached here."""
     slacks = {"type": "ineq", "fun": lambda unit: -np.array(outcomes(problem, unit)[1:])}
     search = partial(minimize, bounds=[(0, 1)] * problem.dim, constraints=slacks, tol=1e-12)
     starts = np.random.default_rng(0).random((8, problem.dim))
@@ -80,7 +78,7 @@ def minimum(problem):
 
 
 def solve(problem, method, seed):
-    """The outcomes of each trial."""
+    """Return the outcomes of each trial."""
     if method == "botorch":
         return solve_with_botorch(problem, seed)
     if method == "torchopt-told":
@@ -114,14 +112,13 @@ def solve_with_thresholds(problem, seed):
 
 
 def solve_with_botorch(problem, seed):
-    """qLogNEHVI, which is told the reference point, or qLogNEI with constraints."""
+    """Run qLogNEHVI, which is told the reference point, or qLogNEI with constraints."""
     torch.manual_seed(seed)
     x = torch.quasirandom.SobolEngine(problem.dim, True, seed).draw(10, dtype=torch.float64)
-    cube = torch.stack([torch.zeros_like(x[0]), torch.ones_like(x[0])])
+    cube = unit_cube(x)
     rows = [outcomes(problem, unit) for unit in x]
     while len(rows) < TRIALS:
-        model = SingleTaskGP(x, -torch.tensor(rows, dtype=torch.float64))
-        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+        model = default_model(x, -x.new_tensor(rows))
         if problem in PARETO.values():
             criterion = qLogNoisyExpectedHypervolumeImprovement(
                 model, -problem.ref_point, x, prune_baseline=True
@@ -137,7 +134,7 @@ def solve_with_botorch(problem, seed):
 
 
 def collect(run, problems, methods, options):
-    """{problem: {method: a result for each seed}}"""
+    """Return a list of results over the seeds, by problem and then by method."""
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     return {
         name: {

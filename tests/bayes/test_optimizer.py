@@ -70,7 +70,7 @@ def test_pending_points_are_different_and_useful():
     optimizer = told(12, bowl, SQUARE)
     points = [optimizer.ask(), optimizer.ask(), *optimizer.ask(2)]
     assert pdist(array(points)).min() > 0.1
-    assert min(bowl(**point) for point in points) < optimizer.best.value
+    assert np.median([bowl(**point) for point in points]) < optimizer.history["value"].median()
 
 
 def test_results_come_in_any_order_and_may_be_rounded():

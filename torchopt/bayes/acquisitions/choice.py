@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import torch
 from botorch.utils.multi_objective.pareto import is_non_dominated
@@ -23,6 +22,7 @@ from torchopt.bayes.models import ModelSet
 from torchopt.bayes.models.adapters import known_posterior
 from torchopt.bayes.models.fantasies import draw_fantasies
 from torchopt.bayes.models.intervals import Limit
+from torchopt.bayes.models.kernels import nearest
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.processes import joined
 from torchopt.bayes.models.warps import Warp
@@ -34,12 +34,18 @@ _RUNS_BEFORE_FILLING = 11
 
 
 def acquisition_for(
-    models: ModelSet, domain: Domain, pending: Tensor, criterion: Criterion, iteration: Iteration
+    models: ModelSet,
+    domain: Domain,
+    pending: Tensor,
+    spacing: float,
+    criterion: Criterion,
+    iteration: Iteration,
 ) -> Acquisition | None:
     """Return what the next point should maximise, or None if nothing points the way yet.
 
     Improvement is weighted by the chance of meeting the limits (Gardner et al., 2014), and until
-    some run has met them, that chance is all that counts.
+    some run has met them, that chance is all that counts. The point will be sought at least
+    `spacing` away from the `pending` ones.
     """
     beliefs = _Beliefs(models, domain, pending)
     objectives = [o.name for o in models.goal.objectives if beliefs.can_predict(o.name)]
@@ -51,7 +57,7 @@ def acquisition_for(
         return None
     if len(objectives) > 1 or models[objectives[0]].outcome.target is not None:
         return beliefs.hypervolume_improvement(objectives, iteration)
-    improvement = beliefs.improvement(objectives[0])
+    improvement = beliefs.improvement(objectives[0], spacing)
     return apply_criterion(criterion.at(iteration), improvement, domain, iteration)
 
 
@@ -64,7 +70,7 @@ def improvement_of(
 
 def apply_criterion(
     criterion: Criterion, improvement: ExpectedImprovement, domain: Domain, iteration: Iteration
-) -> Any:
+) -> Acquisition:
     """Return the acquisition that a criterion makes of an improvement."""
     function, options = criterion.function, criterion.options
     if function not in (ei, widened_ei, two_step_ei, lookahead):
@@ -121,14 +127,19 @@ class _Beliefs:
             (self._chances > 0.5).any() or (self._extended(seen, False) & self._valid).any()
         )
 
-    def improvement(self, name: str) -> ExpectedImprovement:
+    def improvement(self, name: str, spacing: float = 0.0) -> ExpectedImprovement:
         """Return the outcome's improvement over its best posterior mean at a feasible run.
 
         While no run is sure enough to be feasible, any feasible point improves on the worst run.
+        Runs within `spacing` of a pending point do not count, since the search may not go there:
+        against them nothing would promise a gain, and a batch would only try the far corners.
         """
         posterior = self._believer(name)[0]
         means = posterior.marginals(self.runs)[0]
-        means = means.where(self._chances >= CONFIDENCE, means.amin(-1, keepdim=True))
+        counts = self._chances >= CONFIDENCE
+        if spacing:
+            counts &= nearest(self.runs, self._pending) > spacing
+        means = means.where(counts, means.amin(-1, keepdim=True))
         return ExpectedImprovement(posterior, means.amax(-1), self._log_weight)
 
     def hypervolume_improvement(self, names: list[str], iteration: Iteration) -> Acquisition:

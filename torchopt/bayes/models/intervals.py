@@ -76,7 +76,9 @@ class Limit(NamedTuple):
         (mean, variance), (low, high) = self.posterior.marginals(points), self._ends()
         chance = self._log_between(low - mean, high - mean, inflation**2 * variance).exp()
         measured = self.posterior.measured(points)
-        return chance.where(measured.isnan(), (low - 1e-14 <= measured) & (measured <= high + 1e-14))
+        return chance.where(
+            measured.isnan(), (low - 1e-14 <= measured) & (measured <= high + 1e-14)
+        )
 
     def _log_between(self, low: Tensor, high: Tensor, variance: Tensor) -> Tensor:
         """Return the log probability that a centred normal variable lies between two ends."""

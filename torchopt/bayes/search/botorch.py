@@ -17,6 +17,7 @@ from torch import Tensor
 from torchopt.bayes.acquisitions import Criterion, Draws, Iteration
 from torchopt.bayes.acquisitions.choice import apply_criterion
 from torchopt.bayes.acquisitions.improvement import ExpectedImprovement
+from torchopt.bayes.acquisitions.lookahead import Lookahead
 from torchopt.bayes.models.adapters import observed_inputs, read_model
 from torchopt.bayes.models.ascent import Score
 from torchopt.bayes.models.fantasies import Fantasies, draw_fantasies
@@ -97,6 +98,7 @@ class _LookaheadAcquisition(AcquisitionFunction):
         iteration = Iteration(posterior.y.shape[-1] + 1, budget, draws)
         improvement = ExpectedImprovement(posterior, incumbent)
         lookahead = apply_criterion(self._criterion, improvement, domain, iteration)
+        assert isinstance(lookahead, Lookahead)
         seed = derive_seed(self.seed, _SEARCH)
         self._search = PlanSearch(lookahead, domain, seed).with_fantasies(self.fantasies)
 

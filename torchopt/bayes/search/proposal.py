@@ -23,7 +23,7 @@ _SAMPLE = 2048  # points that stand for a domain which is not a pool
 
 # A model that is sure of itself would fill a batch with one recipe. So a point keeps a distance
 # from the pending ones: this share of the cube's diagonal, or less where they would crowd the cube.
-_SPACING, _CROWDED_SPACING = 0.11, 0.3
+_SPACING, _CROWDED_SPACING = 0.125, 0.3
 _RELAXED = 0.25  # the factor on that distance, if no point can keep it
 
 
@@ -57,6 +57,8 @@ def next_point(
     busy = joined(pending, models.failures)
     tried = joined(busy, models.x)
     taken = busy if may_repeat else tried
+    # A criterion of the user's own is obeyed, however close together its choices lie.
+    spacing = _spacing(domain, pending.shape[-2]) if criterion and criterion.is_built_in else 0.0
 
     def attempts() -> Iterator[Tensor]:
         if criterion is None or not models.x.numel():
@@ -65,10 +67,8 @@ def next_point(
             points = _some_points(domain, iteration)
             scores = iteration.draws.uniform(points.shape[-2]).view(*taken.shape[:-2], -1)
             yield _best_new(points.expand(*scores.shape, -1), scores, taken)
-        elif acquisition := acquisition_for(models, domain, pending, criterion, iteration):
-            # A criterion of the user's own is obeyed, however close together its choices lie.
-            apart_from = pending if criterion.is_built_in else pending[..., :0, :]
-            for admits in _admissions(models, domain, apart_from, taken):
+        elif acquisition := acquisition_for(models, domain, pending, spacing, criterion, iteration):
+            for admits in _admissions(models, pending, spacing, taken):
                 yield maximize(acquisition, domain.admitting(admits), iteration.draws.seed)
         for others in tried, taken:
             points = _some_points(domain, iteration)
@@ -108,8 +108,14 @@ def _best_new(points: Tensor, scores: Tensor, taken: Tensor) -> Tensor:
     return point.where(score[..., None] > -1e300, math.nan)
 
 
+def _spacing(domain: Domain, count: int) -> float:
+    """Return the distance to keep from each of `count` pending points."""
+    d = max(domain.dimensions, 1)
+    return math.sqrt(d) * min(_SPACING, _CROWDED_SPACING * count ** (-1 / d)) if count else 0.0
+
+
 def _admissions(
-    models: ModelSet, domain: Domain, pending: Tensor, taken: Tensor
+    models: ModelSet, pending: Tensor, spacing: float, taken: Tensor
 ) -> Iterator[Admits]:
     """Yield what a new point must satisfy, the strictest conditions first."""
 
@@ -123,9 +129,7 @@ def _admissions(
         return admits
 
     has_bad_points = bool(models.bad_points.numel())
-    if count := pending.shape[-2]:
-        d = max(domain.dimensions, 1)
-        spacing = math.sqrt(d) * min(_SPACING, _CROWDED_SPACING * count ** (-1 / d))
+    if spacing:
         yield condition(spacing, has_bad_points)
         yield condition(_RELAXED * spacing, has_bad_points)
     if has_bad_points:

@@ -10,6 +10,7 @@ from torchopt.bayes.acquisitions import Criterion, Iteration, improvement_of
 from torchopt.bayes.acquisitions.builtin import lookahead, two_step_ei
 from torchopt.bayes.acquisitions.choice import apply_criterion
 from torchopt.bayes.acquisitions.limits import is_confident
+from torchopt.bayes.acquisitions.lookahead import Lookahead
 from torchopt.bayes.models import ModelSet
 from torchopt.bayes.space.domain import Domain
 
@@ -77,6 +78,7 @@ def acquisition_values(
         criterion = Criterion(two_step_ei)
     improvement = improvement_of(models, domain, pending, name)
     ahead = apply_criterion(criterion, improvement, domain, iteration)
+    assert isinstance(ahead, Lookahead)
     inner = ahead.improvement.at(points[safe] if safe.any() else points)
     parts = (ahead.moments(ahead.improvement.at(part), inner) for part in points.split(512))
     two_step = torch.cat([ahead.two_step.values(*moments) for moments in parts])
