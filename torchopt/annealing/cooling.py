@@ -1,7 +1,7 @@
 """One pass from hot to cold, fitted to a number of steps or to the clock."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
@@ -60,7 +60,7 @@ class Cooling:
     def restored(cls, state: State) -> "Cooling":
         """Return the cooling whose `state()` this was."""
         thermostat = state.get("thermostat")
-        return cls(**state | {"thermostat": thermostat and Thermostat(**thermostat)})
+        return replace(cls(**state), thermostat=thermostat and Thermostat(**thermostat))
 
     def state(self) -> State:
         """Return what a checkpoint keeps."""
