@@ -13,7 +13,7 @@ class Card(NamedTuple):
     total_memory: int = 4 << 30
 
     def resident_warps(self, registers, shared_bytes):
-        """Count the one-warp blocks that fit. A quarter of a multiprocessor has 16,384 registers."""
+        """Count the one-warp blocks that fit. Each quarter multiprocessor has 16,384 registers."""
         by_registers = 4 * (16_384 // (32 * -(-registers // 8) * 8))
         by_memory = self.shared_memory_per_multiprocessor // max(shared_bytes, 1)
         return min(self.most_blocks, by_registers, by_memory)

@@ -24,7 +24,7 @@ class Resources(NamedTuple):
 
     @property
     def hot_float64(self):
-        """Count the float64 instructions inside the Metropolis kernel's loops of chains and rounds."""
+        """Count the float64 instructions inside the loops over chains and over rounds."""
         return sum(count for depth, count in self.float64_by_depth.items() if depth > 2)
 
 

@@ -1,4 +1,4 @@
-"""CUDA graphs: operations are recorded on their very tensors, and replayed without the Python."""
+"""A simulated CUDA graph records operations on their tensors, and replays them without Python."""
 
 from contextlib import nullcontext
 

@@ -1,4 +1,4 @@
-"""Host tensors that say they are on CUDA, and are refused wherever CUDA's would be.
+"""These host tensors say that they are on CUDA, and are refused wherever CUDA's would be.
 
 A tensor's card is a number kept on its storage, so that views share it. None means the host.
 """
