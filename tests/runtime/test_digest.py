@@ -46,6 +46,7 @@ PROGRAMS = [  # each defines f, and is edited at the @
     "f = types.SimpleNamespace(w=@, rng=np.random.default_rng(), it=object())",
     "m = types.ModuleType('settings')\nm.W = @\nm.other = id(m)\nf = lambda x: m.W",
     "W = torch.zeros(5000, dtype=torch.bfloat16)\nW[2500] = @\nf = lambda x: W",
+    "W = torch.tensor([[@, 0.0]])[:, 0]\nf = lambda x: W",
     "W = torch.tensor([[0, @]]).to_sparse()\nf = lambda x: W",
     "f = np.array([[0, @], [0, 0]]).T.dot",
     "f = np.ma.masked_equal([1, 2], @)",

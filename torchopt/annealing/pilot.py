@@ -64,8 +64,6 @@ def find_temperatures(
     stepper, recipe = search.stepper, search.temperatures
     if recipe and not stepper.counts_uphill:
         return Temperatures(*recipe)
-    if not stepper.counts_uphill:  # temporary
-        return Temperatures(*stepper.temperatures(population, seed))
     learnt = deepcopy(stepper.state())
     pilot = _Pilot(search, budget, population, chains, derive_seed(seed, Stream.PILOT))
     found = Temperatures(*recipe) if recipe and pilot.confirms(*recipe) else pilot.measure(follows)

@@ -7,13 +7,11 @@ from typing import Any
 from torch import Tensor
 
 from torchopt.annealing.driver import Driver, Options
-from torchopt.annealing.legacy import OldDoors
-from torchopt.annealing.model import Model as Model
 from torchopt.annealing.search import Request, Search
 from torchopt.runtime.errors import InputError
 
 
-class Problem(OldDoors, ABC):
+class Problem(ABC):
     """Something to optimise. It checks and evaluates solutions, and describes its own search.
 
     Inside the package a solution is always one tensor, and several are `[count, ...]`.
@@ -50,9 +48,9 @@ class Problem(OldDoors, ABC):
             raise InputError(f"evaluate takes one solution, not {len(solutions)}")
         return solutions[0]
 
+    @abstractmethod
     def search(self, request: Request) -> Search:
         """Describe how to anneal this problem in the run that `request` describes."""
-        return self.search_by_old_doors(request)
 
     def driver(self, options: Options, annealer: Callable[[Options], Driver]) -> Driver:
         """Return the method that `anneal` runs: by default `annealer`, which runs `search`."""
@@ -60,7 +58,7 @@ class Problem(OldDoors, ABC):
 
     def sweep_steps(self) -> int:
         """Return about how many proposals try each part of a state once, to space out draws."""
-        return self.fused_sweep()
+        return 1
 
     def obvious_optimum(self) -> Tensor | None:
         """Return an optimal solution, if the instance is so simple that it needs no search."""

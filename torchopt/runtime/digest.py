@@ -276,7 +276,8 @@ def _array(array: Any) -> tuple[Any, ...]:
         if array.layout != torch.strided:
             entries = array.to_sparse_coo().coalesce()
             return label, entries.indices(), entries.values()
-        array = array.resolve_conj().reshape(-1).contiguous().view(torch.uint8).numpy()
+        flat = array.resolve_conj().reshape(-1).contiguous()
+        array = flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
     if array.dtype.hasobject:
         return label, array.tolist()
     return label, np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -12,7 +12,7 @@ from tests.simulator.cubin import resources_of
 from torchopt.annealing.population import Population
 from torchopt.annealing.steppers.base import Plan
 from torchopt.annealing.steppers.fused.stepper import FusedStepper
-from torchopt.kernels.draws import accepts, keyed_integers, surely_refused
+from torchopt.kernels.draws import accepts, keyed_integers
 from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.lanes import lane
 from torchopt.runtime.devices import CPU
@@ -144,13 +144,6 @@ def test_a_move_is_accepted_with_the_metropolis_probability(rise):
         middle = (low + high) // 2
         low, high = (middle + 1, high) if accepts(rise, np.uint64(middle << 40)) else (low, middle)
     assert low == pytest.approx(math.exp(-rise) * 2**24, rel=4e-6, abs=3)
-
-
-@pytest.mark.filterwarnings("ignore:overflow")
-def test_a_rise_that_is_surely_refused_is_refused():
-    for uniform in [0, *np.geomspace(1, 2**24 - 1, 200).astype(int)]:
-        bits = np.uint64(int(uniform) << 40)
-        assert not accepts(surely_refused(bits), bits)
 
 
 @pytest.mark.filterwarnings("ignore:overflow")

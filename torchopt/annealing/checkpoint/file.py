@@ -25,15 +25,13 @@ VERSION = 3
 def write_tree(path: Path, tree: Any) -> None:
     """Replace the file at `path` with `tree`, wholly or not at all."""
     tensors: dict[str, Tensor] = {}
-    storages: set[int] = set()
 
     def set_aside(value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value.item()  # a NumPy scalar
-        value, name = value.cpu().contiguous(), str(len(tensors))
-        storage = value.untyped_storage().data_ptr()  # safetensors refuses two that share one
-        tensors[name] = value.clone() if storage in storages else value
-        storages.add(storage)
+        # A copy, since safetensors refuses tensors that share their storage.
+        name = str(len(tensors))
+        tensors[name] = value.to("cpu", copy=True, memory_format=torch.contiguous_format)
         return {"$tensor": name}
 
     document = json.dumps(tree, default=set_aside)

@@ -66,10 +66,6 @@ class Stepper(Resumable, ABC):
         Each round ends as `population.keep_best` would.
         """
 
-    def temperatures(self, population: Population, seed: int) -> tuple[float, float]:
-        """Temporary: measure the range worth cooling over, hot and then cold."""
-        raise NotImplementedError
-
     @property
     def workers(self) -> int:
         """The number of chains that the device advances at once."""

@@ -87,8 +87,6 @@ class TensorModel(Model):
         foreign: The users' functions that a step calls. If they change data, no graph is used.
     """
 
-    engine_type: Any = None  # a subclass of `TensorStepper`, if the model needs its own
-
     def __init__(
         self,
         energy: Callable[[Tensor], Tensor],

@@ -36,7 +36,7 @@ class TensorStepper(Stepper):
 
     def __init__(self, model: TensorModel, request: Request) -> None:
         self.model, self.device = model, model.device
-        self.budget, self.adapting = request.budget, not request.exact
+        self.adapting = not request.exact
         self.memory: Memory = {}
         self.invalid = 0
         self._runner = StepRunner(model, request.compile)

@@ -1,3 +1,0 @@
-# ruff: noqa
-# mypy: ignore-errors
-"""Temporary: an old path."""

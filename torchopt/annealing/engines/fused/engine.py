@@ -1,7 +1,0 @@
-# ruff: noqa
-# mypy: ignore-errors
-"""Temporary: an old path."""
-
-from torchopt.annealing.steppers.fused.stepper import *
-
-FusedEngine = FusedStepper
