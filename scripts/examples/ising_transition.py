@@ -1,4 +1,4 @@
-"""The phase transition of the two-dimensional Ising model, at a temperature of about 2.269."""
+"""Locate the phase transition of the two-dimensional Ising model, at about T = 2.269."""
 
 import numpy as np
 

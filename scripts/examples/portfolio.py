@@ -1,9 +1,10 @@
-"""Ten of a hundred assets in equal shares: the least risk for each level of return."""
+"""Hold ten of a hundred assets in equal shares, with the least risk for each level of return."""
 
 import torch
 from matplotlib.figure import Figure
 
 import torchopt as to
+from torchopt.variables import Arrangement
 
 ASSETS, HELD = 100, 10
 source = torch.Generator().manual_seed(0)
@@ -20,11 +21,11 @@ def shortfall(held, wanted):
     return wanted - held @ returns / HELD
 
 
-start = to.proposals.random_arrangements((torch.arange(ASSETS) < HELD).double())  # swaps keep ten
+choices = Arrangement((torch.arange(ASSETS) < HELD).double())  # always ten ones
 frontier = []
 for wanted in 0.03, 0.04, 0.05, 0.06, 0.07, 0.08:
     limits = {"return": shortfall}
-    problem = to.Energy(risk, to.proposals.Swap(), start, constraints=limits, args=(wanted,))
+    problem = to.Energy(risk, choices, constraints=limits, args=(wanted,))
     result = to.anneal(problem, steps=200_000, chains=2, seed=0)
     print(f"At least {wanted:.0%}: {result}")
     frontier.append(result.solution)
@@ -32,7 +33,7 @@ for wanted in 0.03, 0.04, 0.05, 0.06, 0.07, 0.08:
 figure = Figure(figsize=(6, 4.5), layout="constrained")
 axes = figure.add_subplot(xlabel="Risk (standard deviation)", ylabel="Expected return")
 for held, style, label in (
-    (start(2000, source), ".", "Random"),
+    (choices.random(2000, source), ".", "Random"),
     (torch.stack(frontier), "o-", "Annealed"),
 ):
     axes.plot(risk(held), held @ returns / HELD, style, markersize=4, label=label)

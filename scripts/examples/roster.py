@@ -1,10 +1,11 @@
-"""Four weeks of shifts for twelve nurses, with rules that must hold and wishes that should."""
+"""Roster twelve nurses for four weeks, with rules that must hold and wishes that should."""
 
 import torch
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 import torchopt as to
+from torchopt.variables import Arrangement
 
 NURSES, DAYS = 12, 28
 OFF, EARLY, LATE, NIGHT = range(4)
@@ -17,12 +18,11 @@ def cost(shifts):  # [chains, nurses, days] -> [chains]
     return 5 * ignored + changes
 
 
-# Every day starts with the right staff, and swaps within a day keep it so.
+# Each day's column is some order of these shifts, so the right staff needs no constraint.
 day = torch.tensor([EARLY] * 3 + [LATE] * 3 + [NIGHT] * 2 + [OFF] * 4)
 problem = to.Energy(
     cost,
-    to.proposals.Swap(dim=0),
-    to.proposals.random_arrangements(day[:, None].expand(-1, DAYS), dim=0),
+    Arrangement(day[:, None].expand(-1, DAYS), dim=0),
     constraints={
         "rest after a night": lambda s: (s[..., :-1] == NIGHT) & (s[..., 1:] == EARLY),
         "five days in a row at most": lambda s: (s != OFF).unfold(2, 6, 1).all(3),

@@ -1,10 +1,10 @@
-"""Routes for six vans of limited capacity, from one depot to forty customers."""
+"""Route six vans of limited capacity, from one depot to forty customers."""
 
 import torch
 from matplotlib.figure import Figure
 
 import torchopt as to
-from torchopt.problems.energy.proposals import Insert, Mix, Reversal, random_arrangements
+from torchopt.variables import Arrangement
 
 CUSTOMERS, VANS, CAPACITY = 40, 6, 40
 source = torch.Generator().manual_seed(0)
@@ -24,8 +24,8 @@ def overload(stops):
     return stops.new_zeros(len(stops), VANS).scatter_add(1, vans, demands[stops]) - CAPACITY
 
 
-start = random_arrangements([0] * (VANS - 1) + list(range(1, 1 + CUSTOMERS)))
-problem = to.Energy(length, Mix(Insert(), Reversal()), start, constraints={"capacity": overload})
+visits = Arrangement([0] * (VANS - 1) + list(range(1, 1 + CUSTOMERS)), near=places)
+problem = to.Energy(length, visits, constraints={"capacity": overload})
 result = to.anneal(problem, steps=1_000_000, chains=2, seed=0)
 print(result)
 

@@ -1,9 +1,10 @@
-"""Sixty exams in fourteen periods: no student sits two at once, and few sit two in a row."""
+"""Put sixty exams in fourteen periods, so that nobody sits two at once and few two in a row."""
 
 import torch
 from matplotlib.figure import Figure
 
 import torchopt as to
+from torchopt.variables import Labels
 
 EXAMS, PERIODS, STUDENTS = 60, 14, 400
 source = torch.Generator().manual_seed(0)
@@ -15,8 +16,7 @@ a, b = shared.nonzero().T
 
 problem = to.Energy(
     lambda periods: (shared[a, b] * ((periods[:, a] - periods[:, b]).abs() == 1)).sum(1),
-    to.proposals.Relabel(PERIODS),
-    to.proposals.random_categories(EXAMS, PERIODS),
+    Labels(EXAMS, PERIODS),
     constraints={"clash": lambda periods: periods[:, a] == periods[:, b]},
 )
 result = to.anneal(problem, steps=2_000_000, chains=2, seed=0)

@@ -35,6 +35,15 @@ GROUPS = {
         "p_median",
         "d_optimal",
     ],
+    # These were written last, and run once before any further tuning.
+    "fresh": [
+        "lot_sizing",
+        "cluster",
+        "bisection",
+        "assignment",
+        "linear_ordering",
+        "magic_square",
+    ],
 }
 
 

@@ -12,10 +12,7 @@ from energies.annealers import (
     permutation,
     randint,
 )
-from torchopt.problems.energy.proposals import (
-    Swap,
-    random_permutations,
-)
+from torchopt.variables import Permutation
 
 TUNED = (20, 3, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -39,7 +36,7 @@ def model(quadgrams, coded):
         text = key[:, coded]
         return quadgrams[text[:, :-3], text[:, 1:-2], text[:, 2:-1], text[:, 3:]].sum(1)
 
-    return to.Energy(likelihood, Swap(), random_permutations(26), maximize=True)
+    return to.Energy(likelihood, Permutation(26), maximize=True)
 
 
 def by_hand(*instance):

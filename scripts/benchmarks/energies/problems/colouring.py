@@ -7,7 +7,7 @@ import torchopt as to
 from energies.annealers import accepts, adjacency, compiled, labels, randint
 from energies.cp_sat import bits
 from energies.files import rows
-from torchopt.problems.energy.proposals import Relabel, random_categories
+from torchopt.variables import Labels
 
 TUNED = (0.25, 0.14, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -24,7 +24,7 @@ def model(a, b, vertices, colours):
     def clashes(x):
         return (x[:, a] == x[:, b]).sum(1)
 
-    return to.Energy(clashes, Relabel(colours), random_categories(vertices, colours))
+    return to.Energy(clashes, Labels(vertices, colours))
 
 
 def by_hand(a, b, vertices, colours):

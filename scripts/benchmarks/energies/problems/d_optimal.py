@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 import torchopt as to
 from energies.annealers import accepts, compiled, labels, randint
-from torchopt.problems.energy.proposals import Relabel, random_categories
+from torchopt.variables import Labels
 
 TUNED = (0.12, 0.02, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -22,7 +22,7 @@ def model(runs, factors, left, right):
         terms = columns[..., left] * columns[..., right]
         return torch.logdet(terms.mT @ terms)
 
-    return to.Energy(information, Relabel(3), random_categories((runs, factors), 3), maximize=True)
+    return to.Energy(information, Labels((runs, factors), 3), maximize=True)
 
 
 def by_hand(*instance):

@@ -7,7 +7,7 @@ from torch.nn.functional import one_hot
 
 import torchopt as to
 from energies.annealers import accepts, compiled, inlined, randint
-from torchopt.problems.energy.proposals import Relabel, random_categories
+from torchopt.variables import Labels
 
 TUNED = (1.2, 0.2, 0.001)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -46,8 +46,7 @@ def model(people):
 
     return to.Energy(
         lambda district: (district[:, a] != district[:, b]).sum(1),
-        Relabel(DISTRICTS),
-        random_categories(len(cells), DISTRICTS),
+        Labels(len(cells), DISTRICTS, edges=torch.stack([a, b], 1)),
         constraints={"balance": imbalance, "pieces": extra_pieces},
     )
 

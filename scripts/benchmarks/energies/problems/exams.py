@@ -14,10 +14,7 @@ from energies.annealers import (
     randint,
 )
 from energies.files import rows
-from torchopt.problems.energy.proposals import (
-    Relabel,
-    random_categories,
-)
+from torchopt.variables import Labels
 
 TUNED = (125, 10, 1600)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -35,8 +32,7 @@ def model(a, b, shared, count, periods):
     nearness = torch.tensor([0, 16, 8, 4, 2, 1] + [0] * periods)
     return to.Energy(
         lambda x: (shared * nearness[(x[:, a] - x[:, b]).abs()]).sum(1),
-        Relabel(periods),
-        random_categories(count, periods),
+        Labels(count, periods),
         constraints={"clash": lambda x: x[:, a] == x[:, b]},
     )
 

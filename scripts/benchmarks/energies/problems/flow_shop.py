@@ -14,7 +14,7 @@ from energies.annealers import (
 )
 from energies.cp_sat import schedule
 from energies.files import rows
-from torchopt.problems.energy.proposals import Insert, random_permutations
+from torchopt.variables import Permutation
 
 TUNED = (24, 0.4, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -33,8 +33,7 @@ def model(times):
                 end = ends[machine] = max(end, ends[machine]) + times[job, machine]
         return ends[-1]
 
-    start = random_permutations(len(times))
-    return to.Energy(makespan, Insert(), start, batched=False, args=(times,))
+    return to.Energy(makespan, Permutation(len(times)), batched=False, args=(times,))
 
 
 def by_hand(times):

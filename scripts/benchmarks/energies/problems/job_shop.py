@@ -12,7 +12,7 @@ from energies.annealers import (
 )
 from energies.cp_sat import schedule
 from energies.files import rows
-from torchopt.problems.energy.proposals import Insert, random_arrangements
+from torchopt.variables import Arrangement
 
 TUNED = (16, 1.25, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -33,8 +33,8 @@ def model(machines, times):
             done[job] += 1
         return free.max()
 
-    start = random_arrangements(np.arange(times.size) % len(times))
-    return to.Energy(makespan, Insert(), start, batched=False, args=(machines, times))
+    order = Arrangement(np.arange(times.size) % len(times))
+    return to.Energy(makespan, order, batched=False, args=(machines, times))
 
 
 def by_hand(machines, times):

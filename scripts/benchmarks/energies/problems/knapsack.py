@@ -6,7 +6,7 @@ import torch
 import torchopt as to
 from energies.annealers import accepts, compiled, randint
 from energies.cp_sat import bits
-from torchopt.problems.energy.proposals import Flip, random_bits
+from torchopt.variables import Bits
 
 TUNED = (100, 10, 0.5)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -23,8 +23,7 @@ def model(profits, weights, capacities):
     profits, weights, capacities = (torch.tensor(v).float() for v in (profits, weights, capacities))
     return to.Energy(
         lambda taken: taken.float() @ profits,
-        Flip(),
-        random_bits(len(profits)),
+        Bits(len(profits)),
         constraints={"capacity": lambda taken: taken.float() @ weights.T - capacities},
         maximize=True,
     )

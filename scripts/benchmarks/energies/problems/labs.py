@@ -9,7 +9,7 @@ from energies.annealers import (
     labels,
     randint,
 )
-from torchopt.problems.energy.proposals import Flip, random_spins
+from torchopt.variables import Spins
 
 TUNED = (25, 15, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -22,7 +22,7 @@ def model(length):
     def sidelobes(signs):
         return sum((signs[:, :-lag] * signs[:, lag:]).sum(1) ** 2 for lag in range(1, length))
 
-    return to.Energy(sidelobes, Flip(spins=True), random_spins(length))
+    return to.Energy(sidelobes, Spins(length))
 
 
 def by_hand(length):

@@ -1,11 +1,10 @@
 """Order jobs and assign them to unrelated machines, for the least weighted tardiness."""
 
 import numpy as np
-import torch
 
 import torchopt as to
 from energies.annealers import accepts, compiled, inlined, labels, randint, random
-from torchopt.problems.energy.proposals import Insert, Mix, Swap, random_permutations
+from torchopt.variables import Labels, Permutation
 
 TUNED = (50, 5, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -21,19 +20,15 @@ def instance(data, name="100", machines=8):
 
 
 def model(times, weights, dues):
-    jobs, machines = times.shape
-    times, weights, dues = (
-        torch.tensor(np.pad(v, [(0, machines - 1)] + [(0, 0)] * (v.ndim - 1)))
-        for v in (times, weights, dues)
-    )
+    def tardiness(order, machine, times, weights, dues):
+        clocks, total = np.zeros(times.shape[1], np.int64), 0
+        for job in order:
+            clocks[machine[job]] += times[job, machine[job]]
+            total += weights[job] * max(clocks[machine[job]] - dues[job], 0)
+        return total
 
-    def tardiness(order):
-        cut = order >= jobs
-        clock = times[order, cut.cumsum(1).clamp(max=machines - 1)].cumsum(1)
-        ends = clock - (clock * cut).cummax(1).values
-        return (weights[order] * (ends - dues[order]).clamp(min=0)).sum(1)
-
-    return to.Energy(tardiness, Mix(Insert(), Swap()), random_permutations(jobs + machines - 1))
+    variables = {"order": Permutation(len(times)), "machine": Labels(*times.shape)}
+    return to.Energy(tardiness, variables, batched=False, args=(times, weights, dues))
 
 
 def by_hand(*instance):

@@ -6,7 +6,7 @@ import torch
 import torchopt as to
 from energies.annealers import accepts, adjacency, compiled, randint
 from energies.cp_sat import bits
-from torchopt.problems.energy.proposals import Flip, random_bits
+from torchopt.variables import Bits
 
 TUNED = (0.56, 0.12, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -24,7 +24,7 @@ def model(variables, signs, count):
     def unsatisfied(x):
         return (x[:, variables] != signs).all(2).sum(1)
 
-    return to.Energy(unsatisfied, Flip(), random_bits(count))
+    return to.Energy(unsatisfied, Bits(count))
 
 
 def by_hand(variables, signs, count):

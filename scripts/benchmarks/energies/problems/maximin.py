@@ -7,7 +7,7 @@ import torch
 
 import torchopt as to
 from energies.annealers import accepts, compiled, permutation, randint
-from torchopt.problems.energy.proposals import Swap, random_arrangements
+from torchopt.variables import Arrangement
 
 TUNED = (10, 0.1, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -23,8 +23,8 @@ def model(points, dimensions):
     def closest(x):  # the least squared distance
         return (x[:, a] - x[:, b]).square().sum(2).amin(1)
 
-    start = random_arrangements(torch.arange(points)[:, None].expand(-1, dimensions), dim=0)
-    return to.Energy(closest, Swap(dim=0), start, maximize=True)
+    design = Arrangement(torch.arange(points)[:, None].expand(-1, dimensions), dim=0)
+    return to.Energy(closest, design, maximize=True)
 
 
 def by_hand(*instance):

@@ -6,7 +6,7 @@ import torch
 import torchopt as to
 from energies.annealers import accepts, compiled, inlined, permutation, randint, random
 from energies.files import rows
-from torchopt.problems.energy.proposals import Relabel, random_categories
+from torchopt.variables import Labels
 
 TUNED = (1000, 50, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -28,7 +28,7 @@ def model(points, distances, sites):
     def travel(opened):
         return distances[opened].amin(1).sum(1)
 
-    return to.Energy(travel, Relabel(len(points)), random_categories(sites, len(points)))
+    return to.Energy(travel, Labels(sites, len(points), near=points))
 
 
 def by_hand(points, distances, sites):

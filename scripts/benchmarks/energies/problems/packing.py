@@ -6,7 +6,7 @@ import torch
 import torchopt as to
 from energies.annealers import accepts, compiled, labels, randint
 from energies.cp_sat import above_zero, one_of
-from torchopt.problems.energy.proposals import Mix, Relabel, Swap, random_categories
+from torchopt.variables import Labels
 
 TUNED = (96, 0.5, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -26,7 +26,7 @@ def model(sizes, capacity, bins):
         loads = x.new_zeros(len(x), bins).scatter_add(1, x, sizes.expand_as(x))
         return (loads - capacity).relu().sum(1)
 
-    return to.Energy(overflow, Mix(Relabel(bins), Swap()), random_categories(len(sizes), bins))
+    return to.Energy(overflow, Labels(len(sizes), bins))
 
 
 def by_hand(*instance):

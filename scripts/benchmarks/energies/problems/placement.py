@@ -5,7 +5,7 @@ import torch
 
 import torchopt as to
 from energies.annealers import accepts, adjacency, compiled, inlined, permutation, randint
-from torchopt.problems.energy.proposals import Swap, random_permutations
+from torchopt.variables import Permutation
 
 TUNED = (10, 0.3, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -31,7 +31,8 @@ def model(nets, width):
         x, y = (slots % width)[:, pins], (slots // width)[:, pins]
         return (x.amax(2) - x.amin(2) + y.amax(2) - y.amin(2)).sum(1)
 
-    return to.Energy(wirelength, Swap(), random_permutations(width**2))
+    places = torch.cartesian_prod(torch.arange(width), torch.arange(width))
+    return to.Energy(wirelength, Permutation(width**2, near=places))
 
 
 def by_hand(nets, width):

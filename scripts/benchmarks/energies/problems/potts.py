@@ -6,7 +6,7 @@ from scipy import ndimage
 
 import torchopt as to
 from energies.annealers import accepts, compiled, labels, randint
-from torchopt.problems.energy.proposals import Relabel, random_categories
+from torchopt.variables import Labels
 
 TUNED = (1, 0.05, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -29,7 +29,7 @@ def model(noisy):
         misfit = (image - noisy).square().sum((1, 2)) / (2 * NOISE**2)
         return misfit + down.sum((1, 2)) + across.sum((1, 2))
 
-    return to.Energy(energy, Relabel(LEVELS), random_categories(noisy.shape, LEVELS))
+    return to.Energy(energy, Labels(noisy.shape, LEVELS))
 
 
 def by_hand(noisy):

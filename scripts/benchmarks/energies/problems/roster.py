@@ -9,7 +9,7 @@ from torch.nn.functional import one_hot
 import torchopt as to
 from energies.annealers import accepts, compiled, inlined, randint
 from energies.cp_sat import above_zero, one_of
-from torchopt.problems.energy.proposals import Mix, Relabel, Swap, random_categories
+from torchopt.variables import Labels
 
 TUNED = (3.2, 0.04, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -30,8 +30,7 @@ def model(dislikes, needed):
         minded = dislikes[torch.arange(people)[:, None], torch.arange(days), shifts].sum((1, 2))
         return 10 * (cover + load + runs + rest) + minded
 
-    moves = Mix(Relabel(4), Swap(dim=0))
-    return to.Energy(cost, moves, random_categories((people, days), 4))
+    return to.Energy(cost, Labels((people, days), 4))
 
 
 def by_hand(dislikes, needed):

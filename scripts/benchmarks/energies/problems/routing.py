@@ -6,23 +6,23 @@ import torch
 import torchopt as to
 from energies.annealers import compiled, insert, permutation, randint, random
 from energies.files import rows
-from torchopt.problems.energy.proposals import Insert, Mix, Reversal, Swap, random_arrangements
+from torchopt.variables import Arrangement
 
 TUNED = (80, 5, 130)  # the hand-written annealer's first and last temperature, and its penalty
 
 
 def instance(data, name="X-n101-k25"):
-    """Return the distances and demands (depot first), the capacity, and enough vehicles."""
+    """Return the distances and demands (depot first), the capacity, vehicles and places."""
     lines = rows(data / "cvrp" / f"{name}.vrp")
     numbers = [row for row in lines if row[0].isdigit()]
     points = np.array([row[1:] for row in numbers if len(row) == 3], float)
     demands = np.array([row[1] for row in numbers if len(row) == 2], int)
     capacity = next(int(row[-1]) for row in lines if row[0].startswith("CAPACITY"))
     distances = (np.linalg.norm(points[:, None] - points, axis=2) + 0.5).astype(int)
-    return distances, demands, capacity, int(demands.sum() / capacity * 1.1) + 2
+    return distances, demands, capacity, int(demands.sum() / capacity * 1.1) + 2, points
 
 
-def model(distances, demands, capacity, vehicles):
+def model(distances, demands, capacity, vehicles, points=None):
     distances, demands = torch.tensor(distances), torch.tensor(demands)
 
     def length(stops):  # one round of all customers, in which each 0 starts a vehicle's route
@@ -32,17 +32,12 @@ def model(distances, demands, capacity, vehicles):
         loads = stops.new_zeros(len(stops), vehicles + 1)
         return loads.scatter_add(1, (stops == 0).cumsum(1), demands[stops]) - capacity
 
-    stops = [0] * vehicles + list(range(1, len(demands)))
-    moves = Mix(*(move(range(1, len(stops))) for move in (Swap, Insert, Reversal)))
-
-    def start(chains, generator):
-        return torch.nn.functional.pad(random_arrangements(stops[1:])(chains, generator), (1, 0))
-
-    return to.Energy(length, moves, start, constraints={"capacity": overload})
+    stops = Arrangement([0] * vehicles + list(range(1, len(demands))), fixed={0: 0}, near=points)
+    return to.Energy(length, stops, constraints={"capacity": overload})
 
 
-def by_hand(*instance):
-    return anneal, *instance
+def by_hand(distances, demands, capacity, vehicles, points):
+    return anneal, distances, demands, capacity, vehicles
 
 
 @compiled
@@ -93,7 +88,7 @@ def anneal(steps, temperature, cooling, penalty, d, demands, capacity, vehicles)
     return best
 
 
-def cp_sat(model, distances, demands, capacity, vehicles):
+def cp_sat(model, distances, demands, capacity, vehicles, points):
     loads = [model.new_int_var(int(demand), capacity, "") for demand in demands]
     arcs = [(i, j, model.new_bool_var("")) for i, j in np.ndindex(distances.shape) if i != j]
     model.add_multiple_circuit(arcs)
@@ -107,7 +102,7 @@ def pyvrp(instance, seconds, seed):
     from pyvrp import Model
     from pyvrp.stop import MaxRuntime
 
-    distances, demands, capacity, _ = instance
+    distances, demands, capacity, *_ = instance
     model = Model()
     model.add_vehicle_type(len(demands), capacity=capacity)
     places = [model.add_location(0, 0) for _ in demands]

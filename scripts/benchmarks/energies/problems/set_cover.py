@@ -6,7 +6,7 @@ import torch
 import torchopt as to
 from energies.annealers import accepts, adjacency, compiled, randint
 from energies.cp_sat import bits
-from torchopt.problems.energy.proposals import Flip, random_bits
+from torchopt.variables import Bits
 
 TUNED = (3.2, 0.5, 6.25)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -21,8 +21,7 @@ def model(holds, costs):
     holds, costs = torch.tensor(holds).float(), torch.tensor(costs)
     return to.Energy(
         lambda x: (x * costs).sum(1),
-        Flip(),
-        random_bits(len(costs)),
+        Bits(len(costs)),
         constraints={"uncovered": lambda x: x.float() @ holds.T == 0},
     )
 

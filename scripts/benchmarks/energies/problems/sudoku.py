@@ -1,15 +1,12 @@
 """Complete a 25 by 25 sudoku, and count the digits that columns and boxes lack."""
 
-from itertools import pairwise
-
 import numpy as np
-import torch
 from torch.nn.functional import one_hot
 
 import torchopt as to
 from energies.annealers import accepts, adjacency, compiled, permutation, randint
 from energies.cp_sat import one_of
-from torchopt.problems.energy.proposals import Mix, Swap, random_arrangements
+from torchopt.variables import Permutation
 
 TUNED = (0.4, 0.25, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -31,26 +28,14 @@ def instance(data, name="5"):
 
 def model(solved, given, side):
     size = side**2
-    free, board = torch.tensor(~given), torch.tensor(solved)
 
-    def missing(state):
-        grid = board.repeat(len(state), 1, 1)
-        grid[:, free] = state
+    def missing(grid):
         digits = one_hot(grid, size)
         boxes = digits.view(-1, side, side, side, side, size).sum((2, 4))
         return (digits.sum(1) == 0).sum((1, 2)) + (boxes == 0).sum((1, 2, 3))
 
-    def start(chains, generator):
-        return torch.cat(
-            [
-                random_arrangements(row[f])(chains, generator)
-                for row, f in zip(board, free, strict=True)
-            ],
-            1,
-        )
-
-    ends = [0, *free.sum(1).cumsum(0).tolist()]
-    return to.Energy(missing, Mix(*(Swap(range(a, b)) for a, b in pairwise(ends))), start)
+    clues = {cell: solved[cell] for cell in zip(*given.nonzero(), strict=True)}
+    return to.Energy(missing, Permutation((size, size), fixed=clues))
 
 
 def by_hand(solved, given, side):

@@ -8,9 +8,9 @@ from torch.nn.functional import pad
 
 import torchopt as to
 from energies.annealers import compiled, insert, permutation, randint, random
-from torchopt.problems.energy.proposals import Insert, Mix, Reversal, random_permutations
+from torchopt.variables import Permutation
 
-TUNED = (100, 0.5, 1)  # the hand-written annealer's first and last temperature, and its penalty
+TUNED = (200, 0.5, 8)  # the hand-written annealer's first and last temperature, and its penalty
 
 
 def instance(data, name="n100w60.001"):
@@ -37,8 +37,7 @@ def model(times, opens, closes):
 
     return to.Energy(
         length,
-        Mix(Insert(), Reversal()),
-        random_permutations(len(times) - 1),
+        Permutation(len(times) - 1),
         constraints={"late": lateness},
     )
 

@@ -5,6 +5,7 @@ import torch
 
 import torchopt as to
 from energies.annealers import accepts, compiled, inlined, normal, randint, random
+from torchopt.variables import Reals
 
 TUNED = (300, 10, 0)  # the hand-written annealer's first and last temperature, and its penalty
 
@@ -32,17 +33,9 @@ def model(turbines, radius, shares, cos, sin):
         power = ((speed - CUT_IN_SPEED) / (RATED_SPEED - CUT_IN_SPEED)).clamp(0, 1) ** 3
         return RATED_MWH * power.sum(2) @ shares
 
-    def nudge(points, generator):
-        return points + 50 * torch.randn(points.shape, generator=generator) * (
-            torch.rand(len(points), turbines, 1, generator=generator) < 1 / turbines
-        )
-
     return to.Energy(
         production,
-        nudge,
-        lambda chains, generator: (
-            radius * (torch.rand(chains, turbines, 2, generator=generator).double() - 0.5)
-        ),
+        Reals((turbines, 2), -radius, radius),
         constraints={
             "inside": lambda points: points.norm(dim=2) - radius,
             "apart": lambda points: 2 * DIAMETER - (points[:, a] - points[:, b]).norm(dim=2),
