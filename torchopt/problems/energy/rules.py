@@ -55,8 +55,8 @@ class DrawnBits(NamedTuple):
         is_rest = self.rests and below(draw(bits, 0), REST_ONE_IN) == 0
         return i64(NONE if is_rest else LISTED), i64(0), i64(bits), 0.0, 0.0
 
-    def note_accepted(self, chain: int, option: int, move: Any, state: Array) -> None:
-        pass
+    def note_accepted(self, chain: int, option: int, move: Any, state: Array) -> float:
+        return 1.0
 
     def reset_moves(self, chain: int, state: Array) -> None:
         pass

@@ -59,10 +59,13 @@ def decide(model: TensorModel, chains: Chains, noise: Any, uniform: Tensor, adap
     before = energies.clone()
     overwrite_rows(accepted, (states, move.states), (energies, proposed))
     chains.accepted.add_(accepted)
-    chains.uphill.add_(accepted & (rise > chains.ties))
     chains.invalid.add_(invalid)
+    is_uphill = accepted & (rise > chains.ties)
     if adapt:
-        model.proposal.learn(chains.memory, Attempt(noise, move.states, proposed, accepted, before))
+        attempt = Attempt(noise, move.states, proposed, accepted, before)
+        if (counts := model.proposal.learn(chains.memory, attempt)) is not None:
+            is_uphill &= counts
+    chains.uphill.add_(is_uphill)
     return proposed
 
 

@@ -61,8 +61,9 @@ class Proposal(ABC):
         """Return what an adaptive proposal knows at first about the chains that hold `states`."""
         return {}
 
-    def learn(self, memory: Memory, attempt: Attempt) -> None:  # noqa: B027
-        """Update `memory`, in place, after each step."""
+    def learn(self, memory: Memory, attempt: Attempt) -> Tensor | None:
+        """Update `memory` in place after a step. A returned mask says which may count as uphill."""
+        return None
 
     def review(  # noqa: B027
         self, memory: Memory, states: Tensor, energies: Tensor, source: torch.Generator

@@ -21,7 +21,7 @@ from torchopt.compiler.workspace import (
     update,
     write_move,
 )
-from torchopt.kernels.draws import UNIFORMS, accepts, draw
+from torchopt.kernels.draws import UNIFORMS, accepts, below, draw
 from torchopt.kernels.jit import device_function, method, outlined_method, routine
 from torchopt.kernels.lanes import (
     Array,
@@ -205,9 +205,12 @@ def _anneal(job: Job, work: Work, chain: int, step: int, stop: int, beta: float)
             effort += job.costs[UPDATE_COST, move[0]]
             if is_accepted:
                 accepted, gain = accepted + 1, gain + abs(now[0] - before)
-                _count_accepted(job.counters[chain], now[0] - before, before, beta)
                 if lane() == 0:
-                    note_accepted(job.moves, chain, option, move, work.new)
+                    chance = note_accepted(job.moves, chain, option, move, work.new)
+                    counts = (
+                        chance >= 1.0 or below(draw(draw(key, step), 3), 2**24) < chance * 2.0**24
+                    )
+                    _count_accepted(job.counters[chain], (now[0] - before) * counts, before, beta)
                 sync()
                 if needs == NOTHING and step >= job.counters[chain, NEXT_COPY]:
                     _keep_if_best(job, work, chain, now[1], step)
@@ -437,9 +440,9 @@ def draw_move(
 
 
 @method
-def note_accepted(moves: Any, chain: int, option: int, move: Move, state: Array) -> None:
-    """Learn that a move has been made."""
-    moves.note_accepted(chain, option, move, state)
+def note_accepted(moves: Any, chain: int, option: int, move: Move, state: Array) -> float:
+    """Learn that a move has been made, and return the chance that it may count as uphill."""
+    return moves.note_accepted(chain, option, move, state)
 
 
 @method

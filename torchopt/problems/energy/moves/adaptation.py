@@ -46,3 +46,14 @@ def step_weight(first_share: Any, relative_merit: Any, cost: Any, mean_cost: Any
     """
     time = first_share * (EXPLORED + times(1.0 - EXPLORED, relative_merit))
     return time / (cost + mean_cost)
+
+
+@device_function
+def uphill_chance(reach: Any, span: Any, is_whole: int) -> Any:
+    """Return the chance with which the thermostat should count an accepted step that went uphill.
+
+    Steps adapt to be accepted at any temperature, so it is their size that shows how hot a chain
+    is. Near a smooth minimum, the square of that size is proportional to the temperature.
+    """
+    size = reach / (FIRST_REACH * span)
+    return size if is_whole != 0 else size * size

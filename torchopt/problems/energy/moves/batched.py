@@ -81,7 +81,7 @@ new_label, exchange, segment, step = map(
 class Noise(NamedTuple):
     """The random numbers of one step."""
 
-    uniforms: Tensor  # [5, chains, 1]: three for the move, then its entry and its option
+    uniforms: Tensor  # [6, chains, 1]: three for the move, then its entry, option and count
     keys: Tensor | None  # [chains, sites], whose order is that of a shuffle
 
 
@@ -118,7 +118,7 @@ class BatchedMoves(Proposal):
             )
 
         keys = uniforms(len(states), len(self.arrays.lookups)) if self._shuffles else None
-        return Noise(uniforms(5, len(states), 1), keys)
+        return Noise(uniforms(6, len(states), 1), keys)
 
     def move(self, states: Tensor, noise: Noise, memory: Memory) -> Move:
         old = states.reshape(len(states), -1)
@@ -146,9 +146,9 @@ class BatchedMoves(Proposal):
                 new[:, sites] = _rearranged(new[:, sites], move)
         return Move(new.view_as(states))
 
-    def learn(self, memory: Memory, attempt: Attempt) -> None:
+    def learn(self, memory: Memory, attempt: Attempt) -> Tensor | None:
         if not memory:
-            return
+            return None
         chosen = self._chosen(attempt.noise, memory)
         gains = (attempt.energies - attempt.before).abs().nan_to_num(0.0, 0.0) * attempt.accepted
         if "shares" in memory:
@@ -157,9 +157,12 @@ class BatchedMoves(Proposal):
                 TALLIES, (made, made & (gains > 0)[:, None], made * gains[:, None]), strict=True
             ):
                 memory[name].add_(amounts.sum(0))
+        counts = torch.ones_like(attempt.accepted)
         for number, row in enumerate(self._rows):
             if row[ACTION] in STEPS:
-                self._rescale(memory["reach"], row, attempt, chosen == number)
+                chance = self._rescale(memory["reach"], row, attempt, chosen == number)
+                counts &= ((chosen != number) | (attempt.noise.uniforms[5] < chance))[:, 0]
+        return counts
 
     def review(self, memory: Memory, states: Tensor, energies: Tensor, source: Generator) -> None:
         if "shares" not in memory:
@@ -197,14 +200,15 @@ class BatchedMoves(Proposal):
         values = states.gather(1, sites.gather(1, noise.keys[:, :length].argsort(1)))
         return Changes(changes.LISTED, sites, sites, values)
 
-    def _rescale(self, reach: Tensor, row: list[int], attempt: Attempt, is_tried: Tensor) -> None:
-        """Apply the success rule to the sites at which an option's steps were tried."""
+    def _rescale(self, reach: Tensor, row: list[int], attempt: Attempt, is_tried: Tensor) -> Tensor:
+        """Apply the success rule where an option was tried, and return its `uphill_chance`."""
         site, _, _, cell = self._entry(row, attempt.noise)
         span, old = self.arrays.bounds[site].diff()[..., 0], reach.gather(1, cell)
         moved = (attempt.accepted & (attempt.energies != attempt.before))[:, None]
         new = adaptation.SHRINKAGE * torch.where(moved, adaptation.GROWTH * old, old)
         least = adaptation.LEAST_WHOLE_REACH if row[IS_WHOLE] else adaptation.LEAST_REACH * span
         reach.scatter_(1, cell, new.minimum(span).clamp(min=least).where(is_tried, old))
+        return adaptation.uphill_chance(old, span, row[IS_WHOLE])
 
 
 def _write(states: Tensor, move: Changes) -> None:

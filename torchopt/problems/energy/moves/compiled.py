@@ -17,6 +17,7 @@ from torchopt.problems.energy.moves.adaptation import (
     SHRINKAGE,
     merit,
     step_weight,
+    uphill_chance,
 )
 from torchopt.problems.energy.moves.drawing import (
     Entry,
@@ -80,8 +81,8 @@ class LabelMoves(NamedTuple):
             return new_label(self.arrays, settings, entry, state, uniforms)
         return exchange(self.arrays, settings, entry, state, self.positions[chain], uniforms)
 
-    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> None:
-        pass
+    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> float:
+        return 1.0
 
     def reset_moves(self, chain: int, state: Array) -> None:
         for site in range(len(self.arrays.lookups)):
@@ -119,8 +120,9 @@ class OrderMoves(LabelMoves):
             return exchange(self.arrays, settings, entry, state, self.positions[chain], uniforms)
         return segment(self.arrays, settings, entry, state, self.positions[chain], uniforms)
 
-    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> None:
+    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> float:
         _note_positions(self.arrays, self.positions[chain], state, move)
+        return 1.0
 
 
 class AnyMoves(LabelMoves):
@@ -141,15 +143,17 @@ class AnyMoves(LabelMoves):
             return step(self.arrays, settings, entry, state, self.reach[chain], uniforms)
         return _discrete_move(self.arrays, settings, entry, state, self.positions[chain], uniforms)
 
-    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> None:
+    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> float:
         arrays = self.arrays
         if arrays.options[option, ACTION] < STEP:
             _note_positions(arrays, self.positions[chain], state, move)
-        elif not arrays.exact:
-            first = _entry(arrays, arrays.options[option, FIRST_ENTRY])
-            _rescale(
-                arrays, option, self.reach[chain], move[1], first[3] + move[1] - first[0], GROWTH
-            )
+        if arrays.options[option, ACTION] < STEP or arrays.exact:
+            return 1.0
+        site, first = move[1], _entry(arrays, arrays.options[option, FIRST_ENTRY])
+        cell, span = first[3] + site - first[0], arrays.bounds[site, 1] - arrays.bounds[site, 0]
+        chance = uphill_chance(self.reach[chain, cell], span, arrays.options[option, IS_WHOLE])
+        _rescale(arrays, option, self.reach[chain], site, cell, GROWTH)
+        return chance
 
     def tally(
         self, chain: int, option: int, steps: int, accepted: int, gain: float, effort: float

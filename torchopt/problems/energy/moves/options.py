@@ -71,8 +71,9 @@ class Option:
     @property
     def can_move(self) -> bool:
         """Whether any of its sites has something to change to."""
-        is_listed = self.action in (COPY, BOUNDED_SWAP) and self.search == FROM_LIST
-        return bool((self.entries[:, 2] > (0 if is_listed else 1)).any())
+        sites, first, length = self.entries.T
+        has_one_other = self.partners[first] != sites if self.partners.size else False
+        return bool(((length > 1) | has_one_other).any())
 
     @property
     def move_count(self) -> float:
