@@ -42,7 +42,7 @@ def run_torchopt(problem: Any, seconds: float, target: float, seed: int, device:
 
 
 def run_scipy(solve: Callable[[Any], Any], f: Any, seconds: float, target: float) -> Outcome:
-    """`f` gives a value, or a value and its gradient."""
+    """Restart `solve` until the end. `f` gives a value, or a value and its gradient."""
     outcome, started = Outcome(False, 0, 0.0), time.perf_counter()
 
     def watched(x: np.ndarray) -> Any:
@@ -175,7 +175,7 @@ def cluster(seeds: int, device: str) -> None:
 
 
 def spectrum(seed: int) -> tuple[Any, float]:
-    """The squared error of a fit to three overlapping peaks, and that of the true ones."""
+    """Return the squared error of a fit to three overlapping peaks, and that of the true ones."""
     random, x = np.random.default_rng([seed, 2]), np.linspace(0, 10, 200)
 
     def curve(parameters: np.ndarray) -> np.ndarray:
@@ -227,6 +227,45 @@ def rugged(seeds: int, device: str) -> None:
             print(f"| {name} | {seed} | {result.value:.2g} | {rate:.1e} | {bests} |", flush=True)
 
 
+def pack_circles(count: int) -> tuple[Any, Any]:
+    """Return the sum of the radii of circles (x, y, r), and the limits of a unit square."""
+    first, second = torch.triu_indices(count, count, 1)
+
+    def limits(points: torch.Tensor) -> torch.Tensor:
+        centres, radii = points.view(-1, count, 3).split(2, -1)
+        walls = (centres - 0.5).abs() + radii - 0.5
+        gaps = (centres[:, first] - centres[:, second]).norm(dim=2, keepdim=True)
+        return torch.cat([walls.flatten(1), (radii[:, first] + radii[:, second] - gaps)[..., 0]], 1)
+
+    return lambda points: points[:, 2::3].sum(1), limits
+
+
+def circles(seeds: int, device: str) -> None:
+    (total, limits), bounds = pack_circles(26), [(0, 1), (0, 1), (0, 0.5)] * 26
+    problem = to.Continuous(total, bounds, constraints={"fit": limits}, maximize=True)
+
+    def room(points: np.ndarray) -> np.ndarray:
+        return -limits(torch.from_numpy(np.atleast_2d(points))).numpy()
+
+    def slopes(x: np.ndarray) -> np.ndarray:
+        return (room(x + 1e-8 * np.eye(len(x))) - room(x)).T / 1e-8
+
+    def slsqp(seed: int) -> float:
+        random, end, best = np.random.default_rng(seed), time.perf_counter() + 2, 0.0
+        fit = {"type": "ineq", "fun": lambda x: room(x)[0], "jac": slopes}
+        while time.perf_counter() < end:
+            start, f = random.uniform(*np.transpose(bounds)), with_gradient(lambda x: -total(x))
+            found = optimize.minimize(
+                f, start, method="SLSQP", jac=True, bounds=bounds, constraints=fit
+            )
+            best = max(best, -found.fun * (room(found.x).min() > -1e-6))
+        return best
+
+    print("\n| 26 circles in a square, 2 s | Median sum of the radii |\n|---|---|")
+    ours = median(to.anneal(problem, seconds=2, seed=seed).value for seed in range(seeds))
+    print(f"| torchopt | {ours:.4f} |\n| SLSQP | {median(map(slsqp, range(seeds))):.4f} |")
+
+
 PARTS: dict[str, Callable[[int, str], None]] = {
     "bbob10": lambda seeds, device: bbob(10, 1, seeds),
     "bbob40": lambda seeds, device: bbob(40, 2, seeds),
@@ -234,6 +273,7 @@ PARTS: dict[str, Callable[[int, str], None]] = {
     "cluster": cluster,
     "peaks": peaks,
     "rugged": rugged,
+    "circles": circles,
 }
 
 

@@ -22,7 +22,7 @@ TARGETS = {"cpu": 1000, "cuda": 250_000}
 
 
 def dense_two_step(step):
-    """The yardstick: every fantasy at every pair of points, as one float32 tensor expression."""
+    """Score every fantasy at every pair of points in one float32 expression, as a yardstick."""
     nodes, weights = (tensor.float() for tensor in draw_fantasies(32, device=step.mean.device))
     slope = step.covariance() / step.sd[..., None]
     sd = (step.variance[:, None] - slope**2).clamp_min(1e-20).sqrt().float()
@@ -33,7 +33,7 @@ def dense_two_step(step):
 
 
 def seconds(settings, replicates, device, **options):
-    """For a whole study without its files, once its kernels are loaded."""
+    """Time a whole study without its files, once its kernels are loaded."""
     options |= {"device": device, "distributed": under_torchrun(), "progress": False}
     run_study(Study(replicates=2, **settings), **options)
     start = time.perf_counter()
@@ -42,7 +42,7 @@ def seconds(settings, replicates, device, **options):
 
 
 def rate(criterion, paths, replicates, device, budget=10, **options):
-    """Decisions a second, with the drawing of paths, the updates and the measures included."""
+    """Return the decisions a second, with the paths, the updates and the measures included."""
     replicates = max(1, round(replicates))
     settings = {"criteria": [criterion], "budget": budget, "paths": paths}
     return replicates * (budget - 1) / seconds(settings, replicates, device, **options)

@@ -17,7 +17,13 @@ from torchopt.runtime.ranks import join_ranks, under_torchrun
 from torchopt.studies import Criterion, Function, Model, Paths, Study, run_study
 
 PAIR = ["ei", "two_step_ei"]
-AHEAD = ["ei", "lookahead"]
+AHEAD = ["ei", "widened_ei", "lookahead"]
+RATIOS = [
+    ("lookahead", "ei"),
+    ("widened_ei", "ei"),
+    ("lookahead", "widened_ei"),  # what the second step itself is worth
+    ("two_step_ei", "ei"),
+]
 READINGS = [
     Criterion("two_step_ei", reward=reward, last_step_ei=last)
     for reward in ("total", "fixed_incumbent", "second_step")
@@ -38,7 +44,7 @@ def on_function(name, budget, criteria=PAIR, initial_points=None, **more):
 
 
 def rugged(name, d, **more):
-    """The protocol of Jiang et al. (NeurIPS 2020): 2d first points, then 20d evaluations."""
+    """Follow Jiang et al. (NeurIPS 2020): 2d first points, and then 20d evaluations."""
     return on_function(name, 22 * d, AHEAD, 2 * d, **more)
 
 
@@ -103,17 +109,21 @@ STUDIES = LOOKAHEAD | {
 }
 
 
-def ratios(regrets):
-    """The second criterion's mean regret over the first's, with a paired bootstrap interval."""
+def ratios(regrets, top, bottom):
+    """Return one criterion's mean regret over another's, with a paired bootstrap interval."""
     rng, rows, resampled = np.random.default_rng(0), {}, []
-    for name, pairs in regrets.items():
-        means = np.array([rng.choice(pairs, len(pairs)).mean(0) for _ in range(2000)])
-        resampled.append(means[:, 1] / means[:, 0])
-        first, second = pairs.mean(0)
-        rows[name] = [len(pairs), first, second / first, *np.quantile(resampled[-1], ENDS)]
-    overall = gmean([row[2] for row in rows.values()]), *np.quantile(gmean(resampled), ENDS)
-    rows["geometric mean"] = [None, None, *overall]
-    return pd.DataFrame(rows, ["replicates", "first's regret", "ratio", "low", "high"]).T
+    for name, table in regrets.items():
+        if {top, bottom} <= set(table):
+            pairs = table[[top, bottom]].to_numpy()
+            means = np.array([rng.choice(pairs, len(pairs)).mean(0) for _ in range(2000)])
+            resampled.append(means[:, 0] / means[:, 1])
+            above, below = pairs.mean(0)
+            rows[name] = [len(pairs), below, above / below, *np.quantile(resampled[-1], ENDS)]
+    if rows:
+        overall = gmean([row[2] for row in rows.values()]), *np.quantile(gmean(resampled), ENDS)
+        rows["geometric mean"] = [None, None, *overall]
+    columns = ["replicates", f"regret of {bottom}", f"{top} over it", "low", "high"]
+    return pd.DataFrame(rows, columns).T
 
 
 def main():
@@ -132,12 +142,17 @@ def main():
         folder = options.out / name
         results = run_study(study, folder, device=options.device, distributed=distributed)
         comparisons[name] = results.compare().assign(replicates=replicates)
-        regrets[name] = results.measures["regret"][:, :2, -1]
+        regrets[name] = pd.DataFrame(results.measures["regret"][..., -1], columns=results.labels)
         if leads:
-            print(f"{name}: {results}\n", flush=True)
+            seconds = np.nanmean(
+                results.measures["seconds"] + results.measures["model_seconds"], (0, 2)
+            )
+            costs = ", ".join(f"{1000 * each:.3g}" for each in seconds)
+            print(f"{name}: {results}\nmilliseconds a decision: {costs}\n", flush=True)
             pd.concat(comparisons, names=["study"]).to_csv(options.out / "comparisons.csv")
-    if leads:
-        print(ratios(regrets).to_string(float_format="{:.3g}".format, na_rep=""))
+    for top, bottom in RATIOS if leads else ():
+        if len(table := ratios(regrets, top, bottom)):
+            print(table.to_string(float_format="{:.3g}".format, na_rep=""), end="\n\n")
 
 
 if __name__ == "__main__":

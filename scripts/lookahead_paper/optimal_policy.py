@@ -18,14 +18,14 @@ from torchopt.studies.objectives.process import Process
 
 
 def without(x, covariance):
-    """The other points, their slopes on the outcome at x, and their covariance once it is seen."""
+    """Return the other points, their slopes on the outcome at x, and their covariance after it."""
     others = torch.arange(len(covariance)) != x
     slope = covariance[x, others] / covariance[x, x].sqrt()
     return others, slope, covariance[others][:, others] - slope.outer(slope)
 
 
 def expected_rise(gain, covariance, left, fantasies):
-    """What `left` evaluations add to the best value [2, ...], under EI and at the most.
+    """Return what `left` evaluations add to the best value [2, ...], under EI and at the most.
 
     `gain` [..., m] is the mean less the best value at each point not yet seen.
     """

@@ -97,6 +97,23 @@ def test_a_version_1_folder_with_a_users_function_resumes_unless_it_was_edited(s
 
 
 @pytest.mark.parametrize(
+    ("name", "regrets"),
+    [
+        ("paths", [0.68997918] * 3 + [0.62082623] * 2 + [0]),
+        ("branin", [0.34188693, 14.77572785, 3.24955938, 1.89773601]),
+        ("function", None),  # its regrets are measured from the best value of the whole study
+    ],
+)
+def test_a_version_2_folder_keeps_its_replicates_and_finishes(saved, name, regrets):
+    folder = Path(shutil.copytree(SAVED.with_name(f"version2_{name}"), saved / name))
+    before = contents(folder / "chunks")
+    results = run_study(folder / "study.toml", folder)
+    assert before.items() < contents(folder / "chunks").items()
+    assert Results.read(folder).table.equals(results.table)
+    assert not regrets or results.measures["regret"][:2, :, -1].ravel() == pytest.approx(regrets)
+
+
+@pytest.mark.parametrize(
     "code",
     [
         "P = {'b': 2}\ndef mine(step):\n    return step.mean + P['b'] * step.sd",

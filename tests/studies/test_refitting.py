@@ -5,6 +5,7 @@ import torch
 from torchopt import BayesOptimizer
 from torchopt.runtime.errors import InputError
 from torchopt.studies import Criterion, Function, Model, Paths, Study, run_study
+from torchopt.studies.simulate import chunks
 
 SQUARE = [(-1, 3), (10, 20)]
 
@@ -60,17 +61,49 @@ def optimism(step):
     return step.mean + step.sd
 
 
-@pytest.mark.parametrize("criterion", ["ei", "lookahead", optimism])
-def test_the_first_replicate_is_the_optimiser_with_that_seed(criterion):
-    study = Study([criterion], 3, 11, seed=4, function=Function(steep, None, SQUARE, "minimize"))
+@pytest.mark.parametrize(("criterion", "batch"), [("ei", 3), ("lookahead", 1), (optimism, 1)])
+def test_the_first_replicate_is_the_optimiser_with_that_seed(criterion, batch):
+    function = Function(steep, None, SQUARE, "minimize")
+    study = Study([criterion], 3, 11, seed=4, function=function, batch=batch)
     table = run_study(study, device="cpu").table.set_index("replicate")[["x1", "x2"]]
     space = dict(zip(["x1", "x2"], SQUARE, strict=True))
     optimizer = BayesOptimizer(space, budget=11, criterion=criterion, seed=4, device="cpu")
-    optimizer.run(lambda x1, x2: steep(torch.tensor([[x1, x2]], dtype=torch.float64)))
+    for size in [5] + [batch] * (6 // batch):
+        points = optimizer.ask(size)
+        for point in points:
+            value = steep(torch.tensor([[point["x1"], point["x2"]]], dtype=torch.float64))
+            optimizer.tell(point, value.item())
     # A batch rounds differently, and each search magnifies what the last one left.
     assert np.allclose(table.loc[0], optimizer.history[["x1", "x2"]], rtol=0, atol=0.02)
     assert not np.allclose(table.loc[0], table.loc[1], atol=0.1)
-    assert len(optimizer._campaign.models().bad_points)
+
+
+def test_a_criterion_of_pure_noise_does_no_better_than_random_search():
+    def coin(step):
+        return step.uniform(step.mean.shape[-1])
+
+    function = Function(bowl, None, SQUARE, "minimize", 7)
+    study = Study(["random", coin], 40, 8, function=function, initial_points=5)
+    values = (
+        run_study(study, device="cpu").table.query("evaluation > 5").groupby("criterion")["value"]
+    )
+    assert abs(values.mean().diff().iloc[1]) < 3 * np.hypot(*values.sem())
+
+
+def test_with_noise_a_function_is_judged_at_the_point_that_the_model_recommends(device):
+    def patchy(x):
+        return bowl(x).where(x[:, 0] < 2.5, torch.nan)
+
+    function = Function(patchy, None, SQUARE, "minimize", 7, noise=0.3)
+    study = Study(["ei"], 12, 24, function=function, initial_points=20, batch=4)
+    results = run_study(study, device=device)
+    errors = (results.table["observed"] - results.table["value"]).dropna()
+    assert errors.std() == pytest.approx(0.3, rel=3 / (2 * len(errors)) ** 0.5)
+    truth, seen = (results.record[name][:, 0] for name in ("value", "observed"))
+    regret = results.measures["regret"][:, 0, -1]
+    assert np.isclose(regret[:, None], -7 - truth).any(1).all()
+    assert -7 - np.nanmax(truth, 1).mean() < regret.mean()
+    assert regret.mean() < -7 - truth[range(12), np.nanargmax(seen, 1)].mean()
 
 
 @pytest.mark.parametrize("bad", [1e200, np.nan])
@@ -100,7 +133,9 @@ def test_a_faulty_function_is_refused(function, message):
 
 
 @pytest.mark.gpu
-def test_a_function_that_cannot_run_on_the_gpu_runs_on_the_cpu(capsys):
+def test_auto_keeps_a_small_study_on_the_cpu_and_a_function_where_it_can_run(capsys, monkeypatch):
     function = Function(lambda x: bowl(x.numpy()), None, SQUARE, "minimize")
+    assert "cpu" in run_study(Study(["ei"], 2, 4, function=function)).origin["device"]
+    monkeypatch.setattr(chunks, "_GPU_START", 0)
     assert "cuda" in run_study(Study(["ei"], 2, 4, function=function)).origin["device"]
-    assert "is evaluated on the CPU" in capsys.readouterr().err
+    assert "is evaluated on cpu" in capsys.readouterr().err

@@ -5,13 +5,14 @@ import torch
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError
 from torchopt.studies import Criterion, Model, Paths, Study, run_study
-from torchopt.studies.simulate.benchmark import Benchmark
 from torchopt.studies.simulate.searches import first_best
+from torchopt.studies.simulate.simulation import Simulation
 
 EVERY_KIND = [
     "ei",
     "two_step_ei",
     "lookahead",
+    "widened_ei",
     Criterion("two_step_ei", reward="fixed_incumbent", last_step_ei=False),
     Criterion("two_step_ei", reward="second_step"),
     Criterion("three_step_ei", num_fantasies=4),
@@ -25,7 +26,7 @@ def test_a_replicate_is_the_same_alone_and_in_any_chunk(paths, device):
     study = Study(EVERY_KIND, replicates=11, budget=5, paths=paths)
     together = run_study(study, device=device).record
     in_fours = run_study(study, device=device, chunk_size=4).record
-    alone = Benchmark(study, torch.device(device)).run(range(6, 7))
+    alone = Simulation(study, torch.device(device)).run(range(6, 7))
     for name in ["point", "value", "value_if_last", "maximum"]:
         assert np.array_equal(in_fours[name], together[name])
         assert np.array_equal(alone[name][0], together[name][6])
@@ -107,7 +108,7 @@ def test_near_ties_go_to_the_lowest_allowed_index():
     assert first_best(scores, allowed).tolist() == [1, 2, 1, 1, 2]
 
 
-def test_a_criterion_of_ones_own_is_one_function():
+def test_a_users_function_serves_as_a_criterion():
     def optimism(step, beta=2.0):
         return step.mean + beta * step.sd
 
@@ -122,6 +123,33 @@ def test_a_criterion_of_ones_own_is_one_function():
     assert results.labels[1:] == ["optimism", "optimism(beta=1)", "thompson", "patient"]
     assert (results.compare()["difference_high"][1:] < 0).all()
     assert results.uses_budget.tolist() == [False, False, False, False, True]
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_a_step_shows_the_observations(refit):
+    shown = []
+
+    def spy(step):
+        shown.append((step.x.numpy(), step.y.numpy()))
+        return step.log_ei
+
+    study = Study([spy], 3, 6, 0, Paths(points=16), None, Model(refit=refit), 3, batch=2)
+    record = run_study(study, device="cpu").record
+    assert [x.shape[1] for x, _ in shown] == [3, 3, 5]
+    assert np.array_equal(shown[-1][0], record["point"][:, 0, :5])
+    assert np.array_equal(shown[-1][1].argsort(), record["value"][:, 0, :5].argsort())
+
+
+def test_a_batch_is_chosen_without_its_results_and_spreads_out(device):
+    def run(batch, criteria=("ei",)):
+        study = Study(criteria, 300, 9, paths=Paths(points=64), batch=batch)
+        return run_study(study, device=device)
+
+    single, batched = run(1), run(8, ["ei", "random"])
+    assert np.array_equal(single.record["point"][:, 0, :2], batched.record["point"][:, 0, :2])
+    regrets = [single.compare()["mean"]["ei"], *batched.compare()["mean"]]
+    assert 1.2 * regrets[0] < regrets[1] < 0.8 * regrets[2]
+    assert "in batches of 8" in str(batched)
 
 
 def test_a_criterion_may_edit_what_it_is_shown():
@@ -151,10 +179,10 @@ def test_a_faulty_criterion_is_named(criterion, message):
 
 def test_global_state_is_neither_used_nor_changed():
     study = Study(EVERY_KIND, 3, 4, paths=Paths(dimensions=2, points=10))
-    state, expected = torch.get_rng_state(), Benchmark(study, CPU).run(range(3))["value"]
+    state, expected = torch.get_rng_state(), Simulation(study, CPU).run(range(3))["value"]
     assert torch.equal(torch.get_rng_state(), state)
     with torch.device("meta"):
-        assert np.array_equal(Benchmark(study, CPU).run(range(3))["value"], expected)
+        assert np.array_equal(Simulation(study, CPU).run(range(3))["value"], expected)
 
 
 @pytest.mark.parametrize(

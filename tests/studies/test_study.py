@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from botorch.acquisition import qLogNoisyExpectedImprovement, qUpperConfidenceBound
 
 from torchopt.runtime.errors import InputError
 from torchopt.studies import Function, Paths, Study
@@ -48,6 +49,7 @@ def test_a_file_and_python_give_the_same_study(tmp_path):
         ("budget = 10", "budget = ten", "line 3"),
         ("10000", "0", "replicates must be"),
         ("10000", "true", "replicates must be"),
+        ("seed = 0", "batch = 0", "batch must be"),
         ("seed = 0", "seed = -1", "seed must be"),
         ("seed = 0", "initial_points = 11", "initial_points must be a whole number, from 1 to 10"),
         ('"ei", "two_step_ei"', "", "criteria must be a list"),
@@ -110,6 +112,18 @@ def test_users_code_is_found_beside_the_file(tmp_path):
     text = SETTINGS.replace('"ei"', '{ name = "mine.py:bound", shift = 1 }')
     criterion = read(tmp_path, text).criteria[0]
     assert (criterion.label, criterion.function(2, **criterion.options)) == ("bound(shift=1)", 3)
+
+
+def test_a_file_expresses_noise_batches_a_model_and_botorchs_classes(tmp_path):
+    (tmp_path / "mine.py").write_text("def build(X, Y):\n    pass\n")
+    classes = '"qLogNoisyExpectedImprovement", { name = "qUpperConfidenceBound", beta = 2 }'
+    head = HEAD.replace('"two_step_ei"', classes) + 'batch = 4\nmodel = "mine.py:build"\n'
+    study = read(tmp_path, head + '[function]\nname = "branin"\nnoise = 0.5')
+    assert [criterion.function for criterion in study.criteria[1:]] == [
+        qLogNoisyExpectedImprovement,
+        qUpperConfidenceBound,
+    ]
+    assert (study.batch, study.objective.noise, study.model.name.__name__) == (4, 0.5, "build")
 
 
 def test_the_shipped_settings_are_valid():

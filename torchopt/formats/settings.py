@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def read_settings(path: FilePath, make: Callable[[dict[str, Any]], T]) -> T:
-    """`make` of the file's contents, with the file named in any error."""
+    """Return `make` of the file's contents, and name the file in any error."""
     text = read_text(path)
     try:
         return make(tomllib.loads(text))
@@ -22,7 +22,7 @@ def read_settings(path: FilePath, make: Callable[[dict[str, Any]], T]) -> T:
 
 
 def build(make: Callable[..., T], what: str, table: Any) -> T:
-    """`make(**table)`. Errors call each of the table's keys a `what`."""
+    """Return `make(**table)`. Errors call each of the table's keys a `what`."""
     if not isinstance(table, Mapping):
         raise InputError(f"expected a table with each {what} on a line, not {table!r}")
     check_keys(what, table, make)

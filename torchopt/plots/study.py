@@ -1,9 +1,7 @@
 """The figures of a study. Bands and bars are 95% confidence intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from torchopt.plots.style import plain_log_scale, tidy
+from torchopt.studies.results.comparison import Comparison
 from torchopt.studies.results.measures import MEASURES
 
-if TYPE_CHECKING:
-    from torchopt.studies.results.results import Results
-
-# Okabe and Ito's colours. Dashes and markers tell the curves apart in print too.
-_COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+# Okabe and Ito's colours, with grey for their yellow. Dashes and markers serve in print too.
+_COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c8c8c")
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv"
 _SHARES = {"wins": ("#0072b2", ""), "ties": ("0.88", ""), "losses": ("#f0b488", "///")}
 
 
-def plot_study(results: Results) -> dict[str, Figure]:
+def plot_study(results: Comparison) -> dict[str, Figure]:
     return {
         "comparison": plot_comparison(results),
         "regret": plot_regret(results),
@@ -32,7 +28,7 @@ def plot_study(results: Results) -> dict[str, Figure]:
     }
 
 
-def plot_comparison(results: Results) -> Figure:
+def plot_comparison(results: Comparison) -> Figure:
     """Each criterion against the first at the budget: the paired difference and the win rate."""
     rows = results.compare().iloc[1:]
     figure = Figure(figsize=(10, 1.7 + 0.35 * len(rows)), layout="constrained")
@@ -60,7 +56,7 @@ def plot_comparison(results: Results) -> Figure:
     return figure
 
 
-def plot_regret(results: Results) -> Figure:
+def plot_regret(results: Comparison) -> Figure:
     figure, (left, right) = _panels()
     _curves(left, results, "regret", log=True)
     left.set_title("The gap to the optimum")
@@ -77,7 +73,7 @@ def plot_regret(results: Results) -> Figure:
     return _with_legend(figure, results)
 
 
-def plot_distance(results: Results) -> Figure:
+def plot_distance(results: Comparison) -> Figure:
     figure, panels = _panels()
     for axes, statistic in zip(panels, ["mean", "median"], strict=True):
         _curves(axes, results, "distance", statistic)
@@ -85,7 +81,7 @@ def plot_distance(results: Results) -> Figure:
     return _with_legend(figure, results)
 
 
-def plot_choices(results: Results) -> Figure:
+def plot_choices(results: Comparison) -> Figure:
     figure, (left, right) = _panels()
     _curves(left, results, "ei_ratio")
     left.set_ylim(0, 1.03)
@@ -104,7 +100,7 @@ def _style(place: int) -> dict[str, Any]:
 
 
 def _curves(
-    axes: Axes, results: Results, measure: str, statistic: str = "mean", log: bool = False
+    axes: Axes, results: Comparison, measure: str, statistic: str = "mean", log: bool = False
 ) -> None:
     summary = results.summary(measure)
     positive = summary[statistic][summary[statistic] > 0]
@@ -133,7 +129,7 @@ def _compress_outliers(set_scale: Callable[..., None], summary: pd.DataFrame) ->
         set_scale("symlog", linthresh=10 ** np.round(np.log10(least)), linscale=1.5)
 
 
-def _with_legend(figure: Figure, results: Results) -> Figure:
+def _with_legend(figure: Figure, results: Comparison) -> Figure:
     columns = max(1, min(5, 110 // (8 + max(map(len, results.labels)))))
     lines = figure.axes[0].get_lines()
     legend = figure.legend(

@@ -20,7 +20,15 @@ def study(
         Option(metavar="N", help="Replicates that advance together. By default, what fits."),
     ] = None,
 ) -> None:
-    """Compare criteria of Bayesian optimisation over many paired replicates."""
+    """Compare criteria of Bayesian optimisation over many paired replicates.
+
+    The settings name the criteria, the number of replicates, the budget and the objective. The
+    command prints the comparison, and writes report.html, figures and tables to the folder.
+
+    \b
+    Example:
+      torchopt study scripts/lookahead_paper/study_quick.toml --out out/quick
+    """
     from torchopt.studies import run_study
 
     distributed = under_torchrun()

@@ -96,6 +96,7 @@ class CountingStepper(TensorStepper):
 
     model: BoxModel
     state_version = 4
+    counts_uphill = False  # the moves adapt their size, so acceptance says nothing of the heat
 
     def advance(
         self, population: Population, plan: Plan, seed: int, step: int, target: float
@@ -171,11 +172,15 @@ class ChainsWithDescents(Driver):
         return self.annealer.energies(solutions)
 
     def capture(self) -> State:
-        return self.annealer.capture()
+        parts = self.progress.ranks.all_gather(self.descents.portfolio.state())
+        return self.annealer.capture() | {"portfolios": parts}
 
     def restore(self, tree: State) -> None:
         self.annealer.restore(tree)
         self.descents.take_points(tree)
+        ranks = self.progress.ranks
+        if len(parts := tree.get("portfolios", ())) == ranks.size:
+            self.descents.portfolio.restore(parts[ranks.rank])
 
     def _trade_bests(self) -> None:
         """Show the chains' best to the descents, and put the best of all in the first row."""

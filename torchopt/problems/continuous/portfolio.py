@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from torchopt.problems.continuous.components import constrained, integers
-from torchopt.problems.continuous.components.base import Component
+from torchopt.problems.continuous.components.base import Component, is_below
 from torchopt.problems.continuous.components.cma_es import CMAES
 from torchopt.problems.continuous.components.coordinates import CoordinateSearch
 from torchopt.problems.continuous.components.descent import Descent, LocalDescent
@@ -23,7 +23,7 @@ EVALUATION_SECONDS = 1e-5  # what one then counts for
 # one of them may yet end the search, the others wait. With equal shares, valleys take three times
 # the evaluations.
 HEAD_START = 100.0  # the first descent's effort before any other turn, over its weight
-FIRST_DESCENT, LATER_DESCENTS, SECOND, WAITING = 3.0, 0.1, 0.4, 0.03  # weights
+FIRST_DESCENT, LATER_DESCENTS, SECOND, WAITING = 3.0, 0.1, 0.25, 0.03  # weights
 
 
 class Portfolio(Saved):
@@ -118,10 +118,14 @@ class Portfolio(Saved):
             return max(self.coordinates.promise, WAITING)
         if self.hopping is None:
             return SECOND if component is descent else 1.0
-        # Basin hopping is the better global search if gradients are cheap, and otherwise CMA-ES.
+        if component is descent:
+            return LATER_DESCENTS
+        hopping_leads = (
+            is_below(self.hopping.record, self.cma_es.record) and not self.hopping.follows
+        )
         if component is self.hopping:
-            return (1.0 if objective.has_autograd else SECOND) * max(self.hopping.allowed, WAITING)
-        return LATER_DESCENTS if component is descent else SECOND if objective.has_autograd else 1.0
+            return (1.0 if hopping_leads else SECOND) * max(self.hopping.allowed, WAITING)
+        return SECOND if hopping_leads else 1.0
 
     @property
     def _is_in_a_valley(self) -> bool:

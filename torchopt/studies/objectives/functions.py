@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchopt.bayes.acquisitions.criterion import name_of
 from torchopt.bayes.space.parameters import as_finite
+from torchopt.bayes.trials.trial import as_deviation
 from torchopt.runtime.errors import InputError, choose, whole_number
 
 SIGNS = {"minimize": -1.0, "maximize": 1.0}
@@ -20,10 +21,23 @@ MAX_DIMENSIONS = 100
 
 @dataclass
 class Function:
-    """A BoTorch test function by `name`, or a function from points [n, d] to values [n].
+    """A study's objective that is one function on a box, the same for every replicate.
 
-    A function of your own needs `bounds`, as (low, high) pairs, and a `direction`. Without the
-    `optimum` or its `optimizers` [count, d], the best that the whole study finds stands in.
+    Args:
+        name: The name of one of BoTorch's test functions, such as "branin", or a function of your
+            own from float64 points [n, d] to values [n]. A value that is not finite is a failure.
+        dimensions: Their number, for a test function that takes any.
+        bounds: A (low, high) pair for each dimension. A function of your own needs them.
+        direction: "minimize" or "maximize", for a function of your own.
+        optimum: The best value of your own function. By default the best that the study finds.
+        optimizers: The points [count, d] that reach it. By default the best that the study finds.
+        noise: The standard deviation of the Gaussian noise that is added to each value. The
+            criteria are not told it.
+
+    Example:
+        >>> from torchopt.studies import Function, Study
+        >>> Study(["ei"], 10, 20, function=Function("branin", noise=1.0)).initial_points
+        5
     """
 
     name: str | Callable[[Tensor], Any]
@@ -32,12 +46,14 @@ class Function:
     direction: str | None = None
     optimum: float | None = None
     optimizers: Sequence[Sequence[float]] | None = None
+    noise: float = 0.0
 
 
 class Objective:
     """A checked `Function`, turned into one to maximise over the unit cube."""
 
     def __init__(self, settings: Function) -> None:
+        self.noise = as_deviation(settings.noise)
         self.code = settings.name if callable(settings.name) else None
         if callable(settings.name):
             name = name_of(settings.name)
@@ -58,7 +74,7 @@ class Objective:
         self._function: Any = settings.name
 
     def __call__(self, unit_points: Tensor) -> Tensor:
-        """Values [n] at points [n, d]. NaN marks an evaluation that gave no finite value."""
+        """Return the values [n] at points [n, d]. NaN marks one that is not finite."""
         low, high = unit_points.new_tensor(self.bounds).T
         returned = self._function(torch.lerp(low, high, unit_points).clamp_(low, high))
         values = torch.as_tensor(returned, dtype=torch.float64, device=low.device).detach()
@@ -70,13 +86,14 @@ class Objective:
         return (self.sign * values.flatten()).nan_to_num(torch.nan, torch.nan, torch.nan)
 
     def describe(self) -> dict[str, Any]:
+        """Return the settings that a study's folder keeps."""
         return {
             "name": self.name,
             "bounds": self.bounds.tolist(),
             "direction": self.direction,
             "optimum": self.optimum,
             "optimizers": None if self.optimizers is None else self.optimizers.tolist(),
-        }
+        } | ({"noise": self.noise} if self.noise else {})
 
 
 def _rows(name: str, rows: Any, width: int) -> np.ndarray:

@@ -18,10 +18,21 @@ MAX_DIMENSIONS = 20
 
 @dataclass
 class Paths:
-    """Paths of unit variance at `points` points of [0, 1]^d.
+    """A study's objectives as sample paths of a Gaussian process, a new one for each replicate.
 
-    `design` is "grid" or "sobol"; by default a grid, if `points` is a d-th power. `noise` is the
-    standard deviation of an observation.
+    The process has unit variance, and is known at a finite set of points of [0, 1]^d.
+
+    Args:
+        kernel: "matern12", "matern32", "matern52" or "rbf".
+        dimensions: Their number d, up to 20.
+        points: How many points there are in all, up to 4,096.
+        lengthscale: One for all dimensions, or a list with one for each.
+        design: "grid" or "sobol". By default it is a grid if `points` is a d-th power.
+        noise: The standard deviation of an observation. With noise, a point may be repeated.
+
+    Example:
+        >>> to.studies.Paths(dimensions=2, points=100).design
+        'grid'
     """
 
     kernel: str = "matern52"
@@ -48,7 +59,7 @@ class Paths:
             )
 
     def locations(self) -> Tensor:
-        """The points [m, d], on the CPU."""
+        """Return the points [m, d], on the CPU."""
         if self.design == "sobol":
             from scipy.stats import qmc
 
@@ -58,6 +69,7 @@ class Paths:
         return torch.cartesian_prod(*[axis] * self.dimensions).reshape(self.points, -1)
 
     def describe(self) -> dict[str, Any]:
+        """Return the settings that a study's folder keeps."""
         settings = {key: value for key, value in asdict(self).items() if value}
         return settings | {"lengthscale": lengthscales(self.lengthscale, self.dimensions)}
 
@@ -67,7 +79,7 @@ class Paths:
 
 
 def lengthscales(value: Any, dimensions: int) -> list[float]:
-    """One length scale a dimension, from one for all or one for each."""
+    """Return a length scale for each dimension, from one for all or one for each."""
     each = list(value) if isinstance(value, list | tuple) else [value] * dimensions
     if len(each) != dimensions or not all(
         isinstance(x, Real) and 1e-9 <= float(x) <= 1e9 for x in each

@@ -12,15 +12,18 @@ JITTER = 1e-10  # white noise, without which a smooth kernel's matrix is singula
 
 
 class Process:
+    """Holds the covariance of the points, and draws paths at them."""
+
     def __init__(
         self, kernel: str, lengthscale: list[float], points: Tensor, device: torch.device
     ) -> None:
+        self.kernel, self.lengthscale = kernel, lengthscale
         covariance = build_kernel(kernel, points.new_tensor(lengthscale)).forward(points, points)
         covariance.diagonal().add_(JITTER)
         self.points, self.covariance = points.to(device), covariance.to(device)
 
     def paths(self, normals: Tensor) -> Tensor:
-        """Sample paths [..., m] from standard normal draws [..., m].
+        """Return sample paths [..., m] from standard normal draws [..., m].
 
         Both factors are rounded to so few bits that their product is exact in float64. A path is
         then the same whatever the batch, thread count or device does to the order of the sums.

@@ -1,4 +1,4 @@
-"""From what was evaluated to how good it was. Measures are [replicates, criteria, budget]."""
+"""The measures of how good each search was, as arrays [replicates, criteria, budget]."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from torchopt.runtime.errors import InputError
 
 
 class Measure(NamedTuple):
+    """How a measure is named in figures, and how it is compared."""
+
     title: str
     better: int  # the sign of a change for the better
     is_outcome: bool = False  # so it depends on a criterion knowing when to stop
@@ -24,6 +26,7 @@ MEASURES = {
 
 
 def measure(record: dict[str, np.ndarray], is_one_function: bool) -> dict[str, np.ndarray]:
+    """Return each of `MEASURES` from the record of the chunks."""
     values, points = record["value"], record["point"]
     maximum, maximizers = record["maximum"], record["maximizers"]
     if np.isnan(values).all():

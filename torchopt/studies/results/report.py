@@ -17,15 +17,17 @@ import numpy as np
 from torchopt.formats.text import write_text
 from torchopt.runtime.files import atomic_path
 from torchopt.studies.objectives.functions import SIGNS
+from torchopt.studies.results.comparison import Comparison
 from torchopt.studies.results.statistics import CONFIDENCE
 
 if TYPE_CHECKING:
-    from torchopt.studies.results.results import Results
+    from matplotlib.figure import Figure
 
 Rows = Sequence[Sequence[str]]
 
 
-def comparison_as_text(results: Results) -> str:
+def comparison_as_text(results: Comparison) -> str:
+    """Return the table of regrets at the budget, with a heading and any remarks."""
     rows = _comparison(results, "regret")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
@@ -35,11 +37,11 @@ def comparison_as_text(results: Results) -> str:
     return "\n".join([_subject(results.settings), *lines, *_warnings(results)])
 
 
-def write_report(folder: Path, results: Results) -> None:
+def write_report(folder: Path, results: Comparison, figures: dict[str, Figure]) -> None:
     """Write report.html, and the figures that it embeds."""
     (folder / "figures").mkdir(exist_ok=True)
     images = {}
-    for name, figure in results.plot().items():
+    for name, figure in figures.items():
         with atomic_path(folder / "figures" / f"{name}.png") as scratch:
             figure.savefig(scratch, dpi=130)
             images[f"{name}_figure"] = base64.b64encode(scratch.read_bytes()).decode()
@@ -60,20 +62,23 @@ def write_report(folder: Path, results: Results) -> None:
 
 
 def _subject(settings: dict[str, Any]) -> str:
-    model = settings["model"]
-    if paths := settings.get("paths"):
-        scales = ", ".join(f"{scale:g}" for scale in dict.fromkeys(paths["lengthscale"]))
-        objective = f"{paths['dimensions']}-D {paths['kernel']} paths of length scale {scales}"
-        objective += f" with noise {paths['noise']:g}" if "noise" in paths else ""
-        is_true = all(model[key] == paths[key] for key in ("kernel", "lengthscale"))
+    """Return a line that says what was run."""
+    model, objective = settings["model"], settings.get("paths") or settings["function"]
+    if "paths" in settings:
+        scales = ", ".join(f"{scale:g}" for scale in dict.fromkeys(objective["lengthscale"]))
+        name = f"{objective['dimensions']}-D {objective['kernel']} paths of length scale {scales}"
     else:
-        objective = f"{settings['function']['name']} ({len(settings['function']['bounds'])}-D)"
+        name = f"{objective['name']} ({len(objective['bounds'])}-D)"
+    name += f" with noise {objective['noise']:g}" if "noise" in objective else ""
+    is_true = all(model[key] == objective.get(key) for key in ("kernel", "lengthscale"))
     kernel = "refitted" if model["refit"] else "known" if is_true else "misspecified"
+    belief = f"model {model['name']}" if "name" in model else f"kernel {kernel}"
     size = f"{settings['replicates']:,} replicates of {settings['budget']} evaluations"
-    return f"{size} on {objective}, kernel {kernel}"
+    size += f" in batches of {settings['batch']}" if "batch" in settings else ""
+    return f"{size} on {name}, {belief}"
 
 
-def _comparison(results: Results, measure: str) -> Rows:
+def _comparison(results: Comparison, measure: str) -> Rows:
     baseline = results.labels[0]
     header = ["criterion", f"mean {measure}", "median", f"less {baseline}"]
     rows = [[*header, f"{CONFIDENCE:.0%} interval", "wins", "ties", "losses"]]
@@ -87,7 +92,7 @@ def _comparison(results: Results, measure: str) -> Rows:
     return rows
 
 
-def _verdicts(results: Results) -> Iterator[str]:
+def _verdicts(results: Comparison) -> Iterator[str]:
     (baseline, base), *others = results.compare().iterrows()
     for label, row in others:
         if row["difference_low"] > 0 or row["difference_high"] < 0:
@@ -98,7 +103,7 @@ def _verdicts(results: Results) -> Iterator[str]:
             yield f"This study cannot tell the mean regret of {label} from that of {baseline}."
 
 
-def _warnings(results: Results) -> Iterator[str]:
+def _warnings(results: Comparison) -> Iterator[str]:
     retries, values = results.record["retries"], results.record["value"]
     if retries.any():
         yield f"{np.count_nonzero(retries):,} fits were retried with a jitter."
@@ -118,7 +123,7 @@ def _warnings(results: Results) -> Iterator[str]:
         yield "No optimiser is known, so distance is measured from the best point found."
 
 
-def _costs(results: Results) -> Rows:
+def _costs(results: Comparison) -> Rows:
     header = ["criterion", "mean EI ratio", "ms a choice", "ms a model update", "failed fits"]
     rows, chosen = [header], slice(results.settings["initial_points"], None)
     for place, label in enumerate(results.labels):

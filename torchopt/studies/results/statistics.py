@@ -7,6 +7,7 @@ CONFIDENCE = 0.95
 
 
 def describe(sample: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the mean with its standard error and interval, and the median."""
     mean, error, margin = _mean(sample)
     return {
         "mean": mean,
@@ -18,7 +19,7 @@ def describe(sample: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def compare(sample: np.ndarray, baseline: np.ndarray, better: int) -> dict[str, np.ndarray]:
-    """Paired differences, with Student's interval. A win is one whose sign is that of `better`."""
+    """Return paired differences with Student's interval. A win has the sign of `better`."""
     differences = sample - baseline
     mean, error, margin = _mean(differences)
     signs, pairs = np.sign(differences) * better, _count(differences)
@@ -34,13 +35,13 @@ def compare(sample: np.ndarray, baseline: np.ndarray, better: int) -> dict[str, 
 
 
 def _count(sample: np.ndarray) -> np.ndarray:
-    """NaN in place of zero, so that dividing by it is silent."""
+    """Count the values, with NaN in place of zero so that dividing by it is silent."""
     count = (~np.isnan(sample)).sum(0)
     return np.where(count > 0, count, np.nan)
 
 
 def _mean(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, its standard error and the half-width of its confidence interval."""
+    """Return the mean, its standard error and the half-width of its confidence interval."""
     count = _count(sample)
     mean, freedom = np.nansum(sample, 0) / count, np.where(count > 1, count - 1, np.nan)
     unit = np.fmax(np.fmax.reduce(np.abs(sample), 0), 1e-300)  # keeps the squares in range

@@ -3,12 +3,15 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from botorch.acquisition import AcquisitionFunction, AnalyticAcquisitionFunction
+from torch.nn import Module
+
 from torchopt.bayes.acquisitions.builtin import MAX_THREE_STEP_POINTS, three_step_ei
-from torchopt.bayes.acquisitions.criterion import Criterion, flag
+from torchopt.bayes.acquisitions.criterion import Criterion, flag, name_of
 from torchopt.bayes.models.kernels import KERNELS
 from torchopt.bayes.search import design_size
 from torchopt.formats.settings import build, read_settings
@@ -16,7 +19,7 @@ from torchopt.runtime.errors import InputError, choose, whole_number
 from torchopt.runtime.files import FilePath
 from torchopt.studies.objectives.functions import Function, Objective
 from torchopt.studies.objectives.paths import Paths, lengthscales
-from torchopt.studies.settings.user_code import load_function
+from torchopt.studies.settings.user_code import resolved
 
 T = TypeVar("T")
 MAX_BUDGET = 1000
@@ -24,21 +27,47 @@ MAX_BUDGET = 1000
 
 @dataclass
 class Model:
-    """What the criteria believe: by default the paths' true kernel, or a refitted Matérn 5/2.
+    """What the criteria believe about the objective.
 
-    With `refit`, the hyperparameters are fitted before every choice, except a given `lengthscale`.
+    By default it is the paths' true kernel, and on a function the optimiser's own fitted model.
+
+    Args:
+        kernel: "matern12", "matern32", "matern52" or "rbf".
+        lengthscale: One for all dimensions, or a list with one for each. It is never fitted.
+        refit: Whether the hyperparameters are fitted before every batch, as on a function.
+        name: A function of your own that replaces all of this. It takes one replicate's points X
+            [n, d] in the unit cube and values Y [n, 1], of which larger is better, and returns a
+            fitted BoTorch model with a Gaussian posterior.
     """
 
     kernel: str | None = None
     lengthscale: float | Sequence[float] | None = None
     refit: bool | None = None
+    name: Callable[..., Any] | None = None
 
 
 class Study:
-    """`criteria`, each run `replicates` times for `budget` evaluations on `paths` or a `function`.
+    """The settings of a paired comparison of criteria, which `run_study` carries out.
 
-    The first criterion is the baseline. `initial_points` random points count against the budget:
-    by default one on paths, and on a function as many as the optimiser takes.
+    Args:
+        criteria: What to compare; the first is the baseline. Each is the name of a built-in
+            criterion, a function from a `Step` to scores, a BoTorch acquisition class, or a
+            `Criterion` that holds one of these with its options.
+        replicates: How many times each criterion runs.
+        budget: The evaluations of each run, the first points included; 1,000 at most.
+        seed: Decides every draw.
+        paths: The objectives, if they are sample paths.
+        function: The objective, if it is one function.
+        model: What the criteria believe: a `Model`, or a function from (X, Y) to a BoTorch model.
+        initial_points: How many points come before the first choice. By default it is one on
+            paths, and with a function or a model of your own as many as the optimiser takes.
+        batch: How many points are chosen before their results are seen.
+
+    Example:
+        >>> from torchopt.studies import Paths, Study
+        >>> study = Study(["ei", "lookahead"], replicates=100, budget=10, paths=Paths(), batch=3)
+        >>> study.criteria
+        [<Criterion ei>, <Criterion lookahead>]
     """
 
     def __init__(
@@ -49,40 +78,42 @@ class Study:
         seed: int = 0,
         paths: Paths | None = None,
         function: Function | None = None,
-        model: Model | None = None,
+        model: Model | Callable[..., Any] | None = None,
         initial_points: int | None = None,
+        batch: int = 1,
     ) -> None:
         self.criteria = _criteria(criteria)
         self.replicates = whole_number("replicates", replicates, 1, 10**9)
         self.budget = whole_number("budget", budget, 1, MAX_BUDGET)
+        self.batch = whole_number("batch", batch, 1, MAX_BUDGET)
         self.seed = whole_number("seed", seed, 0, 2**64 - 1)
-        self.objective: Paths | Objective
-        if isinstance(paths, Paths) and function is None:
-            self.objective, usual_start = paths, 1
-        elif isinstance(function, Function) and paths is None:
-            self.objective = Objective(function)
-            usual_start = min(design_size(self.objective.dimensions, self.budget), self.budget)
-        else:
-            raise InputError("a study needs one objective: either paths or a function")
+        self.objective = _objective(paths, function)
+        self.model = _completed(
+            model if isinstance(model, Model) else Model(name=model), self.objective
+        )
         self.has_own_start = initial_points is not None
-        start = initial_points if self.has_own_start else usual_start
-        self.initial_points = whole_number("initial_points", start, 1, self.budget)
-        if paths is not None and self.initial_points > paths.points:
-            raise InputError(f"initial_points is more than the paths' {paths.points} points")
-        self.model = _completed(model or Model(), self.objective)
-
-        if paths is not None and not paths.noise and self.budget > paths.points:
-            raise InputError(f"a budget of {budget} is more than the paths' {paths.points} points")
-        is_small = paths is not None and paths.points <= MAX_THREE_STEP_POINTS
-        if not is_small and any(c.function is three_step_ei for c in self.criteria):
-            raise InputError(f"three_step_ei needs paths of {MAX_THREE_STEP_POINTS} points at most")
+        if initial_points is None:
+            usual = min(design_size(self.objective.dimensions, self.budget), self.budget)
+            initial_points = 1 if paths and not self.model.name else usual
+        fewest = min(2, self.budget) if paths and self.model.name else 1  # to fit a model to
+        self.initial_points = whole_number("initial_points", initial_points, fewest, self.budget)
+        self._refuse_conflicts(paths)
 
     @classmethod
     def read(cls, path: FilePath) -> "Study":
-        """The study in a TOML file. Python files that it names are run, from beside it."""
+        """Read a study from a TOML file, whose keys are the arguments of `Study`.
+
+        Args:
+            path: The file. Python files that it names, as "mine.py:name", are run from beside it.
+
+        Returns:
+            The study.
+        """
         folder = Path(path).parent
 
         def make(settings: dict[str, Any]) -> "Study":
+            if isinstance(settings.get("model"), str):
+                settings["model"] = {"name": settings["model"]}
             for name, kind in {"paths": Paths, "function": Function, "model": Model}.items():
                 if name in settings:
                     settings[name] = _build(kind, f"key in [{name}]", settings[name], folder)
@@ -96,15 +127,19 @@ class Study:
         return read_settings(path, make)
 
     def code(self) -> dict[str, Any]:
-        """The user's own functions and their options, by name."""
+        """Return the user's own functions and their options, by name."""
         mine = [criterion for criterion in self.criteria if not criterion.is_built_in]
         own: dict[str, Any] = {each.label: (each.function, each.options) for each in mine}
         if isinstance(self.objective, Objective) and self.objective.code:
             own[f"the function {self.objective.name}"] = self.objective.code
+        if self.model.name:
+            own["the model"] = self.model.name
         return own
 
     def describe(self) -> dict[str, Any]:
-        """Everything but `code` that the results depend on, with the defaults filled in."""
+        """Return all but `code` that the results depend on, with the defaults filled in."""
+        kernel, lengthscale, refit, name = vars(self.model).values()
+        model = {"kernel": kernel, "lengthscale": lengthscale, "refit": refit}
         return {
             "criteria": [_described(criterion) for criterion in self.criteria],
             "replicates": self.replicates,
@@ -112,13 +147,48 @@ class Study:
             "initial_points": self.initial_points,
             "seed": self.seed,
             "paths" if isinstance(self.objective, Paths) else "function": self.objective.describe(),
-            "model": asdict(self.model),
-        }
+            "model": model | ({"name": name_of(name)} if name else {}),
+        } | ({"batch": self.batch} if self.batch > 1 else {})
+
+    def _refuse_conflicts(self, paths: Paths | None) -> None:
+        if paths and self.initial_points > paths.points:
+            raise InputError(f"initial_points is more than the paths' {paths.points} points")
+        if paths and not paths.noise and self.budget > paths.points:
+            raise InputError(
+                f"a budget of {self.budget} is more than the paths' {paths.points} points"
+            )
+        for criterion in self.criteria:
+            kind = criterion.function
+            if kind is three_step_ei and not (paths and paths.points <= MAX_THREE_STEP_POINTS):
+                raise InputError(
+                    f"three_step_ei needs paths of {MAX_THREE_STEP_POINTS} points at most"
+                )
+            if isinstance(kind, type) and not issubclass(kind, AcquisitionFunction):
+                raise InputError(
+                    f"{criterion.name} is a class, but not a BoTorch acquisition function"
+                )
+            if (
+                isinstance(kind, type)
+                and issubclass(kind, AnalyticAcquisitionFunction)
+                and self.batch > 1
+            ):
+                raise InputError(
+                    f"{criterion.name} cannot choose a batch; use a Monte Carlo class, such as "
+                    "qLogExpectedImprovement"
+                )
+
+
+def _objective(paths: Paths | None, function: Function | None) -> Paths | Objective:
+    if isinstance(paths, Paths) and function is None:
+        return paths
+    if isinstance(function, Function) and paths is None:
+        return Objective(function)
+    raise InputError("a study needs one objective: either paths or a function")
 
 
 def _build(kind: Callable[..., T], what: str, table: Any, folder: Path) -> T:
-    if isinstance(table, dict) and isinstance(name := table.get("name"), str) and ":" in name:
-        table = table | {"name": load_function(name, folder)}
+    if isinstance(table, dict) and "name" in table:
+        table = table | {"name": resolved(table["name"], folder)}
     return build(kind, what, table)
 
 
@@ -138,6 +208,14 @@ def _criteria(given: Any) -> list[Criterion]:
 
 
 def _completed(model: Model, objective: Paths | Objective) -> Model:
+    """Return the model with its defaults filled in."""
+    if model.name is not None:
+        if isinstance(model.name, Module) or not callable(model.name):
+            kind = repr(model.name) if isinstance(model.name, str) else type(model.name).__name__
+            raise InputError(f"model must be a function from (X, Y) to a BoTorch model, not {kind}")
+        if (model.kernel, model.lengthscale) != (None, None) or model.refit is False:
+            raise InputError("kernel, lengthscale and refit do not apply to a model of your own")
+        return Model(refit=True, name=model.name)
     on_paths = isinstance(objective, Paths)
     refit = flag("refit", not on_paths if model.refit is None else model.refit)
     if not (on_paths or refit):

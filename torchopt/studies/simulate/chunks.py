@@ -1,14 +1,15 @@
-"""How many replicates advance together."""
+"""How many replicates advance together, and whether a GPU would advance them faster."""
 
 from collections.abc import Iterable
 
 import torch
 
-from torchopt.bayes.acquisitions.builtin import ei, random, three_step_ei
+from torchopt.bayes.acquisitions.builtin import ei, random, three_step_ei, widened_ei
 from torchopt.bayes.acquisitions.criterion import Criterion
 from torchopt.runtime.devices import CPU, free_memory, require_memory
 from torchopt.studies.objectives.paths import Paths
 from torchopt.studies.settings.study import Study
+from torchopt.studies.simulate.botorch_criteria import is_class
 
 # Larger chunks are no faster, lose more to a kill, and spread less evenly over ranks.
 _MOST_KNOWN = {"cpu": 256, "cuda": 8192}
@@ -16,10 +17,24 @@ _MOST_REFITTED = {"cpu": 64, "cuda": 512}
 _CPU_BYTES = 1 << 29
 _CPU_BYTES_KNOWN = 1 << 27  # larger temporaries come fresh from the system, a page fault at a time
 _BOX_CANDIDATES = 1024
+_MOST_ONE_BY_ONE = 16  # where each replicate has a model or an acquisition function of its own
+_GPU_START = 2e10  # bytes that a CPU works through while a GPU starts
+
+
+def gains_from_a_gpu(study: Study) -> bool:
+    """Return whether the replicates advance as one batch, and are enough to pay for a GPU's start.
+
+    A criterion of the user's own may do any amount of work, so it always gets the GPU.
+    """
+    if _goes_one_by_one(study):
+        return False
+    decisions = study.replicates * len(study.criteria) * (study.budget - study.initial_points)
+    is_known = all(criterion.is_built_in for criterion in study.criteria)
+    return not is_known or decisions * _working_bytes(study) > _GPU_START
 
 
 def chunk_size(study: Study, device: torch.device, ranks: int, asked: int | None) -> int:
-    """The size `asked` for if it fits, or else a good power of two that does."""
+    """Return the size `asked` for if it fits, or else a good power of two that does."""
     each, free = _working_bytes(study), free_memory(device)
     fitting = free // each
     remedy = (
@@ -32,12 +47,14 @@ def chunk_size(study: Study, device: torch.device, ranks: int, asked: int | None
     most = (_MOST_REFITTED if study.model.refit else _MOST_KNOWN)[device.type]
     if not study.model.refit:  # a refit's rounding may depend on its chunk, so that must not vary
         most = min(most, 2 * -(-study.replicates // ranks) - 1)
+    most = min(most, _MOST_ONE_BY_ONE) if _goes_one_by_one(study) else most
     on_cpu = _CPU_BYTES if study.model.refit else _CPU_BYTES_KNOWN
     room = free // 2 if device.type == "cuda" else min(free, on_cpu)
     return 1 << (max(1, min(most, room // each)).bit_length() - 1)
 
 
 def require_room_for_results(study: Study) -> None:
+    """Refuse a study whose table of results would not fit in memory."""
     each = 3 * 8 * len(study.criteria) * study.budget * (study.objective.dimensions + 12)
     job = f"the table of {study.replicates:,} replicates"
     remedy = f"{free_memory(CPU) // each:,} replicates would fit"
@@ -45,7 +62,7 @@ def require_room_for_results(study: Study) -> None:
 
 
 def missing_chunks(replicates: int, size: int, done: Iterable[range]) -> list[range]:
-    """The replicates that are not `done`, cut at the multiples of `size`."""
+    """Return the replicates that are not `done`, cut at the multiples of `size`."""
     chunks, start = [], 0
     for finished in [*sorted(done, key=lambda chunk: chunk.start), range(replicates, replicates)]:
         while start < finished.start:
@@ -55,8 +72,12 @@ def missing_chunks(replicates: int, size: int, done: Iterable[range]) -> list[ra
     return chunks
 
 
+def _goes_one_by_one(study: Study) -> bool:
+    return study.model.name is not None or any(map(is_class, study.criteria))
+
+
 def _working_bytes(study: Study) -> int:
-    """A generous count of what one replicate holds at its peak."""
+    """Return a generous count of what one replicate holds at its peak."""
     objective, n = study.objective, study.budget
     m = objective.points if isinstance(objective, Paths) else _BOX_CANDIDATES
     model = m * (n + 24)
@@ -67,7 +88,7 @@ def _working_bytes(study: Study) -> int:
 
 
 def _criterion_floats(criterion: Criterion, m: int, study: Study) -> int:
-    if criterion.function in (ei, random):
+    if criterion.function in (ei, widened_ei, random) or is_class(criterion):
         return 0
     options = criterion.options if criterion.is_built_in else {}
     fantasies, paths = options.get("num_fantasies", 32), options.get("num_paths", 0)

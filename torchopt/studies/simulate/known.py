@@ -1,19 +1,22 @@
-"""Kriging on a finite set with a fixed kernel, by one rank-one update an observation."""
+"""Kriging on a finite set with a fixed kernel, by one rank-one update for each observation."""
 
-from functools import cached_property
+from copy import copy
 
 import torch
+from botorch.models.model import Model
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.step import Iteration, Step
+from torchopt.bayes.acquisitions import Iteration, Step
 from torchopt.bayes.acquisitions.two_step import Belief, rank_one_update
+from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.studies.objectives.process import Process
 
 _LEAST_VARIANCE = 1e-12  # at observed points, where rounding would leave it either side of zero
+_LEAST_NOISE = 1e-8  # a variance that keeps BoTorch's factorisations stable
 
 
 class KnownKernel:
-    """The posterior covariance is the prior's less `slopes`ᵀ`slopes`, formed only on demand."""
+    """The posterior of every replicate. Its covariance is the prior's less `slopes`ᵀ`slopes`."""
 
     def __init__(self, process: Process, replicates: int, budget: int, noise: float = 0.0) -> None:
         self.process, self.noise, size = process, noise**2, len(process.points)
@@ -22,11 +25,8 @@ class KnownKernel:
         self.slopes = process.points.new_empty(replicates, budget, size)
         self.seen: list[Tensor] = []
         self.spreads: list[Tensor] = []
-
-    @cached_property
-    def scratch(self) -> Tensor:
-        """Room for a covariance: fresh pages at every step would cost more than filling them."""
-        return self.mean.new_empty(*self.mean.shape, self.mean.shape[-1])
+        # Room for a covariance: fresh pages at every step would cost more than filling them.
+        self.scratch = process.points.new_empty(0)
 
     def observe(self, index: Tensor, value: Tensor) -> None:
         """Condition on the `value` [replicates] at each point `index` [replicates]."""
@@ -39,11 +39,30 @@ class KnownKernel:
         z = (value[:, None] - self.mean.gather(1, at)) / sd
         self.mean, variance = rank_one_update(Belief(self.mean, self.variance), slope, z)
         self.variance = variance.clamp_min_(_LEAST_VARIANCE)
-        self.seen.append(at)
-        self.spreads.append(sd)
+        self.seen, self.spreads = [*self.seen, at], [*self.spreads, sd]
+
+    def believing(self, pending: Tensor) -> "KnownKernel":
+        """Return the model, had the points `pending` [replicates, p] given what it predicts.
+
+        The two share their buffers, so the new one is good only until this one observes again.
+        """
+        believer = copy(self)
+        for index in pending.unbind(1):
+            believer.observe(index, believer.mean.gather(1, index[:, None])[:, 0])
+        return believer
+
+    def botorch_model(self, x: Tensor, y: Tensor) -> Model:
+        """Return the same process as a BoTorch model of one replicate's values `y` [n] at `x`."""
+        noises = torch.full_like(y, max(self.noise, _LEAST_NOISE))
+        lengths, one = y.new_tensor(self.process.lengthscale), y.new_ones(())
+        return build_model(
+            self.process.kernel, x, y, Hyperparameters(lengths, one, 0 * one, noises)
+        )
 
 
 class KnownStep(Step):
+    """The step of a `KnownKernel`, at all of its points."""
+
     def __init__(
         self,
         iteration: Iteration,
@@ -51,7 +70,7 @@ class KnownStep(Step):
         best: Tensor,
         x: Tensor,
         y: Tensor,
-        unseen: Tensor,
+        unseen: Tensor | None,
     ) -> None:
         points = model.process.points.expand(len(best), -1, -1)
         noise = torch.full_like(best, model.noise)
@@ -59,14 +78,14 @@ class KnownStep(Step):
         self._model, self._slopes = model, model.slopes[:, : len(model.seen)]
 
     def borrow_covariance(self) -> Tensor:
-        return self._covariance(self._model.scratch)
+        return self._covariance(self._model.scratch.resize_(*self.mean.shape, self.mean.shape[-1]))
 
     def _covariance(self, out: Tensor | None = None) -> Tensor:
         prior = self._model.process.covariance
         return torch.baddbmm(prior, self._slopes.mT, self._slopes, alpha=-1, out=out)
 
     def _paths(self, normals: Tensor) -> Tensor:
-        """Prior paths, each less its own kriging from the observed points."""
+        """Draw prior paths, and take from each its own kriging from the observed points."""
         model, count = self._model, normals.shape[1]
         paths = model.process.paths(normals)
         for at, sd, slope in zip(model.seen, model.spreads, self._slopes.unbind(1), strict=True):

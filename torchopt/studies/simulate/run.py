@@ -1,4 +1,4 @@
-"""Running a study: its chunks are dealt to the ranks, and rank 0 keeps each as it comes."""
+"""A study's chunks are dealt to the ranks, and rank 0 keeps each as it comes."""
 
 import platform
 from contextlib import ExitStack
@@ -18,7 +18,7 @@ from torchopt.runtime.ranks import join_ranks
 from torchopt.studies.results.results import Results
 from torchopt.studies.settings.study import Study
 from torchopt.studies.simulate import chunks
-from torchopt.studies.simulate.benchmark import Benchmark
+from torchopt.studies.simulate.simulation import Simulation
 from torchopt.studies.storage.folder import VERSION, Chunk, Folder
 
 
@@ -31,13 +31,29 @@ def run_study(
     distributed: bool = False,
     progress: bool | None = None,
 ) -> Results:
-    """Run a `Study`, or the one in a TOML file.
+    """Run a study, and return its results.
 
-    With `out`, finished chunks are kept in that folder, the same call resumes from them, and the
-    tables, figures and report go there too. With `distributed`, every rank gets the results.
+    Args:
+        study: A `Study`, or the path of a TOML file that holds one.
+        out: A folder for the finished chunks, from which the same call resumes, and for the tables,
+            the figures and the report.
+        device: "auto" takes a GPU if the study is large enough to gain from it.
+        chunk_size: How many replicates advance together. By default, as many as fit.
+        distributed: Whether to share the chunks among the ranks of a `torchrun` job.
+        progress: Whether to show a bar. By default it is shown on a terminal.
+
+    Returns:
+        The results, on every rank.
+
+    Example:
+        >>> from torchopt.studies import Paths, Study, run_study
+        >>> results = run_study(Study(["random", "ei"], 200, 8, paths=Paths(points=32)))
+        >>> bool(results.compare().loc["ei", "difference_high"] < 0)
+        True
     """
     study = study if isinstance(study, Study) else Study.read(study)
-    ranks = join_ranks(distributed, device)
+    stays = device == "auto" and not chunks.gains_from_a_gpu(study)
+    ranks = join_ranks(distributed, "cpu" if stays else device)
     asked = None if chunk_size is None else whole_number("the chunk size", chunk_size, 1)
     chunks.require_room_for_results(study)
     size = min(ranks.all_gather(chunks.chunk_size(study, ranks.device, ranks.size, asked)))
@@ -48,14 +64,17 @@ def run_study(
         study = copy(study)
         study.initial_points = settings["initial_points"]  # an old folder keeps its own default
         waiting = chunks.missing_chunks(study.replicates, size, (c.replicates for c in done))
-        benchmark, origin = Benchmark(study, ranks.device, device != "auto"), _origin(ranks.device)
+        simulation, origin = (
+            Simulation(study, ranks.device, device != "auto"),
+            _origin(ranks.device),
+        )
         with progress_bar("study", ranks.leads and progress) as update:
             finished = study.replicates - sum(map(len, waiting))
             for at in range(ranks.rank, len(waiting) + ranks.rank, ranks.size):
                 update(finished / study.replicates, f"{finished:,} replicates")
                 mine = waiting[at : at + 1]
                 shares = ranks.all_gather(
-                    [Chunk(part, benchmark.run(part), origin) for part in mine]
+                    [Chunk(part, simulation.run(part), origin) for part in mine]
                 )
                 new = [chunk for share in shares for chunk in share]
                 if folder is not None:

@@ -6,69 +6,93 @@ import time
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.criterion import EI, Criterion
-from torchopt.bayes.acquisitions.draws import Draws
-from torchopt.bayes.acquisitions.step import Iteration
+from torchopt.bayes.acquisitions import Criterion, Draws, Iteration
+from torchopt.bayes.acquisitions.criterion import EI
 from torchopt.kernels.clock import compile_clock
 from torchopt.studies.simulate.searches import Search
 
 
-def trace(
-    search: Search, criterion: Criterion, first: Tensor, budget: int, draws: Draws
-) -> dict[str, Tensor]:
-    """What happens at each evaluation [replicates, budget, ...], from the `first` choices on.
+class Trace:
+    """Runs one criterion, and records what happens at each evaluation.
 
-    `value_if_last` is what the evaluation would have found had it been the last, provided that
-    the criterion never `reads_budget`. With noise, `value` is the truth, `observed` what the
-    model saw, and `leader` the evaluation that it recommends after each, or -1.
+    The record's entries are [replicates, budget, ...], and their names are the format of a chunk.
+    `value_if_last` is what an evaluation would have found had it been the last, provided that the
+    criterion never `reads_budget`. With noise, `value` is the truth, `observed` what the model saw,
+    and `leader` the evaluation that it recommends by then, or -1.
+
+    Args:
+        search: A search that has seen nothing yet.
+        first: The choices [replicates, count, ...] that every criterion starts from.
+        errors: The noise [replicates, budget] of each evaluation, if there is any.
     """
-    choices = list(first.unbind(1))
-    x, y = (torch.stack(t, 1) for t in zip(*map(search.evaluate, choices), strict=True))
-    if_last, ei_ratio, seconds, model_seconds = y.new_full((4, len(y), budget), math.nan)
-    if_last[:, : len(choices)] = y
-    retries = torch.zeros_like(if_last, dtype=torch.int8)
-    leader, budget_was_read = torch.full_like(if_last, -1, dtype=torch.int64), False
 
-    for t in range(len(choices), budget):
-        iteration = Iteration(t + 1, budget, draws)
-        start = _now(y)
-        retries[:, t] = search.learn(iteration, choices, x, y)
-        learnt = _now(y)
-        if search.errors is not None:
-            leader[:, t - 1] = search.leader
-        choice = search.choose(criterion)
-        seconds[:, t], model_seconds[:, t] = (_now(y) - learnt) / len(y), (learnt - start) / len(y)
+    def __init__(
+        self, search: Search, first: Tensor, errors: Tensor | None, budget: int, draws: Draws
+    ) -> None:
+        self._search, self._errors, self._budget, self._draws = search, errors, budget, draws
+        self._choices = first.new_empty(len(first), budget, *first.shape[2:])
+        self._first_count = first.shape[1]
+        evaluated = [search.evaluate(choice) for choice in first.unbind(1)]
+        x, y = (torch.stack(part, 1) for part in zip(*evaluated, strict=True))
+        names = "value", "value_if_last", "ei_ratio", "seconds", "model_seconds"
+        self.record = {name: y.new_full((len(y), budget), math.nan) for name in names} | {
+            "point": x.new_empty(len(y), budget, x.shape[2]),
+            "retries": y.new_zeros(len(y), budget, dtype=torch.int8),
+            "reads_budget": y.new_zeros(len(y), dtype=torch.bool),
+        }
+        if errors is not None:
+            self.record["leader"] = torch.full_like(errors, -1, dtype=torch.int64)
+        self._choices[:, : self._first_count] = first
+        for name, values in {"point": x, "value": y, "value_if_last": y}.items():
+            self.record[name][:, : self._first_count] = values
+
+    def run(self, criterion: Criterion, batch: int) -> dict[str, Tensor]:
+        """Spend the budget, `batch` evaluations at a time, and return the record."""
+        record = self.record
+        for done in range(self._first_count, self._budget, batch):
+            places = range(done, min(done + batch, self._budget))
+            started = self._now()
+            record["retries"][:, done] = self._learn(done)
+            seconds = (self._now() - started) / len(self._choices) / len(places)
+            record["model_seconds"][:, done : places.stop] = seconds
+            for place in places:
+                self._choose(criterion, done, place)
+        if self._errors is not None:
+            self._learn(self._budget)
+            record["observed"] = record["value"] + self._errors
+            record["reads_budget"] |= (
+                criterion.last_step_ei
+            )  # no model saw what EI would have found
+        return record
+
+    def _learn(self, done: int) -> Tensor:
+        y = self.record["value"][:, :done]
+        if self._errors is None:
+            return self._search.learn(self._choices[:, :done], y)
+        retries = self._search.learn(self._choices[:, :done], y + self._errors[:, :done])
+        self.record["leader"][:, done - 1 :] = self._search.leaders()[:, None]
+        return retries
+
+    def _choose(self, criterion: Criterion, done: int, place: int) -> None:
+        """Make and evaluate the choice at `place`, knowing only the first `done` results."""
+        search, record = self._search, self.record
+        iteration, started = Iteration(place + 1, self._budget, self._draws), self._now()
+        search.prepare(iteration, self._choices[:, done:place])
+        choice = search.choose(criterion.at(iteration))
+        record["seconds"][:, place] = (self._now() - started) / len(choice)
 
         greedy = choice if criterion.at(iteration).function is EI.function else search.choose(EI)
-        ei_ratio[:, t] = (search.log_ei(choice) - search.log_ei(greedy)).clamp_max(0).exp()
-        point, value = search.evaluate(choice)
-        if_last[:, t] = value
+        log_ratio = search.log_ei(choice) - search.log_ei(greedy)
+        record["ei_ratio"][:, place] = log_ratio.clamp_max(0).exp()
+        record["point"][:, place], value = search.evaluate(choice)
+        record["value"][:, place], self._choices[:, place] = value, choice
         if criterion.last_step_ei and choice is not greedy:
-            if_last[:, t] = search.evaluate(greedy)[1]
-        budget_was_read |= iteration.budget_was_read
-        choices.append(choice)
-        x, y = torch.cat([x, point[:, None]], 1), torch.cat([y, value[:, None]], 1)
+            value = search.evaluate(greedy)[1]
+        record["value_if_last"][:, place] = value
+        record["reads_budget"] |= iteration.budget_was_read
 
-    noisy = {}
-    if search.errors is not None:
-        search.learn(Iteration(budget + 1, budget, draws), choices, x, y)
-        leader[:, -1] = search.leader
-        noisy = {"observed": y + search.errors, "leader": leader}
-        budget_was_read |= criterion.last_step_ei  # no model saw what EI would have found
-    return noisy | {
-        "point": x,
-        "value": y,
-        "value_if_last": if_last,
-        "ei_ratio": ei_ratio,
-        "seconds": seconds,
-        "model_seconds": model_seconds,
-        "retries": retries,
-        "reads_budget": torch.full_like(y[:, 0], budget_was_read, dtype=torch.bool),
-    }
-
-
-def _now(beside: Tensor) -> float:
-    """The time once the tensor's device has finished its work, less any spent compiling."""
-    if beside.is_cuda:
-        torch.cuda.synchronize(beside.device)
-    return time.perf_counter() - compile_clock.seconds()
+    def _now(self) -> float:
+        """Return the time once the device has finished its work, less any spent compiling."""
+        if self._choices.is_cuda:
+            torch.cuda.synchronize(self._choices.device)
+        return time.perf_counter() - compile_clock.seconds()

@@ -39,6 +39,8 @@ class Chunk:
 
 
 class Folder:
+    """Reads and writes a study's folder, and refuses one that holds other work."""
+
     def __init__(self, path: FilePath) -> None:
         self.path = Path(path)
         self._manifest, self._chunks = self.path / "study.json", self.path / "chunks"
@@ -81,6 +83,7 @@ class Folder:
             yield self._header["settings"]
 
     def write(self, chunks: list[Chunk]) -> None:
+        """Store finished chunks, each whole or not at all."""
         if self._needs_saving:
             # What a chunk's run has changed, such as a count of calls, defines nothing.
             steady = self._header["code"].items() & digest_parts(self._code).items()
@@ -93,6 +96,7 @@ class Folder:
                 scratch.write_bytes(save(chunk.record, metadata))
 
     def read(self) -> list[Chunk]:
+        """Return the stored chunks, or refuse the first that is damaged."""
         chunks: list[Chunk] = []
         for file in self._chunk_files():
             chunk = _read_chunk(file, self._header["settings"])
@@ -144,7 +148,7 @@ def _read_chunk(file: Path, settings: dict[str, Any]) -> Chunk | None:
 
 
 def _checksum(chunk: Chunk, settings: dict[str, Any]) -> str:
-    """It covers the settings and the range too, so a chunk is valid in one place only."""
+    """Return a digest that covers the settings and the range, so a chunk fits one place only."""
     layout = {name: [array.dtype.name, array.shape] for name, array in chunk.record.items()}
     digest = hashlib.sha256(_canonical([settings, chunk.replicates.start, layout]).encode())
     for name in sorted(chunk.record):
@@ -157,6 +161,7 @@ def _canonical(value: Any) -> str:
 
 
 def _changes(name: str, old: Any, new: Any) -> Iterator[str]:
+    """Yield a phrase for each setting that differs."""
     if name == "criteria" and isinstance(old, list):
         labels = [[criterion.get("label") for criterion in each] for each in (old, new)]
         if labels[0] != labels[1]:

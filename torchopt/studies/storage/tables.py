@@ -17,12 +17,13 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    """Write a small table, with empty cells for its missing values."""
     cells = frame.astype(object).where(frame.notna(), None)
     write_csv(path, list(frame.columns), cells.itertuples(index=False))
 
 
 def write_by_criterion(path: Path, labels: list[str], columns: dict[str, np.ndarray]) -> None:
-    """One row for each entry of the arrays [replicates, criteria, budget], to twelve digits.
+    """Write a row for each entry of the arrays [replicates, criteria, budget], to twelve digits.
 
     There may be millions, so they are formatted by the block and never held whole as text.
     """

@@ -12,7 +12,7 @@ from torchopt.studies.settings.study import Study
 
 
 def settings_in_version_1(study: Study) -> dict[str, Any]:
-    """They had a fingerprint of the user's code, and on a box another number of first points."""
+    """Return the settings with a fingerprint of the user's code, and the old first points."""
     settings = study.describe()
     for criterion, described in zip(study.criteria, settings["criteria"], strict=True):
         if not criterion.is_built_in:
@@ -25,7 +25,7 @@ def settings_in_version_1(study: Study) -> dict[str, Any]:
 
 
 def _fingerprint(function: Callable) -> str:
-    """A digest of the source, and of the constants and neighbouring functions that it uses."""
+    """Return a digest of the source, and of the constants and functions that it uses."""
     return hashlib.sha256(repr(list(_ingredients(function, []))).encode()).hexdigest()[:16]
 
 
