@@ -2,7 +2,7 @@
 
 REPLICA_FLIP = 1e-9  # a proposal of one chain, among many side by side
 EXCHANGE = 2e-8  # a proposal within the groups of a penalty QUBO
-WARP_MATING = 20  # times as long as a core's, when a GPU is full of them
+WARP_MATING = 7  # times as long as a core's, by the simulator's profile
 
 
 def flip(degree: float) -> float:

@@ -16,10 +16,17 @@ from torchopt.problems.binary.crossover.mating import Matings, WarpMatings, mate
 from torchopt.problems.binary.spins import QUANTILES
 from torchopt.runtime.devices import free_memory
 
+# The time that a population is given.
 GENERATIONS = 8  # to converge, about
-MOST_PARENTS = 2048
-AMPLE_PARENTS = 96  # for a worker: past these, a larger share of the time goes to annealing
 FEWEST_TURNS = 4  # of a worker. Without local structure, the parents need long anneals
+LOCAL_SHARE, OTHER_SHARE = 0.75, 0.2  # of the time, that goes to breeding with and without it
+
+# Its size.
+MOST_PARENTS = 2048  # on a CPU
+AMPLE_PARENTS = 96  # for a thread: past these, a larger share of the time goes to annealing
+BUSY_SHARE = 0.25  # of a GPU's warps. With fewer matings than these, a generation is no quicker
+GPU_GENERATIONS = 40  # for thousands of parents with local structure, such as those of G81
+
 PLANAR, LOCAL = 2.3, 3.3  # dimensions. Past the second, chains differ nearly all in one patch
 
 
@@ -28,6 +35,7 @@ class PatchCrossover(Crossover):
 
     matings = 1
     most_chains = 2**18
+    workers: int
 
     def __init__(self, model: BinaryModel) -> None:
         self.model, self.graph = model, model.prepared.spins
@@ -35,11 +43,12 @@ class PatchCrossover(Crossover):
         # Off the plane, the differences from a few partners percolate, and make few blocks.
         self.partners, self.effort = (2, 5) if self.graph.dimension < PLANAR else (12, 60)
         self.temperatures = max((0.8 if self.is_local else 1) * model.hot, model.cold), model.cold
-        self.mating_seconds = costs.mating(model.sweep, self.graph.edges.nnz, self.effort)
-        self.mating_seconds *= costs.WARP_MATING if model.device.type == "cuda" else 1
-        self.seconds_per_chain = 2 * GENERATIONS * self.mating_seconds
-        self.workers: int = worker_count(model.device)
-        self.bytes_per_chain = 4 * model.sweep
+        self.bytes_per_chain, self.workers = 4 * model.sweep, worker_count(model.device)
+        mating_seconds = costs.mating(model.sweep, self.graph.edges.nnz, self.effort)
+        if model.device.type == "cuda":
+            self.workers = math.ceil(BUSY_SHARE * self.workers)
+            mating_seconds *= costs.WARP_MATING
+        self.seconds_per_chain = 2 * GENERATIONS * mating_seconds
 
     def pays_within(self, seconds: float) -> bool:
         """Return whether many short anneals and their breeding beat a few long ones."""
@@ -49,17 +58,26 @@ class PatchCrossover(Crossover):
         return turns >= FEWEST_TURNS and turns * self.workers >= self.partners
 
     def plan(self, size: int, workers: int) -> PopulationPlan:
-        model, seconds = self.model, size * self.seconds_per_chain / workers
-        share = (0.75 if self.is_local else 0.2) * min(math.sqrt(AMPLE_PARENTS * workers / size), 1)
-        parents = min(math.ceil(2 * share * size), MOST_PARENTS)
-        at_once = model.chains_together * model.workers * workers // self.workers
-        if model.device.type == "cuda":  # a generation takes as long with a few warps as with all
-            parents = workers if self.is_local else min(workers, at_once)
-            share = min(workers / size, 0.75)
-        turns = -(-parents // at_once)
+        model, ranks = self.model, workers // self.workers
+        at_once = model.chains_together * model.workers * ranks
+        if model.device.type == "cuda":
+            parents, share = self._parents_on_a_gpu(size, workers, at_once)
+        else:
+            share = LOCAL_SHARE if self.is_local else OTHER_SHARE
+            share *= min(math.sqrt(AMPLE_PARENTS * workers / size), 1)
+            parents = min(math.ceil(2 * share * size), MOST_PARENTS)
+        turns, seconds = -(-parents // at_once), size * self.seconds_per_chain / workers
         # With some to spare, so that the last anneal is ended by the clock.
         steps = 2 * (1 - share) * seconds / (model.proposal_seconds * turns)
         return PopulationPlan(turns * at_once, parents, math.ceil(steps), share=1 - share)
+
+    def _parents_on_a_gpu(self, size: int, workers: int, at_once: int) -> tuple[int, float]:
+        """Return how many parents have the time to converge, and the share of it they need."""
+        if not self.is_local:
+            return min(workers, at_once), min(workers / size, OTHER_SHARE)
+        work = GPU_GENERATIONS / (2 * GENERATIONS)  # for each parent, in the unit of `size`
+        parents = math.ceil(min(max(LOCAL_SHARE * size / work, workers), workers / BUSY_SHARE))
+        return parents, min(work * parents / size, LOCAL_SHARE)
 
     def breed(
         self, parents: Tensor, first: int, states: Tensor, energies: Tensor, matings: int, seed: int
@@ -69,7 +87,7 @@ class PatchCrossover(Crossover):
         spins, before = all_spins[first : first + len(states)].clone(), energies.clone()
         vertices, edges = spins.shape[1] + 1, self.graph.edges.nnz + 1
         fit = max(free_memory(device) // 4 // (32 * vertices + 12 * edges), 1)
-        workers = min(self.workers, len(states), fit)
+        workers = min(worker_count(device), len(states), fit)
         kind = WarpMatings if states.is_cuda else Matings
         job = kind(  # type: ignore[call-arg]
             *self._tables,

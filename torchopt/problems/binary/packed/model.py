@@ -135,6 +135,5 @@ class PackedModel(BinaryModel):
         launch(sweep_group, job, rows, workers=workers)
         blocks = rows.view(len(rows), -1, 64, WORDS).transpose(1, 3).reshape(blocks.shape)[mine]
         energies = self.least + self.unit * job.unsatisfied.flatten()[mine].double()
-        sweeps = max((job.last_step - job.first_step) / self.sweep, 1)
-        accepted = (job.flips * sweeps).long().repeat_interleave(GROUP)[mine]
+        accepted = job.flips.repeat_interleave(GROUP)[mine]
         return blocks, energies, accepted

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torchopt.kernels.draws import draw
 from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array, add_at, i32, i64, lane, lanes, sync, u32, u64
-from torchopt.problems.binary.packed.words import WORDS, broadcast, load, store, width
+from torchopt.problems.binary.packed.words import WORDS, broadcast, load, lowest_bit, store, width
 from torchopt.problems.binary.spins import QUANTILE_BITS, quick_draw
 
 GROUP = 64 * WORDS  # chains
@@ -41,7 +41,7 @@ class Sweeps(NamedTuple):
     last_step: int
     round_steps: int
     temperatures: Array  # of each round, in 4096ths of an edge's weight
-    flips: Array  # [groups]: those of each group's first chain, in the last sweep
+    flips: Array  # [groups]: those of each group's first chain
     unsatisfied: Array  # [groups, GROUP]: each chain's edges, after the last step
     totals: Array  # [workers, parts * total_digits * WORDS]
 
@@ -71,11 +71,9 @@ def sweep_group(job: Sweeps, row: Array, group: int, worker: int) -> None:
         count = min(job.run_ends[site] - site, min(round_end, job.last_step) - step)
         key, temperature = draw(stream, step - site), i64(job.temperatures[level])
         first, end = WORDS * (site + 1) + lane(), WORDS * (site + 1 + count)
-        last_sweep = WORDS * (job.last_step - sites - (step - site) + 1)
         for index in range(first, end, lanes() * width()):
             flipped = _update(job, row, index, key, temperature)
-            if index >= last_sweep and _word(index) == 0:
-                flips += flipped
+            flips += flipped if _word(index) == 0 else 0
         sync()
         step, site = step + count, site + count if site + count < sites else 0
         level += step == round_end
@@ -93,16 +91,15 @@ def _update(job: Sweeps, row: Array, index: int, key: int, temperature: int) -> 
     affordable = job.quantiles[bits >> u64(64 - QUANTILE_BITS)] * temperature >> 24
     start = u64(max(last - first - affordable, 0) * (DIGITS + 1))
     low = _digit(job, start, 0), _digit(job, start, 1), _digit(job, start, 2)
+    flips = _digit(job, start, DIGITS)
     if last - first <= 2 << FEW_DIGITS:
-        flips = _add_edges(job, row, word, mine, first, last, low)[1]
+        flips = flips | _add_edges(job, row, word, mine, first, last, low)[1]
     else:
-        flips = _add_many_edges(job, row, word, mine, first, last, low, start)
-    flips = flips | _digit(job, start, DIGITS)
+        flips = flips | _add_many_edges(job, row, word, mine, first, last, low, start)
     # Without skips, chains that meet would never part, and a sweep could cycle for ever.
     skips = load(job.skips, i64(bits >> u64(40) & u64(SKIP_MASKS - 1)) * WORDS + word)
-    before = row[u64(index)]
     store(row, index, mine ^ (flips & skips))
-    return (before ^ row[u64(index)]) & 1
+    return lowest_bit(flips & skips)
 
 
 @device_function

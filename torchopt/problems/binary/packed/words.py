@@ -36,6 +36,11 @@ def broadcast(mask: int) -> Any:
     return i64(mask)
 
 
+def lowest_bit(value: Any) -> int:
+    """Return the lowest bit of the first word."""
+    return value & 1
+
+
 class _Vector(types.Type):
     pass
 
@@ -93,6 +98,12 @@ def _broadcast(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     mask = context.cast(builder, arguments[0], signature.args[0], types.int32)
     first = builder.insert_element(halves(None), mask, ir.IntType(32)(0))
     return builder.bitcast(builder.shuffle_vector(first, first, halves(None)), _VECTOR)
+
+
+@_on_cpu(lowest_bit, types.int64, _Vector)
+def _lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    first = builder.extract_element(arguments[0], ir.IntType(32)(0))
+    return builder.and_(first, ir.IntType(64)(1))
 
 
 for _name in ("xor", "and_", "or_"):

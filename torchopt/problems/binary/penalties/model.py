@@ -19,7 +19,7 @@ from torchopt.problems.descent import Minima, costs_after_descent, temperature_r
 from torchopt.runtime.devices import CPU
 
 MELTING = 0.1  # of a typical exchange's cost at a local minimum
-FROZEN_SHARE = 0.002  # of the moves, accepted at the coldest
+FROZEN_SHARE = 0.001  # of the moves, accepted at the coldest
 DESCENT_MOVES = 2**20
 
 
