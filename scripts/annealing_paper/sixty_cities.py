@@ -20,13 +20,13 @@ from torchopt.runtime.seeds import derive_seed
 
 CITIES = 60
 RUNS = 8  # in a batch
-POPULATION = 128  # the default for a budget in steps, on a CPU
+POPULATION = 128  # the default for a budget in steps
 T0_FACTORS = (0.25, 0.5, 2, 4)
 ROUGHNESS = (0.0, 0.5, 1.0, 2.0)
 
 
 def optimum(distances):
-    """The shortest tour's length, by integer programming: forbid subtours until none is left."""
+    """Return the shortest tour's length, by integer programs that forbid each subtour found."""
     n = len(distances)
     a, b = np.triu_indices(n, 1)
     ends = np.arange(n)[:, None]
@@ -44,7 +44,7 @@ def optimum(distances):
 
 
 class Trial:
-    """An instance and its starts. Each method gives lengths over the optimum, `[seeds, starts]`."""
+    """Holds an instance and its starts. Methods return `[seeds, starts]` ratios to the optimum."""
 
     def __init__(self, distances, options, seed):
         self.distances, self.options, self.optimum = distances, options, optimum(distances)
@@ -79,7 +79,7 @@ class Trial:
         return self.recipe(problem=to.TSP(distances=self.distances), schedule=None)
 
     def default(self):
-        """Our default, with as many proposals over all its chains as one batch makes."""
+        """Run our default, with as many proposals over all its chains as one batch makes."""
         problem, steps = to.TSP(distances=self.distances), RUNS * self.options.steps // POPULATION
         result = to.anneal(problem, steps=steps, chains=POPULATION, **self.shared)
         return np.array([[result.value / self.optimum]])
@@ -109,7 +109,7 @@ def run_instance(options, seed):
 
 
 def mean_and_error(values):
-    """Over instances, which are the independent units; the error is two standard errors."""
+    """Return the mean and two standard errors, over instances, which are independent."""
     means = values.reshape(len(values), -1).mean(1)
     return means.mean(), 2 * means.std(ddof=1) / len(means) ** 0.5
 
@@ -119,7 +119,7 @@ def percent(values):
 
 
 def share_due_to_start(values):
-    """Of the variance of the results: what vanishes when runs share their start."""
+    """Return the share of the results' variance that vanishes when runs have the same start."""
     same_start, any_start = (values.var(axis, ddof=1).mean() for axis in (1, 2))
     return 1 - same_start / any_start
 

@@ -18,7 +18,7 @@ _LATER = re.compile("\n" + _FIRST.pattern)  # far faster than ^ on a large file
 
 
 class Keywords(dict[str, Block]):
-    """What follows each keyword of a file. A keyword that is not `known` is refused by name."""
+    """Maps each keyword of a file to what follows it, and refuses any that is not `known`."""
 
     def __init__(
         self, text: str, path: FilePath, known: Collection[str], types: Collection[str]
@@ -53,7 +53,7 @@ class Keywords(dict[str, Block]):
         return self[key].text.strip() if key in self else ""
 
     def choice(self, key: str, options: Collection[str], default: str | None = None) -> str:
-        """The first word after `key`, which must be one of `options`."""
+        """Return the first word after `key`, which must be one of `options`."""
         words = self.value(key).upper().split()
         if not words and default is not None:
             return default
@@ -80,7 +80,7 @@ class Keywords(dict[str, Block]):
 
 
 def read_ids(block: Block, size: int, first: int = 1) -> np.ndarray:
-    """A section's cities, 0-based, with -1 kept where it ends a list."""
+    """Return a section's cities counted from 0, with -1 kept where it ends a list."""
     ids = block.numbers()
     ends = ids == -1
     indices = as_indices(np.where(ends, first, ids), "city", block.error_at_number, size, first)
@@ -88,7 +88,7 @@ def read_ids(block: Block, size: int, first: int = 1) -> np.ndarray:
 
 
 def _is_keyword(start: str) -> bool:
-    """Above the first keyword, other text is a title."""
+    """Return whether a line above the first known keyword is a keyword too, and not a title."""
     return start.rstrip().upper().endswith("_SECTION") or (start.isupper() and ":" in start)
 
 

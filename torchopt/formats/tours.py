@@ -11,7 +11,7 @@ from torchopt.runtime.files import FilePath
 
 
 def read_tour(path: FilePath) -> np.ndarray:
-    """The cities in order, 0-based, from a .tour file or a bare list of their numbers."""
+    """Read a .tour file or a bare list of cities' numbers, and return them counted from 0."""
     text = read_text(path)
     if text.lstrip()[0].isdigit():
         block, size = Block(text, path), None

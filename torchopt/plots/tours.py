@@ -16,6 +16,7 @@ _LANDMARKS = 100
 
 
 def draw_tour(axes: Axes, problem: TSP, tour: np.ndarray) -> None:
+    """Draw `tour`, which holds the cities' positions in the order visited, on `axes`."""
     places = _lay_out(axes, problem)
     route = places[np.append(tour, tour[0]) if problem.closed else tour]
     if _is_geographic(problem):
@@ -41,7 +42,7 @@ def draw_tour(axes: Axes, problem: TSP, tour: np.ndarray) -> None:
 
 
 def _labels(problem: TSP) -> Iterator[str]:
-    """Each city's name, or its number where the name is missing or the font cannot show it."""
+    """Yield each city's name, or its number where the name is missing or the font cannot show it."""
     letters = get_font(findfont(FontProperties())).get_charmap()
     for number, name in enumerate(problem.names or [""] * problem.size, 1):
         name = " ".join(str(name).split())
@@ -50,7 +51,7 @@ def _labels(problem: TSP) -> Iterator[str]:
 
 
 def _lay_out(axes: Axes, problem: TSP) -> np.ndarray:
-    """[n, 2] places for the cities, with `axes` labelled and scaled to suit them."""
+    """Return `[n, 2]` places for the cities, and label and scale `axes` to suit them."""
     axes.set_aspect(1, adjustable="datalim")
     axes.ticklabel_format(scilimits=PLAIN_POWERS)
     if _is_geographic(problem):
@@ -74,7 +75,7 @@ def _is_geographic(problem: TSP) -> bool:
 
 
 def _broken_at_the_seam(route: np.ndarray) -> np.ndarray:
-    """A leg round the back of the globe leaves the map on one side and returns on the other."""
+    """Split each leg that goes round the back of the globe, so it leaves the map and returns."""
     legs = np.diff(route, axis=0)
     behind = np.flatnonzero(np.abs(legs[:, 0]) > 180)
     halves = (legs[behind] - np.sign(legs[behind]) * [360, 0]) / 2
@@ -99,7 +100,7 @@ def _on_globe(axes: Axes, points: np.ndarray, in_minutes: bool) -> np.ndarray:
 
 
 def _from_distances(distances: np.ndarray) -> np.ndarray:
-    """Classical scaling of some landmarks, and every city placed by its distances to them."""
+    """Place some landmarks by classical scaling, and every city by its distances to them."""
     chosen = np.unique(np.linspace(0, len(distances) - 1, _LANDMARKS).astype(int))
     lengths = np.minimum(distances[chosen], distances[:, chosen].T).astype(float)
     lengths[np.arange(len(chosen)), chosen] = 0

@@ -27,7 +27,7 @@ ABCD = [*ABC, "D"]
         ("name,x,y,demand\nA,5,1,9\nB,2,7,9\nC,4,3,9", ABC),
     ],
 )
-def test_points(saved, text, names):
+def test_points_and_their_names_are_read_under_any_header(saved, text, names):
     cities = read_cities(saved(text))
     assert cities.points.tolist() == [[5, 1], [2, 7], [4, 3]]
     assert (cities.metric, cities.names, cities.distances) == ("euclidean", names, None)
@@ -47,12 +47,12 @@ def test_points(saved, text, names):
         "7,7",
     ],
 )
-def test_points_that_resemble_a_matrix(saved, text):
+def test_a_square_table_of_points_is_not_taken_for_distances(saved, text):
     rows = [line.split(",") for line in text.splitlines() if line[0] != "x"]
     assert read_cities(saved(text)).points.tolist() == np.array(rows, float).tolist()
 
 
-def test_latitude_and_longitude_in_either_order(saved):
+def test_latitude_and_longitude_may_come_in_either_order(saved):
     cities = read_cities(saved("Lng;Ville;Latitude (°)\n2,35;Paris;48,86\n-4,49;Brest;48,39"))
     assert (cities.metric, cities.names) == ("haversine", ["Paris", "Brest"])
     assert cities.points.tolist() == [[48.86, 2.35], [48.39, -4.49]]
@@ -77,7 +77,7 @@ def test_latitude_and_longitude_in_either_order(saved):
         ("0,1,2,3\n0,1,2,3\n1,0,4,5\n2,4,0,6\n3,5,6,0", list("0123")),
     ],
 )
-def test_distances(saved, text, names):
+def test_a_matrix_of_distances_is_read_with_its_names(saved, text, names):
     cities = read_cities(saved(text))
     assert cities.distances.tolist() == [[0, 1, 2, 3], [1, 0, 4, 5], [2, 4, 0, 6], [3, 5, 6, 0]]
     assert (cities.distances.dtype, cities.names, cities.points) == (np.int64, names, None)
@@ -91,7 +91,7 @@ def test_distances(saved, text, names):
         ("id,town,end lon,end lat,lat\n", [3, 4], "haversine", ["end lat", "end lon"]),
     ],
 )
-def test_chosen_columns(saved, header, columns, metric, used):
+def test_chosen_columns_give_the_coordinates_and_the_metric(saved, header, columns, metric, used):
     cities = read_cities(saved(header + "1,A,1,5,90\n2,B,7,2,10\n4,C,3,4,40"), columns)
     assert cities.points.tolist() == [[5, 1], [2, 7], [4, 3]]
     assert (cities.metric, cities.columns, cities.names) == (metric, used, ABC)
@@ -129,7 +129,7 @@ def test_one_way_and_missing_roads_are_kept(saved):
         (",A,B,C\nA,0,1,2\nB,1,0,\nC,2,3,0", "line 3: column 'C': expected a distance, or inf"),
     ],
 )
-def test_refusals(saved, text, message):
+def test_a_bad_table_is_refused_with_its_cause(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_cities(saved(text))
 

@@ -47,25 +47,25 @@ def explicit(size, layout, weights, more="", kind="TSP"):
         f"```\n{POINTS}```",
     ],
 )
-def test_one_instance_however_it_is_typed(saved, text):
+def test_an_instance_reads_the_same_however_it_is_typed(saved, text):
     cities = read_cities(saved(text, "a.tsp"))
     assert (cities.name, cities.metric) == ("three", "euc_2d")
     assert cities.points.tolist() == [[0.5, 1], [3, 4.25], [-100, 0]]
 
 
-def test_gzipped_and_under_any_name(saved):
+def test_a_file_may_be_gzipped_and_have_any_suffix(saved):
     assert len(read_cities(saved(gzip.compress(POINTS.encode()), "three.txt.gz")).points) == 3
 
 
 @pytest.mark.parametrize("kind", ["EUC_3D", "MAN_3D", "MAX_3D"])
-def test_three_dimensions(saved, kind):
+def test_points_may_have_three_coordinates(saved, kind):
     cities = read_cities(saved(f"EDGE_WEIGHT_TYPE: {kind}\nNODE_COORD_SECTION\n1 2 3 4", "a.tsp"))
     assert (cities.metric, cities.points.tolist()) == (kind.lower(), [[2, 3, 4]])
 
 
 @pytest.mark.parametrize("order", ["ROW", "COL"])
 @pytest.mark.parametrize("part", ["UPPER", "LOWER", "UPPER_DIAG", "LOWER_DIAG"])
-def test_every_triangular_layout(saved, part, order):
+def test_every_triangular_layout_gives_the_same_matrix(saved, part, order):
     upper = np.triu(np.arange(25).reshape(5, 5), 1)
     matrix = upper + upper.T
     pairs = [(a, b) if order == "ROW" else (b, a) for a in range(5) for b in range(5)]
@@ -76,7 +76,7 @@ def test_every_triangular_layout(saved, part, order):
     np.testing.assert_array_equal(distances, matrix)
 
 
-def test_asymmetric_with_a_missing_road(saved):
+def test_an_asymmetric_matrix_keeps_its_missing_road(saved):
     cities = read_cities(saved(explicit(2, "FULL_MATRIX", "9 1.5\ninf 9", kind="ATSP"), "a.atsp"))
     assert cities.distances.tolist() == [[9, 1.5], [np.inf, 9]]
 
@@ -87,7 +87,7 @@ def test_large_integers_stay_exact(saved):
 
 
 @pytest.mark.parametrize(("form", "edges"), [("EDGE_LIST", "1 2\n3 2"), ("ADJ_LIST", "2 1 3 -1")])
-def test_incomplete_graphs(saved, form, edges):
+def test_edges_that_a_graph_does_not_list_are_missing_roads(saved, form, edges):
     more = f"EDGE_DATA_FORMAT: {form}\nEDGE_DATA_SECTION\n{edges}\n-1\n"
     cities = read_cities(saved(explicit(3, "UPPER_ROW", "4 5 6", more), "a.tsp"))
     assert cities.distances.tolist() == [[0, 4, np.inf], [4, 0, 6], [np.inf, 6, 0]]
@@ -116,7 +116,7 @@ def test_incomplete_graphs(saved, form, edges):
         ("EDGE_WEIGHT_TYPE: EUC_2D\n", "", "EDGE_WEIGHT_TYPE is missing"),
     ],
 )
-def test_refusals(saved, old, new, message):
+def test_a_bad_file_is_refused_with_its_cause(saved, old, new, message):
     with pytest.raises(InputError, match=message):
         read_cities(saved(POINTS.replace(old, new), "a.tsp"))
 
@@ -129,12 +129,12 @@ def test_refusals(saved, old, new, message):
         (explicit(3, "UPPER_ROW", "1\n2 x3"), "line 7: column 2: expected a number, found 'x3'"),
     ],
 )
-def test_bad_matrices(saved, text, message):
+def test_a_bad_matrix_is_refused_with_its_cause(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_cities(saved(text, "a.tsp"))
 
 
-def test_shared_instances(data):
+def test_the_published_instances_are_read(data):
     checked = 0
     for folder, suffix in (data / "tsplib", "tsp"), (data / "atsp", "atsp"):
         for known in csv.DictReader((folder / "best_known.csv").read_text().splitlines()):
@@ -151,7 +151,7 @@ def test_shared_instances(data):
 
 
 @pytest.mark.parametrize("between_rows", [" ", "\n"])
-def test_a_matrix_of_many_chunks(saved, between_rows):
+def test_a_matrix_longer_than_one_chunk_is_read_whole(saved, between_rows):
     matrix = np.random.default_rng(0).integers(10**6, size=(400, 400))
     weights = between_rows.join(" ".join(map(str, row)) for row in matrix.tolist())
     cities = read_cities(saved(explicit(400, "FULL_MATRIX", weights), "a.atsp"))

@@ -46,8 +46,6 @@ def tsp(
 
     Example: torchopt tsp cities.csv --start Oslo --seconds 5 --out tour.csv --plot tour.png
     """
-    import torch
-
     from torchopt.cli.annealing.running import run
     from torchopt.formats.cities import read_cities
     from torchopt.formats.solutions import TOUR
@@ -65,6 +63,8 @@ def tsp(
         return to.TSP.random(random or 0, random_seed, metric=metric, moves=moves, **ends)
 
     def load() -> Any:
+        import torch  # only now, so that a bad file is refused before PyTorch loads
+
         problem = make(closed=not open_path)
         if start is None and end is None:
             return problem
@@ -72,6 +72,7 @@ def tsp(
         if last == first and not open_path:
             last = None  # a round trip
         ends = {"start": first, "end": last}
+        # A tensor holds a position, whatever the names are.
         positions = {key: torch.tensor(city) for key, city in ends.items() if city is not None}
         return make(closed=not open_path and last is None, **positions)
 
@@ -81,7 +82,7 @@ def tsp(
 def _find(city: str, problem: Any) -> int:
     """Return the position of the city with this name, or with this number counting from 1.
 
-    A number is only a name if some of the names are numbers.
+    If any name is a number, then numbers are read only as names.
     """
     from torchopt.formats.text import fold
 

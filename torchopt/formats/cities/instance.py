@@ -1,4 +1,4 @@
-"""What every file of cities comes to."""
+"""The contents of a file of cities, whatever its format."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ MOST_CITIES = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class Cities:
-    """Either `points` with a `metric`, or `distances`."""
+    """Holds either `points` with a `metric`, or `distances`."""
 
     name: str
     points: np.ndarray | None = None  # [n, d] float64, as in the file

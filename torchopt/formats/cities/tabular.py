@@ -38,6 +38,7 @@ _EITHER = (
 
 
 def cities_from_table(table: Table, columns: Sequence[str | int] | None = None) -> Cities:
+    """Read a table as a matrix of distances if it is one, and otherwise as points."""
     if not len(table):
         raise table.error("there are no cities below the header")
     square = None if columns else find_square(table)
@@ -47,7 +48,7 @@ def cities_from_table(table: Table, columns: Sequence[str | int] | None = None) 
 
 
 def _holds_distances(square: Square) -> bool:
-    """A distance matrix shows itself by its labels, or by a diagonal that is all alike."""
+    """Return whether a square table holds distances, as its labels or a uniform diagonal show."""
     table, size = square.table, len(square.columns)
     if square.labelled_twice:
         return True
@@ -79,7 +80,7 @@ def _holds_distances(square: Square) -> bool:
 
 
 def _entries(square: Square) -> np.ndarray:
-    """The matrix, with NaN for empty cells and for any dash or cross on the diagonal."""
+    """Return the matrix, with NaN for empty cells and for any dash or cross on the diagonal."""
     return square.without_diagonal_marks().numbers(finite=False)
 
 
@@ -149,7 +150,7 @@ def _is(table: Table, column: int, role: str) -> bool:
 
 
 def named_axes(header: Sequence[str]) -> tuple[str, list[int]]:
-    """The metric and the coordinates that names alone imply; none if they say nothing."""
+    """Return the metric and the columns of coordinates that a header implies, if any."""
     return _named(Table("the points", list(header), [], [], len(header), ","), is_strict=False)
 
 
@@ -165,7 +166,7 @@ def _has(table: Table, *roles: str) -> bool:
 
 
 def _columns(table: Table, role: str) -> list[int]:
-    """The columns whose whole name fits `role`, or failing that, a word of it."""
+    """Return the columns whose whole name fits `role`, or failing that, a word of it."""
     pattern, header = re.compile(_WORDS[role]), table.header or []
     whole = [j for j, name in enumerate(header) if pattern.fullmatch(fold(name))]
     return whole or [j for j in range(len(header)) if _is(table, j, role)]
@@ -188,7 +189,7 @@ def _numbered_axes(table: Table) -> list[int]:
 
 
 def _label_columns(table: Table, axes: list[int]) -> list[int]:
-    """The columns that could name the cities, best first."""
+    """Return the columns that could name the cities, best first."""
     text = [j for j in range(table.width) if not table.is_numeric(j)]
     named, ids = _columns(table, "name"), _columns(table, "id")
     unnamed_index = table.header and not table.header[0]
@@ -199,7 +200,7 @@ def _label_columns(table: Table, axes: list[int]) -> list[int]:
 
 
 def _check_unnamed_axes(table: Table, axes: list[int]) -> None:
-    """Before taking every numeric column for a coordinate, look for likelier readings."""
+    """Refuse to take every numeric column for a coordinate where another reading is likely."""
     if _has(table, "from", "to"):
         raise table.error("this lists roads; give the distances as a square matrix instead")
     if len(axes) < 2:

@@ -41,6 +41,7 @@ _TRIANGLES = {
 
 
 def cities_from_tsplib(text: str, path: FilePath) -> Cities:
+    """Parse the text of a TSPLIB file. `path` is for messages and a default name."""
     file = Keywords(text, path, _KEYWORDS, types=("TSP", "ATSP"))
     name = re.sub(r"\.a?tsp$", "", file.value("NAME")) or stem(path)
     implied = "EXPLICIT" if "EDGE_WEIGHT_SECTION" in file else None
@@ -64,7 +65,7 @@ def cities_from_tsplib(text: str, path: FilePath) -> Cities:
 
 
 def _coordinates(block: Block, size: int | None, axes: int) -> tuple[np.ndarray, int]:
-    """The points in the order of their ids, and the first id: 1, or 0 in home-made files."""
+    """Return the points in the order of their ids, and the first id, which is 1 or 0."""
     rows = block.rows(1 + axes, f"a city's number and {axes} coordinates")
     if not len(rows) or size not in (None, len(rows)):
         claim = f"DIMENSION is {size:,}, but " if size else ""
@@ -98,7 +99,7 @@ def _matrix(file: Keywords) -> np.ndarray:
 
 
 def _roads(file: Keywords, size: int) -> np.ndarray:
-    """[size, size]: the edges of a graph that is not complete."""
+    """Return which pairs of cities have a road, as a `[size, size]` mask."""
     block = file["EDGE_DATA_SECTION"]
     roads = np.eye(size, dtype=bool)
     if file.choice("EDGE_DATA_FORMAT", ("EDGE_LIST", "ADJ_LIST")) == "EDGE_LIST":
