@@ -67,7 +67,7 @@ def trace_cycles(
     """
     marks, visited, spans = walks.marks[worker], walks.visited[worker], walks.spans[worker]
     n = len(marks)
-    origin, offset = below(draw(key, 0), n), 0
+    origin, offset, coins = below(draw(key, 0), n), 0, draw(key, 1)
     children, cycles, edits, steps = 0, 0, 0, 0
     while cycles < CYCLES and steps < MOST_STEPS:
         offset = _first_difference(mine, theirs, marks, origin, max(offset, n * cycles // CYCLES))
@@ -77,7 +77,7 @@ def trace_cycles(
         first_cycle, first_edit = cycles, edits
         while node >= 0 and depth < LONGEST_PATH and steps < MOST_STEPS:
             visited[u64(steps)], steps = node, steps + 1
-            coin = i64(draw(key, steps) >> u64(63))
+            coin = i64((coins * u64(steps * steps)) >> u64(63))
             following, place = _step(walks, worker, mine, theirs, previous, node, depth, coin)
             if place < depth:
                 last_edit = _write_edits(walks, worker, place, depth, edits)
