@@ -68,6 +68,7 @@ class Crossover(ABC):
         bytes_per_chain: The memory that breeding needs.
         workers: How many chains breed at once on this rank; by default, the stepper's workers.
         local_search: The descent that follows the anneal, if there is one.
+        merges: Whether `merge` does anything.
     """
 
     temperatures: tuple[float, float]
@@ -78,6 +79,7 @@ class Crossover(ABC):
     bytes_per_chain: int
     workers: int | None = None
     local_search: LocalSearch | None = None
+    merges = False
 
     @abstractmethod
     def plan(self, size: int, workers: int) -> PopulationPlan:
@@ -95,3 +97,18 @@ class Crossover(ABC):
 
         `states` and `energies` change in place, and no energy rises.
         """
+
+    def merge(
+        self,
+        parents: Tensor,
+        ranking: Tensor,
+        first: int,
+        states: Tensor,
+        energies: Tensor,
+        seed: int,
+    ) -> None:
+        """Improve the best of `states` with parts of all `parents`, once they have been bred.
+
+        `ranking` lists the rows of `parents`, the best first. The rest is as for `breed`.
+        """
+        raise NotImplementedError

@@ -41,23 +41,26 @@ def test_devices_agree_on_reversals():
 @pytest.fixture
 def card_breeds(monkeypatch):
     """Let the card breed even the smallest population."""
-    monkeypatch.setattr("torchopt.problems.tsp.eax.crossover.CARD_TOURS_A_CORE", 0)
+    monkeypatch.setattr("torchopt.problems.tsp.eax.planning.CARD_TOURS_A_CORE", 0)
 
 
 def test_devices_agree_on_recombination(card_breeds):
     assert_devices_agree(make("integer", "closed", 80), steps=500, chains=4)
 
 
-def test_a_card_gets_many_shallow_starts_only_when_it_has_the_time_to_breed_them():
-    def planned(device, seconds):
+@pytest.mark.parametrize(
+    ("seconds", "mating", "pays"), [(0.3, 5e-4, True), (0.1, 5e-4, False), (0.3, 5e-3, False)]
+)
+def test_a_card_gets_many_shallow_starts_only_if_it_can_breed_them_in_time(
+    monkeypatch, seconds, mating, pays
+):
+    def planned(device):
         crossover = search_of(LARGE, device, Budget(seconds)).crossover
-        size = int(crossover.workers * seconds / crossover.seconds_per_chain)
-        return crossover.plan(size, crossover.workers)
+        return crossover.plan(int(16 * seconds / crossover.seconds_per_chain), 16)
 
-    assert planned("cuda", 0.05) == planned("cpu", 0.05)
-    cpu, gpu = planned("cpu", 0.2), planned("cuda", 0.2)
-    assert gpu.chains > 3 * cpu.chains
-    assert gpu.effort < 0.1 * cpu.effort
+    monkeypatch.setattr("torchopt.problems.tsp.eax.crossover.mating_seconds", lambda *_: mating)
+    cpu, gpu = planned("cpu"), planned("cuda")
+    assert (gpu.chains > 2 * cpu.chains and gpu.effort < 0.2) if pays else gpu == cpu
 
 
 @pytest.mark.simulated_gpu

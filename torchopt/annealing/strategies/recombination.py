@@ -20,7 +20,8 @@ from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
 MOST_EFFORT = 128  # of a polish
-POLISH_SHARE = 0.04  # of a budget in seconds, at most, is kept back for the last polish
+MERGE_COST = 0.03  # of a descent, for each chain
+CLOSING_SHARE = 0.05  # of a budget in seconds, at most, is kept back to merge and polish
 GENERATION_SECONDS = 0.3  # at most, with a budget in seconds
 
 
@@ -50,7 +51,9 @@ class Recombination(Strategy):
         self.given, self.stalls = chains, Stalls()
         self.elite: Tensor | None = None
         self.descent: DescentPass | None
-        self._restart(run, self.crossover.first_size, self.crossover.seconds_per_chain)
+        # A crossover may time its device, so its figures and plans are taken from one rank.
+        first = self.crossover.first_size, self.crossover.seconds_per_chain
+        self._restart(run, *run.ranks.broadcast(first))
         if run.initial is not None:
             self.elite = run.best_solution()
 
@@ -65,6 +68,8 @@ class Recombination(Strategy):
             self._breed(run)
         elif may_breed and self.elite is not None and restart.matings:
             self._admit_elite(run, self.elite)
+        elif self.crossover.merges and restart.matings and run.best_energy < restart.merged:
+            self._merge(run)
         elif search and (effort := self._polish_effort(run, search)):
             self.descent = DescentPass.of_the_best(run, search, effort, run.pacer.deadline)
             restart.polished = run.best_energy
@@ -101,7 +106,7 @@ class Recombination(Strategy):
             self._start_without_breeding(run, turns, fewest)
             return
         size, ranks = self.given or max(size, fewest), run.ranks.size
-        plan = self.crossover.plan(size, self.workers)
+        plan = run.ranks.broadcast(self.crossover.plan(size, self.workers))
         chains = self.given or max(min(plan.chains, self.most) // ranks, 1) * ranks
         size = max(size * min(chains, plan.chains) // plan.chains, 1)
         parents = None if plan.parents == plan.chains else max(plan.parents, fewest)
@@ -115,7 +120,9 @@ class Recombination(Strategy):
             chains = min(chains, run.ranks.broadcast(self.search.workers(1)) * run.ranks.size)
         else:  # what is melted must have the time to cool again
             hot = max(hot * min(turns, 1.0) / 3, cold)
-        plan = self.crossover.plan(chains, self.workers)._replace(chains=chains)
+        plan = run.ranks.broadcast(self.crossover.plan(chains, self.workers))._replace(
+            chains=chains
+        )
         if not plan.effort:
             plan = plan._replace(anneal_steps=0)
         self._populate(run, plan, fewest, 1.0, hot)
@@ -142,9 +149,10 @@ class Recombination(Strategy):
         self.restart = Restart(began, size, chains // run.ranks.size)
 
     def _breeding_seconds(self, run: Run) -> float:
-        """Return the time that is left, less that of a last polish."""
-        polish = self.search.seconds_per_chain if self.search else 0.0
-        return run.seconds_left - min(polish, POLISH_SHARE * (run.budget.seconds or 0.0))
+        """Return the time that is left, less that of a last merge and polish."""
+        descents = 1 + MERGE_COST * run.chains / self.workers
+        closing = descents * self.search.seconds_per_chain if self.search else 0.0
+        return run.seconds_left - min(closing, CLOSING_SHARE * (run.budget.seconds or 0.0))
 
     def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
         """Put the crossover's own starts in half of the rows that the user's leave free."""
@@ -220,6 +228,21 @@ class Recombination(Strategy):
         chosen = (rows < self.restart.parents) & ((rows + population.first) % 4 == 3)
         population.assign(state, run.model.energies(state), where=chosen)
         self.elite, self.restart.quiet = None, 0
+
+    def _merge(self, run: Run) -> None:
+        """Merge the population into its best states. This is repeated while the best improves."""
+        population, self.restart.merged = run.population, run.best_energy
+        parents, ranking = (
+            run.ranks.concatenate(population.states),
+            run.all_energies().argsort(stable=True),
+        )
+        seed = derive_seed(run.seed, Stream.MATINGS, run.start_count, self.restart.matings)
+        self.crossover.merge(
+            parents, ranking, population.first, population.states, population.energies, seed
+        )
+        population.keep_best(run.step, run.budget.target)
+        self.restart.matings += 1  # so that the next merge has other draws
+        run.record()
 
     def _polish_effort(self, run: Run, search: LocalSearch) -> int:
         """Return the effort of a polish of the best state, or 0 for none.

@@ -40,6 +40,7 @@ class Restart:
     quiet: float = 0  # matings a chain since the last fruitful generation
     mating_seconds: float = 0.0  # for all parents to mate once
     work: float = 0.0  # the sum of `kept` over the matings
+    merged: float = math.inf  # the best energy when the latest merge began
     polished: float = math.inf  # the best energy when the latest polish began
 
     def note(self, matings: int, seconds: float, helpful_share: float, matings_left: float) -> None:

@@ -6,5 +6,5 @@ which are joined again as cheaply as possible (`repair`). A is replaced by the c
 most length for the entropy that the population loses (`frequencies`, `generation`).
 
 A child is held as a short list of edits to A (`child`), so making one does not cost O(n).
-`planning` decides how large a population is.
+`planning` decides how large a population is, and `merging` gathers what is left once it converges.
 """

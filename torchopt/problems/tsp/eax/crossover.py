@@ -1,6 +1,7 @@
 """The crossover as the recombining strategy sees it: how to plan a population, and breed it."""
 
 import math
+import time
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torchopt.annealing.crossover import Crossover, Offspring, PopulationPlan
 from torchopt.annealing.search import Request
 from torchopt.annealing.strategies.restarts import FEWEST
 from torchopt.kernels.launch import capacity, launch, worker_count
+from torchopt.problems.tsp.eax import planning
 from torchopt.problems.tsp.eax.frequencies import edge_counts
 from torchopt.problems.tsp.eax.generation import (
     SCRATCH_BYTES,
@@ -17,21 +19,20 @@ from torchopt.problems.tsp.eax.generation import (
     generation_job,
     links_of,
 )
-from torchopt.problems.tsp.eax.planning import (
-    CARD_FEWEST_NODES,
-    CARD_GAIN,
-    CARD_TOURS_A_CORE,
-    Planner,
-    card_pays,
-)
+from torchopt.problems.tsp.eax.merging import merge_into
 from torchopt.problems.tsp.lin_kernighan.descent import LinKernighan
 from torchopt.problems.tsp.model import TourModel
 from torchopt.problems.tsp.starts.assignment import patched_assignments
 from torchopt.problems.tsp.starts.clusters import Solver, ordered_clusters
 from torchopt.runtime.devices import CPU
+from torchopt.runtime.seeds import derive_seed
 
 HEAT = 3  # over what suits one long anneal: the starts must lose what they have in common
 NODES_A_MATING = 200  # in a generation
+TOURS_A_MERGE, MOST_MERGES = 8, 16  # the population is merged into one in so many of its tours
+TIMED_MATINGS = 8
+FEWEST_TO_MERGE = 200  # nodes; fewer need no merge, and are spared its compilation
+MOST_MEETINGS = 256  # with partners, in a merge
 MATINGS_AN_EDGE = 0.03  # to converge, for each edge that two tours do not share, and log(8 tours)
 
 
@@ -47,14 +48,22 @@ class EdgeAssembly(Crossover):
         self.first_size = max(self.first_size // cores, 1) * cores
         self.local_search = search = LinKernighan(model.layout)
         self.seconds_per_chain = search.seconds_per_chain + 2.5e-6 * (n + 100) * (1 + n / 100_000)
-        self.gain, self.planner = 1, Planner(n)
-        if self._may_fill_a_card(request):
-            self.gain, self.planner = CARD_GAIN, Planner(n, self._card_tours())
-            self.seconds_per_chain /= CARD_GAIN
-            self.first_size *= CARD_GAIN
+        self.merges = n >= FEWEST_TO_MERGE
+        self.is_sized = request.chains is not None
+        self.card = self._useful_card(request)
+        if self.card:  # so that it is known to do more in the same time
+            self.seconds_per_chain /= planning.CARD_GAIN
+            self.first_size *= planning.CARD_GAIN
 
     def plan(self, size: int, workers: int) -> PopulationPlan:
-        return self.planner.plan(max(size // self.gain, min(size, FEWEST)), workers)
+        nodes = self.model.layout.nodes
+        if self.is_sized:
+            return planning.plan_for_given(nodes, size)
+        if self.card:
+            size = max(size // planning.CARD_GAIN, FEWEST)
+            if self.card.pays(size / workers):
+                return planning.plan_for_card(nodes, size / workers, workers, self.card)
+        return planning.plan_for_cores(nodes, size)
 
     def seed_solutions(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
         layout, hot, found = self.model.layout, self.temperatures[0], []
@@ -68,7 +77,7 @@ class EdgeAssembly(Crossover):
     def breed(
         self, parents: Tensor, first: int, states: Tensor, energies: Tensor, matings: int, seed: int
     ) -> Offspring:
-        is_small = len(states) < CARD_TOURS_A_CORE * worker_count(CPU)
+        is_small = len(states) < planning.CARD_TOURS_A_CORE * worker_count(CPU)
         device = CPU if is_small else states.device
         tours, lengths = states.to(device), energies.to(device)
         job, shared = self._generation(parents.to(device), lengths)
@@ -79,6 +88,26 @@ class EdgeAssembly(Crossover):
         left = MATINGS_AN_EDGE * (job.graph.nodes - shared) * math.log(8 * len(parents))
         return Offspring(int(job.improvements.sum()), left)
 
+    def merge(
+        self,
+        parents: Tensor,
+        ranking: Tensor,
+        first: int,
+        states: Tensor,
+        energies: Tensor,
+        seed: int,
+    ) -> None:
+        best = ranking[: min(max(len(ranking) // TOURS_A_MERGE, 1), MOST_MERGES)].tolist()
+        if not (rows := [row - first for row in best if first <= row < first + len(states)]):
+            return
+        meetings = min(2 * self.matings + MOST_MERGES, MOST_MEETINGS)
+        others = ranking[len(best) :: -(-len(ranking) // meetings)]
+        partners = parents[best + others.tolist()].cpu()
+        tours, lengths = states[rows].cpu(), energies[rows].cpu()
+        seeds = torch.tensor([derive_seed(seed, first + row) for row in rows], device=CPU)
+        merge_into(self.model.layout.graph(CPU), tours, lengths, partners, seeds, meetings)
+        states[rows], energies[rows] = tours.to(states.device), lengths.to(states.device)
+
     def _generation(self, parents: Tensor, energies: Tensor) -> tuple[Generation, float]:
         """Return the job of one mating on the parents' device, and the edges that a pair shares."""
         graph = self.model.graph if parents.is_cuda else self.model.layout.graph(CPU)
@@ -86,16 +115,30 @@ class EdgeAssembly(Crossover):
         counts, shared = edge_counts(links)
         return generation_job(graph, links, counts, energies), shared
 
-    def _may_fill_a_card(self, request: Request) -> bool:
-        """Return whether the run is on a GPU, leaves its size to us, and is long enough."""
-        if request.device == CPU or request.chains or request.budget.steps is not None:
-            return False
-        turns = (request.budget.seconds or math.inf) / self.seconds_per_chain
-        nodes = self.model.layout.nodes
-        return nodes >= CARD_FEWEST_NODES and card_pays(nodes, turns)
-
-    def _card_tours(self) -> int:
-        """Return how many tours the GPU breeds at once."""
+    def _useful_card(self, request: Request) -> planning.Card | None:
+        """Time a few matings on the run's GPU, and describe it if it would help."""
+        budget, nodes = request.budget, self.model.layout.nodes
+        turns = math.inf if budget.seconds is None else budget.seconds / self.seconds_per_chain
+        is_free = not self.is_sized and budget.steps is None
+        if (
+            request.device == CPU
+            or not is_free
+            or nodes < planning.CARD_FEWEST_NODES
+            or turns < FEWEST
+        ):
+            return None
         states = self.model.starts(range(3), 0)
         job, _ = self._generation(states, self.model.energies(states))
-        return capacity(breed, job, states)
+        tours = capacity(breed, job, states) // 2
+        seconds = planning.CARD_CROWDING * mating_seconds(job, states)
+        needed = planning.CARD_MATINGS_A_NODE * nodes * seconds / self.seconds_per_chain
+        card = planning.Card(tours, needed)
+        return card if card.pays(turns) else None
+
+
+def mating_seconds(job: Generation, states: Tensor) -> float:
+    """Measure how long one mating of each of these tours takes."""
+    launch(breed, job._replace(matings=0), states)  # this loads the kernel
+    began = time.perf_counter()
+    launch(breed, job._replace(matings=TIMED_MATINGS), states)
+    return (time.perf_counter() - began) / TIMED_MATINGS

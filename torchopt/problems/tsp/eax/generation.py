@@ -31,7 +31,7 @@ from torchopt.problems.tsp.eax.cycles import (
 )
 from torchopt.problems.tsp.eax.frequencies import uses
 from torchopt.problems.tsp.eax.reductions import least_of_lanes
-from torchopt.problems.tsp.eax.repair import ROUNDING, repair
+from torchopt.problems.tsp.eax.repair import ROUNDING, SHORT_SCAN, repair
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import TourGraph
 from torchopt.problems.tsp.geometry.positions import after, at
@@ -178,7 +178,7 @@ def _best_child(
             a, b, c = edit_at(edits, first + edit)
             set_exchange(child, edit, state, job.graph.nodes, a, b, c)
         gain, rounding = figures[u64(GAINS + tried)], ROUNDING * figures[u64(SCALES + tried)]
-        count, gain = repair(job.graph, state, child, count, gain, rounding)
+        count, gain = repair(job.graph, state, child, count, gain, rounding, SHORT_SCAN)
         if gain >= 0:
             score = _score(gain, f64(_entropy_lost_by(job, state, child, count)))
             if score > best_score:

@@ -1,60 +1,57 @@
 """How large a population of tours is, and how deeply its starts descend.
 
-Descents run on the CPU's cores. A GPU mates thousands of tours at once, but each about ten times
+Descents run on the CPU's cores. A GPU mates a thousand tours at once, but each about ten times
 more slowly than a core. So with a GPU the cores make many more starts, less deeply, which at equal
 work end closer to the optimum once they have been bred.
 
 Work is counted in *turns*: the time in which a core descends one tour fully and breeds it.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from torchopt.annealing.crossover import PopulationPlan
 
 STIRRING_STEPS_A_NODE, MOST_STIRRING_STEPS = 16, 2**16  # a longer anneal gains a descent nothing
 DESCENT_SHARE = 0.8  # of a turn
-FULL_DESCENTS = 256  # more tours hold all the good edges anyway, and descend less deeply
+FULL_DESCENTS = 256  # if the user asks for more tours, they descend less deeply
 LEAST_EFFORT = 0.01
 
 CARD_FEWEST_NODES = 1000  # the cores find the optimum of fewer in a moment
-CARD_TURNS = 5  # a GPU breeds any population that it holds at once in about so many
-CARD_PAYS_FROM = 9  # turns
+CARD_MATINGS_A_NODE = 0.07  # for a tour from a shallow descent to converge
+CARD_CROWDING = 1.5  # a mating on a half-full GPU, over one on an empty GPU
+CARD_MOST_SHARE = 0.55  # of the time; if its breeding needs more, the cores do better alone
 CARD_TOURS_A_TURN = 7  # that a core descends for a GPU
-CARD_GAIN = 2  # the CPU alone needs about so many times the work to do as well
+CARD_GAIN = 2  # the cores alone need about so many times the work to do as well
 CARD_TOURS_A_CORE = 10  # fewer breed faster on the cores
 
 
-@dataclass(frozen=True)
-class Planner:
-    """Plans populations whose starts descend.
+class Card(NamedTuple):
+    """A GPU breeds up to so many `tours` in about so many `turns`, whatever their number."""
 
-    Attributes:
-        nodes: The size of a tour.
-        card_tours: How many tours a GPU breeds at once, or 0 to plan for cores alone.
-    """
+    tours: int
+    turns: float
 
-    nodes: int
-    card_tours: int = 0
-
-    def plan(self, size: int, cores: int) -> PopulationPlan:
-        """Plan a population for the time in which `cores` would descend and breed `size` tours."""
-        steps = min(STIRRING_STEPS_A_NODE * self.nodes, MOST_STIRRING_STEPS)
-        turns = size / cores
-        if not (self.card_tours and card_pays(self.nodes, turns)):
-            effort = min(max((FULL_DESCENTS / size) ** 2, LEAST_EFFORT), 1.0)
-            return PopulationPlan(size, size, steps, effort, DESCENT_SHARE)
-        descending = turns - _card_turns(self.nodes)
-        chains = min(int(CARD_TOURS_A_TURN * descending * cores), self.card_tours)
-        # The time of a descent grows about as the square root of its effort.
-        effort = min((descending * cores / DESCENT_SHARE / chains) ** 2, 1.0)
-        return PopulationPlan(chains, chains, steps, effort, descending / turns)
+    def pays(self, turns: float) -> bool:
+        """Return whether a population that has so many turns should be bred on the GPU."""
+        return self.turns <= CARD_MOST_SHARE * turns
 
 
-def card_pays(nodes: int, turns: float) -> bool:
-    """Return whether so many turns leave enough time for starts, after a GPU's breeding."""
-    return turns >= CARD_PAYS_FROM / CARD_TURNS * _card_turns(nodes)
+def plan_for_cores(nodes: int, tours: int) -> PopulationPlan:
+    steps = min(STIRRING_STEPS_A_NODE * nodes, MOST_STIRRING_STEPS)
+    return PopulationPlan(tours, tours, steps, 1.0, DESCENT_SHARE)
 
 
-def _card_turns(nodes: int) -> float:
-    """Return the time of a GPU's breeding. Rewriting long tours slows it more than a core."""
-    return CARD_TURNS * (1 + nodes / 200_000)
+def plan_for_given(nodes: int, tours: int) -> PopulationPlan:
+    """Plan a population of the size that the user chose, in the same way for any device."""
+    effort = min(max((FULL_DESCENTS / tours) ** 2, LEAST_EFFORT), 1.0)
+    return plan_for_cores(nodes, tours)._replace(effort=effort)
+
+
+def plan_for_card(nodes: int, turns: float, cores: int, card: Card) -> PopulationPlan:
+    """Plan a population that the cores descend and the GPU breeds, in so many turns."""
+    work = (turns - card.turns) * cores
+    full_descents = work / DESCENT_SHARE
+    tours = int(max(min(CARD_TOURS_A_TURN * work, card.tours), full_descents))
+    # The time of a descent grows about as the square root of its effort.
+    effort = min((full_descents / tours) ** 2, 1.0)
+    return plan_for_cores(nodes, tours)._replace(effort=effort, share=1 - card.turns / turns)

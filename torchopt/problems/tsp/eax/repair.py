@@ -25,7 +25,7 @@ from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, TourGraph
 from torchopt.problems.tsp.geometry.positions import after, at
 
 ROUNDING = 1e-14  # of the edges that a child cuts: the most by which its gain can be wrong
-LONGEST_SCAN = 400  # nodes of a piece: the rest seldom has a better exchange, and costs O(n)
+SHORT_SCAN = 400  # nodes of a piece: the rest seldom has a better exchange, and costs O(n)
 
 # What exchanges are ranked by, the order in which one lane alone would meet this one, its cost,
 # and the positions of an edge inside the subtour and of one outside it.
@@ -34,9 +34,17 @@ Exchange = tuple[float, int, float, int, int, int, int]
 
 @routine
 def repair(
-    graph: TourGraph, state: Array, child: Child, count: int, gain: float, rounding: float
+    graph: TourGraph,
+    state: Array,
+    child: Child,
+    count: int,
+    gain: float,
+    rounding: float,
+    scan: int,
 ) -> tuple[int, float]:
     """Complete a child with `count` edits, which so far shorten the tour by `gain`.
+
+    Exchanges are looked for at the first `scan` nodes of each piece of a subtour.
 
     Return its number of cuts and its gain. That is negative if the child would be longer than the
     tour, and 0 if it is within `rounding`: tours would otherwise trade false gains for ever.
@@ -49,11 +57,13 @@ def repair(
         if count + 2 > MOST_CUTS:
             break
         limit = gain + rounding
-        rank, order, cost, i, h, j, k = _best_exchange(graph, state, child, count, smallest, limit)
+        rank, order, cost, i, h, j, k = _best_exchange(
+            graph, state, child, count, smallest, limit, scan
+        )
         least = least_of_lanes(rank)
         if not least < limit:
             break
-        order = order if rank == least else 2**31
+        order = order if rank == least else 2**62
         finder = first_lane(order == least_of_lanes(order))
         sync()
         if lane() == finder:
@@ -66,7 +76,7 @@ def repair(
 
 @routine
 def _best_exchange(
-    graph: TourGraph, state: Array, child: Child, count: int, subtour: int, limit: float
+    graph: TourGraph, state: Array, child: Child, count: int, subtour: int, limit: float, scan: int
 ) -> Exchange:
     """Return the best exchange in this lane's share of the subtour's nodes and candidates.
 
@@ -81,7 +91,7 @@ def _best_exchange(
         head, length = after(at(child, CUTS + piece), n), piece_length(child, count, piece, n)
         sharing = min(CANDIDATES, lanes()) if length <= CANDIDATES else 1  # lanes at each node
         ahead = 0.0
-        for offset in range(lane() // sharing, min(length, LONGEST_SCAN), lanes() // sharing):
+        for offset in range(lane() // sharing, min(length, scan), lanes() // sharing):
             i = head + offset if head + offset < n else head + offset - n
             left, right = beside(child, count, piece, i, 0, n), beside(child, count, piece, i, 1, n)
             u = at(state, i)
@@ -101,7 +111,7 @@ def _best_exchange(
                 other = piece_at(child, count, j)
                 if at(child, SUBTOURS + other) == subtour:
                     continue
-                order = (piece * LONGEST_SCAN + offset) * CANDIDATES + slot
+                order = (piece * scan + offset) * CANDIDATES + slot
                 for side in range(2):
                     k = beside(child, count, other, j, side, n)
                     d = at(state, k)

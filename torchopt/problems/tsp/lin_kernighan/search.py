@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torchopt.kernels.jit import device_function, routine
 from torchopt.kernels.lanes import Array, f64, i64, times, u64
 from torchopt.problems.tsp.eax.child import set_exchange
-from torchopt.problems.tsp.eax.repair import ROUNDING, repair
+from torchopt.problems.tsp.eax.repair import ROUNDING, SHORT_SCAN, repair
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES, TourGraph
 from torchopt.problems.tsp.geometry.positions import after, at, before
@@ -197,4 +197,4 @@ def _finish(
         scale += abs(removed)
         following, joined, loose = joined, field(tree, row, JOINED), field(tree, row, LOOSE)
         row = field(tree, row, PARENT) if edit < count - 2 else 0
-    return repair(graph, state, child, count, gain, ROUNDING * scale)
+    return repair(graph, state, child, count, gain, ROUNDING * scale, SHORT_SCAN)
