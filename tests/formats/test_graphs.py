@@ -95,6 +95,7 @@ def test_or_library_holds_several_problems_and_maximises(saved):
         ("0 1\n1 2.5\n2 3", "line 2: column 2: expected a whole number"),
         ("from,to\nann,bo\nbo,cy\ncy,di", "whole numbers for u and v"),
         ("0,1,2,3\n1,0,,3\n2,1,0,3\n3,3,3,0", "line 2: column 3: expected a finite number"),
+        ("u,v\n0,1\n#N/A,2\n2,3\n3,4", "line 3: column 1: expected a number"),
         ("0,1,2,3\n1,0,1,3", "found 2 rows of 4 cells"),
         ("3 2\n1 2 1\n\n0 1 1", "line 4: expected a number from 1 to 3, found 0"),
         ("3 2\n1 2 1\n2 3", "line 3: expected 'i j weight', found '2 3'"),
@@ -128,6 +129,7 @@ def test_the_public_instances_have_their_published_sizes(data, folder, suffix):
         ("bare.txt", "3 7\n3 30\n7 30\n7 9\n"),
         ("named.csv", "node_1,node_2\n3,7\n3,30\n7,30\n7,9\n"),
         ("repository.edges", "% sym unweighted\n30 3\n3 7\n7 30\n7 9\n"),
+        ("gephi.csv", "Weight,Source,Type,Target\n1,3,x,7\n1,3,x,30\n1,7,x,30\n1,7,x,9\n"),
         ("weighted.csv", "source;target;weight\n3;7;1\n30;3;1\n7;30;1\n7;9;1\n7;3;1\n"),
     ],
 )

@@ -11,7 +11,7 @@ import numpy as np
 from torchopt.formats.blocks import whole_if_exact
 from torchopt.formats.tables import Table
 from torchopt.formats.tables.matrices import Square, counts_up, find_square, has_row_labels
-from torchopt.formats.text import stem
+from torchopt.formats.text import fold, stem
 
 NAME_AN_EDGE_LIST = "if each line is an edge, end the file's name in .edges"
 
@@ -45,6 +45,11 @@ class Entries:
 
 def table_entries(table: Table, is_graph: bool, lists_edges: bool) -> Entries:
     """Read a list of edges or a whole matrix. `lists_edges` says that it is known to be a list."""
+    names = [fold(name) for name in table.header or []]
+    if len(table) and {"source", "target"} <= set(names):  # NetworkX's and Gephi's, in any order
+        columns = [table.find(name) for name in ("source", "target", "weight") if name in names]
+        if "weight" in names or table.width == 2:
+            return _edge_list(table, columns, is_graph, True)
     square = None if lists_edges else find_square(table)
     if square and not _is_a_short_list(table, square, is_graph):
         return _whole_matrix(square)
@@ -53,7 +58,8 @@ def table_entries(table: Table, is_graph: bool, lists_edges: bool) -> Entries:
             "expected a square matrix, or a line 'u v' or 'u v weight' for each edge with whole "
             f"numbers for u and v; found {len(table):,} rows of {table.width:,} cells"
         )
-    return _edge_list(table, is_graph, lists_edges)
+    columns = sorted(range(table.width), key=lambda column: fold(table.name(column)) == "weight")
+    return _edge_list(table, columns, is_graph, lists_edges)
 
 
 def _is_a_short_list(table: Table, square: Square, is_graph: bool) -> bool:
@@ -95,12 +101,12 @@ def _whole_matrix(square: Square) -> Entries:
     return Entries(name, len(values), rows, columns, weights, False, labels=labels)
 
 
-def _edge_list(table: Table, is_graph: bool, is_known: bool) -> Entries:
+def _edge_list(table: Table, columns: list[int], is_graph: bool, is_known: bool) -> Entries:
     """Read a line for each edge. The vertices are the numbers that occur, in ascending order."""
-    ids = table.numbers([0, 1])
+    ids = table.numbers(columns[:2])
     for row, column in np.argwhere((ids != np.floor(ids)) | (ids < 0) | (ids >= 2**53))[:1]:
-        raise table.unexpected("a whole number from 0 to 2⁵³", row, column)
-    weights = whole_if_exact(table.numbers([2])[:, 0] if table.width == 3 else np.ones(len(ids)))
+        raise table.unexpected("a whole number from 0 to 2⁵³", row, columns[column])
+    weights = whole_if_exact(table.numbers(columns[2:])[:, 0] if columns[2:] else np.ones(len(ids)))
     counts = ids[0, 1], weights[0] if ids[0, 0] == ids[0, 1] else -1
     if not is_known and table.width == 3 and ids[0, 0] == ids.max() and len(ids) - 1 in counts:
         cause = "expected two counts in this header, the size and how many lines follow"
@@ -115,5 +121,5 @@ def _edge_list(table: Table, is_graph: bool, is_known: bool) -> Entries:
             cause = f"line {earlier} gives this edge another weight; give it once, with its total"
             raise table.error(cause, row)
         ends, weights = ends[kept], weights[kept]
-    rows, columns = ends.T
-    return Entries(stem(table.path), size, rows, columns, weights, False, labels=labels.tolist())
+    u, v = ends.T
+    return Entries(stem(table.path), size, u, v, weights, False, labels=labels.tolist())

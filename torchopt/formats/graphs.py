@@ -27,8 +27,9 @@ from torchopt.runtime.files import FilePath
 _TOP = 10**6  # characters, among which a header is looked for
 _MARKET = re.compile(r"%MatrixMarket\W+matrix\W+(\w+)\W+\w+\W+([\w-]+)", re.IGNORECASE)
 _PROBLEM_LINE = re.compile(r"^[ \t]*p[ \t,;]+(qubo[ \t,;]+\w+|[a-z]+)(?=[ \t,;]+\d)", re.MULTILINE)
-_COMMENT = re.compile(r"#.*|^[ \t]*(?:%|c\b).*", re.MULTILINE)
-_TABLE_COMMENT = re.compile(r'^[ \t"]*[#%].*|[ \t]#[ \t].*', re.MULTILINE)  # "c" may label a row
+_HASH = r"#(?!N/A|[A-Z/0]+[!?])"  # a spreadsheet's #DIV/0! starts no comment
+_COMMENT = re.compile(rf"{_HASH}.*|^[ \t]*(?:%|c\b).*", re.MULTILINE)
+_TABLE_COMMENT = re.compile(rf'^[ \t"]*(?:{_HASH}|%).*|[ \t]#[ \t].*', re.MULTILINE)
 _DIMACS_TAG = re.compile(r"^[ \t]*(?:e[ \t,;]+|n\b.*)", re.MULTILINE)  # "n" weighs a vertex
 _TWO_COUNTS = re.compile(r"^(?=[ \t]*\d+[ \t,;]+\d+[ \t,;]*$)", re.MULTILINE)
 _VARTYPE = re.compile(r"#\s*vartype\s*[:=]\s*(SPIN|BINARY)", re.IGNORECASE)

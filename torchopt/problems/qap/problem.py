@@ -130,7 +130,9 @@ class QAP(Problem):
     def search(self, request: Request) -> Search:
         device = request.device
         if request.engine != "tensor":
-            return fused_search(SwapModel(*self.contents(), device, request.exact), request)
+            return fused_search(
+                SwapModel(self.flows, self.distances, device, request.exact), request
+            )
         cost = batched_cost(self.flows, self.distances, device)
         starts = partial(random_assignments, size=self.size)
         swap = Swap().batched([self.size], device)
