@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from contextlib import suppress
 
 import torch
 from torch.nn import functional
@@ -17,7 +18,7 @@ def integers(high, *shape, source=SOURCE):
 
 
 def random_energy(seed):
-    """A chain of random operations on `[chains, width]`, which ends in a weighted sum."""
+    """Return a chain of random operations on `[chains, width]`, which ends in a weighted sum."""
     chance, source = random.Random(seed), torch.Generator().manual_seed(seed)
     is_real = seed % 2
 
@@ -26,7 +27,7 @@ def random_energy(seed):
         return values.double() / 4 if is_real else values  # quarters, so that sums are exact
 
     def step(n):
-        """One operation on `v`, of width n, and the state `x`."""
+        """Return one operation on `v`, of width n, and the state `x`."""
         c, m, table = constants(n), chance.choice([3, 10, 20]), constants(LABELS, 5)
         where, sites = integers(n, m, source=source), integers(SITES, n, source=source)
         matrix = constants(n, m) * (integers(3, n, m, source=source) == 0)
@@ -129,7 +130,7 @@ def put(x):
 
 
 def weighed(*parts):
-    """A sum in which the place of each entry matters."""
+    """Return a sum in which the place of each entry matters."""
     values = torch.cat([part.reshape(len(part), -1).double() for part in parts], 1)
     return values @ torch.arange(1, values.shape[1] + 1).double().sqrt()
 
@@ -227,3 +228,62 @@ IDIOMS = {
     },
     **{f.__name__: f for f in (ranks, reduced_by_label, windows, as_pytorch_decomposes_them)},
 }
+
+
+DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+DTYPES += [torch.float32, torch.float64]
+# Each of these gives the same bits wherever it is computed, so that any other may follow it.
+EXACT_UNARY = "neg abs sign relu floor ceil round trunc square logical_not bitwise_not isnan isinf"
+EXACT_BINARY = (
+    "add sub mul div floor_divide remainder fmod maximum minimum eq ne lt le gt ge logical_and "
+    "logical_or logical_xor bitwise_and bitwise_or bitwise_xor"
+)
+INEXACT = (
+    "exp expm1 exp2 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh "
+    "sigmoid erf erfc lgamma reciprocal"
+)
+
+
+def random_arithmetic(seed):
+    """Return a chain of random elementwise operations on operands of random dtypes."""
+    chance, source = random.Random(seed), torch.Generator().manual_seed(seed)
+
+    def operand():
+        """Return a function of the state that is never 0, so that it can divide."""
+        table = (integers(99, LABELS, source=source) + 1) * chance.choice([1, -1])
+        dtype, sites = chance.choice(DTYPES), integers(SITES, SITES, source=source)
+        table = (table / 10 if dtype.is_floating_point else table).to(dtype)
+        number = table[0].item()
+        return chance.choice(
+            [lambda x: table[x[:, sites]], lambda x: table[sites % 4], lambda x: number]
+        )
+
+    def step():
+        other, dtype = operand(), chance.choice(DTYPES[-3:])
+        unary, binary = (
+            getattr(torch, chance.choice(s.split())) for s in (EXACT_UNARY, EXACT_BINARY)
+        )
+        return chance.choice(
+            [
+                lambda v, x: unary(v),
+                lambda v, x: v.to(dtype),
+                *[lambda v, x: binary(v, other(x))] * 3,
+            ]
+        )
+
+    first = (integers(200, LABELS, source=source) - 100).to(chance.choice(DTYPES))
+    steps, example = [], integers(LABELS, 1, SITES, source=source)
+    value = first[example]
+    while len(steps) < 4:
+        with suppress(RuntimeError, TypeError):  # PyTorch has no such operation for these dtypes
+            value = (candidate := step())(value, example)
+            steps.append(candidate)
+    last = getattr(torch, INEXACT.split()[seed % len(INEXACT.split())])
+
+    def energy(x):
+        v = first[x]
+        for each in steps:
+            v = each(v, x)
+        return (v.double() + last(v.double().abs().clamp(0.1, 0.9))).sum(1)
+
+    return energy

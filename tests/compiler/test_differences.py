@@ -3,7 +3,17 @@
 import pytest
 import torch
 
-from tests.compiler.expressions import IDIOMS, LABELS, MATRIX, SITES, A, B, integers, random_energy
+from tests.compiler.expressions import (
+    IDIOMS,
+    LABELS,
+    MATRIX,
+    SITES,
+    A,
+    B,
+    integers,
+    random_arithmetic,
+    random_energy,
+)
 from tests.compiler.following import KINDS, LONG, SHORT, Follower
 from torchopt.compiler.errors import NotCompilableError
 
@@ -20,6 +30,11 @@ def varied(number):
 @pytest.mark.parametrize("seed", range(60))
 def test_a_random_energy_changes_as_it_does_in_pytorch(seed):
     follower(random_energy(seed), **varied(seed // 2)).follow()
+
+
+@pytest.mark.parametrize("seed", range(92))
+def test_random_arithmetic_in_any_dtypes_gives_pytorchs_values(seed):
+    follower(random_arithmetic(seed), **varied(seed)).follow(4)
 
 
 @pytest.mark.parametrize("name", IDIOMS)

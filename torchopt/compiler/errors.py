@@ -2,6 +2,7 @@
 
 import os
 import sysconfig
+import traceback
 from pathlib import Path
 
 LIBRARIES = (  # the folders of code that is not the user's
@@ -12,3 +13,12 @@ LIBRARIES = (  # the folders of code that is not the user's
 
 class NotCompilableError(Exception):
     """A function cannot be compiled. The message completes "it is not compiled, because"."""
+
+
+def users_frame(error: Exception) -> tuple[str, str]:
+    """Return the innermost of the user's functions that raised an error, and " at file, line"."""
+    frames = traceback.extract_tb(error.__traceback__)
+    for frame in reversed(frames):
+        if not frame.filename.startswith(LIBRARIES):
+            return frame.name, f" at {Path(frame.filename).name}, line {frame.lineno}"
+    return "", ""

@@ -144,7 +144,10 @@ def compile_differences(
         SITE_COST * state.numel(),
         plain_epsilon(state, args, [np.asarray(functions[0](example.copy(), *args))]),
         is_serial=True,
-        expenses=[Expense(origin_of(functions[1]), 1.0, "your difference, called for each move")],
+        expenses=[
+            Expense(origin_of(functions[1]), 1.0, "your difference, called for each move"),
+            Expense(origin_of(functions[2]), 0.0, "your move, called when it is accepted"),
+        ],
     )
 
 

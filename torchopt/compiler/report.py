@@ -8,6 +8,7 @@ from torchopt.compiler.ops import CELL_AT, CONSTANT
 from torchopt.compiler.plan import IN_LINES, Method, Plan
 from torchopt.compiler.workspace import Expense
 
+SLIGHT_COST = 20  # additions; a single term that costs less is not listed
 LOOP_STAGES = 4  # so many stages of one line come from a Python loop that was not rolled up
 
 _NOUNS = {
@@ -25,7 +26,7 @@ def expenses(plan: Plan, on_paths: set[str]) -> list[Expense]:
     parts: dict[tuple[str, Kind, str], list[tuple[Stage, Terms, float]]] = defaultdict(list)
     for stage, methods in plan.methods.items():
         for terms, method, cost in zip(stage.groups, methods, plan.costs[stage], strict=True):
-            if method is not Method.FIXED:
+            if method is not Method.FIXED and (terms.count > 1 or cost > SLIGHT_COST):
                 how = _how(plan, stage, method, terms.origin in on_paths)
                 is_one_read = method is Method.TABLE and plan.graph.domain.kinds == {ONE}
                 parts[terms.origin, stage.kind, how].append(
@@ -70,7 +71,7 @@ def _advice(plan: Plan, stages: list[Stage], terms: Terms) -> str:
         return "sorting is slow; declare the order itself as a Permutation"
     if stage.kind is Kind.LOG_DET:
         return "each move factorises the matrix; to.Rules can use a rank-one update"
-    if method is Method.ALL and stage.kind not in IN_LINES:
+    if method is Method.ALL and stage.kind not in IN_LINES and terms.count > 1:
         return (
             "one move changes most of these terms; keep only those that matter, as a list of pairs"
         )

@@ -12,11 +12,17 @@ from torchopt.kernels.lanes import Array, f64, from_lane, lane, lanes, times, u6
 NEARLY_SORTED = 16  # descents, up to which insertion alone is quickest
 
 
+def _select(builder: Any, condition: Any, a: Any, b: Any) -> Any:
+    chosen = builder.select(condition, a, b)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
+
+
 @instruction(
     lambda condition, a, b: (
         a if a == b else types.float64 if a in types.real_domain else types.int64
     ),
-    lambda builder, condition, a, b: builder.select(condition, a, b),
+    _select,
     keeps=1,
 )
 def pick(condition: Any, a: Any, b: Any) -> Any:

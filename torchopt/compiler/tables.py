@@ -22,7 +22,7 @@ from torchopt.compiler.ops import CELL, CONSTANT, FACTOR
 from torchopt.compiler.passes.bounds import MOST_FACTOR
 from torchopt.compiler.routines import opaque
 from torchopt.compiler.workspace import Span
-from torchopt.kernels.jit import device_function, routine
+from torchopt.kernels.jit import device_function, kept
 from torchopt.kernels.lanes import Array, add_at, i64, lane, lanes, sync, times, u64
 
 ENTRIES_A_TERM = 16  # so that memory grows with the terms
@@ -48,7 +48,7 @@ class Tables(NamedTuple):
     values: Array
 
 
-@routine
+@kept
 def fill_table(tables: Tables, table: Array, factors: Array, state: Array) -> None:
     """Compute a chain's table from its state."""
     for entry in range(lane(), len(tables.base), lanes()):
@@ -59,7 +59,7 @@ def fill_table(tables: Tables, table: Array, factors: Array, state: Array) -> No
     sync()
 
 
-@device_function
+@kept
 def update_table(
     tables: Tables, table: Array, factors: Array, new: Array, old: Array, span: Span
 ) -> None:

@@ -189,7 +189,7 @@ class Tracer(TorchDispatchMode):
         """Record the results of a call. A failure counts only if an output depends on it."""
         if targets[0].is_floating_point():
             self.graph.epsilon = max(self.graph.epsilon, torch.finfo(targets[0].dtype).eps)
-            self.graph.largest = max(self.graph.largest, *map(_size, tree_leaves(args)))
+            self.graph.largest = max(self.graph.largest, _size(targets[0]))
         name, frame, written = op.overloadpacket.__name__, _users_frame(), _storage(targets[0])
         call = frame.f_code, frame.f_lasti, name
         self.graph.origin = self.origins[written] = _users_line()
@@ -291,12 +291,10 @@ def _array(tensor: Tensor) -> Array:
     return (tensor.double() if tensor.is_floating_point() else tensor).to_dense().numpy(force=True)
 
 
-def _size(value: Any) -> float:
-    """Return the largest finite magnitude in a float tensor or a number, and otherwise 0."""
-    is_dense = _storage(value) and value.numel() and value.is_floating_point()
-    if not (is_dense or isinstance(value, int | float)):
-        return 0.0
-    return float(torch.as_tensor(value).abs().nan_to_num(0.0, 0.0).max())
+def _size(floats: Tensor) -> float:
+    """Return the largest finite magnitude in a tensor."""
+    is_dense = _storage(floats) and floats.numel()
+    return float(floats.abs().nan_to_num(0.0, 0.0).max()) if is_dense else 0.0
 
 
 def _in_dtype(value: Expression, dtype: torch.dtype) -> Expression:

@@ -17,7 +17,7 @@ import torch
 from torchopt.compiler.changes import LISTED, REVERSAL, TWO, Move
 from torchopt.compiler.passes.constraints import Limit
 from torchopt.compiler.routines import opaque
-from torchopt.kernels.jit import device_function, method, outlined_method
+from torchopt.kernels.jit import device_function, kept, method, outlined_method
 from torchopt.kernels.lanes import Array, i64, lane, lanes, sync, u64
 
 DONE, REFUSED, RECOMPUTE = range(3)  # how an evaluation ended
@@ -136,7 +136,7 @@ def commit(program: Any, work: Work, move: Move, span: Span) -> None:
     program.commit(work, move, span)
 
 
-@device_function
+@kept
 def write_move(new: Array, old: Array, move: Move, sites: Array, values: Array) -> Span:
     """Make a move in `new`. `sites` and `values` hold the entries of a listed one."""
     kind, a, b, u, v = move
@@ -160,7 +160,7 @@ def write_move(new: Array, old: Array, move: Move, sites: Array, values: Array) 
     return first, last, max(last - first, 1) if kind <= TWO else 1
 
 
-@device_function
+@kept
 def keep_or_undo(
     target: Array, source: Array, log: Array, marks: Array, span: Span, touched: Touched
 ) -> None:

@@ -54,14 +54,16 @@ def compiler() -> Any:
 
 
 def target(device: torch.device) -> tuple[Any, ...]:
-    """All that decides the machine code, apart from the rules."""
+    """All that decides the machine code, apart from the device functions."""
     compiler()  # so that it makes the first import, which warns
     from numba_cuda_mlir.tools import get_cuda_runtime_version
 
     capability = torch.cuda.get_device_capability(device)
     versions = version("numba-cuda-mlir"), get_cuda_runtime_version()
-    # Apart from the rules' digest, which would follow its names to whatever has been declared.
-    mends = digest(_with_device_functions.__code__, _length, compiler, packages=("torchopt",))
+    # Apart from the functions' digest, which would follow its names to whatever has been declared.
+    mends = digest(
+        _with_device_functions.__code__, _length, _allow_building, compiler, packages=("torchopt",)
+    )
     return versions, capability, mends
 
 
@@ -113,6 +115,18 @@ def _length() -> Function:
     return _overloaded(length)
 
 
+@cache
+def _allow_building(kind: type) -> None:
+    """Let kernels build this NamedTuple, which the compiler holds as it does any tuple."""
+    from numba_cuda_mlir import extending, types
+
+    @extending.lower_builtin(kind, types.VarArg(types.Any))
+    def _(builder: Any, target: Any, arguments: Any, keywords: Any) -> None:
+        builder.store_var(target, tuple(map(builder.load_var, arguments)))
+
+    extending.refresh_registries()
+
+
 def _overloaded(choose: Function) -> Function:
     """A function for kernels, whose code `choose` returns given the types of its arguments."""
     from numba_cuda_mlir import extending
@@ -126,10 +140,10 @@ def _overloaded(choose: Function) -> Function:
 
 
 class Compiled:
-    """`function` and the rules that it calls, for the current card and these arguments' types.
+    """Compiles `function` and all it calls, for the current card and these arguments' types.
 
     `name` holds a digest of it all. `classes` are those whose methods it calls, outermost first,
-    and `versions` replace some rules on the GPU. `bounds` are the threads of a block, and how many
+    and `versions` replace some on the GPU. `bounds` are the threads of a block, and how many
     blocks must fit on a multiprocessor, or None: that limits its registers.
     """
 
@@ -176,7 +190,7 @@ def _with_device_functions(
     function: Function, classes: tuple[type, ...], versions: Mapping[Function, Function]
 ) -> Function:
     # This compiler builds a registered plain function again at every call site, and its callees
-    # in turn, which takes minutes. It builds a device function once, so rules are copied as such.
+    # in turn, which takes minutes. It builds a device function once, so ours are copied as such.
     copies: dict[tuple[Function, tuple[type, ...]], Any] = {}
 
     def device_function(callee: Function, owners: tuple[type, ...]) -> Any:
@@ -187,6 +201,9 @@ def _with_device_functions(
         owners = owners if METHODS.intersection(callees([callee])) else ()
         if (callee, owners) not in copies:
             copy = rebound(callee, partial(device_function, owners=owners))
+            for value in copy.__globals__.values():
+                if isinstance(value, type) and hasattr(value, "_fields"):
+                    _allow_building(value)
             if "len" not in copy.__globals__:  # the compiler refuses a builtin that is replaced
                 names = ("len()" if name == "len" else name for name in copy.__code__.co_names)
                 copy.__code__ = copy.__code__.replace(co_names=tuple(names))

@@ -1,20 +1,18 @@
 """Random draws that depend on (seed, chain, step) alone, and the Metropolis test on them."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchopt.kernels.jit import device_function
-from torchopt.kernels.lanes import f32, f64, i32, i64, times, u64
+from torchopt.kernels.lanes import f32, i32, i64, times, u64
 
 UNIFORMS = 2**24  # the Metropolis test draws one of so many
 
 
 @device_function
 def draw(key: int, position: int) -> int:
-    """The 64 bits at `position` of the SplitMix64 stream `key` (Steele, Lea and Flood, 2014)."""
+    """Return the 64 bits at `position` of the SplitMix64 stream `key` (Steele et al., 2014)."""
     z = skipped(key, position)
     z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
@@ -23,19 +21,19 @@ def draw(key: int, position: int) -> int:
 
 @device_function
 def skipped(key: int, count: int) -> int:
-    """The stream `key` without its first `count` draws."""
+    """Return the stream `key` without its first `count` draws."""
     return u64(key) + u64(count) * u64(0x9E3779B97F4A7C15)
 
 
 @device_function
 def below(bits: int, count: int) -> int:
-    """A whole number under `count`, from the low 32 bits."""
+    """Return a whole number under `count`, from the low 32 bits."""
     return i64(((bits & u64(0xFFFFFFFF)) * u64(count)) >> u64(32))
 
 
 @device_function
 def accepts(rise: float, bits: int) -> bool:
-    """True with probability min(1, exp(-rise)), from the high 24 bits; false for NaN."""
+    """Return true with probability min(1, exp(-rise)), from the high 24 bits; false for NaN."""
     # The series cut short is below exp, so it settles most refusals. The margin covers rounding.
     series = (f32(1) + rise) + (rise * rise) * (f32(0.5) + rise * f32(1 / 6))
     if not _uniform(bits) * series < f32(1.001 * UNIFORMS):
@@ -45,16 +43,9 @@ def accepts(rise: float, bits: int) -> bool:
 
 @device_function
 def accepts_without_branches(rise: float, bits: int) -> bool:
-    """The same decision, for loops that are to be vectorised."""
+    """Decide as `accepts` does, in loops that are to be vectorised."""
     x = f32(rise)
     return (x <= f32(0)) | (_uniform(bits) * _exp(x) < f32(UNIFORMS))
-
-
-@device_function
-def surely_refused(bits: int) -> float:
-    """A rise above which `accepts` is false. It bounds -log(u), and is the same on any device."""
-    uniform = f64(_uniform(bits)) / UNIFORMS
-    return (1.01 - uniform) / math.sqrt(uniform)
 
 
 @device_function
@@ -64,7 +55,7 @@ def _uniform(bits: int) -> float:
 
 @device_function
 def _exp(rise: float) -> float:
-    """A library's `exp` differs between devices in its last bits; this only adds and multiplies.
+    """Return exp(rise) by sums and products alone, so that all devices give the same bits.
 
     In float32, the chance of acceptance that it gives is within 4e-6 of the true one.
     """
@@ -79,7 +70,7 @@ def _exp(rise: float) -> float:
 
 
 def keyed_integers(seed: int, chains: range, count: int) -> Tensor:
-    """`[chains, count]` uniform 63-bit integers; a row depends on its chain's number alone."""
+    """Return `[chains, count]` uniform 63-bit integers, each row from its chain's number alone."""
     keys = draw(seed, np.arange(chains.start, chains.stop)[:, None])  # type: ignore[arg-type]
     bits = draw(keys, np.arange(count))  # type: ignore[arg-type]
     return torch.from_numpy(i64(bits >> u64(1)))

@@ -5,6 +5,7 @@ A *device function* is plain Python that kernels can call, on the CPU and on CUD
 
 from collections.abc import Callable
 from functools import cache
+from types import FunctionType
 from typing import Any, TypeVar
 
 from numba import njit, types
@@ -18,7 +19,7 @@ from torchopt.kernels.functions import METHODS, as_function, rebound
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without reference counts (`_nrt`) a function cannot allocate, and passing arrays to it is free.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _declared: set[Callable[..., Any]] = set()
 _copies: dict[str, Any] = {}  # by digest
 
@@ -44,6 +45,38 @@ def method(function: F) -> F:
 def outlined_method(function: F) -> F:
     """Declare a `method` that is too long to be worth inlining."""
     return _declare_method(function)
+
+
+def kept_method(function: F) -> F:
+    """Declare a `method` that many kernels share, and that is kept on disk as `kept` is."""
+
+    def find(*types: Any) -> Any:
+        compiled = _kept(getattr(types[0].instance_class, function.__name__))
+        return lambda *arguments: compiled(*arguments)
+
+    METHODS.add(function)
+    overload(function, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(find)
+    return function
+
+
+def kept(function: F) -> F:
+    """Declare a device function that is compiled once for the CPU, and kept on disk."""
+
+    def find(*types: Any) -> Any:
+        compiled = _kept(function)
+        return lambda *arguments: compiled(*arguments)
+
+    _declared.add(function)
+    overload(function, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(find)
+    return function
+
+
+@cache
+def _kept(function: F) -> F:
+    copy = FunctionType(function.__code__, function.__globals__, None, None, function.__closure__)
+    return kernel(
+        copy, _nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True
+    )
 
 
 def instruction(result: Callable[..., Any], emit: Callable[..., Any], keeps: int = 0) -> Any:

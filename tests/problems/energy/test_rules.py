@@ -51,6 +51,17 @@ def test_samples_follow_the_gibbs_law():
     assert chisquare(counts, 4000 * landscape.gibbs(4.0)).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("moves", [3, (3, 10**6)])
+def test_a_move_without_an_equal_way_back_is_refused_before_sampling(moves):
+    def turn(dials, i, *_):
+        dials[i] = (dials[i] + 1) % 3
+
+    start = to.proposals.random_categories(3, 3)
+    problem = to.Rules(lambda dials: 0, lambda *_: 0, turn, start, moves=moves)
+    with pytest.raises(to.InputError, match="as likely as its reverse, but for the move"):
+        to.sample(problem, 1.0, 10, seed=0, device="cpu")
+
+
 @pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_run():
     options = RUN | {"steps": 500, "chains": 40}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 from operator import or_
 
@@ -72,9 +72,13 @@ def _counted_once(
     is_taken = code.let(
         reduce(or_, ((cell < changed) & context.is_changed(cell) for cell in cells))
     )
-    is_dear = terms.whole.cost > BRANCH_COST and any(n.op.cost > 4 for n in terms.whole.nodes())
+    is_dear = _is_dear(terms)
     with code.when(~is_taken if is_dear else None):
         yield None if is_dear else is_taken
+
+
+def _is_dear(terms: Terms) -> bool:
+    return terms.whole.cost > BRANCH_COST and any(node.op.cost > 4 for node in terms.whole.nodes())
 
 
 def _values(
@@ -125,7 +129,10 @@ def _follow_sum(context: Context, code: Code, stage: Stage, terms: Terms, source
 def _follow_assignment(
     context: Context, code: Code, stage: Stage, terms: Terms, source: Stage
 ) -> None:
-    with _each_term(context, code, terms, source) as (terms, term, _):
+    with (
+        _each_term(context, code, terms, source) as (terms, term, changed),
+        _counted_once(context, code, terms, term, changed) if _is_dear(terms) else nullcontext(),
+    ):
         cell = code.let(code.field(stage.cells.start) + term.value(terms.target, context.after))
         value = term.value(terms.value, context.after)
         code.set(context.new[cell], value)

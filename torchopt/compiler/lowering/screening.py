@@ -28,7 +28,7 @@ class Path(NamedTuple):
     Inside a reversed or rotated segment they only change places, so a move costs a constant.
 
     Attributes:
-        breaks: For each site, how many earlier ones do not lie between just two such terms.
+        breaks: For each site, how many earlier ones lack just two such terms.
         example: One of the terms.
         is_symmetric: Whether the two sites can be exchanged.
     """
@@ -39,7 +39,7 @@ class Path(NamedTuple):
 
 
 def lower_screen(context: Context) -> dict[Terms, Path | None]:
-    """Build the links, and return the groups that they compute, each with its path if it has one."""
+    """Build the links, and return the groups that they compute, each with its path or None."""
     plan, outputs = context.plan, context.graph.outputs
     changes = [variable(f"change{number}", Type.REAL) for number in range(len(outputs))]
     kinds, paths = context.graph.domain.kinds, dict[Terms, Path | None]()

@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from torchopt.compiler import ops
-from torchopt.compiler.expressions import Array, Expression
-from torchopt.compiler.graph import Bounds, Graph, Kind, Stage, rewrite
+from torchopt.compiler.expressions import Array, Expression, apply, constant
+from torchopt.compiler.graph import Bounds, Graph, Kind, Stage, cells_read, rewrite
 from torchopt.compiler.ops import FUNCTIONS, Op, Type
 
 MOST_FACTOR = 255  # of a constraint's entry
 LARGEST_INTEGER = 2.0**63
 
+_ROOTS_AND_LOGARITHMS = ("sqrt", "log", "log2", "log10")
 # These take their extremes where their operands do.
 _MONOTONE = {
     *(ops.ADD, ops.MULTIPLY, ops.FLOOR, ops.CEIL, ops.TO_REAL, ops.TO_FLOAT32),
@@ -37,6 +38,8 @@ _MONOTONE = {
         ],
     ),
 }
+_SENSITIVE = {ops.POWER, ops.FLOOR, ops.FLOOR_DIVIDE, *map(FUNCTIONS.get, _ROOTS_AND_LOGARITHMS)}
+_NEVER_OVERFLOW = {ops.LARGER, ops.SMALLER, ops.MAX, ops.MIN, ops.WHERE, ops.CELL}
 _KEEP_WHOLE = {ops.ADD, ops.MULTIPLY, ops.SQUARE, ops.ABS, ops.TO_REAL, ops.TO_FLOAT32}
 _KEEP_WHOLE |= {ops.LARGER, ops.SMALLER, ops.MAX, ops.MIN, ops.FLOOR, ops.CEIL, ops.REMAINDER}
 
@@ -55,7 +58,7 @@ class Intervals:
             with np.errstate(all="ignore"):
                 bounds = self._find(node)
             if not node.is_real:  # a larger integer may overflow
-                fits = bounds.size < LARGEST_INTEGER
+                fits = bounds.size < LARGEST_INTEGER or node.op in _NEVER_OVERFLOW
                 bounds = Bounds(*(bounds if fits else Bounds())[:2], True, False)
             self._known[node] = bounds
         return self._known[node]
@@ -96,7 +99,16 @@ def find_bounds(graph: Graph) -> None:
             return node.operands[0] if fits else node
         if node.op in (ops.LARGER, ops.SMALLER) and not intervals(node).may_be_nan:
             return replace(node, op=ops.MAX if node.op is ops.LARGER else ops.MIN)
+        if node.op in _SENSITIVE:
+            return replace(node, operands=(held_up(node.operands[0]), *node.operands[1:]))
         return node
+
+    def held_up(value: Expression) -> Expression:
+        """Keep a running sum of floats from drifting below its bound, as to -1e-17."""
+        read = (owner for numbers in cells_read(value) for owner in graph.owners(numbers))
+        drifts = any(stage.kind is Kind.SUM and not stage.bounds.is_whole for stage in read)
+        low = intervals(value).low
+        return apply(ops.LARGER, value, constant(low)) if drifts and low >= 0 else value
 
     for stage in graph.stages[1:]:
         rewrite(stage, simplified)

@@ -1,12 +1,16 @@
-"""Remove the stages that nothing reads, and those that only pass a value on."""
+"""Decide which values get cells: not those that are only passed on, but those that are dear."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from torchopt.compiler.expressions import Expression
 from torchopt.compiler.graph import MOST_NODES, Graph, Kind, Stage, rewrite
-from torchopt.compiler.ops import CELL, CELL_AT
+from torchopt.compiler.ops import CELL, CELL_AT, FACTOR
+from torchopt.compiler.passes.bounds import Intervals
+
+DEAR_TERM = 30  # additions, in its divisions, roots and exponentials
 
 
 def drop_unread(graph: Graph) -> None:
@@ -65,3 +69,21 @@ def _substitute(stage: Stage, reader: Stage) -> None:
 
     rewrite(reader, inlined)
     reader.groups = [terms.changed(Expression.shared) for terms in reader.groups]
+
+
+def store_dear_terms(graph: Graph) -> None:
+    """Keep each dear term of a sum in a cell, so that a move computes only its new value."""
+    order = []
+    for stage in list(graph.stages):
+        for number, terms in enumerate(stage.groups if stage.kind is Kind.SUM else ()):
+            is_dear = sum(n.op.cost for n in terms.value.nodes() if n.op.cost > 4) >= DEAR_TERM
+            if is_dear and len(terms.value.find(CELL)) > 1 and not terms.value.find(FACTOR):
+                bounds, graph.origin = Intervals(graph)(terms.value), terms.origin
+                stage.groups[number] = replace(
+                    terms, value=graph.stored(terms.value, (terms.count,))
+                )
+                graph.stages[-1].bounds = bounds
+                order.append(graph.stages[-1])
+        order.append(stage)
+    if order != graph.stages:
+        graph.reorder(order)

@@ -96,7 +96,7 @@ def _fuse_next(graph: Graph, scan: Stage) -> bool:
         sources = graph.sources(*stage.groups)
         is_loop = stage.kind in (Kind.ASSIGN, Kind.SCAN) and stage.groups[0].count == count
         for terms in stage.groups if stage in graph.outputs else ():
-            if _can_join(graph, scan, terms, waiting) and _add_total(graph, scan, stage, terms):
+            if not _read_anywhere(terms) and _add_total(graph, scan, stage, terms, waiting):
                 return True
         if is_loop and scan in sources and _looks_back(graph, scan, stage, waiting):
             _append(graph, scan, stage, waiting)
@@ -136,9 +136,13 @@ def _append(graph: Graph, scan: Stage, stage: Stage, waiting: list[Stage]) -> No
     graph.rearrange(order)
 
 
-def _add_total(graph: Graph, scan: Stage, output: Stage, terms: Terms) -> bool:
+def _add_total(
+    graph: Graph, scan: Stage, output: Stage, terms: Terms, waiting: list[Stage]
+) -> bool:
     """If an output has one term for each position, add them up in a scan that can be fused."""
     count, last = scan.groups[0].count, positions(scan, terms)
+    for leaf in terms.value.find(CELL) if waiting else ():
+        last[np.isin(leaf.entries, numbers_of(*waiting))] = -1
     rows = np.argsort(last, kind="stable")[-count:]
     is_aligned = (last >= 0).sum() == count and np.array_equal(last[rows], np.arange(count))
     if not is_aligned or count == 1 or len(segment_stops(scan)) > 1:

@@ -6,6 +6,7 @@ import numpy as np
 
 from torchopt.compiler.expressions import (
     Expression,
+    apply,
     constant,
     lookup,
     product,
@@ -14,7 +15,7 @@ from torchopt.compiler.expressions import (
     split_coefficient,
 )
 from torchopt.compiler.graph import Graph, Kind, Terms
-from torchopt.compiler.ops import CONSTANT, EQUAL, WHERE
+from torchopt.compiler.ops import CONSTANT, EQUAL, MAX, MIN, WHERE
 from torchopt.compiler.passes.bounds import Intervals
 
 MOST_GROWTH = 4  # entries of a table, for each term that it replaces
@@ -64,12 +65,16 @@ def _looked_up(terms: Terms, intervals: Intervals) -> Terms | None:
 
 
 def _label_test(factor: Expression, intervals: Intervals) -> tuple[Expression, Expression] | None:
-    """If the factor compares a bounded integer with a column of labels, return the two."""
+    """If the factor compares an integer with a column of labels, return the two, bounded."""
     if factor.op is not EQUAL or any(operand.is_real for operand in factor.operands):
         return None
     tested, wanted = sorted(factor.operands, key=lambda operand: operand.op is CONSTANT)
-    is_test = wanted.op is CONSTANT and wanted.entries.ndim and intervals(tested).is_finite
-    return (tested, wanted) if is_test else None
+    if wanted.op is not CONSTANT or not wanted.entries.ndim or not wanted.entries.size:
+        return None
+    below, above = wanted.entries.min() - 1, wanted.entries.max() + 1
+    if not below <= intervals(tested).low <= intervals(tested).high <= above:
+        tested = apply(MIN, apply(MAX, tested, constant(below)), constant(above))
+    return tested, wanted
 
 
 def drop_padding(graph: Graph) -> None:

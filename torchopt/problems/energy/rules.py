@@ -2,9 +2,7 @@
 
 import itertools
 import math
-import traceback
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -13,7 +11,7 @@ from torch import Generator, Tensor
 
 from torchopt.annealing.steppers.tensor.calibration import trial_count
 from torchopt.compiler.changes import LISTED, NONE
-from torchopt.compiler.errors import LIBRARIES
+from torchopt.compiler.errors import users_frame
 from torchopt.compiler.plain import compile_differences
 from torchopt.kernels.draws import below, draw
 from torchopt.kernels.lanes import Array, i64
@@ -201,9 +199,7 @@ class Rules(Energy):
         try:
             value = function(state, *move, *self._args(CPU))
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            users = [frame for frame in frames if not frame.filename.startswith(LIBRARIES)]
-            where = f" at {Path(users[-1].filename).name}, line {users[-1].lineno}" if users else ""
+            where = users_frame(error)[1]
             where += f", on the move {move}" if move else ""
             raise InputError(f"{role} failed{where}: {type(error).__name__}: {error}") from None
         if role != "apply" and (value is None or np.ndim(value)):

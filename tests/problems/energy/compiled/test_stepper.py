@@ -16,8 +16,10 @@ from tests.problems.energy.compiled.examples import (
     optimum,
     potts,
 )
+from torchopt.kernels.draws import accepts
 from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.energy.compiled.chains import Chains
+from torchopt.problems.energy.compiled.metropolis import surely_refused
 from torchopt.problems.energy.proposals import Flip, Swap, random_arrangements, random_bits
 
 RUN = {"steps": 3000, "chains": 8, "seed": 0, "device": "cpu"}
@@ -85,6 +87,65 @@ def test_samples_follow_the_gibbs_law(problem, temperature):
     assert fit(temperature) > 1e-3 > fit(1.5 * temperature)
 
 
+TENTHS = torch.tensor([1, 2, 7, 3, 4, 6, 11, 5])
+
+
+def decimal_knapsack(capacity, dtype):
+    """Many states fill it, and rounding lets only some of them in."""
+    weights = (TENTHS.double() / 10).to(dtype)
+    return to.Energy(
+        lambda x: (x * (10 * TENTHS + torch.arange(8) % 3)).sum(1),
+        Flip(),
+        random_bits(8),
+        maximize=True,
+        constraints={"weight": lambda x: (x * weights).sum(1) - capacity},
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_users_function_decides_which_states_on_a_boundary_are_feasible(dtype):
+    for tenths in range(6, 30, 3):
+        problem = decimal_knapsack(tenths / 10, dtype)
+        result = to.anneal(problem, schedule=20.0, **RUN | {"chains": 2})
+        assert (result.feasible, result.value) == (True, optimum(problem, all_states(8, 2)))
+
+
+def test_states_on_a_boundary_are_sampled_as_often_as_they_should_be():
+    problem, states = decimal_knapsack(1.2, torch.float64), all_states(8, 2)
+    landscape, is_full = to.markov.Landscape(problem, states), states @ TENTHS == 12
+    is_possible = landscape.energies.isfinite()
+    assert 0 < (is_possible & is_full).sum() < is_full.sum()
+    samples = to.sample(problem, 80.0, 4, chains=1000, thin=300, seed=0, device="cpu")
+    counts = 4000 * landscape.empirical_law(samples)
+    assert not counts[~is_possible].any()
+    assert chisquare(counts[is_possible], 4000 * landscape.gibbs(80.0)[is_possible]).pvalue > 1e-3
+
+
+def test_an_index_out_of_bounds_in_a_plain_function_is_an_error_that_names_it():
+    def crowding(x):
+        rooms = np.zeros(290)  # enough for random states, but not for those that the search finds
+        rooms[x.sum()] = 1.0
+        return rooms.sum() - x.sum()
+
+    line = crowding.__code__.co_firstlineno + 2
+    with pytest.raises(IndexError, match=f"crowding at test_stepper.py, line {line}"):
+        to.anneal(to.Energy(crowding, Flip(), random_bits(300), batched=False), schedule=0.1, **RUN)
+
+
+def test_explain_names_the_users_lines():
+    line = clashes.__code__.co_firstlineno + 1
+    assert (
+        f"100%  examples.py, line {line}: 12 terms of a sum, read from a table" in potts().explain()
+    )
+
+
+def test_explain_says_what_was_not_compiled_and_a_run_points_to_it(capsys):
+    problem = potts(energy=lambda x, *args: x.mode(1).values)
+    assert problem.explain().startswith("Not compiled: it uses mode at test_stepper.py, line")
+    to.anneal(problem, **RUN | {"steps": 5})
+    assert "problem.explain()" in capsys.readouterr().err
+
+
 def test_a_run_is_the_same_on_any_threads_and_after_a_resume(threads, tmp_path):
     threads(1)
     expected = to.anneal(knapsacks(items=40), **RUN)
@@ -106,6 +167,13 @@ def test_the_kernel_as_plain_python_stays_within_its_arrays(make, monkeypatch):
     monkeypatch.setattr("torchopt.problems.energy.compiled.chains.launch", interpreted)
     found = to.anneal(make(), engine="fused", **options)
     assert np.array_equal(found.history.mean[-1], expected.history.mean[-1])
+
+
+def test_the_bound_on_a_rise_is_above_all_that_is_accepted_and_close_to_it():
+    for uniform in [0, 1, 2**24 - 1, *np.random.default_rng(0).integers(2**24, size=200).tolist()]:
+        bits = np.uint64(uniform << 40)
+        assert not accepts(surely_refused(bits), bits)
+        assert accepts(surely_refused(bits) - 0.08, bits)
 
 
 def test_the_users_function_is_seldom_called():

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchopt.annealing.population import Population, overwrite_rows
 from torchopt.annealing.steppers.base import Plan
 from torchopt.compiler.changes import LISTED
+from torchopt.compiler.errors import users_frame
 from torchopt.compiler.workspace import Compiled
 from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.launch import capacity, lane_count, launch
@@ -142,9 +143,9 @@ class Chains:
             target=target,
         )
         job = self.job._replace(settings=settings, betas=plan.betas(states.device))
-        launch(metropolis, job, self.cells, **self._how())
+        self._launch(job)
         while len(job.verdicts) > 1 and self._answer_questions():
-            launch(metropolis, job, self.cells, **self._how())
+            self._launch(job)
         states.copy_(held)
         population.energies.copy_(energies[:, kernel.ENERGY])
         population.best_energies.copy_(energies[:, kernel.BEST_ENERGY])
@@ -174,6 +175,24 @@ class Chains:
         own |= {"next_copy": self.job.counters[:, kernel.NEXT_COPY]}
         own |= {"least_violation": self.job.energies[:, kernel.BEST_VIOLATION]}
         return own | {name: getattr(owner, name) for owner in owners for name in owner.SAVED}
+
+    def _launch(self, job: Job) -> None:
+        """Run the kernel. If a plain function reads out of bounds, let Python say where."""
+        try:
+            launch(metropolis, job, self.cells, **self._how())
+        except IndexError as error:
+            origins = " or ".join(expense.origin for expense in self.recipe.compiled.expenses)
+            fault = f"an index is out of bounds in a function that begins at {origins}"
+            try:
+                self.recipe.model.totals(self._as_states(self.cells))
+            except Exception as cause:
+                name, place = users_frame(cause)
+                fault = f"an index is out of bounds in {name}{place}: {cause}"
+            raise IndexError(fault) from error
+
+    def _as_states(self, rows: Tensor) -> Tensor:
+        states = self.population.states
+        return rows[:, : self.sites].to(states.dtype).reshape(-1, *states.shape[1:])
 
     def _how(self) -> dict[str, bool]:
         is_serial = self.recipe.compiled.is_serial
@@ -208,12 +227,10 @@ class Chains:
 
     def _answer_questions(self) -> bool:
         """Ask the user's functions about the states that chains wait on, if there are any."""
-        job, states = self.job, self.population.states
+        job = self.job
         rows = (job.counters[:, kernel.NEEDS] == kernel.VERDICT).nonzero()[:, 0]
         if len(rows):
-            asked = (
-                job.listed_values[rows, : self.sites].to(states.dtype).view(-1, *states.shape[1:])
-            )
+            asked = self._as_states(job.listed_values[rows])
             is_broken = self.recipe.model.totals(asked)[:, 1:].sum(1) > 0
             codes = job.counters[rows, kernel.QUESTION]
             job.verdicts[(codes >> 1) & (VERDICTS - 1)] = codes - is_broken.long()

@@ -22,7 +22,7 @@ from torchopt.compiler.workspace import (
     write_move,
 )
 from torchopt.kernels.draws import UNIFORMS, accepts, below, draw
-from torchopt.kernels.jit import device_function, method, outlined_method, routine
+from torchopt.kernels.jit import device_function, kept, kept_method
 from torchopt.kernels.lanes import (
     Array,
     bits_of,
@@ -54,7 +54,7 @@ NOTHING, REFRESH, NEW_FACTORS, VERDICT = range(4)
 SCREEN_COST, UPDATE_COST = range(2)
 
 Standing = tuple[float, float, bool]  # the penalised energy, the violation, and whether in doubt
-Tally = tuple[int, float, int]  # the accepted moves of a block, their gain, and its effort
+Best = tuple[Array, Array, Array, int, float]  # a best state, the chain's numbers, sites, target
 
 
 class Settings(NamedTuple):
@@ -152,6 +152,7 @@ def metropolis(job: Job, row: Array, chain: int, worker: int) -> None:
         factors[chain],
         excess[chain],
     )
+    best = job.best_states[chain], job.energies[chain], counters, settings.sites, settings.target
     step, needs = counters[STEP], counters[NEEDS]
     while needs != VERDICT and (needs != NOTHING or step < settings.last_step):
         if needs != NOTHING:
@@ -164,14 +165,14 @@ def metropolis(job: Job, row: Array, chain: int, worker: int) -> None:
         )
         review = step // settings.review_steps + 1
         stop = min(round_end, review * settings.review_steps)
-        step, needs = _anneal(job, work, chain, step, stop, beta)
+        step, needs = _anneal(job, work, best, chain, step, stop, beta)
         if step == round_end and needs == NOTHING:
             _, violation, is_in_doubt = _standing(
                 len(job.outputs), work.totals, work.weights, job.limits
             )
             # A state in doubt has had its verdict if a move led to it, and it is the best.
             if not is_in_doubt or counters[NEXT_COPY] > settings.first_step:
-                _keep_if_best(job, work, chain, violation, step)
+                _keep_if_best(best, work.new, work.totals[0], violation, step)
         if step == review * settings.review_steps:
             needs = max(needs, _review(job, work, chain, review, beta))
     energy, violation, _ = _standing(len(job.outputs), work.totals, work.weights, job.limits)
@@ -181,7 +182,9 @@ def metropolis(job: Job, row: Array, chain: int, worker: int) -> None:
 
 
 @device_function
-def _anneal(job: Job, work: Work, chain: int, step: int, stop: int, beta: float) -> tuple[int, int]:
+def _anneal(
+    job: Job, work: Work, best: Best, chain: int, step: int, stop: int, beta: float
+) -> tuple[int, int]:
     """Make the steps up to `stop`, unless the chain needs something. Return its step and need."""
     key, needs = draw(job.settings.seed, job.settings.first_chain + chain), NOTHING
     site = step % job.settings.sites
@@ -213,7 +216,7 @@ def _anneal(job: Job, work: Work, chain: int, step: int, stop: int, beta: float)
                     _count_accepted(job.counters[chain], (now[0] - before) * counts, before, beta)
                 sync()
                 if needs == NOTHING and step >= job.counters[chain, NEXT_COPY]:
-                    _keep_if_best(job, work, chain, now[1], step)
+                    _keep_if_best(best, work.new, work.totals[0], now[1], step)
         if lane() == 0:
             tally(job.moves, chain, option, step - first, accepted, gain, f64(effort))
         sync()
@@ -262,7 +265,7 @@ def _try(
     """Write a move, decide it, and keep or undo it. Return that, the new standing, and a need."""
     settings, outputs, is_forbidden = job.settings, len(job.outputs), not now[0] < math.inf
     span = write_move(work.new, work.old, move, job.listed_sites[chain], job.listed_values[chain])
-    allowance = math.inf if is_forbidden else _surely_refused(bits) / beta + 1e-13 * abs(now[0])
+    allowance = math.inf if is_forbidden else surely_refused(bits) / beta + 1e-13 * abs(now[0])
     status, touched = RECOMPUTE, (0, 0, 0)
     if not is_forbidden:  # or else the totals are not numbers that changes can be added to
         status, touched = update(job.program, work, span, allowance)
@@ -351,24 +354,24 @@ def _standing(outputs: int, totals: Array, weights: Array, limits: Array) -> Sta
     )
 
 
-@device_function
-def _keep_if_best(job: Job, work: Work, chain: int, violation: float, step: int) -> None:
+@kept
+def _keep_if_best(best: Best, state: Array, energy: float, violation: float, step: int) -> None:
     """Record the state if it is the best feasible one, or the closest while none is feasible."""
-    energies, energy = job.energies[chain], work.totals[0]
+    best_state, energies, counters, sites, target = best
     if violation > 0.0:
         is_best = violation < energies[BEST_VIOLATION] and energies[BEST_ENERGY] == math.inf
     else:
-        is_best = energy < energies[BEST_ENERGY] and job.settings.target < energies[BEST_ENERGY]
+        is_best = energy < energies[BEST_ENERGY] and target < energies[BEST_ENERGY]
     if is_best and abs(energy) + violation < math.inf:
         sync()
-        copy_range(job.best_states[chain], work.new, 0, job.settings.sites)
+        copy_range(best_state, state, 0, sites)
         energies[BEST_ENERGY] = math.inf if violation > 0.0 else energy
-        energies[BEST_VIOLATION], job.counters[chain, BEST_STEP] = violation, step
-        job.counters[chain, NEXT_COPY] = step + job.settings.sites // COPY_SPACING
+        energies[BEST_VIOLATION], counters[BEST_STEP] = violation, step
+        counters[NEXT_COPY] = step + sites // COPY_SPACING
         sync()
 
 
-@routine
+@kept
 def _verdict(verdicts: Array, state: Array, question: tuple[Array, Array]) -> tuple[bool, int]:
     """Look up whether a state on a boundary is feasible, or else leave it as a question."""
     (counters, asked), code = question, i64(0)
@@ -393,7 +396,7 @@ def _count_accepted(counters: Array, rise: float, energy: float, beta: float) ->
 
 
 @device_function
-def _surely_refused(bits: int) -> float:
+def surely_refused(bits: int) -> float:
     """Return a rise, in units of the temperature, above which `accepts` is false.
 
     The bits of a float are at most 0.09 below its logarithm to base 2, on any device.
@@ -418,13 +421,13 @@ def _move_of_lane(move: Move, source: int) -> Move:
 # What the loop asks of the moves and the penalties. All but the first two run in one lane.
 
 
-@method
+@kept_method
 def choose_option(moves: Any, chain: int, bits: int) -> int:
     """Choose the kind of move for a block of steps."""
     return moves.choose_option(chain, bits)
 
 
-@method
+@kept_method
 def draw_move(
     moves: Any,
     chain: int,
@@ -439,19 +442,19 @@ def draw_move(
     return moves.draw_move(chain, option, state, sites, values, site, bits)
 
 
-@method
+@kept_method
 def note_accepted(moves: Any, chain: int, option: int, move: Move, state: Array) -> float:
     """Learn that a move has been made, and return the chance that it may count as uphill."""
     return moves.note_accepted(chain, option, move, state)
 
 
-@method
+@kept_method
 def reset_moves(moves: Any, chain: int, state: Array) -> None:
     """Learn that the state may have been replaced."""
     moves.reset_moves(chain, state)
 
 
-@method
+@kept_method
 def tally(
     moves: Any, chain: int, option: int, steps: int, accepted: int, gain: float, effort: float
 ) -> None:
@@ -459,13 +462,13 @@ def tally(
     moves.tally(chain, option, steps, accepted, gain, effort)
 
 
-@outlined_method
+@kept_method
 def adapt_moves(moves: Any, chain: int, steps: int, beta: float) -> None:
     """Adapt the moves after so many steps."""
     moves.adapt_moves(chain, steps, beta)
 
 
-@outlined_method
+@kept_method
 def adapt_weights(
     penalties: Any,
     chain: int,
@@ -479,7 +482,7 @@ def adapt_weights(
     return penalties.adapt_weights(chain, totals, weights, review, beta, is_found)
 
 
-@outlined_method
+@kept_method
 def adapt_factors(penalties: Any, chain: int, excess: Array, factors: Array) -> bool:
     """Adapt the entries' factors, and return whether any has changed."""
     return penalties.adapt_factors(chain, excess, factors)

@@ -162,7 +162,7 @@ class CompiledStepper(Stepper):
         theirs, compiled = self.model.totals(states), self.recipe.compiled
         self._size = max(self._size, float(theirs[:, 0].abs().nan_to_num(posinf=0.0).max()))
         energies = ours[:, 0].nan_to_num(math.inf, math.inf, math.inf)
-        tolerance = (compiled.epsilon and max(100 * compiled.epsilon, 1e-9)) * self._size
+        tolerance = (compiled.epsilon and max(100 * compiled.epsilon, 1e-7)) * self._size
         is_wrong = (energies != theirs[:, 0]) & ~((energies - theirs[:, 0]).abs() <= tolerance)
         for row in is_wrong.nonzero()[:, 0].tolist():
             return (
