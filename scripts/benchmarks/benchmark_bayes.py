@@ -105,8 +105,9 @@ def campaigns(options):
 
 
 def noisy_limits(options):
-    """Means under a noisy limit. Targets: 85% feasible, and a search no worse than qLogNEI's."""
-    return run_campaigns(NOISY_LIMITS, options).groupby(level=[0, 1]).mean()
+    """Medians under a noisy limit. Targets: 85% feasible, and a search as good as qLogNEI's."""
+    runs = run_campaigns(NOISY_LIMITS, options).groupby(level=[0, 1])
+    return runs.median().assign(feasible=runs["feasible"].mean())
 
 
 def spread(options):

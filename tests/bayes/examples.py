@@ -37,7 +37,7 @@ def cube(d):
 
 
 def plain_model(d, noise=1e-6, count=None, seed=0):
-    """Matérn 5/2 with length scale 0.25, unit variance and zero mean, on a few points."""
+    """Return a model of a few points: Matérn 5/2, length scale 0.25, variance 1 and mean 0."""
     x = uniform(count or 4 * d, d, seed=seed)
     y = waves(x)[:, None] / 2
     kernel = ScaleKernel(MaternKernel(2.5)).double()

@@ -5,6 +5,8 @@ from botorch.acquisition import LogExpectedImprovement
 from tests.bayes.examples import BRANIN_BOX, SQUARE, bowl, branin, cube, plain_model, uniform
 from torchopt import BayesOptimizer, InputError
 from torchopt.bayes import LookaheadExpectedImprovement, Real, TwoStepExpectedImprovement
+from torchopt.bayes.acquisitions.horizon import horizon
+from torchopt.bayes.acquisitions.step import Iteration
 from torchopt.studies import Criterion, Paths, Study, run_study
 
 GRID = {"x": Real(-5, 10, step=0.5), "y": Real(0, 15, step=0.5)}
@@ -44,6 +46,13 @@ def test_the_lookahead_explores_with_many_left_and_descends_near_the_end():
         return model.posterior(point).variance.item()
 
     assert deviation(5) < deviation(1) < deviation(100)
+
+
+def test_the_lookahead_does_not_explore_with_few_evaluations_for_each_dimension():
+    def widening(dimensions):
+        return horizon(Iteration(11, 40, None), dimensions).widening
+
+    assert widening(50) < 1 < widening(10) < widening(8) == widening(2)
 
 
 def test_on_paths_the_lookahead_gives_up_more_ei_the_more_evaluations_remain():

@@ -16,7 +16,7 @@ from torchopt.bayes import Real
 
 
 def told(count=8, function=branin, space=BRANIN_BOX, **options):
-    """An optimiser that has seen `function` at random points of `space`."""
+    """Return an optimiser that has seen `function` at random points of `space`."""
     optimizer = BayesOptimizer(space, **{"seed": 0} | options)
     for row in uniform(count, len(space)).tolist():
         point = {n: a + (b - a) * u for (n, (a, b)), u in zip(space.items(), row, strict=True)}
@@ -29,7 +29,7 @@ def array(points):
 
 
 @pytest.mark.parametrize("criterion", ["lookahead", "ei"])
-def test_it_solves_branin(criterion, device):
+def test_branin_is_solved(criterion, device):
     optimizer = BayesOptimizer(BRANIN_BOX, budget=35, criterion=criterion, seed=1, device=device)
     best = optimizer.run(branin)
     assert best.value == branin(**best.point) == optimizer.history["value"].min()
@@ -190,7 +190,7 @@ def test_a_studys_criterion_chooses_and_knows_what_is_left(space, convert):
 
 
 @pytest.mark.parametrize(("gap", "change"), [(0, 0), (0, 5), (1e-12, 0), (1e-12, 5)])
-def test_repeated_points(gap, change):
+def test_a_repeated_point_shows_noise_only_if_its_outcomes_differ(gap, change):
     optimizer = told(10)
     point, value = optimizer.best.point, optimizer.best.value
     for shift in (change, -change):
@@ -228,7 +228,7 @@ def test_one_huge_outcome_does_not_hide_the_optimum(where):
     assert optimizer.run(bowl).value < 1e-5
 
 
-def test_no_repeat_long_after_convergence():
+def test_no_point_is_repeated_long_after_convergence():
     optimizer = BayesOptimizer({"x": (0, 1)}, budget=30, seed=0)
     optimizer.run(lambda x: x)
     assert optimizer.best.value == 0
@@ -242,7 +242,7 @@ def test_a_point_out_of_bounds_is_kept_as_data():
     assert all(0 <= value <= 1 for value in optimizer.ask().values())
 
 
-def test_many_observations_in_many_dimensions():
+def test_the_optimum_is_found_among_many_idle_dimensions():
     space = {f"x{i}": (0, 1) for i in range(100)}
     point = told(250, lambda x0, x1, **_: bowl(x0, x1), space).ask()
     assert bowl(point["x0"], point["x1"]) < 0.05
@@ -259,7 +259,7 @@ def test_many_observations_in_many_dimensions():
         ([0, 0], 1, "must be a dict"),
     ],
 )
-def test_bad_results(point, value, message):
+def test_bad_results_are_refused(point, value, message):
     with pytest.raises(InputError, match=message):
         BayesOptimizer(SQUARE).tell(point, value)
 

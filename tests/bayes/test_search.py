@@ -32,6 +32,15 @@ def test_a_batch_is_filled_even_where_there_is_no_room_to_keep_it_apart():
     assert pdist([[point["x"], point["y"]] for point in batch]).min() > 0.02
 
 
+def test_a_failure_does_not_rule_out_a_category_that_was_never_tried():
+    optimizer = BayesOptimizer({"x": (0, 1), "kind": ["a", "b", "c"]}, seed=0, initial=0)
+    runs = [{"x": x / 6, "kind": "ab"[x % 2], "value": (x - 2) ** 2} for x in range(6)]
+    optimizer.tell_table(runs)
+    optimizer.tell({"x": 1.0, "kind": "b"}, None)
+    points = torch.tensor([[0.3, 0, 0, 1], [0.99, 0, 1, 0]], dtype=torch.float64)
+    assert optimizer._campaign.models().is_safe(points).tolist() == [True, False]
+
+
 def test_a_step_shows_the_observations_but_not_the_pending_points():
     def spy(step):
         steps.append(step)

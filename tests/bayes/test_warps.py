@@ -77,6 +77,22 @@ def test_outcomes_over_many_decades_are_predicted_on_a_logarithmic_scale():
     assert np.median(abs(np.log10(abs(mean)) - 8 * new.sum(1))) < 0.3
 
 
+@pytest.mark.parametrize(
+    "goal",
+    [
+        {"direction": {"loss": "minimize", "cost": "minimize"}},
+        {"direction": {"loss": "minimize"}, "require": {"cost": (None, 0.3)}},
+    ],
+)
+def test_a_cliff_is_not_avoided_where_it_is_the_price_of_another_outcome(goal):
+    x, y = uniform(16, 2).T.numpy()
+    optimizer = BayesOptimizer(SQUARE, seed=0, **goal)
+    loss = np.where(x > 0.4, 1e-6 * bowl(x, y), 1 + y)
+    optimizer.tell_table({"x": x, "y": y, "loss": loss, "cost": x})
+    assert not optimizer._campaign.models().is_saturated.any()
+    assert told(np.stack([x, y], 1), loss)._campaign.models().is_saturated.any()
+
+
 def test_a_converged_search_is_not_taken_for_a_cliff():
     x = torch.cat([uniform(12, 2), torch.tensor([0.3, 0.6]) + 1e-5 * uniform(8, 2, seed=1)]).numpy()
     assert not told(x, bowl(*x.T))._campaign.models().is_saturated.any()

@@ -77,7 +77,7 @@ def apply_criterion(
         return CriterionScores(criterion, improvement, iteration)
     reach = Horizon()
     if function in (widened_ei, lookahead):
-        reach = horizon(iteration, is_continuous=domain.pool is None)
+        reach = horizon(iteration, domain.dimensions if domain.pool is None else None)
     improvement = replace(improvement, widening=reach.widening)
     if function in (ei, widened_ei):
         return improvement

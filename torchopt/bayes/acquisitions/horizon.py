@@ -18,6 +18,10 @@ _DISCOUNT = 0.5  # and the second step's weight falls as this: other tries would
 # end. So on a continuous domain this share of the budget descends, with deviations this narrow.
 _DESCENT, _NARROWING = 1 / 3, 0.65
 
+# Exploring pays only if there is time to follow up on it. The widening is in full from the second
+# of these numbers of evaluations for each dimension, and turns into a narrowing below the first.
+_SCARCE, _AMPLE = 3, 5
+
 _OPEN_ENDED = 20  # with no budget, the look-ahead plans to the next multiple of this
 
 
@@ -28,13 +32,20 @@ class Horizon(NamedTuple):
     second_weight: float = 1.0
 
 
-def horizon(iteration: Iteration, is_continuous: bool = False) -> Horizon:
-    """Return the factors for an evaluation: two-step EI's with two left, and EI's with one."""
+def horizon(iteration: Iteration, dimensions: int | None = None) -> Horizon:
+    """Return the factors for an evaluation: two-step EI's with two left, and EI's with one.
+
+    `dimensions` is the number of parameters of a continuous domain, and None for a finite one.
+    """
     if iteration.budget is None:
         budget, later = _OPEN_ENDED, -iteration.evaluation % _OPEN_ENDED
     else:
         budget, later = iteration.budget, iteration.remaining - 1
     if later <= 1:
         return Horizon(second_weight=later)
-    tries = later - int(_DESCENT * budget) * is_continuous
-    return Horizon(tries**_WIDENING if tries > 1 else _NARROWING, later**-_DISCOUNT)
+    if dimensions is None:
+        return Horizon(later**_WIDENING, later**-_DISCOUNT)
+    tries = later - int(_DESCENT * budget)
+    ease = (budget / max(dimensions, 1) - _SCARCE) / (_AMPLE - _SCARCE)
+    power = _WIDENING * min(max(ease, -0.5), 1)
+    return Horizon(tries**power if tries > 1 else _NARROWING, later**-_DISCOUNT)

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from botorch.models import ModelList, MultiTaskGP, SingleTaskGP
 from botorch.models.gpytorch import GPyTorchModel
+from botorch.models.model import Model
 from gpytorch.kernels import InducingPointKernel
 from gpytorch.likelihoods import FixedNoiseGaussianLikelihood, GaussianLikelihood
 from gpytorch.models import ExactGP
 from torch import Tensor
 
+from torchopt.bayes.models.fit import SUBSET
 from torchopt.bayes.models.posterior import Data, Posterior
 from torchopt.bayes.models.processes import (
     Box,
@@ -56,15 +58,14 @@ def exact_posterior(model: Any, box: Box | None = None, sign: float = 1.0) -> Po
 
 def own_posterior(model: Any, x: Tensor, box: Box | None = None, sign: float = 1.0) -> Posterior:
     """Wrap the `posterior` method of any model, standardised by its values at the points `x`."""
-    if not callable(getattr(model, "posterior", None)):
+    if not isinstance(model, Model):
         raise UnsupportedModelError(model, "it is not a BoTorch model")
     tensors = chain(model.parameters(), model.buffers(), [x])
     dtype = next(tensor.dtype for tensor in tensors if tensor.is_floating_point())
     process = ModelProcess(model, box, sign, x.new_zeros(()), x.new_ones(()), dtype)
-    inputs = process.inputs(x)
-    mean, variance = process.law(inputs[..., :256, :], observation_noise=True)
+    mean, covariance = process.law(process.inputs(x[..., :SUBSET, :]), observation_noise=True)
     spread, shift = torch.var_mean(mean, -1, correction=0)
-    scale = (spread + variance.diagonal(0, -2, -1).mean(-1)).sqrt()
+    scale = (spread + covariance.diagonal(0, -2, -1).mean(-1)).sqrt()
     process = replace(process, shift=shift, scale=scale.where(scale > 0, 1))
 
     def posterior(process: ModelProcess, x: Tensor) -> Posterior:

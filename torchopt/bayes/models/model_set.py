@@ -51,14 +51,13 @@ class ModelSet(dict[str, OutcomeModel]):
         count = min(x.shape[-2], max_observations or x.shape[-2])
         job = f"a model of {count:,} observations"
         require_memory(48 * count**2, x.device, job, "keep the most relevant ones")
+        assumptions, floors = assumptions or Assumptions(), self._floors()
         for column, (name, outcome) in enumerate(goal.outcomes.items()):
             data = Observations(x, outcome.sign * y[..., column], self._noise[..., column])
-            rows = (~data.y.isnan()).unsqueeze(0).flatten(end_dim=-2).all(0).nonzero()[:, 0]
+            rows = (~torch.atleast_2d(data.y).isnan()).all(0).nonzero()[:, 0]
             start = (starts or {}).get(name)
             start = None if start is None else torch.as_tensor(start, dtype=x.dtype).to(x.device)
-            model = OutcomeModel(
-                outcome, data.part(rows), rows, assumptions or Assumptions(), start
-            )
+            model = OutcomeModel(outcome, data.part(rows), rows, assumptions, start, floors[name])
             self[name] = model.thinned(max_observations) if max_observations else model
 
     def next_starts(self) -> dict[str, Tensor]:
@@ -102,8 +101,27 @@ class ModelSet(dict[str, OutcomeModel]):
         return joined(self.failures, self.x.take_along_dim(rows, -2))
 
     def is_safe(self, points: Tensor) -> Tensor:
-        """Tell which `points` [..., m, d] are expected neither to fail nor to be saturated."""
-        return self._boundary.risk(points) <= _CAUTION
+        """Tell which `points` [..., m, d] are expected neither to fail nor to be saturated.
+
+        The runs say nothing against a change that none of them made, such as an untried category.
+        """
+        low, high = joined(self.x, self.failures).aminmax(dim=-2, keepdim=True)
+        is_novel = ((low == high) & (points != low)).any(-1)
+        return is_novel | (self._boundary.risk(points) <= _CAUTION)
+
+    def _floors(self) -> dict[str, float]:
+        """Return each outcome's worst signed value among the runs that are best for the goal.
+
+        No cliff above such a run may be avoided: it is the price of a limit or another objective.
+        """
+        if len(self.goal.outcomes) == 1 or self._y.ndim > 2:
+            return dict.fromkeys(self.goal.outcomes, math.inf)
+        runs = [dict(zip(self.goal.outcomes, row, strict=True)) for row in self._y.tolist()]
+        front = [runs[row] for row in self.goal.front(runs)]
+        return {
+            name: min((outcome.sign * run[name] for run in front), default=-math.inf)
+            for name, outcome in self.goal.outcomes.items()
+        }
 
     @cached_property
     @torch.inference_mode(False)

@@ -37,6 +37,7 @@ class OutcomeModel:
         rows: Their indices [n] among all the runs that are done.
         assumptions: What the user fixed about the model.
         start: The hyperparameters of an earlier fit.
+        floor: The signed value from which on a result is of use, however far below the best it is.
     """
 
     outcome: Outcome
@@ -44,6 +45,7 @@ class OutcomeModel:
     rows: Tensor
     assumptions: Assumptions
     start: Tensor | None = None
+    floor: float = math.inf
 
     @cached_property
     def has_model(self) -> bool:
@@ -123,11 +125,12 @@ class OutcomeModel:
     @property
     def _shape(self) -> Shape:
         outcome, (low, high) = self.outcome, self.limits
-        is_curved = outcome.target is None and math.isnan(self.assumptions.signal)
+        target = outcome.target
+        is_curved = target is None and math.isnan(self.assumptions.signal)
         if outcome.aim is None:
             ends = [end for end in (low, high) if math.isfinite(end)]
             return Shape(is_curved, sum(ends) / len(ends), floor=low)
-        return Shape(is_curved, floor=math.inf if outcome.target is None else outcome.target)
+        return Shape(is_curved, floor=min(self.floor, math.inf if target is None else target))
 
     @cached_property
     @torch.inference_mode(False)

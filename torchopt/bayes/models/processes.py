@@ -22,7 +22,7 @@ from torchopt.runtime.errors import InputError
 
 Box = tuple[Tensor, Tensor]  # the lows and the widths of a model's inputs
 
-_JOINT = 256  # points whose joint posterior is asked for at once
+GROUP = 32  # a joint posterior costs the square of its points, so it is asked for in groups
 _KNOWN_VARIANCE = 1e-12  # not zero, so that the logarithm of EI still ranks the points
 
 
@@ -99,21 +99,16 @@ class ModelProcess:
         return _from_unit_cube(points, self.box)
 
     def moments(self, inputs: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
-        laws = [self.law(part, observation_noise) for part in inputs.split(_JOINT, -2)]
-        variance = torch.cat([covariance.diagonal(0, -2, -1) for _, covariance in laws], -1)
-        rounding = 100 * torch.finfo(self.dtype).eps
-        return torch.cat([mean for mean, _ in laws], -1), variance.clamp_min(rounding)
+        mean, covariance = self.law(self._grouped(inputs, GROUP), observation_noise)
+        variance = covariance.diagonal(0, -2, -1).clamp_min(100 * torch.finfo(self.dtype).eps)
+        return _ungrouped(mean, inputs), _ungrouped(variance, inputs)
 
     def covariance(self, a: Tensor, b: Tensor) -> Tensor:
-        def block(rows: Tensor, columns: Tensor) -> Tensor:
-            count = rows.shape[-2]
-            return self.law(joined(rows, columns))[1][..., :count, count:]
-
-        columns = b.split(_JOINT, -2)
-        rows = [
-            torch.cat([block(row, part) for part in columns], -1) for row in a.split(_JOINT, -2)
-        ]
-        return torch.cat(rows, -2)
+        if (count := a.shape[-2]) > b.shape[-2]:
+            return self.covariance(b, a).mT
+        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        groups = self._grouped(b.expand(*batch, -1, -1), max(count, GROUP))
+        return _ungrouped(self.law(joined(a, groups))[1][..., :count, count:], b)
 
     def law(self, inputs: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
         """Return the mean [..., m] and the covariance [..., m, m]."""
@@ -133,6 +128,14 @@ class ModelProcess:
                 return mean, covariance
             offsets = mean - mean.mean(-2, keepdim=True)
             return mean.mean(-2), covariance.mean(-3) + offsets.mT @ offsets / mean.shape[-2]
+
+    def _grouped(self, inputs: Tensor, size: int) -> Tensor:
+        """Split points [..., m, d] into groups [groups, ..., size, d], padding the last one."""
+        count, own = inputs.shape[-2], (*self.shift.shape, *[1] * self.by_member)
+        size = min(size, count)
+        rows = torch.arange(count + -count % size, device=inputs.device).clamp_max(count - 1)
+        inputs = inputs.expand(*torch.broadcast_shapes(inputs.shape[:-2], own), -1, -1)
+        return inputs[..., rows, :].unflatten(-2, (-1, size)).movedim(-3, 0)
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,11 @@ def joined(a: Tensor, b: Tensor) -> Tensor:
     """Concatenate two sets of points [..., m, d] whose batch shapes broadcast."""
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return torch.cat([a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)], -2)
+
+
+def _ungrouped(values: Tensor, points: Tensor) -> Tensor:
+    """Join values [groups, ..., size] into one [..., m] for each of the `points` [..., m, d]."""
+    return values.movedim(0, -2).flatten(-2)[..., : points.shape[-2]]
 
 
 def _from_unit_cube(points: Tensor, box: Box | None) -> Tensor:

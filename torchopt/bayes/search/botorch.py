@@ -29,7 +29,7 @@ from torchopt.runtime.seeds import derive_seed, generator, resolve_seed
 
 NonlinearConstraints = Sequence[tuple[Callable[[Tensor], Tensor], bool]]
 
-_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 24}  # elements of the largest tensor in the inner search
+_CHUNK = {"cpu": 1 << 21, "cuda": 1 << 24}  # elements of the largest tensor in the inner search
 _FANTASIES, _SEARCH, _PROBES = range(3)  # the keys of the random streams
 
 
@@ -132,7 +132,7 @@ class _LookaheadAcquisition(AcquisitionFunction):
         """Find the best point much sooner than `optimize_acqf`, by moving it with its follow-ups.
 
         Returns:
-            The point [1, d] and its value, which can fall slightly short of `forward`'s. A batched
+            The point [1, d] and its value, which can differ slightly from `forward`'s. A batched
             model gets a point for each member.
         """
         plan, log_value = self._search.best
@@ -177,7 +177,7 @@ class _LookaheadAcquisition(AcquisitionFunction):
         front = tuple(range(len(shared)))
         unit = unit.expand(*shape, d).movedim(shared, front)
 
-        size = search.elements_per_point * self._batch.numel()
+        size = search.elements_per_point
         parts = unit.reshape(-1, *self._batch, d).split(_CHUNK[X.device.type] // size + 1)
         results = torch.cat([function(search.complete(outer)) for outer in parts])
         return results.view(*unit.shape[:-1], -1).movedim(front, shared)

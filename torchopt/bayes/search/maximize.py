@@ -23,7 +23,7 @@ _SET_RADII = (0.3, 0.1)
 def maximize(acquisition: Acquisition, domain: Domain, seed: int) -> Tensor:
     """Return the best point [..., d], or NaN if the domain allows none."""
     if domain.pool is not None:
-        return _best_row(acquisition, domain.pool[domain.allows(domain.pool)], seed)
+        return _best_row(acquisition, domain, domain.pool, seed)
     if isinstance(acquisition, Lookahead):
         point = PlanSearch(acquisition, domain, seed).best[0][..., 0, :]
     elif acquisition.is_pointwise:
@@ -33,17 +33,18 @@ def maximize(acquisition: Acquisition, domain: Domain, seed: int) -> Tensor:
     return point.where(domain.allows(point[..., None, :]), math.nan)
 
 
-def _best_row(acquisition: Acquisition, pool: Tensor, seed: int) -> Tensor:
-    """Return the best row of a pool. In a large one, the best of each part go on to a final."""
-    if not len(pool):
-        return pool.new_full(pool.shape[1:], math.nan)
-    # A look-ahead's winner is among the best at its first step, which is far cheaper to score.
-    first = acquisition.improvement if isinstance(acquisition, Lookahead) else acquisition
+def _best_row(acquisition: Acquisition, domain: Domain, pool: Tensor, seed: int) -> Tensor:
+    """Return the best allowed row of a pool. A large one is ranked in parts, before a final."""
     if len(pool) > _JOINT:
+        # A look-ahead's winner is among the best at its first step, which is far cheaper to score.
+        first = acquisition.improvement if isinstance(acquisition, Lookahead) else acquisition
         pool = pool[torch.randperm(len(pool), generator=generator(seed), device="cpu")]
         scores = torch.cat([first.score(part) for part in pool.split(_JOINT)])
-        pool = Scored(pool, scores).top(_JOINT).points
-    return Scored(pool, acquisition.score(pool)).best()[0]
+        pool = Scored(pool, scores).top(len(pool)).points
+    for part in pool.split(_JOINT):
+        if len(finalists := part[domain.allows(part)]):
+            return Scored(finalists, acquisition.score(finalists)).best()[0]
+    return domain.low * math.nan
 
 
 def _best_of_sets(acquisition: Acquisition, domain: Domain, stream: torch.Generator) -> Tensor:

@@ -15,6 +15,7 @@ from torchopt.bayes.acquisitions.improvement import Gain
 from torchopt.bayes.acquisitions.lookahead import Lookahead
 from torchopt.bayes.acquisitions.two_step import Belief
 from torchopt.bayes.models.fantasies import Fantasies
+from torchopt.bayes.models.processes import GROUP, ModelProcess
 from torchopt.bayes.search.multistart import Scored, clearance, multistart, take
 from torchopt.bayes.search.rprop import climb
 from torchopt.bayes.space.domain import Domain
@@ -97,10 +98,10 @@ class PlanSearch:
         posterior = self.lookahead.improvement.posterior
         moving = _AROUND_OUTER + _SHARED_PLANS * len(_SHARES_OF_WAY)
         count = moving + len(self.lookahead.two_step.fantasies.nodes)
-        members = posterior.members.y.shape[-2] if posterior.members else 1
-        # A model's own posterior comes with the covariance between all the points.
-        joint = count * members if posterior.data is None or posterior.believed else 0
-        return count * max(*posterior.x.shape[-2:], joint)
+        members, (n, d) = posterior.members or posterior, posterior.x.shape[-2:]
+        # A model's own posterior may copy its [n, n] factor for each group of points.
+        copies = n * n // GROUP + GROUP if isinstance(posterior.process, ModelProcess) else 0
+        return count * members.noise.numel() * (max(n, d) + copies)
 
     @property
     def _effort(self) -> _Effort:
