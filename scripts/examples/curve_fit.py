@@ -7,7 +7,7 @@ import torchopt as to
 
 
 def peaks(parameters, x):
-    """Three Gaussian curves, one a row, from a height, a centre and a width for each."""
+    """Return three Gaussian curves, one a row, from a height, a centre and a width for each."""
     height, centre, width = parameters.reshape(3, 3).T[:, :, None]
     return height * np.exp(-0.5 * ((x - centre) / width) ** 2)
 

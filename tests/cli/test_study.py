@@ -1,4 +1,4 @@
-"""The command in real processes: killed, resumed, and spread over two ranks."""
+"""These tests run the command in real processes: killed, resumed, and on two ranks."""
 
 import random
 import subprocess

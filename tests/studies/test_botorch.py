@@ -41,7 +41,12 @@ def upper_bound(step):
 
 @pytest.mark.parametrize("model", [None, Model(refit=True), unfitted])
 def test_botorchs_analytic_classes_choose_as_the_same_criteria_of_a_step_do(model):
-    criteria = ["ei", LogExpectedImprovement, upper_bound, Criterion(UpperConfidenceBound, beta=900)]
+    criteria = [
+        "ei",
+        LogExpectedImprovement,
+        upper_bound,
+        Criterion(UpperConfidenceBound, beta=900),
+    ]
     study = Study(criteria, 3, 6, 0, Paths(points=24), None, model, 4)
     points = run_study(study).record["point"]
     assert np.array_equal(points[:, 0::2], points[:, 1::2])

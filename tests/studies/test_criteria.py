@@ -1,4 +1,4 @@
-"""Each criterion against a slow twin, which conditions the process afresh for every outcome."""
+"""These tests compare each criterion with a slow twin that conditions the process afresh."""
 
 import numpy as np
 import pytest
@@ -42,13 +42,13 @@ class Replicates:
         )
 
     def krige(self, seen, values):
-        """The means [..., m] and the covariance, given `values` [..., n] at `seen`."""
+        """Return the means [..., m] and the covariance, given `values` [..., n] at `seen`."""
         prior = self.process.covariance.cpu().numpy()
         weights = np.linalg.solve(prior[np.ix_(seen, seen)], prior[seen])
         return values @ weights, prior - prior[:, seen] @ weights
 
     def gain(self, x, seen, values, horizon, nodes, weights):
-        """The expected gain of evaluating x, and then the best points up to the horizon."""
+        """Return the expected gain of evaluating x, and then the best points up to the horizon."""
         mean, covariance = self.krige(seen, values)
         gain, sd = mean[..., x] - values.max(-1), covariance[x, x] ** 0.5
         now = gain * norm.cdf(gain / sd) + sd * norm.pdf(gain / sd)

@@ -52,7 +52,7 @@ def test_a_users_function_needs_no_known_optimum_and_may_use_numpy():
 
 
 def steep(x):
-    """It calls for a warp, fails in one region and gives a penalty in another."""
+    """Return values that need a warp, with failures in one region and a penalty in another."""
     value = (4 * bowl(x) - 28).exp()
     return value.where(x[:, 0] < 2.3, torch.nan).where(x[:, 1] > 11.3, 1e15)
 

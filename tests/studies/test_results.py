@@ -110,6 +110,19 @@ def test_criteria_that_plan_to_the_budget_are_drawn_by_their_medians():
     assert np.array_equal(right.lines[1].get_ydata(), results.summary()["median"]["lookahead"])
 
 
+def test_eight_criteria_with_long_labels_leave_room_for_the_curves():
+    label = "two_step_ei(reward=fixed_incumbent last_step_ei=false seed={})"
+    criteria = [Criterion("random", label.format(k)) for k in range(8)]
+    figures = run_study(Study(criteria, 4, 3, paths=Paths(points=8))).plot()
+    for name in ("comparison", "regret"):
+        figures[name].draw_without_rendering()
+        inches = figures[name].axes[0].get_position().size * figures[name].get_size_inches()
+        assert inches.min() > 2.8
+    curves = figures["regret"].axes[0].lines
+    assert len({line.get_color() for line in curves}) == 8
+    assert len({line.get_marker() for line in curves}) == 8
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_smallest_study_has_a_report(tmp_path):
     run_study(Study(["ei"], 1, 1, paths=Paths(points=2)), tmp_path)

@@ -1,5 +1,6 @@
 """The figures of a study. Bands and bars are 95% confidence intervals."""
 
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +16,14 @@ from torchopt.studies.results.measures import MEASURES
 
 # Okabe and Ito's colours, with grey for their yellow. Dashes and markers serve in print too.
 _COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c8c8c")
-_DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv"
+_DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^DvPX*"
+_MOST_BANDS = 4  # more would hide each other, so then only the intervals at the budget are drawn
+_LABEL_WIDTH = 34  # characters in a line
 _SHARES = {"wins": ("#0072b2", ""), "ties": ("0.88", ""), "losses": ("#f0b488", "///")}
 
 
 def plot_study(results: Comparison) -> dict[str, Figure]:
+    """Return the report's figures by name."""
     return {
         "comparison": plot_comparison(results),
         "regret": plot_regret(results),
@@ -29,16 +33,19 @@ def plot_study(results: Comparison) -> dict[str, Figure]:
 
 
 def plot_comparison(results: Comparison) -> Figure:
-    """Each criterion against the first at the budget: the paired difference and the win rate."""
+    """Draw each criterion's paired difference from the first at the budget, and its wins."""
     rows = results.compare().iloc[1:]
-    figure = Figure(figsize=(10, 1.7 + 0.35 * len(rows)), layout="constrained")
+    labels = [_wrapped(label) for label in rows.index]
+    figure = Figure(
+        figsize=(10, 1.7 + (0.15 + 0.2 * _lines(labels)) * len(rows)), layout="constrained"
+    )
     left, right = figure.subplots(1, 2, sharey=True)
     places = np.arange(len(rows))
     for place, (_, row) in enumerate(rows.iterrows()):
         margin = row["difference_high"] - row["difference"]
         left.errorbar(row["difference"], place, xerr=margin, capsize=4, **_style(place + 1))
     left.axvline(0, color="0.3", linewidth=0.8)
-    left.set_yticks(places, rows.index, parse_math=False)
+    left.set_yticks(places, labels, parse_math=False)
     left.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     left.set_title("At the budget (lower is better)")
     left.set_xlabel(f"mean regret, less that of {results.labels[0]}", parse_math=False)
@@ -57,6 +64,7 @@ def plot_comparison(results: Comparison) -> Figure:
 
 
 def plot_regret(results: Comparison) -> Figure:
+    """Draw the regret at each evaluation, and what a shorter budget would have given."""
     figure, (left, right) = _panels()
     _curves(left, results, "regret", log=True)
     left.set_title("The gap to the optimum")
@@ -74,6 +82,7 @@ def plot_regret(results: Comparison) -> Figure:
 
 
 def plot_distance(results: Comparison) -> Figure:
+    """Draw the mean and the median distance to the optimiser."""
     figure, panels = _panels()
     for axes, statistic in zip(panels, ["mean", "median"], strict=True):
         _curves(axes, results, "distance", statistic)
@@ -82,6 +91,7 @@ def plot_distance(results: Comparison) -> Figure:
 
 
 def plot_choices(results: Comparison) -> Figure:
+    """Draw how much EI each choice gave up, and how long it took."""
     figure, (left, right) = _panels()
     _curves(left, results, "ei_ratio")
     left.set_ylim(0, 1.03)
@@ -94,9 +104,19 @@ def _panels() -> tuple[Figure, np.ndarray]:
     return figure, figure.subplots(1, 2)
 
 
+def _wrapped(label: str) -> str:
+    """Break a long label into lines, first before its options."""
+    parts = [label] if len(label) <= _LABEL_WIDTH else label.replace("(", "\n(", 1).splitlines()
+    return "\n".join(textwrap.fill(part, _LABEL_WIDTH) for part in parts)
+
+
+def _lines(labels: list[str]) -> int:
+    return max((len(label.splitlines()) for label in labels), default=1)
+
+
 def _style(place: int) -> dict[str, Any]:
     cycles = {"color": _COLOURS, "linestyle": _DASHES, "marker": _MARKERS}
-    return {key: cycle[place % len(cycle)] for key, cycle in cycles.items()} | {"markersize": 4}
+    return {key: cycle[place % len(cycle)] for key, cycle in cycles.items()} | {"markersize": 5}
 
 
 def _curves(
@@ -112,8 +132,10 @@ def _curves(
         axes.plot(evaluations, rows[statistic], markevery=every, **style)
         if statistic != "median":
             band = rows[f"{statistic}_low"].clip(lower=floor), rows[f"{statistic}_high"]
-            axes.fill_between(evaluations, *band, color=style["color"], alpha=0.15, linewidth=0)
-            axes.vlines(evaluations[-1], *(end.iloc[-1] for end in band), color=style["color"])
+            if len(results.labels) <= _MOST_BANDS:
+                axes.fill_between(evaluations, *band, color=style["color"], alpha=0.15, linewidth=0)
+            beside = evaluations[-1] + 0.012 * len(rows) * (place + 1)
+            axes.vlines(beside, *(end.iloc[-1] for end in band), color=style["color"])
     if floor > 0:
         plain_log_scale(axes, positive.max() / positive.min())
     axes.set(xlabel="evaluations", ylabel=f"{statistic} {MEASURES[measure].title}")
@@ -130,11 +152,15 @@ def _compress_outliers(set_scale: Callable[..., None], summary: pd.DataFrame) ->
 
 
 def _with_legend(figure: Figure, results: Comparison) -> Figure:
-    columns = max(1, min(5, 110 // (8 + max(map(len, results.labels)))))
+    """Add a legend below the panels, and room for it."""
+    labels = [_wrapped(label) for label in results.labels]
+    widest = max(len(line) for label in labels for line in label.splitlines())
+    columns = min(5, 126 // (8 + widest))
+    figure.set_figheight(4 + 0.22 * _lines(labels) * -(-len(labels) // columns))
     lines = figure.axes[0].get_lines()
     legend = figure.legend(
         lines,
-        results.labels,
+        labels,
         loc="outside lower center",
         ncols=columns,
         handlelength=3,

@@ -217,6 +217,13 @@ def test_an_allowed_simplex_or_order_is_found(allowed, strategy):
     assert allowed(result.solution[None])
 
 
+def test_an_allowed_region_that_is_never_found_is_refused_with_the_remedies():
+    problem = to.Continuous(lambda x: bowl(x).where(bowl(x) < 1e-9, math.inf), [(0, 1)] * 9)
+    with pytest.raises(to.InputError, match=r"constraints=.*initial="):
+        to.anneal(problem, evaluations=200, **REPEATABLE)
+    assert to.anneal(problem, evaluations=200, initial=[0.3] * 9, **REPEATABLE).value == 0
+
+
 def test_a_function_that_a_callback_changes_is_followed():
     centre = torch.zeros(2)
 

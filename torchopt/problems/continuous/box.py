@@ -19,7 +19,7 @@ LOW_NAMES, HIGH_NAMES = {"low", "lower", "min", "lb"}, {"high", "upper", "max", 
 
 
 def checked_bounds(bounds: Any) -> tuple[Floats, Labels]:
-    """`[d, 2]` and the variables' names, from pairs, a dict or table of them, or `Bounds`."""
+    """Return the bounds `[d, 2]` and the variables' names, from pairs, a table or `Bounds`."""
     labels = labels_of(bounds)
     if isinstance(bounds, dict):
         labels, bounds = list(bounds), list(bounds.values())
@@ -54,7 +54,7 @@ def _are_ends(labels: Labels) -> bool:
 
 
 def checked_integrality(integrality: Any, bounds: Floats, labels: Labels) -> tuple[Flags, Floats]:
-    """Which variables are integers, and the bounds with theirs rounded inwards."""
+    """Return which variables are integers, and the bounds with theirs rounded inwards."""
     given = False if integrality is None else aligned("integrality", integrality, labels)
     flags = as_numbers("integrality", np.atleast_1d(given) if np.isscalar(given) else given)
     if flags.shape not in ((1,), (len(bounds),)) or not np.isin(flags, (0, 1)).all():
@@ -71,6 +71,8 @@ def checked_integrality(integrality: Any, bounds: Floats, labels: Labels) -> tup
 
 
 class Box(NamedTuple):
+    """The bounds as tensors, in the dtype and on the device of the user's function."""
+
     low: Tensor
     high: Tensor
     width: Tensor
@@ -78,7 +80,7 @@ class Box(NamedTuple):
 
     @classmethod
     def of(cls, bounds: Floats, integers: Flags, dtype: torch.dtype, device: torch.device) -> "Box":
-        """Bounds that `dtype` cannot hold are rounded inwards."""
+        """Build a box, rounding inwards the bounds that `dtype` cannot hold."""
         exact = torch.from_numpy(bounds).T
         low, high = exact.to(dtype)
         low, high = (
@@ -91,6 +93,7 @@ class Box(NamedTuple):
         return cls(low.to(device), high.to(device), (high - low).to(device), flags)
 
     def uniform(self, count: int, generator: Generator) -> Tensor:
+        """Draw `count` uniform points."""
         shares = self.low.new_empty(count, len(self.low)).uniform_(generator=generator)
         offsets = shares * self.width
         if self.integers is not None:
@@ -103,11 +106,12 @@ class Box(NamedTuple):
         return self.uniform(count, generator(0, device=self.low.device))
 
     def rounded(self, steps: Tensor) -> Tensor:
+        """Return the steps, rounded on the axes of integers."""
         return steps if self.integers is None else steps.round().where(self.integers, steps)
 
     def clamp(self, points: Tensor) -> Tensor:
         return points.clamp(self.low, self.high)
 
     def holding(self, points: Tensor) -> Tensor:
-        """`points` in this box's dtype, and still within it after rounding."""
+        """Return the points in this box's dtype, and still within it after rounding."""
         return self.clamp(points.to(self.low))

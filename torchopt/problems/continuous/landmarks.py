@@ -7,7 +7,7 @@ from torchopt.problems.continuous.objective import Objective
 
 
 def near_landmarks(objective: Objective) -> Floats:
-    """Random points, some with their variables in order, and some drawn towards a landmark.
+    """Return random points, some with their variables in order, and some near a landmark.
 
     An allowed region too small to hit by chance usually holds the centre, a corner or the origin,
     as a ball or a simplex does, or asks for variables in order.

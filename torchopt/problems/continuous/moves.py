@@ -19,7 +19,7 @@ SCALES = [4.0**-power for power in range(10)]
 
 
 class Kind(NamedTuple):
-    """The multiples of each of these that a move adds to a point."""
+    """A kind of move, given as the multiple of each of these steps that it adds to a point."""
 
     difference: float = 0.0  # of two chains
     axis_difference: float = 0.0  # that difference, along one random axis
@@ -39,9 +39,10 @@ CROSSOVER = Kind(copy=1.0, least=0.5)
 
 
 class DifferentialMoves(Proposal):
-    """With `exact`, a move out of the box is refused rather than cut short.
+    """Moves a point by the difference of two chains, or along one axis.
 
-    Every move is then symmetric, for as long as the memory stays as it is.
+    With `exact`, a move out of the box is refused rather than cut short. Every move is then
+    symmetric, for as long as the memory stays as it is.
     """
 
     def __init__(self, box: Box, exact: bool) -> None:

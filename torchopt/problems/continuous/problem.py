@@ -27,20 +27,33 @@ DTYPES = (torch.float64, torch.float32)
 
 
 class Continuous(FunctionProblem):
-    """Minimise a function of `d` variables, each between two bounds.
+    """A function of `d` real or integer variables, each between two bounds, to be minimised.
+
+    `to.anneal` searches it with a portfolio of local descent, CMA-ES, coordinate search, basin
+    hopping and integer programming. With a `strategy` or a `schedule` it anneals chains instead.
 
     Args:
-        f: From points `[rows, d]` to values `[rows]`; a function or an `nn.Module`. It is only
-            called within the bounds. NaN and +inf forbid a point.
+        f: A function or an `nn.Module` from points `[rows, d]` to values `[rows]`. It is called
+            only within the bounds, and a value that is not finite forbids a point.
         bounds: A (low, high) pair for each variable, as in SciPy. Equal bounds fix it. The keys of
             a dict of pairs, or the labels of a DataFrame, name the variables.
         integrality: True for each variable that must be a whole number, as in SciPy.
         constraints: Functions by name, called as `f` is. Each number that one gives must be at
-            most 0, and True is a violation.
+            most 0, and True is a violation. Where one is broken, `f` may raise an error.
         batched: False if `f` and the constraints take one point, as a NumPy array.
         args: Further arguments, which they get after the points.
-        dtype: Of the points. By default float64, or float32 if `f` takes only that.
-        polish: False leaves out all that follows gradients: local descent and basin hopping.
+        maximize: Whether to seek the highest value.
+        dtype: The points' dtype. By default it is float64, or float32 if `f` takes only that.
+        polish: False leaves out all that follows slopes: local descent, basin hopping and integer
+            programming.
+        name: A name for summaries and plots.
+
+    Example:
+        >>> def bowl(x):
+        ...     return (x - 0.25).square().sum(1)
+        >>> result = to.anneal(to.Continuous(bowl, [(-1, 1)] * 2), evaluations=500, seed=0)
+        >>> [round(x, 6) for x in result.labelled]
+        [0.25, 0.25]
     """
 
     quantity = "value"
@@ -68,6 +81,10 @@ class Continuous(FunctionProblem):
         if dtype not in (None, *DTYPES):
             raise InputError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}")
         self.dtype = dtype
+        self.no_finite_value = (
+            "f gave no finite value at any point that was tried; describe the allowed region with "
+            "constraints=, or give a point inside it as initial="
+        )
 
     def as_solutions(self, given: Any) -> Tensor:
         if isinstance(given, Mapping):
@@ -99,7 +116,14 @@ class Continuous(FunctionProblem):
         return values if self.labels is None else dict(zip(self.labels, values, strict=True))
 
     def evaluate(self, solution: Any) -> float:
-        """Return the function's value at one point."""
+        """Return the function's value at one point.
+
+        Args:
+            solution: The point, as a sequence or as a dict by the variables' names.
+
+        Returns:
+            The value.
+        """
         point = self.one_solution(solution)
         try:
             return super().evaluate(point)

@@ -10,7 +10,7 @@ from torchopt.annealing.resumable import State
 
 
 class Saved:
-    """Its public attributes are its state: plain values, arrays, named tuples of them, its like."""
+    """Saves its public attributes: plain values, arrays, named tuples of arrays, other `Saved`."""
 
     def state(self) -> State:
         return {name: _plain(value) for name, value in vars(self).items() if name[0] != "_"}

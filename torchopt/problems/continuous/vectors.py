@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _vectorised(function: F) -> F:
-    """Sums may be reordered, but NaN and infinity keep their meaning."""
+    """Compile a loop whose sums may be reordered, while NaN and infinity keep their meaning."""
     return register_jitable(fastmath={"reassoc", "contract"}, _nrt=False)(function)
 
 

@@ -9,7 +9,7 @@ from torchopt.problems.continuous.saved import Saved
 
 
 class Component(Saved, ABC):
-    """One way of searching. An evaluation may raise `ExhaustedError`, which it must survive."""
+    """Searches in one way, a turn at a time. Any evaluation may raise `ExhaustedError`."""
 
     name: ClassVar[str]
 
@@ -34,5 +34,5 @@ class Component(Saved, ABC):
 
 
 def is_below(value: float, other: float) -> bool:
-    """By more than two searches that end in one minimum would differ."""
+    """Return whether `value` is lower by more than two ends in one minimum would differ."""
     return value + 1e-6 * abs(value) < other

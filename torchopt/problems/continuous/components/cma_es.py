@@ -16,7 +16,7 @@ RIDGE = 30  # a law whose longest axis is this many times its mean is following 
 
 
 class CMAES(Component):
-    """Large runs see the trend under ripples. Small ones try many basins, or the best again."""
+    """Alternates large runs, which see the trend under ripples, with small ones in many basins."""
 
     name = "CMA-ES"
 
@@ -63,7 +63,7 @@ class CMAES(Component):
         self.best_end = self.lowest = self.lowest_median = math.inf
 
     def _generation(self) -> Floats:
-        """Return the samples' values, in order."""
+        """Sample and learn from one generation, and return its values in order."""
         objective, law = self._objective, self.law
         normals = self._random.standard_normal((self.size, objective.size))
         offsets, points, outside = sample(law, normals, objective.low, objective.high)
@@ -128,7 +128,7 @@ class CMAES(Component):
         )
 
     def _is_on_a_ridge(self, extent: float) -> bool:
-        """There, the samples' values say little of how far the run may yet fall."""
+        """Return whether the law is so stretched that its samples hide how far it may fall."""
         free, factor = self._widths > 0, self.law.factor
         if factor.shape[1] < len(free):
             return False

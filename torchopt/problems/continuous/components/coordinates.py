@@ -15,6 +15,8 @@ DECADES = 9  # of the lines' lengths, below the box's width; most lie in the fir
 
 
 class CoordinateSearch(Component):
+    """Samples a grid along some axes through the best point, and refines its lowest dips."""
+
     name = "coordinate search"
 
     def __init__(self, objective: Objective) -> None:
@@ -26,7 +28,7 @@ class CoordinateSearch(Component):
 
     @property
     def promise(self) -> float:
-        """From 1 down to 0. It is the more patient, the more axes have held a lower basin."""
+        """Its weight, which falls from 1 as lines fail; more slowly if many held a lower basin."""
         patience = 10 + 6 * min(self.crossings, len(self._axes))
         return 1 / (1 + (self.failures / patience) ** 2)
 
@@ -62,7 +64,7 @@ class CoordinateSearch(Component):
         self._combine(start, axes, places, values.argsort()[: np.count_nonzero(values < value)])
 
     def _along(self, start: Floats, axes: NDArray[np.int64], places: Floats) -> Floats:
-        """The values with each of `axes` in turn moved to each of its `places`, `[axes, ...]`."""
+        """Return the values with each of `axes` in turn moved to each of its `places`."""
         points = np.tile(start, (places.size, 1))
         points[np.arange(places.size), axes.repeat(places.size // len(axes))] = places.ravel()
         return self._objective(self._objective.snapped(points)).reshape(places.shape)

@@ -15,6 +15,8 @@ FIRST_STEP = 0.01  # of the box's width: short, to stay within the basin
 
 
 class Descent(Component):
+    """Follows the slope from the best point, and knows whether that is still to be done."""
+
     name = "local descent"
 
     def __init__(self, objective: Objective) -> None:
@@ -59,7 +61,7 @@ class Descent(Component):
 
 
 class LocalDescent(Descent):
-    """L-BFGS. Without autograd it takes forward differences, and central ones when those fail."""
+    """Runs L-BFGS, on autograd or else forward differences, and central ones when those fail."""
 
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
@@ -77,7 +79,7 @@ class LocalDescent(Descent):
         self.central = False
 
     def spread(self) -> Floats:
-        """A factor of the covariance of points that are about as good as its latest."""
+        """Return a factor of the covariance of points that are about as good as its latest."""
         descents, objective = self.descents, self._objective
         variances, axes = np.linalg.eigh(np.nan_to_num(descents.inverse_hessian(0), posinf=0))
         # The curvature is rough, or the descent would not have slowed: trust it half way.

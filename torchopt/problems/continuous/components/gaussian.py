@@ -22,7 +22,7 @@ def smallest_size(d: int) -> int:
 
 
 class Gaussian(NamedTuple):
-    """A sample is `mean + factor @ z`, where z is standard normal."""
+    """The law of a sample, which is `mean + factor @ z` for a standard normal z."""
 
     mean: Floats
     factor: Floats  # [d, d], or [d, 1] for a diagonal
@@ -42,9 +42,9 @@ class Gaussian(NamedTuple):
         good, bad = raw[: size // 2], raw[size // 2 :]
         mass = good.sum() ** 2 / (good @ good)  # the effective number of parents
         # A diagonal can be learnt faster. So can a valley, which is all that a small run is for.
-        haste = (d + 2) / 3 if not is_full else 1 + 6 / max(d, 10) * (size <= smallest_size(d))
-        one = 2 * haste / ((d + 1.3) ** 2 + mass)
-        mu = min(1 - one, 2 * haste * (mass - 1.75 + 1 / mass) / ((d + 2) ** 2 + mass))
+        speed_up = (d + 2) / 3 if not is_full else 1 + 6 / max(d, 10) * (size <= smallest_size(d))
+        one = 2 * speed_up / ((d + 1.3) ** 2 + mass)
+        mu = min(1 - one, 2 * speed_up * (mass - 1.75 + 1 / mass) / ((d + 2) ** 2 + mass))
         negative = min(1 + one / mu, (1 - one - mu) / (d * mu))
         weights = np.concatenate([good / good.sum(), bad * negative / -bad.sum()])
         step, shape = (mass + 2) / (d + mass + 3), (4 + mass / d) / (d + 4 + 2 * mass / d)
@@ -68,7 +68,7 @@ def _shape(factor: Floats, normal: Floats, out: Floats) -> None:
 def sample(
     law: Gaussian, normals: Floats, low: Floats, high: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The offsets from the mean, the points, and each one's mean square of deviations outside.
+    """Return the offsets from the mean, the points, and their mean squared deviations outside.
 
     The entries of `normals` on fixed axes are set to 0.
     """
@@ -91,7 +91,7 @@ def sample(
 def update(
     law: Gaussian, normals: Floats, offsets: Floats, order: NDArray[np.int64], allowed: int, d: int
 ) -> None:
-    """`order` ranks the samples. Only the first `allowed` may draw the mean; `d` axes are free."""
+    """Learn from the samples' `order`. The first `allowed` move the mean; `d` axes are free."""
     step_rate, shape_rate, size_rate, one, mu = (
         law.rates[0], law.rates[1], law.rates[2], law.rates[3], law.rates[4]
     )  # fmt: skip

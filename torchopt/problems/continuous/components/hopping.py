@@ -28,6 +28,8 @@ SHAKE, SQUEEZE, ONE, THREE, ALL = KINDS = range(5)
 
 
 class BasinHopping(Component):
+    """Kicks each chain's minimum, descends, and accepts the new minimum by the Metropolis rule."""
+
     name = "basin hopping"
 
     def __init__(self, objective: Objective) -> None:
@@ -141,5 +143,5 @@ class BasinHopping(Component):
         self.descents.pulls[row] = (kind == SQUEEZE) * stiffness * 8 ** random.random()
 
     def _tolerance(self, value: float) -> float:
-        """Two minima whose values are this close are taken for one."""
+        """Return the difference in value below which two minima are taken for one."""
         return 0.1 * self.temperature + 1e-7 * abs(value)

@@ -17,6 +17,8 @@ from torchopt.problems.continuous.vectors import add, dot, longest, scale
 
 
 class Descents(NamedTuple):
+    """The state of several independent descents, one in each row."""
+
     points: Floats  # [rows, d]
     gradients: Floats
     values: Floats  # [rows]; infinite until the start is evaluated
@@ -46,7 +48,7 @@ class Descents(NamedTuple):
         self.values[row], self.gains[row], self.radii[row] = math.inf, math.inf, radius
 
     def inverse_hessian(self, row: int) -> Floats:
-        """The dense matrix that the pairs stand for."""
+        """Return the dense matrix that a row's pairs stand for."""
         count, (pairs, d) = self.counts[row], self.steps.shape[1:]
         matrix = self.scales[row] * np.eye(d)
         for k in np.arange(max(count - pairs, 0), count) % pairs:
@@ -56,6 +58,7 @@ class Descents(NamedTuple):
         return matrix
 
     def iterate(self, objective: Objective, central: bool = False) -> None:
+        """Try one step in every row."""
         box = objective.low, objective.high, objective.units
         trials = _propose(self, *box)
         values, slopes = objective.with_gradients(trials, central)
