@@ -68,10 +68,7 @@ def compile_functions(
         graph.size,
         limits,
         [_screen_cost(plan, kind, on_paths) for kind in range(LISTED + 1)],
-        [
-            update_cost if kind <= TWO else min(update_cost * _length(graph) / 2, recompute_cost)
-            for kind in range(LISTED + 1)
-        ],
+        [update_cost if kind <= TWO else recompute_cost for kind in range(LISTED + 1)],
         refresh_cost,
         graph.epsilon,
         plan.tables.size,

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 from torchopt.compiler.changes import Domain
 from torchopt.compiler.composites import COMPOSITES, decomposition, one_hot
 from torchopt.compiler.errors import LIBRARIES, NotCompilableError
-from torchopt.compiler.expressions import Array, Expression, apply, cells, constant, literal
+from torchopt.compiler.expressions import Array, Expression, apply, cells, constant, evaluate, literal
 from torchopt.compiler.graph import MOST_NODES, Graph, Kind, Terms
 from torchopt.compiler.operations import OPERATIONS, index, rearrange
 from torchopt.compiler.ops import CONSTANT, TO_FLOAT32, TO_INT, WRAP
@@ -249,7 +249,7 @@ class Tracer(TorchDispatchMode):
 
         def operand(arg: Any) -> Expression:
             is_single = not isinstance(arg, Tensor) or not arg.ndim
-            is_cast = is_single and common.is_floating_point
+            is_cast = is_single and common != torch.bool
             return self._converted(arg, common) if is_cast else self.read(arg)
 
         build = ON_BOOLEANS.get(name) if dtype == torch.bool else None
@@ -309,7 +309,8 @@ def _in_dtype(value: Expression, dtype: torch.dtype) -> Expression:
     if dtype in (torch.bool, torch.int64):
         return value
     limits = torch.iinfo(dtype)
-    return apply(WRAP, value, literal(limits.min), literal(limits.max - limits.min))
+    wrapped = apply(WRAP, value, literal(limits.min), literal(limits.max - limits.min))
+    return constant(evaluate(wrapped, lambda leaf: leaf.entries)) if value.op is CONSTANT else wrapped
 
 
 def _users_frame() -> Any:

@@ -86,7 +86,7 @@ class Compiled:
         cells: Their number.
         limits: One for each constraint.
         screen_costs: The cost of `screen`, for each kind of move.
-        update_costs: The cost of the other steps, likewise.
+        update_costs: That of the other steps, likewise; for a long move, at most.
         refresh_cost: The cost of computing everything.
         epsilon: That of the floats which the user's functions compute with, or 0.
         table: The length of a chain's table.

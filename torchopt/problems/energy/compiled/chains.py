@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchopt.annealing.population import Population, overwrite_rows
 from torchopt.annealing.steppers.base import Plan
-from torchopt.compiler.changes import LISTED
+from torchopt.compiler.changes import LISTED, TWO
 from torchopt.compiler.errors import users_frame
 from torchopt.compiler.workspace import Compiled
 from torchopt.kernels.jobs import map_tensors
@@ -205,8 +205,9 @@ class Chains:
         )
         share = USUAL_ACCEPTANCE if any(compiled.screen_costs) else 1.0
         step_cost = STEP_COST + min(
-            compiled.screen_costs[kind] + share * compiled.update_costs[kind] for kind in kinds
+            compiled.screen_costs[kind] for kind in kinds
         )
+        step_cost += share * compiled.update_costs[TWO]
         refresh = compiled.refresh_cost / (step_cost * review_steps)  # in reviews
         drifts = compiled.epsilon > 0
         adapts_factors = has_factors and not self.recipe.exact

@@ -8,7 +8,7 @@ keyed by step, and a refusal leaves the state alone, so this is the serial chain
 import math
 from typing import Any, NamedTuple
 
-from torchopt.compiler.changes import NONE, Move, no_move
+from torchopt.compiler.changes import LISTED, NONE, TWO, Move, no_move
 from torchopt.compiler.workspace import (
     DONE,
     RECOMPUTE,
@@ -205,7 +205,7 @@ def _anneal(
             if needs == VERDICT:  # the step is made again once the verdict is in
                 step, effort = step - 1, effort - job.costs[SCREEN_COST, move[0]]
                 break
-            effort += job.costs[UPDATE_COST, move[0]]
+            effort += _effort(job.costs[UPDATE_COST], move)
             if is_accepted:
                 accepted, gain = accepted + 1, gain + abs(now[0] - before)
                 if lane() == 0:
@@ -403,6 +403,13 @@ def surely_refused(bits: int) -> float:
     """
     uniform = (f32(i32(bits >> u64(40))) + f32(0.5)) * f32(1 / UNIFORMS)
     return times(f64(0x3F810000 - bits_of(uniform)), math.log(2.0) * 2.0**-23)
+
+
+@device_function
+def _effort(costs: Array, move: Move) -> int:
+    """Return the effort of writing and deciding a move, which grows with its length to a limit."""
+    length = move[1] if move[0] == LISTED else move[2] - move[1] + 1
+    return min(costs[move[0]], costs[TWO] * max(length, 2) // 2) if move[0] > TWO else costs[TWO]
 
 
 @device_function
