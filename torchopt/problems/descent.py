@@ -58,9 +58,12 @@ def temperature_range(
     minima = find_minima(min(max(POOLED_MOVES // moves, FEWEST_DESCENTS), MOST_DESCENTS))
     if not (minima.costs.any() and minima.barriers.any()):
         return 1.0, 1.0
-    if len(minima.energies) < MOST_DESCENTS and _is_swayed(minima):
+    barrier = _typical(minima.barriers)
+    if barrier > MOST_SWAY * _typical(_needed_barriers(minima)):
         minima = find_minima(MOST_DESCENTS)  # a few descents may have agreed by chance
-    hot = melting * _typical(_needed_barriers(minima) if _is_swayed(minima) else minima.barriers)
+        needed = _typical(_needed_barriers(minima))
+        barrier = needed if barrier > MOST_SWAY * needed else barrier
+    hot = melting * barrier
     cold = _freezing_point(minima.costs, UPHILL_MOVES / moves)
     if frozen_share:
         cold = max(cold, min(_freezing_point(minima.costs, frozen_share), hot / 2))
@@ -77,11 +80,6 @@ def costs_after_descent(
     costs = torch.empty(len(states), sites, dtype=torch.float64, device="cpu")
     launch(_descend, Descents(moves, sweeps, variants, costs), states)
     return np.abs(costs.numpy())
-
-
-def _is_swayed(minima: Minima) -> bool:
-    """Return whether a few needless barriers would make the start much too hot."""
-    return _typical(minima.barriers) > MOST_SWAY * _typical(_needed_barriers(minima))
 
 
 def _needed_barriers(minima: Minima) -> Floats:

@@ -17,8 +17,9 @@ from torchopt.problems.binary.terms import row_blocks
 
 # Times the median of the variables' largest terms. Annealing copes with smaller ones, and users
 # may want the states that break them among their runners-up.
-HUGE = 4
+HUGE = 8
 MOST_PASSES = 16  # each may uncover more, as at the ends of a path of huge couplings
+MOST_ENTRIES = 2**23  # that all passes together rewrite, unless one alone has more
 
 
 class Substitution(NamedTuple):
@@ -35,8 +36,8 @@ class Substitution(NamedTuple):
 
 def presolve(form: QuadraticForm) -> tuple[QuadraticForm, Substitution | None]:
     """Return a form with the same optima, and the way back from it if it is smaller."""
-    total = None
-    for _ in range(MOST_PASSES):
+    total, entries = None, form.couplings.size + len(form.linear)
+    for _ in range(min(MOST_ENTRIES // entries + 1, MOST_PASSES)):
         if (step := _decided_variables(form)) is None:
             break
         form = _substituted(form, step)
