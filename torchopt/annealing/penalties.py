@@ -7,8 +7,10 @@ the best states lie, and lets it cross where the feasible states do not connect,
 A violation is a sum over the constraint's entries, each times a whole *factor*. Entries that are
 broken more often than their fellows gain a larger one, as in the breakout method (Morris, 1993).
 
-A chain that has no feasible state when a weight reaches its ceiling is *seeking*: it sets the
-energy aside and anneals the violations alone, each time more slowly, until it finds one.
+A weight can reach its ceiling with the constraint still broken. A chain that has a feasible state
+then goes back to it. One that has none drops its weights and raises them again, more slowly each
+time. After a few such attempts it holds them at the ceiling, where the energy hardly counts, so
+that the run's own cooling anneals the violations.
 """
 
 from typing import Any, NamedTuple
@@ -20,21 +22,32 @@ from torchopt.kernels.jit import device_function, routine
 from torchopt.kernels.lanes import Array, f64, i64, times
 
 # A constraint's weight.
-BROKEN_SHARE = 0.8  # of the time, over all constraints: the softer the walls, the further one gets
-SLOWEST_RATE = 0.02  # of a weight's change at each review; early reviews are bolder
-FLOOR = 0.5  # the least cost of a large violation, in units of the temperature
+BROKEN_SHARE = 0.95  # of the time, over all constraints: the softer the walls, the further one gets
+SLOWEST_RATE = 0.02  # of a weight's change at each review
+BOLD_REVIEWS = 8.0  # the rate starts at 1, and has halved after these
+PATIENCE = (
+    100.0  # reviews for which a constraint stays broken before its weight rises twice as fast
+)
+FLOOR = 0.1  # the least cost of a large violation, in units of the temperature
 CEILING = 50.0  # the greatest cost of a small violation, in units of a large change of energy
 
-# Seeking a first feasible state.
-SET_ASIDE = 1e-12  # the weight of the energy meanwhile
-FROZEN = 30  # a small violation's cost, in units of the floor's, at which the anneal starts again
+# The search for a first feasible state.
+SEEKING_SHARE = 0.8  # in place of BROKEN_SHARE
+SLOWDOWN = 0.6  # of the rate, at each new attempt
+HOLDING_SPEED = 0.1  # the slowdown at which weights begin to be held at the ceiling
+FROZEN = 30.0  # temperatures; if a small violation costs more, the chain cannot move
+FROZEN_REVIEWS = 3000.0  # over the slowdown, after which a frozen chain makes a new attempt
 
-# The factors of a constraint's entries.
+# The factors of a constraint's entries. A faster growth only adds noise.
 MEAN_FACTOR, MOST_FACTOR = 16, 255
-FACTOR_GROWTH = 0.2  # for an entry that is broken
-FACTOR_MEMORY = 0.99  # the part of a factor's distance from the mean that outlasts an adaptation
+FACTOR_GROWTH = 0.01  # for an entry that is found broken
+
+# Entries of one constraint that are in different units.
+SAME_UNIT = 16  # the greatest ratio between the sizes of their changes that is left to the factors
+FEWEST_CHANGES = 8  # of an entry, from which its unit is judged
 
 ENERGY_STEP, SMALL_STEP, LARGE_STEP = range(3)  # the columns of `Penalties.scales`
+SPEED, FROZEN_FOR = range(2)  # the columns of `Penalties.seeking`
 
 
 class Penalties(NamedTuple):
@@ -42,11 +55,12 @@ class Penalties(NamedTuple):
 
     scales: Array  # [constraints, 3]: a large change of energy; a small and a large one of it
     starts: Array  # of each constraint's entries, and then their end
-    broken: Array  # for each constraint, the share of the time for which it lately was
-    rates: Array  # for each constraint, how fast its weight rises in a chain that is seeking
+    broken: Array  # for each constraint, 1 if it is broken, or the share of chains that break it
+    streaks: Array  # for each constraint, the reviews for which it has been broken
+    seeking: Array  # the slowdown of the present attempt, and the reviews spent frozen in it
     levels: Array  # for each entry, its factor before rounding
 
-    SAVED = ("rates", "levels")  # type: ignore[misc]
+    SAVED = ("streaks", "seeking", "levels")  # type: ignore[misc]
     FIRST_FACTOR = MEAN_FACTOR  # type: ignore[misc]
     WEIGHS_ENTRIES = True  # type: ignore[misc]
 
@@ -89,20 +103,37 @@ def new_penalties(scales: Tensor, entries: list[int], chains: int) -> tuple[Pena
     starts = torch.tensor([0, *entries], device="cpu").cumsum(0)
     levels = rows(sum(entries), MEAN_FACTOR, torch.float32)
     weights = torch.cat([scales.new_ones(1), scales[:, ENERGY_STEP] / scales[:, LARGE_STEP]])
-    return kind(scales, starts, rows(len(entries), 0.0), rows(len(entries), 1.0), levels), weights
+    broken, streaks, seeking = rows(len(entries), 0.0), rows(len(entries), 0.0), rows(2, 0.0)
+    seeking[:, SPEED] = 1.0
+    return kind(scales, starts, broken, streaks, seeking, levels), weights
+
+
+def unit_multipliers(changes: Tensor) -> Tensor:
+    """Return powers of two that bring a constraint's entries to one unit, without any rounding.
+
+    `changes` are the sizes `[moves, entries]` of random changes. They are a rough guide, so an entry
+    is left as it is unless it changed often, and by far more or less than the others.
+    """
+    sizes, is_known = changes.amax(0), (changes > 0).sum(0) >= FEWEST_CHANGES
+    if not is_known.any():
+        return torch.ones_like(sizes, dtype=torch.int64)
+    ratios = (sizes[is_known].median() / sizes).where(is_known, 1.0)
+    exponents = ratios.log2().round().where(ratios.maximum(1 / ratios) > SAME_UNIT, 0.0)
+    return 2 ** (exponents - exponents.min()).clamp(max=62).long()
 
 
 def penalty_scales(changes: Tensor, constraint_changes: list[Tensor]) -> Tensor:
-    """Return `Penalties.scales`, given the changes that random moves made to each function."""
+    """Return `Penalties.scales`, given each function's random changes `[moves, entries]`."""
 
-    def sizes(changes: Tensor, *shares: float) -> list[float]:
-        changes = changes.double().abs().flatten()
-        changes = changes[changes.isfinite() & (changes > 0)].sort().values
-        return [
-            float(changes[int(share * len(changes))]) if len(changes) else 1.0 for share in shares
-        ]
+    def size(changes: Tensor, dim: int, share: float) -> float:
+        sizes = changes.amax(dim) if changes.numel() else changes.flatten()
+        sizes = sizes[sizes > 0].sort().values
+        return float(sizes[int(share * len(sizes))]) if len(sizes) else 1.0
 
-    rows = [sizes(changes, 0.95) + sizes(each, 0.1, 0.9) for each in constraint_changes]
+    rows = [
+        [size(changes, 1, 0.95), min(size(each, 1, 0.1), size(each, 0, 0.1)), size(each, 1, 0.9)]
+        for each in constraint_changes
+    ]
     return torch.tensor(rows, dtype=torch.float64, device=changes.device).view(-1, 3)
 
 
@@ -111,24 +142,35 @@ def adapt_weights(
     penalties: Penalties, chain: int, weights: Array, review: int, beta: float, has_feasible: bool
 ) -> bool:
     """Adapt a chain's weights. Return whether it is stuck, and should go back to its best state."""
-    temperature, count, goes_back = 1.0 / max(beta, 1e-100), len(penalties.starts) - 1, False
-    is_seeking, rate = weights[0] < 1.0, max(SLOWEST_RATE, 8.0 / (8.0 + review))
+    temperature, count = 1.0 / max(beta, 1e-100), len(penalties.starts) - 1
+    rate = max(SLOWEST_RATE, BOLD_REVIEWS / (BOLD_REVIEWS + review))
+    is_stuck = False
     for k in range(count):
         scale, broken = penalties.scales[k], penalties.broken[chain, k]
-        floor, ceiling = (
-            _floor(temperature, scale),
-            CEILING * scale[ENERGY_STEP] / scale[SMALL_STEP],
-        )
-        growth = rate * (penalties.rates[chain, k] if is_seeking else 1.0)
-        weight = max(weights[k + 1] * (1.0 + times(growth, broken - BROKEN_SHARE / count)), floor)
-        most = FROZEN * floor * scale[LARGE_STEP] / scale[SMALL_STEP] if is_seeking else ceiling
-        if has_feasible and (is_seeking or weight > most):
-            weights[0], weight, goes_back = 1.0, ceiling, goes_back or broken > 0.0
-        elif weight > most:
-            weights[0], weight = SET_ASIDE, floor
-            penalties.rates[chain, k] *= 0.5
-        weights[k + 1] = weight
-    return goes_back
+        streak = times(penalties.streaks[chain, k] + 1.0, broken)
+        penalties.streaks[chain, k] = streak
+        growth = (broken - BROKEN_SHARE / count) * (1.0 + streak / PATIENCE)
+        if not has_feasible:
+            growth = (broken - SEEKING_SHARE / count) * penalties.seeking[chain, SPEED]
+        weight = weights[k + 1] * (1.0 + min(times(rate, growth), 0.5))
+        ceiling = CEILING * scale[ENERGY_STEP] / scale[SMALL_STEP]
+        weights[k + 1] = min(max(weight, _floor(temperature, scale)), ceiling)
+        is_stuck = is_stuck or weight > ceiling
+    if is_stuck and not has_feasible:
+        _seek(penalties, chain, weights, temperature)
+    return is_stuck and has_feasible
+
+
+@device_function
+def _seek(penalties: Penalties, chain: int, weights: Array, temperature: float) -> None:
+    """Hold the weights of a chain that has no feasible state, or drop them for a slower attempt."""
+    seeking = penalties.seeking[chain]
+    is_frozen = CEILING * penalties.scales[0, ENERGY_STEP] > FROZEN * temperature
+    seeking[FROZEN_FOR] = seeking[FROZEN_FOR] + 1.0 if is_frozen else 0.0
+    if seeking[SPEED] > HOLDING_SPEED or seeking[FROZEN_FOR] * seeking[SPEED] > FROZEN_REVIEWS:
+        seeking[SPEED], seeking[FROZEN_FOR] = SLOWDOWN * seeking[SPEED], 0.0
+        for k in range(len(penalties.starts) - 1):
+            weights[k + 1] = _floor(temperature, penalties.scales[k])
 
 
 @device_function
@@ -142,8 +184,7 @@ def _floor(temperature: float, scale: Array) -> float:
 @device_function
 def raised_level(level: Any, broken: Any) -> Any:
     """Return an entry's level after an adaptation, before its constraint's levels are rescaled."""
-    relaxed = MEAN_FACTOR + times(FACTOR_MEMORY, level - MEAN_FACTOR)
-    return times(relaxed, 1.0 + times(FACTOR_GROWTH, broken))
+    return times(level, 1.0 + times(FACTOR_GROWTH, broken))
 
 
 @routine

@@ -160,6 +160,7 @@ class Violations:
     batched: bool
     args: tuple[Any, ...]
     splits: dict[str, Split] = field(default_factory=dict)
+    multipliers: dict[str, Tensor] = field(default_factory=dict)  # of some constraints' entries
 
     def __call__(self, states: Tensor) -> Tensor:
         amounts = states.new_zeros((len(states), len(self.functions)), dtype=torch.float64)
@@ -173,7 +174,7 @@ class Violations:
             yield values if values.dtype == torch.bool else values.clamp(min=0)
 
     def values(self, states: Tensor) -> Iterator[Tensor]:
-        """Yield each constraint's `[chains, entries]`, as it gave them."""
+        """Yield each constraint's signed `[chains, entries]`."""
         for name, function in self.functions.items():
             role = f"the constraint {name!r}"
             given = _call(function, self.splits.get(name, _whole), states, self.args, self.batched)
@@ -183,7 +184,8 @@ class Violations:
                     f"{role} must give values for each chain: expected the shape "
                     f"[{len(states)}, ...], not {list(values.shape)}"
                 )
-            yield values.reshape(len(states), -1)
+            values = values.reshape(len(states), -1)
+            yield values * self.multipliers[name] if name in self.multipliers else values
 
 
 def _call(

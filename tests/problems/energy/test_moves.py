@@ -168,8 +168,9 @@ def test_a_kernel_favours_the_option_that_is_accepted():
 def test_a_kernel_gives_few_steps_to_a_costly_option():
     _, table = table_of(Bits(20), exact=False)
     moves = map_tensors(torch.Tensor.numpy, table.for_chains(1))
-    moves.tally(0, 0, 1000, 100, 100.0, 100_000.0)
-    moves.tally(0, 1, 1000, 100, 100.0, 1000.0)
+    costly, cheap = (moves.choose_option(0, np.uint64(bits)) for bits in (0, 2**32 - 1))
+    moves.tally(0, costly, 1000, 100, 100.0, 100_000.0)
+    moves.tally(0, cheap, 1000, 100, 100.0, 1000.0)
     moves.adapt_moves(0, 2000, 1.0)
     assert moves.shares()[0, 0] < 0.1
 

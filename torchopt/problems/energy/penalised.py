@@ -27,6 +27,8 @@ from torchopt.runtime.seeds import generator
 
 WALL = 1e100  # the weight of every constraint in exact sampling
 WALK = 16  # random moves, which show how much the energy and the constraints change
+SHORTEST_WALK = 4  # for functions so slow that the whole walk would take too long
+TRIAL_SHARE = 0.02  # of a budget in seconds, for trying the functions and for that walk
 BATCH_SECONDS = 0.05  # states are evaluated so many at a time, which bounds the memory
 
 
@@ -53,18 +55,25 @@ class EnergyModel(TensorModel):
         starts: Starts,
         examples: Tensor,
         device: torch.device,
+        seconds: float | None = None,
     ) -> None:
         energy = self._penalised if violations.functions else objective
         super().__init__(energy, proposal, starts, device=device, sweep=max(examples[0].numel(), 1))
         self.objective, self.violations, self.examples = objective, violations, examples
         self.foreign = objective.function, violations.functions, getattr(proposal, "propose", None)
+        self._allowance = TRIAL_SHARE * (seconds or math.inf)
+        if not objective.batched:  # each call may be slow
+            self._batch, started = 1, time.perf_counter()
+            self.totals(examples[:1])
+            affordable = self._allowance / (time.perf_counter() - started)
+            self.examples = examples = examples[: max(int(min(affordable, len(examples))), 2)]
         self._batch, started = len(examples), time.perf_counter()
         is_forbidden = self.totals(examples).isinf().any(1)
         self.state_seconds = (time.perf_counter() - started) / len(examples)
         self._batch = max(int(BATCH_SECONDS / self.state_seconds), 2) * (1 + 63 * examples.is_cuda)
         self.are_starts_forbidden, self._allowed = bool(is_forbidden.all()), examples[:0]
         with working_on(examples.device):
-            self.entries = [values.shape[1] for values in violations.values(examples[:2])]
+            self.entries = [values.shape[1] for values in violations.values(examples[:1])]
         self._measure_scales()
 
     def start_from_any_allowed(self, candidates: Tensor) -> None:
@@ -108,37 +117,44 @@ class EnergyModel(TensorModel):
         return torch.cat(excesses, 1).nan_to_num(math.inf, math.inf)
 
     def _penalised(self, states: Tensor) -> Tensor:
-        return self.weights[0] * self.objective(states) + self.excesses(states) @ self.weights[1:]
+        return self.objective(states) + self.excesses(states) @ self.weights
 
     def _measure_scales(self) -> None:
-        """Measure `scales`, and set `weights`: the energy's, and then the entries'."""
+        """Measure `scales`, and set the first `weights` of the constraints' entries."""
         self.scales = torch.zeros(0, 3, dtype=torch.float64, device=self.device)
         if self.entries:
-            self.scales = penalties.penalty_scales(*self._random_changes()).to(self.device)
+            self.violations.multipliers.clear()
+            energy, *constraints = self._random_changes()
+            for name, changes in zip(self.violations.functions, constraints, strict=True):
+                multipliers = penalties.unit_multipliers(changes)
+                if self.objective.batched and (multipliers != 1).any():
+                    self.violations.multipliers[name] = multipliers
+                    changes.mul_(multipliers)
+            self.scales = penalties.penalty_scales(energy, constraints).to(self.device)
         first = self.scales[:, penalties.ENERGY_STEP] / self.scales[:, penalties.LARGE_STEP]
         counts = torch.tensor(self.entries, dtype=torch.int64, device=self.device)
-        self.weights = torch.cat([first.new_ones(1), first.repeat_interleave(counts)])
+        self.weights = first.repeat_interleave(counts)
 
-    def _random_changes(self) -> tuple[Tensor, list[Tensor]]:
-        """Return the changes of the energy and of each constraint along a short random walk.
+    def _random_changes(self) -> list[Tensor]:
+        """Return how much each function's entries change along a short walk, as `[moves, entries]`.
 
         A constraint's signed values are used, so one that holds there still shows how it changes.
         """
-        source, changes = generator(0, device=self.examples.device), []
+        source, changes = generator(0, device=self.examples.device), list[list[Tensor]]()
+        deadline = time.perf_counter() + self._allowance
 
         def outputs(states: Tensor) -> list[Tensor]:
             parts = self.objective(states)[:, None], *self.violations.values(states)
-            return [torch.nn.functional.pad(part.double(), (0, 1)) for part in parts]
+            return [part.double() for part in parts]
 
         with working_on(source.device):
             states = self.examples[: trial_count(len(self.examples), WALK * sum(self.entries))]
             before = outputs(states)
-            for _ in range(WALK):
+            while len(changes) < (WALK if time.perf_counter() < deadline else SHORTEST_WALK):
                 after = outputs(states := self.proposal(states, source))
-                changes.append([(a - b).abs_().amax(1) for a, b in zip(after, before, strict=True)])
+                changes.append([(a - b).abs_() for a, b in zip(after, before, strict=True)])
                 before = after
-        energy, *constraints = map(torch.cat, zip(*changes, strict=True))
-        return energy, constraints
+        return [torch.cat(each).nan_to_num(0.0, 0.0) for each in zip(*changes, strict=True)]
 
 
 def if_feasible(totals: Tensor) -> Tensor:
@@ -150,10 +166,12 @@ class PenalisedStepper(TensorStepper):
     """The tensor engine for an energy with constraints. All its chains share one set of weights."""
 
     model: EnergyModel
+    state_version = 3
 
     def __init__(self, model: EnergyModel, request: Request) -> None:
         super().__init__(model, request)
         self.exact = request.exact
+        self._known: tuple[Tensor, Tensor, Tensor] | None = None
         self._penalties, self._weights = model.compiled_penalties(1)
         self._owners = torch.repeat_interleave(torch.tensor(model.entries, device=self.device))
         self._levels = self._penalties.levels[0, : len(self._owners)].to(model.weights)
@@ -200,10 +218,15 @@ class PenalisedStepper(TensorStepper):
             tensor.copy_(state[name])
 
     def _adapted(self) -> dict[str, Any]:
-        return {"weights": self._weights, "rates": self._penalties.rates, "levels": self._levels}
+        saved = {name: getattr(self._penalties, name) for name in Penalties.SAVED}
+        return saved | {"weights": self._weights, "levels": self._levels}
 
     def _evaluated(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        return as_energies(self.model.objective(states)), self.model.excesses(states)
+        """Return the states' energies and excesses. A launch starts where the last one ended."""
+        if self._known is None or not self._known[0].equal(states):
+            energies = as_energies(self.model.objective(states))
+            self._known = states.clone(), energies, self.model.excesses(states)
+        return self._known[1:]
 
     def _adapt_weights(
         self, population: Population, excesses: Tensor, review: int, temperature: float
@@ -223,7 +246,11 @@ class PenalisedStepper(TensorStepper):
 
     def _penalise(self, population: Population, energies: Tensor, excesses: Tensor) -> None:
         """Set the model's weights, in place since a CUDA graph holds them, and apply them."""
-        own, weights = self._weights.to(self.device), self.model.weights
-        factors = self._levels if self._penalties.WEIGHS_ENTRIES else 1.0
-        weights[0], weights[1:] = own[0], WALL if self.exact else own[1:][self._owners] * factors
-        population.energies.copy_(as_energies(weights[0] * energies + excesses @ weights[1:]))
+        weights, factors = (
+            self.model.weights,
+            self._levels if self._penalties.WEIGHS_ENTRIES else 1.0,
+        )
+        weights[:] = (
+            WALL if self.exact else self._weights[1:].to(self.device)[self._owners] * factors
+        )
+        population.energies.copy_(as_energies(energies + excesses @ weights))

@@ -175,7 +175,7 @@ class Energy(FunctionProblem):
             request.engine == "auto" and not self._has_compiled_moves()
         ):
             return self.tensor_search(request)
-        model = self._model_to_compile(request.device, request.exact)
+        model = self._model_to_compile(request.device, request.exact, _seconds(request))
         try:
             stepper = compiled_stepper(partial(self.compile, model, request.exact))
         except (NotCompilableError, KernelError) as error:
@@ -210,7 +210,7 @@ class Energy(FunctionProblem):
 
     def tensor_search(self, request: Request) -> Search:
         """Describe the search on the tensor engine."""
-        model = self.model(request.device, request.device, request.exact)
+        model = self.model(request.device, request.device, request.exact, _seconds(request))
         return tensor_search(
             model, request, PenalisedStepper if self.constraints else TensorStepper
         )
@@ -218,26 +218,33 @@ class Energy(FunctionProblem):
     def _has_compiled_moves(self) -> bool:
         return bool(self.layout) or isinstance(self.propose, ReadyMade)
 
-    def _model_to_compile(self, device: torch.device, exact: bool) -> EnergyModel:
+    def _model_to_compile(
+        self, device: torch.device, exact: bool, seconds: float | None = None
+    ) -> EnergyModel:
         """Return a model whose functions run on the CPU, unless they hold tensors on a GPU."""
         try:
-            return self.model(CPU, device, exact)
+            return self.model(CPU, device, exact, seconds)
         except RuntimeError:
             if device == CPU:
                 raise
-            return self.model(device, device, exact)
+            return self.model(device, device, exact, seconds)
 
-    def model(self, home: torch.device, device: torch.device, exact: bool) -> EnergyModel:
+    def model(
+        self, home: torch.device, device: torch.device, exact: bool, seconds: float | None = None
+    ) -> EnergyModel:
         """Return the model for chains on `device`, with the functions run on `home`."""
 
         def starts(chains: range, seed: int) -> Tensor:
-            return self._fit_for_moves(
-                self._draw(len(chains), generator(seed, chains.start, device=home))
-            )
+            source = generator(seed, chains.start, device=home)
+            if self.layout and not (self.initial or exact):
+                return self.layout.start(len(chains), source)
+            return self._fit_for_moves(self._draw(len(chains), source))
 
         states = self._fit_for_moves(self._trial_states(home).to(home))
         functions = self.energy_on(home), self.violations_on(home)
-        model = EnergyModel(*functions, self._proposal(home, exact), starts, states, device)
+        model = EnergyModel(
+            *functions, self._proposal(home, exact), starts, states, device, seconds
+        )
         if self.layout and self.layout.is_named:
             model.parts = self.layout.parts
             model.orders = tuple(
@@ -311,3 +318,8 @@ class Energy(FunctionProblem):
 
     def __repr__(self) -> str:
         return f"<Energy {self.name!r}>"
+
+
+def _seconds(request: Request) -> float | None:
+    """Return the budget in seconds, unless the run has one in steps and so must repeat exactly."""
+    return request.budget.seconds if request.budget.steps is None else None

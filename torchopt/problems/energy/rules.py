@@ -118,11 +118,13 @@ class Rules(Energy):
                 self.apply(row, *move, *args)
         return Move(torch.from_numpy(rows).to(states.device))
 
-    def model(self, home: torch.device, device: torch.device, exact: bool) -> EnergyModel:
+    def model(
+        self, home: torch.device, device: torch.device, exact: bool, seconds: float | None = None
+    ) -> EnergyModel:
         self._check_moves()
         if exact:
             self._check_symmetry()
-        return super().model(home, device, exact)
+        return super().model(home, device, exact, seconds)
 
     def _check_moves(self) -> None:
         """Hold `difference` to `energy` and `apply`, for the extreme moves and random ones."""

@@ -1,9 +1,7 @@
 """Cut a map into six connected districts of equal population, along the fewest edges."""
 
 import numpy as np
-import torch
 from scipy import ndimage
-from torch.nn.functional import one_hot
 
 import torchopt as to
 from energies.annealers import accepts, compiled, inlined, randint
@@ -21,33 +19,49 @@ def instance(data, name="24"):
     return ((100 * np.exp(field / field.std())).round().astype(int),)
 
 
+def cut_edges(district, people):
+    edges = 0
+    for y in range(len(people)):
+        for x in range(1, len(people)):
+            edges += int(district[y, x] != district[y, x - 1]) + int(
+                district[x, y] != district[x - 1, y]
+            )
+    return edges
+
+
+def imbalance(district, people):
+    totals = np.zeros(DISTRICTS)
+    for y, x in np.ndindex(people.shape):
+        totals[district[y, x]] += people[y, x]
+    return np.abs(totals - totals.mean()) - TOLERANCE * totals.mean()
+
+
+def root(parents, cell):
+    while parents[cell] != cell:
+        cell = parents[cell]
+    return cell
+
+
+def extra_pieces(district, people):
+    """Join each cell to those of its district above it and to its left, and count the pieces."""
+    width, parents, pieces = len(people), np.arange(people.size), people.size
+    for y, x in np.ndindex(people.shape):
+        for v, u in (y - 1, x), (y, x - 1):
+            if min(v, u) >= 0 and district[v, u] == district[y, x]:
+                a, b = root(parents, y * width + x), root(parents, v * width + u)
+                parents[max(a, b)], pieces = min(a, b), pieces - (a != b)
+    return pieces - DISTRICTS
+
+
 def model(people):
-    cells = torch.arange(people.size).view(people.shape)
-    a = torch.cat([cells[:, :-1].flatten(), cells[:-1].flatten()])
-    b = torch.cat([cells[:, 1:].flatten(), cells[1:].flatten()])
-    framed = torch.tensor(np.pad(cells.numpy(), 1, mode="edge"))
-    around = [cells, framed[:-2, 1:-1], framed[2:, 1:-1], framed[1:-1, :-2], framed[1:-1, 2:]]
-    around, cells = torch.stack(around, 2).view(-1, 5), cells.flatten()
-    rounds, ideal, people = (
-        2 * len(people),
-        people.sum() / DISTRICTS,
-        torch.tensor(people.ravel()).double(),
-    )
-
-    def imbalance(district):
-        totals = (one_hot(district, DISTRICTS) * people[:, None]).sum(1)
-        return (totals - ideal).abs() - TOLERANCE * ideal
-
-    def extra_pieces(district):  # each piece's lowest cell number spreads through it
-        joined, lowest = district[:, around] == district[..., None], cells.expand_as(district)
-        for _ in range(rounds):
-            lowest = torch.where(joined, lowest[:, around], len(cells)).amin(2)
-        return (lowest == cells).sum(1) - DISTRICTS
-
+    cells = np.arange(people.size).reshape(people.shape)
+    edges = np.hstack([[grid[1:].ravel(), grid[:-1].ravel()] for grid in (cells, cells.T)])
     return to.Energy(
-        lambda district: (district[:, a] != district[:, b]).sum(1),
-        Labels(len(cells), DISTRICTS, edges=torch.stack([a, b], 1)),
+        cut_edges,
+        Labels(people.shape, DISTRICTS, edges=edges),
         constraints={"balance": imbalance, "pieces": extra_pieces},
+        batched=False,
+        args=(people,),
     )
 
 

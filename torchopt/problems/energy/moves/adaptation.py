@@ -14,7 +14,7 @@ from torchopt.kernels.lanes import times
 
 # The mix of options.
 FADING = 0.995  # the part of each tally that outlasts an adaptation
-EXPLORED = 0.15  # the part of the time that is shared as at first, whatever the options achieve
+EXPLORED = 0.05  # the part of the time that is shared as at first, whatever the options achieve
 TINY = 1e-300
 
 # The size of steps. `reach` is their median size at one site.

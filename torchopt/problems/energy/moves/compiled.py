@@ -35,6 +35,7 @@ from torchopt.problems.energy.moves.table import (
     CLOSE,
     ENTRY_COUNT,
     FIRST_ENTRY,
+    IS_REGULAR,
     IS_WHOLE,
     SCATTERED,
     SEARCH,
@@ -43,10 +44,15 @@ from torchopt.problems.energy.moves.table import (
     MoveTable,
 )
 
-# A chain's record of each option. The four tallies fade.
-SHARE, FIRST_SHARE, TRIES, ACCEPTED, GAIN, EFFORT, NEXT_ENTRY = range(7)
+# A chain's record of each option. The four tallies fade. For the last, see `MoveTable.counted`.
+SHARE, FIRST_SHARE, TRIES, ACCEPTED, GAIN, EFFORT, NEXT_ENTRY, COUNTED = range(8)
 COLUMNS = 8
 CACHE_LINE = 128  # bytes; two threads that write to one line slow each other down
+
+
+# An option as a block of steps holds it: its number and settings, where its entries start and how
+# many there are, and its first entry if the others differ from that only by counting up the site.
+Chosen = tuple[int, Settings, int, int, Entry, bool]
 
 
 class LabelMoves(NamedTuple):
@@ -59,39 +65,39 @@ class LabelMoves(NamedTuple):
 
     SAVED = ("mix", "reach")  # type: ignore[misc]
 
-    def choose_option(self, chain: int, bits: int) -> int:
-        option, left = 0, f64(below(bits, 2**24)) * 2.0**-24
+    def choose_option(self, chain: int, bits: int) -> Chosen:
+        number, left = 0, f64(below(bits, 2**24)) * 2.0**-24
         for k in range(len(self.arrays.parameters) - 1):
             left -= self.mix[chain, k, SHARE]
-            option += i64(left >= 0.0)
-        return option
+            number += i64(left >= 0.0)
+        return _chosen(self.arrays, number)
 
     def draw_move(
         self,
         chain: int,
-        option: int,
+        option: Chosen,
         state: Array,
         sites: Array,
         values: Array,
         site: int,
         bits: int,
     ) -> Move:
-        settings, entry, uniforms = _inputs(self.arrays, option, site, bits)
+        settings, entry = option[1], _drawn_entry(self.arrays, option, site, bits)
         if settings[ACTION] <= COPY:
-            return new_label(self.arrays, settings, entry, state, uniforms)
-        return exchange(self.arrays, settings, entry, state, self.positions[chain], uniforms)
+            return new_label(self.arrays, settings, entry, state, _uniforms(bits))
+        return exchange(self.arrays, settings, entry, state, self.positions[chain], _uniforms(bits))
 
-    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> float:
-        return 1.0
+    def note_accepted(self, chain: int, option: Chosen, move: Move, state: Array) -> float:
+        return self.mix[chain, option[0], COUNTED]
 
     def reset_moves(self, chain: int, state: Array) -> None:
         for site in range(len(self.arrays.lookups)):
             _note_position(self.arrays, self.positions[chain], state, site)
 
     def tally(
-        self, chain: int, option: int, steps: int, accepted: int, gain: float, effort: float
+        self, chain: int, option: Chosen, steps: int, accepted: int, gain: float, effort: float
     ) -> None:
-        _tally(self.mix[chain, option], steps, accepted, gain, effort)
+        _tally(self.mix[chain, option[0]], steps, accepted, gain, effort)
 
     def adapt_moves(self, chain: int, steps: int, beta: float) -> None:
         if len(self.arrays.parameters) > 1 and not self.arrays.exact:
@@ -108,21 +114,23 @@ class OrderMoves(LabelMoves):
     def draw_move(
         self,
         chain: int,
-        option: int,
+        option: Chosen,
         state: Array,
         sites: Array,
         values: Array,
         site: int,
         bits: int,
     ) -> Move:
-        settings, entry, uniforms = _inputs(self.arrays, option, site, bits)
+        settings, entry = option[1], _drawn_entry(self.arrays, option, site, bits)
         if settings[ACTION] <= BOUNDED_SWAP:
-            return exchange(self.arrays, settings, entry, state, self.positions[chain], uniforms)
-        return segment(self.arrays, settings, entry, state, self.positions[chain], uniforms)
+            return exchange(
+                self.arrays, settings, entry, state, self.positions[chain], _uniforms(bits)
+            )
+        return segment(self.arrays, settings, entry, state, self.positions[chain], _uniforms(bits))
 
-    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> float:
+    def note_accepted(self, chain: int, option: Chosen, move: Move, state: Array) -> float:
         _note_positions(self.arrays, self.positions[chain], state, move)
-        return 1.0
+        return self.mix[chain, option[0], COUNTED]
 
 
 class AnyMoves(LabelMoves):
@@ -131,36 +139,37 @@ class AnyMoves(LabelMoves):
     def draw_move(
         self,
         chain: int,
-        option: int,
+        option: Chosen,
         state: Array,
         sites: Array,
         values: Array,
         site: int,
         bits: int,
     ) -> Move:
-        settings, entry, uniforms = _inputs(self.arrays, option, site, bits)
+        settings, entry = option[1], _drawn_entry(self.arrays, option, site, bits)
         if settings[ACTION] >= STEP:
-            return step(self.arrays, settings, entry, state, self.reach[chain], uniforms)
-        return _discrete_move(self.arrays, settings, entry, state, self.positions[chain], uniforms)
+            return step(self.arrays, settings, entry, state, self.reach[chain], _uniforms(bits))
+        return _discrete_move(
+            self.arrays, settings, entry, state, self.positions[chain], _uniforms(bits)
+        )
 
-    def note_accepted(self, chain: int, option: int, move: Move, state: Array) -> float:
-        arrays = self.arrays
-        if arrays.options[option, ACTION] < STEP:
-            _note_positions(arrays, self.positions[chain], state, move)
-        if arrays.options[option, ACTION] < STEP or arrays.exact:
-            return 1.0
-        site, first = move[1], _entry(arrays, arrays.options[option, FIRST_ENTRY])
+    def note_accepted(self, chain: int, option: Chosen, move: Move, state: Array) -> float:
+        arrays, settings, first, site = self.arrays, option[1], option[4], move[1]
+        _note_positions(arrays, self.positions[chain], state, move)
+        if settings[ACTION] < STEP or arrays.exact:
+            return self.mix[chain, option[0], COUNTED]
         cell, span = first[3] + site - first[0], arrays.bounds[site, 1] - arrays.bounds[site, 0]
-        chance = uphill_chance(self.reach[chain, cell], span, arrays.options[option, IS_WHOLE])
-        _rescale(arrays, option, self.reach[chain], site, cell, GROWTH)
+        chance = uphill_chance(self.reach[chain, cell], span, settings[IS_WHOLE])
+        _rescale(arrays, settings, self.reach[chain], site, cell, GROWTH)
         return chance
 
     def tally(
-        self, chain: int, option: int, steps: int, accepted: int, gain: float, effort: float
+        self, chain: int, option: Chosen, steps: int, accepted: int, gain: float, effort: float
     ) -> None:
-        _tally(self.mix[chain, option], steps, accepted, gain, effort)
-        if self.arrays.options[option, ACTION] >= STEP and not self.arrays.exact:
-            _shrink_steps(self.arrays, option, self.mix[chain, option], self.reach[chain], steps)
+        record = self.mix[chain, option[0]]
+        _tally(record, steps, accepted, gain, effort)
+        if option[1][ACTION] >= STEP and not self.arrays.exact:
+            _shrink_steps(self.arrays, option, record, self.reach[chain], steps)
 
 
 class ListingMoves(LabelMoves):
@@ -169,23 +178,26 @@ class ListingMoves(LabelMoves):
     def draw_move(
         self,
         chain: int,
-        option: int,
+        option: Chosen,
         state: Array,
         sites: Array,
         values: Array,
         site: int,
         bits: int,
     ) -> Move:
-        arrays = self.arrays
-        settings, entry, uniforms = _inputs(arrays, option, site, bits)
+        arrays, settings = self.arrays, option[1]
+        entry, start = (
+            _drawn_entry(arrays, option, site, bits),
+            arrays.options[option[0], SCATTERED],
+        )
         if settings[ACTION] == SHUFFLE:
             return _shuffled(arrays.lists, entry, state, sites, values, draw(bits, 2))
-        move = _discrete_move(arrays, settings, entry, state, self.positions[chain], uniforms)
-        if arrays.options[option, SCATTERED] < 0 or move[0] == NONE:
-            return move
-        return _scattered(
-            arrays.lists, arrays.options[option, SCATTERED], move, state, sites, values
+        move = _discrete_move(
+            arrays, settings, entry, state, self.positions[chain], _uniforms(bits)
         )
+        if start < 0 or move[0] == NONE:
+            return move
+        return _scattered(arrays.lists, start, move, state, sites, values)
 
 
 class CompiledMoves(MoveTable):
@@ -202,6 +214,7 @@ class CompiledMoves(MoveTable):
             kind = OrderMoves  # type: ignore[assignment]
         mix = _rows(chains, len(actions) * COLUMNS, torch.float64).view(chains, -1, COLUMNS)
         mix[:, : len(actions), SHARE : FIRST_SHARE + 1] = torch.from_numpy(self.shares)[:, None]
+        mix[:, : len(actions), COUNTED] = torch.from_numpy(self.counted)
         reach = _rows(chains, len(self.first_reach), torch.float64)
         reach[:, : len(self.first_reach)] = torch.from_numpy(self.first_reach)
         return kind(self.arrays, mix, _rows(chains, self.position_count, torch.int32), reach)
@@ -214,24 +227,37 @@ def _rows(chains: int, length: int, dtype: torch.dtype) -> Tensor:
 
 
 @device_function
-def _inputs(arrays: Arrays, option: int, site: int, bits: int) -> tuple[Settings, Entry, Uniforms]:
-    """Return what `drawing` needs. A search takes the sites in turn if the option has them all."""
-    row, k = arrays.options, u64(option)
-    index, count = i64(site), row[k, ENTRY_COUNT]
+def _chosen(arrays: Arrays, number: int) -> Chosen:
+    row, parameter = arrays.options[u64(number)], arrays.parameters[u64(number)]
+    settings = (
+        row[ACTION],
+        row[SEARCH],
+        row[WIDTH],
+        row[BLOCK],
+        row[CLOSE],
+        row[IS_WHOLE],
+        parameter,
+    )
+    first, count = row[FIRST_ENTRY], row[ENTRY_COUNT]
+    return number, settings, first, count, _entry(arrays, first), row[IS_REGULAR] != 0
+
+
+@device_function
+def _drawn_entry(arrays: Arrays, option: Chosen, site: int, bits: int) -> Entry:
+    """Return a move's entry. A search takes the sites in turn if the option has them all."""
+    start, count, first, is_regular = option[2], option[3], option[4], option[5]
+    index = i64(site)
     if arrays.exact or count != len(arrays.lookups):
         index = below(draw(bits, 1), count)
-    settings = (
-        row[k, ACTION],
-        row[k, SEARCH],
-        row[k, WIDTH],
-        row[k, BLOCK],
-        row[k, CLOSE],
-        row[k, IS_WHOLE],
-        arrays.parameters[k],
-    )
+    if is_regular:
+        return first[0] + index, first[1], first[2], first[3]
+    return _entry(arrays, start + index)
+
+
+@device_function
+def _uniforms(bits: int) -> Uniforms:
     more = draw(bits, 0)
-    uniforms = _uniform(bits), _uniform(more), _uniform(more >> u64(32))
-    return settings, _entry(arrays, row[k, FIRST_ENTRY] + index), uniforms
+    return _uniform(bits), _uniform(more), _uniform(more >> u64(32))
 
 
 @device_function
@@ -335,20 +361,21 @@ def _adapt_shares(mix: Array, count: int) -> None:
 
 
 @routine
-def _shrink_steps(arrays: Arrays, option: int, record: Array, reach: Array, steps: int) -> None:
+def _shrink_steps(arrays: Arrays, option: Chosen, record: Array, reach: Array, steps: int) -> None:
     """Shrink one site's reach for each step, in turn, since the loop reports no refused move."""
+    settings, start, count = option[1], option[2], option[3]
     index = i64(record[NEXT_ENTRY])
     for _ in range(steps):
-        entry = _entry(arrays, arrays.options[option, FIRST_ENTRY] + index)
-        _rescale(arrays, option, reach, entry[0], entry[3], SHRINKAGE)
-        index = index + 1 if index + 1 < arrays.options[option, ENTRY_COUNT] else 0
+        entry = _entry(arrays, start + index)
+        _rescale(arrays, settings, reach, entry[0], entry[3], SHRINKAGE)
+        index = index + 1 if index + 1 < count else 0
     record[NEXT_ENTRY] = index
 
 
 @device_function
 def _rescale(
-    arrays: Arrays, option: int, reach: Array, site: int, cell: int, factor: float
+    arrays: Arrays, settings: Settings, reach: Array, site: int, cell: int, factor: float
 ) -> None:
     span = arrays.bounds[site, 1] - arrays.bounds[site, 0]
-    least = LEAST_WHOLE_REACH if arrays.options[option, IS_WHOLE] != 0 else LEAST_REACH * span
+    least = LEAST_WHOLE_REACH if settings[IS_WHOLE] != 0 else LEAST_REACH * span
     reach[cell] = max(min(factor * reach[cell], span), least)

@@ -12,7 +12,8 @@ from torchopt.problems.energy.moves import options as actions
 from torchopt.problems.energy.moves.adaptation import FIRST_REACH, LEAST_REACH, LEAST_WHOLE_REACH
 from torchopt.problems.energy.moves.options import CLOSE_VALUE, FROM_LIST, Option
 
-ACTION, SEARCH, WIDTH, BLOCK, CLOSE, IS_WHOLE, FIRST_ENTRY, ENTRY_COUNT, SCATTERED = range(9)
+ACTION, SEARCH, WIDTH, BLOCK, CLOSE, IS_WHOLE = range(6)  # an option's settings
+FIRST_ENTRY, ENTRY_COUNT, IS_REGULAR, SCATTERED = range(6, 10)  # and where its data is
 STEPS = actions.STEP, actions.DOUBLE_STEP, actions.TRANSFER
 CHANGES = {
     actions.RELABEL: changes.ONE,
@@ -62,6 +63,10 @@ class MoveTable:
         shares = np.array([option.share for option in options])
         self.shares = shares / shares.sum()
         self.count = max(max(option.move_count for option in options), 1.0)
+        # The chance that the thermostat counts an option's uphill move. Those to close values stay
+        # acceptable when the rest are long frozen, which would have it cool too soon.
+        parts = [option.move_count / self.count if option.close.size else 1.0 for option in options]
+        self.counted = np.sqrt(parts)
         kinds = {changes.LISTED if o.scattered.size else CHANGES[o.action] for o in options}
         gaps = [option.width for option in options if option.action == actions.RELABEL]
         is_uniform = (np.abs(bounds[:2]) == 1).all() and not any(o.action in STEPS for o in options)
@@ -97,7 +102,8 @@ class MoveTable:
         close, scattered = self._store(option.close), self._store(option.scattered)
         is_whole = int(self.bounds.is_whole[sites[0]])
         settings = [option.action, option.search, width, option.block, close, is_whole]
-        return [*settings, first_entry, len(sites), scattered]
+        is_regular = (np.diff(self._entries[-1], axis=0) == [1, 0, 0, 0]).all()
+        return [*settings, first_entry, len(sites), int(is_regular), scattered]
 
     def _store(self, values: Array) -> int:
         """Append to `Arrays.lists`, and return where the values start."""

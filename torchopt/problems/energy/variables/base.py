@@ -60,6 +60,10 @@ class Variable(ABC):
     def random(self, chains: int, generator: Generator) -> Tensor:
         """Draw uniform values `[chains, *shape]` on the generator's device."""
 
+    def start(self, chains: int, generator: Generator) -> Tensor:
+        """Draw the values from which a search starts, which are uniform unless a kind knows better."""
+        return self.random(chains, generator)
+
     @abstractmethod
     def options(self, sites: Array, exact: bool) -> Iterator[Option]:
         """Yield the types of move, given each entry's site. `exact` asks for symmetric ones."""

@@ -116,7 +116,7 @@ class Labels(Categorical):
         near: A row of coordinates for each label. Moves then also try labels close to the present
             one.
         edges: Pairs `[pairs, 2]` of entries that touch, numbered in flat order. An entry can then
-            take its neighbour's label, which grows and shrinks regions.
+            take its neighbour's label, and a search starts with one region for each label.
 
     Example:
         >>> ring = to.Energy(lambda x: (x == x.roll(1, 1)).sum(1), to.variables.Labels(5, 3))
@@ -137,6 +137,33 @@ class Labels(Categorical):
         super().__init__(shape, 0, counts - 1, fixed)
         self.near = as_coordinates(near, int(counts.max()))
         self.edges = None if edges is None else _as_edges(edges, self.size)
+
+    def start(self, chains: int, generator: Generator) -> Tensor:
+        """Draw labels. With edges, each label starts as one region around a random entry."""
+        labels = self.random(chains, generator)
+        if self.edges is None:
+            return labels
+        from scipy.sparse import csgraph, csr_array
+
+        graph = csr_array(
+            (np.ones(len(self.edges)), tuple(self.edges.T.astype(np.int32))), (self.size,) * 2
+        )
+        rows, low, high = (
+            labels.view(chains, -1).numpy(force=True),
+            self.low.ravel(),
+            self.high.ravel(),
+        )
+        source = np.random.default_rng(
+            int(torch.randint(2**62, (), generator=generator, device=generator.device))
+        )
+        for row in rows:
+            centres = source.choice(self.size, min(int(high.max()) + 1, self.size), replace=False)
+            nearest = csgraph.dijkstra(graph, False, centres, True, min_only=True)[2]
+            label_of = np.full(self.size, -1)
+            label_of[centres] = np.arange(len(centres))
+            grown = np.where(nearest < 0, -1, label_of[nearest.clip(0)])
+            np.copyto(row, grown, where=(low <= grown) & (grown <= high))
+        return torch.from_numpy(rows).view_as(labels).to(labels.device)
 
     def options(self, sites: Array, exact: bool) -> Iterator[Option]:
         yield from (usual := list(super().options(sites, exact)))

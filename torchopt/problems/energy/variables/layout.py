@@ -57,6 +57,10 @@ class Layout:
         """Draw a uniform state for each chain."""
         return self._joined([variable.random(chains, generator) for variable in self.variables])
 
+    def start(self, chains: int, generator: Generator) -> Tensor:
+        """Draw a state for each chain to start a search from."""
+        return self._joined([variable.start(chains, generator) for variable in self.variables])
+
     def extremes(self) -> Tensor:
         """Return two states that are far from random."""
         return self._joined([torch.from_numpy(variable.extremes()) for variable in self.variables])
