@@ -33,10 +33,10 @@ CEILING = 50.0  # the greatest cost of a small violation, in units of a large ch
 
 # The search for a first feasible state.
 SEEKING_SHARE = 0.8  # in place of BROKEN_SHARE
-SLOWDOWN = 0.6  # of the rate, at each new attempt
-HOLDING_SPEED = 0.1  # the slowdown at which weights begin to be held at the ceiling
+SLOWDOWN = 0.5  # of the rate, at each new attempt
+HOLDING_SPEED = 0.25  # the slowdown at which weights begin to be held at the ceiling
 FROZEN = 30.0  # temperatures; if a small violation costs more, the chain cannot move
-FROZEN_REVIEWS = 3000.0  # over the slowdown, after which a frozen chain makes a new attempt
+FROZEN_REVIEWS = 8000.0  # over the slowdown, after which a frozen chain makes a new attempt
 
 # The factors of a constraint's entries. A faster growth only adds noise.
 MEAN_FACTOR, MOST_FACTOR = 16, 255
@@ -111,8 +111,8 @@ def new_penalties(scales: Tensor, entries: list[int], chains: int) -> tuple[Pena
 def unit_multipliers(changes: Tensor) -> Tensor:
     """Return powers of two that bring a constraint's entries to one unit, without any rounding.
 
-    `changes` are the sizes `[moves, entries]` of random changes. They are a rough guide, so an entry
-    is left as it is unless it changed often, and by far more or less than the others.
+    `changes` are the sizes `[moves, entries]` of random changes. They are a rough guide, so an
+    entry is left as it is unless it changed often, and by far more or less than the others.
     """
     sizes, is_known = changes.amax(0), (changes > 0).sum(0) >= FEWEST_CHANGES
     if not is_known.any():

@@ -93,3 +93,13 @@ def test_with_decimals_the_users_own_arithmetic_decides_what_is_feasible(family)
         if found(problem) != brute_force(problem):
             misses.append(seed)
     assert not misses
+
+
+@pytest.mark.parametrize(("engine", "steps"), [("fused", 5000), ("tensor", 800)])
+def test_a_weight_that_starts_far_too_low_rises_until_its_constraint_holds(engine, steps):
+    """The heavy items set the first weight, at which the light ones are all worth taking."""
+    weights = np.tile(np.append([1.0] * 9, [200.0] * 3), (3, 1))
+    problem = selection(np.arange(20, 32), weights, [1.0] * 3, np.ones(ITEMS), 0, 1e4)
+    options = {"steps": steps, "chains": 4, "schedule": 1.0, "engine": engine}
+    result = to.anneal(problem, initial=[1] * 9 + [0] * 3, **RUN | options)
+    assert (result.feasible, result.value) == (True, 28)

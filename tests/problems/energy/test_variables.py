@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -209,3 +210,25 @@ def test_a_bad_declaration_is_refused_with_its_cause(declare, message):
 def test_a_bad_solution_is_refused_with_its_cause(solution, message):
     with pytest.raises(to.InputError, match=message):
         shop().evaluate(solution)
+
+
+def test_labels_with_edges_start_a_search_as_regions_and_keep_their_fixed_entries():
+    path = [(k, k + 1) for k in range(29)]  # the last two entries touch nothing
+    layout = Layout(Labels(32, 3, edges=path, fixed={31: 2}))
+    starts = layout.as_states(layout.start(50, torch.Generator().manual_seed(0)))
+    assert (starts[:, :30].diff() != 0).sum(1).max() == 2
+    assert len(starts.unique(dim=0)) > 40
+
+
+def test_a_slow_plain_function_is_tried_only_a_few_times_before_a_short_run(monkeypatch):
+    calls = []
+
+    def energy(bits):
+        calls.append(bits)
+        return bits.sum()
+
+    clock = SimpleNamespace(perf_counter=lambda: 0.05 * len(calls))
+    monkeypatch.setattr("torchopt.problems.energy.penalised.time", clock)
+    problem = to.Energy(energy, Bits(9), constraints={"some": lambda x: 1 - x.sum()}, batched=False)
+    problem.model(torch.device("cpu"), torch.device("cpu"), False, seconds=2.0)
+    assert len(calls) <= 13

@@ -61,7 +61,7 @@ class Variable(ABC):
         """Draw uniform values `[chains, *shape]` on the generator's device."""
 
     def start(self, chains: int, generator: Generator) -> Tensor:
-        """Draw the values from which a search starts, which are uniform unless a kind knows better."""
+        """Draw the values from which a search starts. They are uniform by default."""
         return self.random(chains, generator)
 
     @abstractmethod

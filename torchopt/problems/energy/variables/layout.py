@@ -118,7 +118,7 @@ class Layout:
             if name in self.names and self.names[place] != name:
                 raise InputError(
                     f"{getattr(function, '__name__', 'a function')} takes ({', '.join(names)}), "
-                    f"but the variables are ({', '.join(self.names)}); every function takes them all"
+                    f"but the variables are ({', '.join(self.names)}); each function takes them all"
                 )
         return tuple(range(len(self.names)))
 
