@@ -1,10 +1,13 @@
 """Links that compute only the terms which read a changed cell, before and after the move."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 from operator import or_
+
+import numpy as np
 
 from torchopt.compiler import ops
 from torchopt.compiler.changes import ONE
@@ -23,31 +26,46 @@ from torchopt.compiler.lowering.runs import Term
 from torchopt.compiler.lowering.whole import LEAST_SHARED_LINES, compute_line, larger
 
 BRANCH_COST = 40  # a dearer term is skipped by a branch when another changed cell counts it
+LEAST_SPLIT_RUN = 16  # terms in which a leaf reads each cell
 LEAST_SHARED_RUN = 4  # with fewer terms for each changed cell, the lanes share the cells instead
+
+
+Visit = tuple[Stage, int | None]  # a source, and the one leaf whose reads of it are followed
 
 
 def follow_changes(context: Context, stage: Stage, terms: Terms) -> None:
     """Bring a group's part of its stage up to date. For a sum of one cell, add it to `TOTAL`."""
-    for source in context.plan.varying_sources(terms):
+    sources = context.plan.varying_sources(terms)
+    for visit in itertools.product(sources, _leaves_apart(context, terms, sources)):
         with context.link() as code:
             if stage.kind is Kind.SUM and len(stage.cells) == 1:
-                _follow_total(context, code, stage, terms, source)
+                _follow_total(context, code, stage, terms, visit)
             elif stage.kind is Kind.MAX:
                 with code.in_one_lane():
-                    _follow_maximum(context, code, stage, terms, source)
+                    _follow_maximum(context, code, stage, terms, visit)
             else:
                 follow = _follow_sum if stage.kind is Kind.SUM else _follow_assignment
-                follow(context, code, stage, terms, source)
+                follow(context, code, stage, terms, visit)
     if stage.kind is Kind.MAX:
         _recover_maxima(context, stage)
 
 
+def _leaves_apart(context: Context, terms: Terms, sources: list[Stage]) -> list[int | None]:
+    """Give each of two leaves a loop of its own, if the other then advances evenly in long runs."""
+    leaves = terms.whole.find(ops.CELL)
+    is_dense = terms.count >= LEAST_SPLIT_RUN * sum(len(source.cells) for source in sources)
+    if len(leaves) != 2 or not is_dense or context.plan.lanes > 1:
+        return [None]
+    is_even = all(np.mean(np.abs(np.diff(leaf.entries)) <= 1) > 0.9 for leaf in leaves)
+    return [0, 1] if is_even else [None]
+
+
 @contextmanager
 def _each_term(
-    context: Context, code: Code, terms: Terms, source: Stage, is_shared: bool = True
+    context: Context, code: Code, terms: Terms, visit: Visit, is_shared: bool = True
 ) -> Iterator[tuple[Terms, Term, Scalar]]:
     """Loop over the terms that read each changed cell, and give the copies that it reads."""
-    runs, copies = context.by_source(terms, source, terms.whole.find(ops.CELL))
+    (runs, copies), source = context.by_source(terms, *visit), visit[0]
     shares_cells = source is not context.plan.state and runs.mean_length < LEAST_SHARED_RUN
     with context.each_changed(code, source, is_shared and shares_cells) as changed:
         run = code.let(changed - code.field(source.cells.start))
@@ -96,20 +114,20 @@ def _unless(is_taken: Scalar | None, value: Scalar) -> Scalar:
     return value if is_taken is None else pick(is_taken, 0, value)
 
 
-def _follow_total(context: Context, code: Code, stage: Stage, terms: Terms, source: Stage) -> None:
+def _follow_total(context: Context, code: Code, stage: Stage, terms: Terms, visit: Visit) -> None:
     with (
         context.summing(code, terms, TOTAL) as (terms, add),
-        _each_term(context, code, terms, source) as (terms, term, changed),
+        _each_term(context, code, terms, visit) as (terms, term, changed),
         _counted_once(context, code, terms, term, changed) as is_taken,
     ):
         before, after = _values(context, code, stage, terms, term)
         add(_unless(is_taken, after - before))
 
 
-def _follow_sum(context: Context, code: Code, stage: Stage, terms: Terms, source: Stage) -> None:
+def _follow_sum(context: Context, code: Code, stage: Stage, terms: Terms, visit: Visit) -> None:
     first = code.field(stage.cells.start)
     with (
-        _each_term(context, code, terms, source) as (terms, term, changed),
+        _each_term(context, code, terms, visit) as (terms, term, changed),
         _counted_once(context, code, terms, term, changed) as is_taken,
     ):
         before, after = _values(context, code, stage, terms, term)
@@ -127,10 +145,10 @@ def _follow_sum(context: Context, code: Code, stage: Stage, terms: Terms, source
 
 
 def _follow_assignment(
-    context: Context, code: Code, stage: Stage, terms: Terms, source: Stage
+    context: Context, code: Code, stage: Stage, terms: Terms, visit: Visit
 ) -> None:
     with (
-        _each_term(context, code, terms, source) as (terms, term, changed),
+        _each_term(context, code, terms, visit) as (terms, term, changed),
         _counted_once(context, code, terms, term, changed) if _is_dear(terms) else nullcontext(),
     ):
         cell = code.let(code.field(stage.cells.start) + term.value(terms.target, context.after))
@@ -140,10 +158,10 @@ def _follow_assignment(
 
 
 def _follow_maximum(
-    context: Context, code: Code, stage: Stage, terms: Terms, source: Stage
+    context: Context, code: Code, stage: Stage, terms: Terms, visit: Visit
 ) -> None:
     """Raise each maximum to its new terms, and flag it if its largest term has fallen."""
-    with _each_term(context, code, terms, source, is_shared=False) as (terms, term, _):
+    with _each_term(context, code, terms, visit, is_shared=False) as (terms, term, _):
         cell = code.let(code.field(stage.cells.start) + term.value(terms.target, context.after))
         before, after = (term.value(terms.value, read) for read in (context.before, context.after))
         is_lost = (context.old[cell] <= before) & (after < before)

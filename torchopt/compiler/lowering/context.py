@@ -80,11 +80,14 @@ class Context:
         value = terms.value.taken(order)
         return Runs(self.data, value, np.searchsorted(targets[order], np.arange(cells + 1))), value
 
-    def by_source(
-        self, terms: Terms, source: Stage, leaves: list[Expression]
-    ) -> tuple[Runs, Terms]:
-        """Lay copies of the terms out with a run for each cell that some of `leaves` read."""
-        keys = np.stack([leaf.entries for leaf in leaves]) - source.cells.start
+    def by_source(self, terms: Terms, source: Stage, leaf: int | None = None) -> tuple[Runs, Terms]:
+        """Lay copies of the terms out with a run for each cell of the source that they read.
+
+        With `leaf`, take only the reads by that leaf of cells that no earlier leaf reads.
+        """
+        keys = np.stack([each.entries for each in terms.whole.find(ops.CELL)]) - source.cells.start
+        if leaf is not None:
+            keys = np.where((keys[:leaf] == keys[leaf]).any(0), -1, keys[leaf : leaf + 1])
         is_inside = (keys >= 0) & (keys < len(source.cells))
         pairs = np.sort((keys * terms.count + np.arange(terms.count))[is_inside])
         keys, rows = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], terms.count)

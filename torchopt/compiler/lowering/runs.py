@@ -16,11 +16,17 @@ from torchopt.compiler import ops
 from torchopt.compiler.errors import NotCompilableError
 from torchopt.compiler.expressions import Array, Expression
 from torchopt.compiler.loops import SHORT, Buffer, Code, Scalar, call, scalar
-from torchopt.compiler.ops import Type
+from torchopt.compiler.ops import Op, Type
 
 INT32 = 2**31
 LEAST_EVEN_RUN = 6  # the mean length of the runs, below which every leaf is listed
 FACTORS = Buffer("work", "factors", Type.INT)
+
+# LLVM turns a maximum of integers into a branch, which here is seldom predicted, if it sees one.
+_WITHOUT_BRANCHES = {
+    ops.MAX: Op("pick(opaque({0}) > {1}, {0}, {1})"),
+    ops.MIN: Op("pick(opaque({0}) < {1}, {0}, {1})"),
+}
 
 Reader = Callable[[Scalar], Scalar]  # gives the value of a cell
 
@@ -175,6 +181,8 @@ class Term:
             return read(operands[0] if operands else self.entry(node)).to(type_of(node))
         if node.op is ops.FACTOR:
             return FACTORS[operands[0]]
+        if node.op in _WITHOUT_BRANCHES and not (node.is_real or self.runs.can_be_vectorised):
+            return call(_WITHOUT_BRANCHES[node.op], *operands)
         if node.table is None:
             return call(node.op, *operands)
         pool = self.runs.data.pool_for(node.table)

@@ -120,7 +120,7 @@ def _add_changes(context: Context, code: Code, terms: Terms, change: Scalar) -> 
     move = _Move(code, context.new, context.graph.domain.kinds)
     with context.summing(code, terms, change) as (terms, add):
         path = _path(context, terms) if move.has_long else None
-        runs, copies = context.by_source(terms, context.plan.state, terms.value.find(ops.CELL))
+        runs, copies = context.by_source(terms, context.plan.state)
         skips = _is_along(context, code, path, move) if path else scalar(False)
         is_every_site = code.let(move.is_long & ~skips)
         step = code.let(pick(is_every_site, 1, call(ops.MAX, move.last - move.first, 1)))
