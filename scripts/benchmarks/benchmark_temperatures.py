@@ -22,6 +22,7 @@ import torchopt as to
 
 TUNING_SEEDS = range(100, 104)
 MOST_DOUBLINGS = 3
+FEWEST_STEPS = 2000
 
 
 def energies(problem, seeds, **options):
@@ -91,7 +92,7 @@ def main():
     parser.add_argument("parts", nargs="+", choices=["share", "sharing"])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", nargs="+", default=list(problems.GROUPS))
-    parser.add_argument("--seconds", type=float, default=0.2)
+    parser.add_argument("--seconds", type=float, default=0.15)
     parser.add_argument("--seeds", type=int, default=12)
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -102,6 +103,9 @@ def main():
                 problem = problems.load(name, options.data)
                 to.anneal(problem, steps=1, chains=1, device="cpu")
                 steps = to.anneal(problem, seconds=options.seconds, chains=1, device="cpu").steps
+                if steps < FEWEST_STEPS:
+                    print(f"{name} makes only {steps} steps, too few to compare")
+                    continue
                 factor, note = part(problem, steps, range(options.seeds))
                 print(
                     f"{part.__name__:8}{name:14}{factor:6.0%}  {steps:.1e} steps, {note}",

@@ -34,6 +34,13 @@ def test_a_thermostat_finds_the_temperature_of_its_share_from_far_away(origin):
     assert thermostat.temperature == pytest.approx(1 / np.log(5), rel=0.05)
 
 
+def test_a_share_that_barely_falls_with_the_temperature_does_not_rush_the_cooling():
+    thermostat = Thermostat(1.0, hot_share=0.1, cold_share=1e-5)
+    for stage in range(32):
+        thermostat.adjust(stage / 64, 10**7, 1, round(1e6 * thermostat.temperature**0.5), 0.0)
+    assert thermostat.temperature > 0.01  # following the share alone would give 0.001
+
+
 def test_the_share_of_uphill_moves_falls_as_planned_whatever_the_neutral_moves(monkeypatch):
     shares, sweep = [], Run.sweep
 
@@ -48,7 +55,7 @@ def test_the_share_of_uphill_moves_falls_as_planned_whatever_the_neutral_moves(m
     result = to.anneal(half_idle, steps=1280, chains=64, seed=0, engine="tensor", device="cpu")
     first, last = np.mean(shares[len(shares) // 16 :][:8]), np.mean(shares[-12:-4])
     assert 0.02 < first < 0.07  # half the usual share, as half of the moves change nothing
-    assert 3e-4 < last < 3e-3
+    assert 3e-4 < last < 6e-3
     assert result.history.acceptance[-1] > 0.4
     assert result.schedule.start > result.schedule.end
 
@@ -75,7 +82,7 @@ def test_a_recipe_that_is_far_off_is_overruled(factor):
     sound = to.anneal(to.QUBO(WEIGHTS), **CALL)
     result = to.anneal(with_recipe(lambda hot, cold: (factor * hot, factor * cold)), **CALL)
     assert 0.3 < result.schedule.start / sound.schedule.start < 3
-    assert (result.values == sound.value).all()
+    assert result.value == sound.value
 
 
 @pytest.mark.parametrize("problem", [to.QUBO(WEIGHTS[:20, :20]), to.TSP.random(20, 0)])

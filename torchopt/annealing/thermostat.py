@@ -1,10 +1,10 @@
 """Temperatures that follow the run.
 
 Whatever the problem and its units, a chain does its useful work while it accepts a certain share
-of uphill moves: from about a tenth of its proposals, where it is barely molten, down to less than
-one in a scan of all its moves, where it is frozen. So a cooling lowers that share geometrically,
-and feedback finds the temperature that gives it. Moves that leave the energy as it is do not
-count, since they are accepted at any temperature.
+of uphill moves: from about a tenth of its proposals, where it is barely molten, down to about one
+in a scan of all its moves, where it is frozen. So a cooling lowers that share, most slowly in the
+middle, and feedback finds the temperature that gives it. Moves that leave the energy as it is do
+not count, since they are accepted at any temperature.
 
 The idea of steering by the acceptance rate is Lam and Delosme's (1988).
 """
@@ -13,8 +13,10 @@ import math
 from dataclasses import dataclass
 
 HOT_SHARE = 0.1  # of the proposals, that are accepted uphill at the start
-COLD_MOVES = 0.3  # accepted uphill in a scan of all of a state's moves, at the end
+COLD_MOVES = 1.0  # accepted uphill in a scan of all of a state's moves, at the end
 FEWEST_UPHILL = 0.4  # expected in a stage; a lower share could not be told from none
+LINGERING = 0.5  # the share falls this much more slowly mid-way, and this much faster at the ends
+USUAL_FALL, SLACK = 10.0, 2.0  # of the temperature over a cooling, and the margin on that
 GAIN = 0.25  # the share grows about as the fourth power of the temperature, or faster
 LARGEST_CHANGE = 2.0  # of the temperature's logarithm, at one stage
 GAP = 30.0  # an energy that varies this much less than the temperature is not being annealed
@@ -30,6 +32,7 @@ class Thermostat:
         hot_share: The share of uphill moves to aim for at first.
         cold_share: The share to aim for at the end.
         shift: The logarithm of the present temperature over `origin`.
+        anchor: The `shift` from which the present scale of energy began to be cooled.
         gain: The part of the last error that was corrected.
         error: The logarithm of the share wanted over the share found, at the last stage.
         energy: The chains' mean energy after the last stage.
@@ -40,6 +43,7 @@ class Thermostat:
     hot_share: float
     cold_share: float
     shift: float = 0.0
+    anchor: float = 0.0
     gain: float = GAIN
     error: float = 0.0
     energy: float = math.nan
@@ -52,10 +56,7 @@ class Thermostat:
 
     def adjust(self, progress: float, steps: int, chains: int, uphill: int, energy: float) -> None:
         """Take in a stage of `steps` that ended at `progress`, with the chains' mean `energy`."""
-        proposals = steps * chains
-        cold_share = min(max(self.cold_share, FEWEST_UPHILL / proposals), self.hot_share / 4)
-        wanted = proposals * self.hot_share * (cold_share / self.hot_share) ** progress
-        error = math.log((wanted + 1) / (uphill + 1))
+        error = self._error(progress, steps * chains, uphill)
         # An error that stays large means that the temperature is far from where it should be.
         is_far = abs(error) > 1 and error * self.error > 0
         self.gain, self.error = min(2 * self.gain, 1.0) if is_far else GAIN, error
@@ -64,11 +65,23 @@ class Thermostat:
         # and the small ones free. The share then barely falls with the temperature, so skip ahead,
         # and aim lower, since only the small moves are left to be accepted.
         swing = abs(energy - self.energy) * math.sqrt(chains)
-        if error < 0 and 0 < GAP * (swing + self.swing) < 2 * self.temperature:
+        is_gap = error < 0 and 0 < GAP * (swing + self.swing) < 2 * self.temperature
+        if is_gap:
             change = -math.log(GAP)
             self.hot_share, self.cold_share = self.hot_share / 3, self.cold_share / 3
         self.shift = _within(self.shift + change, WIDEST_RANGE)
+        self.anchor = self.shift if is_gap or progress == 0 else self.anchor
         self.energy, self.swing = energy, swing
+
+    def _error(self, progress: float, proposals: int, uphill: int) -> float:
+        """Return the logarithm of the uphill moves wanted over those that count."""
+        cold_share = min(max(self.cold_share, FEWEST_UPHILL / proposals), self.hot_share / 4)
+        along = progress + LINGERING * math.sin(math.tau * progress) / math.tau
+        wanted = proposals * self.hot_share * (cold_share / self.hot_share) ** along
+        # Where ever smaller moves stay in reach, chasing them would cool far too soon. So once the
+        # temperature has fallen further than usual, moves count for less, as their size does.
+        weight = min(SLACK * USUAL_FALL**progress * math.exp(self.shift - self.anchor), 1.0)
+        return math.log((wanted + 1) / (weight * uphill + 1))
 
 
 def _within(value: float, limit: float) -> float:
