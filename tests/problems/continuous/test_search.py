@@ -41,6 +41,7 @@ def test_cma_es_follows_a_valley_in_few_evaluations():
     problem = to.Continuous(ellipsoid(10), [(-5, 5)] * 10, polish=False)
     result = to.anneal(problem, evaluations=7000, target=1e-8, **REPEATABLE)
     assert result.details["components"]["CMA-ES"]["best"] <= 1e-8
+    assert result.details["components"]["CMA-ES"]["evaluations"] > 0.9 * result.evaluations
 
 
 def test_autograd_follows_a_valley_in_many_dimensions(device):
@@ -74,6 +75,8 @@ def test_basin_hopping_finds_the_best_cluster():
     best = {name: part["best"] for name, part in result.details["components"].items()}
     assert result.value <= -72.6597
     assert best["basin hopping"] < -72.6 < best["CMA-ES"] - 1
+    counts = {name: part["evaluations"] for name, part in result.details["components"].items()}
+    assert counts["basin hopping"] > 2 * counts["CMA-ES"]  # the leader gets the larger share
 
 
 def test_the_chains_temperatures_are_not_misled_by_overlapping_atoms():

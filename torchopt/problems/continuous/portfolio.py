@@ -43,7 +43,7 @@ class Portfolio(Saved):
         elif polish and smooth:
             self.descent, self.hopping = LocalDescent(objective), BasinHopping(objective)
         every = self.descent, self.cma_es, self.coordinates, self.hopping, self.programming
-        self._components = [component for component in every if component is not None]
+        self._components: list[Component] = [part for part in every if part is not None]
         if self.hopping:
             self.cma_es.due = self.coordinates.due = self.hopping.due = HEAD_START
         self._is_fixed = not objective.width.any()

@@ -52,7 +52,8 @@ def _build(criterion: Criterion, model: Model, x: Tensor, pending: Tensor, domai
     """Give the class the user's options, then what a study knows, then BoTorch's own defaults."""
     kind: Any = criterion.function
     parameters = inspect.signature(kind).parameters
-    means = model.posterior(x).mean.detach().reshape(-1, len(x)).mean(0)  # over any ensemble
+    posterior: Any = model.posterior(x)
+    means = posterior.mean.detach().reshape(-1, len(x)).mean(0)  # over any ensemble
     known = {"model": model, "best_f": means.max(), "X_baseline": x, "X_observed": x}
     known |= {"candidate_set": domain, "mc_points": domain}
     arguments = {name: known[name] for name in known if name in parameters} | criterion.options

@@ -6,6 +6,8 @@ by a parabola along each axis through the best point. A constraint is modelled b
 that lie below it, each taken at a candidate that broke it.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
@@ -92,7 +94,7 @@ class IntegerProgramming(Component):
         table = objective.table(points)
         heights = points[:, axes] @ self.slopes.T + self.offsets
         slack = ROUNDING * np.abs(self.slopes) @ self._width
-        self._keep_cuts(~(heights > table[:, 1 + self.entries] + slack).any(0))
+        self._keep_cuts(~np.any(heights > table[:, 1 + self.entries] + slack, axis=0))
         return moves, table
 
     def _add_cuts(self, point: Floats) -> bool:
@@ -101,7 +103,7 @@ class IntegerProgramming(Component):
         if not len(broken := np.flatnonzero(row[1:] > 0)):
             return False
         moves, table = self._probe(point)
-        for entry in broken:
+        for entry in broken.tolist():
             slope = self._slope(point[self._axes], moves, table[:, 1 + entry], entry)
             if np.isfinite(slope).all() and slope.any():
                 self.slopes = np.vstack([self.slopes, slope])
@@ -126,7 +128,7 @@ class IntegerProgramming(Component):
                 return -slope
         return np.take_along_axis(rises / moves, rises.argmax(0)[None], 0)[0]
 
-    def _keep_cuts(self, kept: np.ndarray | slice) -> None:
+    def _keep_cuts(self, kept: Any) -> None:
         self.slopes, self.offsets = self.slopes[kept], self.offsets[kept]
         self.entries = self.entries[kept]
 
