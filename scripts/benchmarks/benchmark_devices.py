@@ -25,7 +25,8 @@ def timed_kernels():
     def timed_launch(kernel, job, rows, count, workers):
         started = time.perf_counter()
         launch(kernel, job, rows, count, workers)
-        steps = getattr(job, "last_step", 0) - getattr(job, "first_step", 0)
+        settings = getattr(job, "settings", job)
+        steps = getattr(settings, "last_step", 0) - getattr(settings, "first_step", 0)
         seconds = time.perf_counter() - started
         totals[kernel].update(launches=1, seconds=seconds, rows=count, steps=count * steps)
 

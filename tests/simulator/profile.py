@@ -107,8 +107,8 @@ def _trace(simulate, kernel, job, rows, profile):
         counts["instructions"] += times * flow.instruction_count(block)
         counts["lane_instructions"] += int(lane_visits[number]) * flow.instruction_count(block)
         counts["cycles"] += times * flow.cycles(block, latency)
-    if hasattr(job, "first_step"):
-        profile.unit, counts["units"] = "step", job.last_step - job.first_step
+    if hasattr(settings := getattr(job, "settings", job), "first_step"):
+        profile.unit, counts["units"] = "step", settings.last_step - settings.first_step
     else:
         counts["units"] = count
     profile.counts += counts

@@ -36,7 +36,7 @@ def to_c(ptx, module=None):
 
 
 def _without_unused_functions(text):
-    """The compiler also emits each rule that it has inlined, which is most of the module."""
+    """The compiler also emits each function that it has inlined, which is most of the module."""
 
     def if_called(match):
         is_called = re.search(rf"^\s*{re.escape(match[1])},?\s*$", text, re.M)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import pytest
 import torch
 
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import lane, lanes, sync
 from torchopt.kernels.launch import launch
-from torchopt.kernels.rules import rule
 
 pytestmark = [pytest.mark.gpu, pytest.mark.simulated_gpu]
 ENTRIES, STEPS = 256, 10
@@ -20,7 +20,7 @@ class Increments(NamedTuple):
     stride: int
 
 
-@rule
+@device_function
 def increment(job, row, index, worker):
     busy = min(job.busy_lanes, lanes())
     for _ in range(job.first_step, job.last_step):

@@ -124,7 +124,7 @@ def _own_energy() -> Problem:
     def clashes(colours: torch.Tensor) -> torch.Tensor:
         return (colours == colours.roll(1, 1)).sum(1)
 
-    return to.Energy(clashes, to.proposals.Relabel(3), to.proposals.random_categories(20, 3))
+    return to.Energy(clashes, to.variables.Labels(20, 3))
 
 
 def _look_ahead(device: torch.device) -> None:

@@ -14,9 +14,9 @@ from torchopt.annealing.problem import Problem
 from torchopt.annealing.schedules import as_schedule
 from torchopt.annealing.search import Request
 from torchopt.annealing.steppers.fused.model import FusedModel, apply, propose
+from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array
 from torchopt.kernels.launch import launch
-from torchopt.kernels.rules import rule
 from torchopt.markov.chain import MarkovChain
 from torchopt.markov.cooling import AnnealingLaw, annealing_law, are_lowest, is_listed
 from torchopt.markov.gibbs import gibbs, metropolis
@@ -167,7 +167,7 @@ class _MoveEverywhere(NamedTuple):
     variant: int
 
 
-@rule
+@device_function
 def _make_move(job: _MoveEverywhere, state: Array, row: int, worker: int) -> None:
     delta, move = propose(job.moves, state, job.site, job.variant)
     if delta < math.inf:

@@ -7,9 +7,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from torchopt.kernels.jit import device_function, kernel
 from torchopt.kernels.lanes import Array, i64, u64
 from torchopt.kernels.launch import here_or_on_cpu, launch
-from torchopt.kernels.rules import kernel, rule
 
 DRAWS_AT_ONCE = 1 << 20
 
@@ -61,7 +61,7 @@ class _Simulation(NamedTuple):
     done: int
 
 
-@rule
+@device_function
 def _follow(job: _Simulation, path: Array, index: int, worker: int) -> None:
     state = path[job.done]
     for step in range(job.levels.shape[1]):

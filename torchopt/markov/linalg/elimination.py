@@ -12,7 +12,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from torchopt.kernels.rules import kernel, rule
+from torchopt.kernels.jit import device_function, kernel
 from torchopt.markov.linalg.matrices import sources
 
 BLOCK = 96
@@ -98,19 +98,19 @@ def eliminate_in_band(graph: sparse.csr_array) -> np.ndarray:
     return law / law.sum()
 
 
-@rule
+@device_function
 def _power_of_two(exponent: int) -> float:
     """Return 2 ** exponent for exponents up to 0, built from its bits so that loops vectorise."""
     return np.int64((max(exponent, -1023) + 1023) << 52).view(np.float64)
 
 
-@rule
+@device_function
 def _add(a: float, a_exponent: int, b: float, b_exponent: int) -> tuple[float, int]:
     top = max(a_exponent, b_exponent)
     return a * _power_of_two(a_exponent - top) + b * _power_of_two(b_exponent - top), top
 
 
-@rule
+@device_function
 def _divide(a: float, a_exponent: int, b: float, b_exponent: int) -> tuple[float, int]:
     mantissa, shift = math.frexp(a / b)
     return mantissa, a_exponent - b_exponent + shift if a > 0 else ZERO_EXPONENT
