@@ -81,6 +81,17 @@ def test_a_dead_rank_is_an_error_and_the_restarted_job_communicates(tmp_path, de
         }
 
 
+def test_a_rank_makes_the_card_of_its_local_rank_current(monkeypatch):
+    current = []
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setattr("torchopt.runtime.devices.resolve_device", torch.device)
+    monkeypatch.setattr("torchopt.runtime.ranks._own_group", lambda world, kind: None)
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    for name, value in ("is_initialized", True), ("get_rank", 3), ("get_world_size", 4):
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    assert [join_ranks(True, "cuda").device] == current == [torch.device("cuda:3")]
+
+
 def test_outside_a_job_a_rank_is_alone():
     ranks = join_ranks(True, "cpu")
     assert (ranks.size, ranks.leads, ranks.all_gather("a")) == (1, True, ["a"])

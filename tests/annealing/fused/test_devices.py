@@ -1,5 +1,7 @@
 """Choosing a device, with a GPU faked where there is none."""
 
+from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +16,7 @@ from torchopt.annealing.budget import Budget
 from torchopt.annealing.search import Request, Search
 from torchopt.annealing.steppers.base import Stepper
 from torchopt.kernels import cuda_compiler
+from torchopt.kernels.errors import NotCachedError
 
 GPU = torch.device("cuda", 0)
 
@@ -66,13 +69,12 @@ def test_compile_is_not_ignored_in_silence(capsys):
 class Timed(Stepper):
     """A step takes `seconds` on the test's clock, for up to `width` chains at once."""
 
-    temperatures = staticmethod(lambda population, seed: (1.0, 1.0))
     name, now = "fused", 0.0
 
     def __init__(self, seconds, width, sweep):
         self.seconds, self.width = seconds, width
-        self.model = SimpleNamespace(sweep=sweep, ample_sweeps=10 * sweep)
-        self.model.starts = lambda chains, seed: torch.zeros(1, 1)
+        self.model = SimpleNamespace(sweep=sweep)
+        self.model.starts = lambda chains, seed: torch.zeros(len(chains), 1)
         self.model.energies = lambda states: states[:, 0].double()
 
     def advance(self, population, plan, seed, step, target):
@@ -82,6 +84,21 @@ class Timed(Stepper):
     @property
     def workers(self):
         return self.width
+
+
+def timed_search(step_seconds, workers, sweep):
+    return Search(Timed(step_seconds, workers, sweep), workers, sweep, 10 * sweep**2)
+
+
+def chosen_among(searches, limit, chains=None):
+    """Return the name of the device whose search "auto" takes, on the clock of `Timed`."""
+    problem = SimpleNamespace(search=lambda request: searches[request.device.type])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(selection, "time", SimpleNamespace(perf_counter=lambda: Timed.now))
+        patch.setattr(cuda_compiler, "obstacle", lambda device: None)
+        patch.setattr(torch.cuda, "is_initialized", lambda: False)
+        chosen = selection.open_search(problem, Request(GPU, limit, chains), may_use_cpu=True)
+    return "cuda" if chosen is searches["cuda"] else "cpu"
 
 
 @pytest.mark.parametrize(
@@ -98,16 +115,36 @@ class Timed(Stepper):
         (budget(), None, 200, None, "cpu"),
     ],
 )
-def test_the_gpu_is_taken_where_it_measures_faster(
-    limit, chains, sweep, warp_seconds, expected, threads, monkeypatch
-):
-    threads(8)
-    monkeypatch.setattr(selection, "time", SimpleNamespace(perf_counter=lambda: Timed.now))
-    monkeypatch.setattr(cuda_compiler, "obstacle", lambda device: None)
-    engines = {"cpu": Timed(2e-8, 8, sweep), "cuda": Timed(warp_seconds, 4096, sweep)}
-    searches = {name: Search(one, one.width, sweep, 10 * sweep**2) for name, one in engines.items()}
-    problem = SimpleNamespace(search=lambda request: searches[request.device.type])
-    assert selection.open_search(problem, Request(GPU, limit, chains), True) is searches[expected]
+def test_the_gpu_is_taken_where_it_should_do_better(limit, chains, sweep, warp_seconds, expected):
+    searches = {
+        "cpu": timed_search(2e-8, 8, sweep),
+        "cuda": timed_search(warp_seconds, 4096, sweep),
+    }
+    assert chosen_among(searches, limit, chains) == expected
+
+
+@pytest.mark.parametrize(("warp_seconds", "expected"), [(0.5, "cuda"), (6.0, "cpu")])
+def test_recombination_goes_where_the_larger_population_converges(warp_seconds, expected):
+    def breeding(workers, seconds):
+        crossover = SimpleNamespace(workers=workers, seconds_per_chain=seconds, breed=lambda *_: 0)
+        return replace(timed_search(2e-8, 8, 4000), crossover=crossover, strategy="recombination")
+
+    searches = {"cpu": breeding(8, 0.05), "cuda": breeding(4096, warp_seconds)}
+    assert chosen_among(searches, budget(seconds=5)) == expected
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(5, "cpu"), (500, "cuda")])
+def test_auto_compiles_for_the_gpu_only_for_a_long_run(seconds, expected, monkeypatch, capsys):
+    @contextmanager
+    def with_an_empty_cache():
+        raise NotCachedError("the kernel is not on disk")
+        yield
+
+    selection.notice_once.cache_clear()
+    monkeypatch.setattr(selection.cuda, "only_cached", with_an_empty_cache)
+    searches = {"cpu": timed_search(2e-8, 8, 400), "cuda": timed_search(2e-7, 4096, 400)}
+    assert chosen_among(searches, budget(seconds=seconds)) == expected
+    assert ("would take longer than this run" in capsys.readouterr().err) == (expected == "cpu")
 
 
 @pytest.mark.gpu
@@ -117,7 +154,8 @@ def test_a_refused_launch_means_the_cpu_for_auto_and_an_error_for_cuda(monkeypat
         raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU")
 
     monkeypatch.setattr(cuda_compiler.Compiled, "launch", refuse)
-    monkeypatch.setattr(costs, "GPU_START", 0.0)
+    for cost in "GPU_START", "GPU_SEARCH", "GPU_COMPILATION":
+        monkeypatch.setattr(costs, cost, 0.0)
     selection.notice_once.cache_clear()
     assert to.anneal(cities(300), steps=100).device == "cpu"
     [line] = [line for line in capsys.readouterr().err.splitlines() if "compiling" not in line]
