@@ -117,17 +117,38 @@ class Step(ABC):
         return self.covariance()
 
     def sample(self, count: int) -> Tensor:
-        """Return `count` paths [replicates, count, m] drawn from the posterior."""
+        """Draw paths from the posterior.
+
+        Args:
+            count: The number of paths for each replicate.
+
+        Returns:
+            Their values [replicates, count, m] at the candidates.
+        """
         return self._paths(self.normal(count, self.mean.shape[-1]))
 
     def uniform(self, *shape: int) -> Tensor:
-        """Return draws [replicates, *shape] on (0, 1), from each replicate's own stream."""
+        """Draw numbers on (0, 1) that depend on the replicate, and not on its chunk or rank.
+
+        Args:
+            *shape: The shape of one replicate's draws.
+
+        Returns:
+            The draws, with the replicates as a first dimension.
+        """
         self.iteration.is_pointwise = False
         self._draws_taken += 1
         return self.iteration.draws.branch(self._draws_taken).uniform(*shape)
 
     def normal(self, *shape: int) -> Tensor:
-        """Return standard normal draws [replicates, *shape], from the same streams."""
+        """Draw standard normal numbers, as `uniform` draws its own.
+
+        Args:
+            *shape: The shape of one replicate's draws.
+
+        Returns:
+            The draws, with the replicates as a first dimension.
+        """
         return torch.special.ndtri(self.uniform(*shape))
 
     def copy(self) -> "Step":

@@ -15,12 +15,13 @@ from torchopt.runtime.seeds import generator
 SUBSET = 200  # observations that are enough to choose among starts
 _ENOUGH = 1000  # and to fit hyperparameters; the posterior uses them all
 
-# For a length scale, the variance and the noise variance, with standardised outcomes.
+# The bounds and the prior of a length scale, the variance and the noise variance, with standardised
+# outcomes. The prior is normal in the logarithms.
 _LEAST = (5e-3, 1e-2, 1e-14)
 _MOST = (1e2, 1e5, 2.0)
 _PRIOR_PRECISION = (1 / 1.0**2, 1 / 3.0**2, 0.0)
 _NOISE_TILT = 0.15  # nats for each e-fold of noise, so that noise needs evidence
-_QUIET, _NOISY = 1e-12, 0.05
+_QUIET, _NOISY = 1e-12, 0.05  # the noise variances from which the fit starts
 
 
 class Fit(NamedTuple):

@@ -56,7 +56,7 @@ class _LookaheadAcquisition(AcquisitionFunction):
             shares = torch.rand(
                 8, bounds.shape[1], generator=stream, dtype=torch.float64, device="cpu"
             )
-            observed = torch.lerp(*bounds, shares.to(bounds))
+            observed = bounds[0].lerp(bounds[1], shares.to(bounds))
         inequalities, equalities, functions = constraints
         self._inputs = ModelDomain(model, bounds, observed, inequalities or (), equalities or ())
         if functions:
@@ -86,7 +86,11 @@ class _LookaheadAcquisition(AcquisitionFunction):
 
     @torch.inference_mode(False)
     def set_X_pending(self, X_pending: Tensor | None = None) -> None:
-        """Name the points [m, d] that are being evaluated, which are taken to give their mean."""
+        """Say which points are being evaluated. They are taken to give what is predicted.
+
+        Args:
+            X_pending: The points [m, d], or None.
+        """
         super().set_X_pending(X_pending)
         posterior, incumbent = self._improvement.posterior, self._improvement.incumbent
         budget, domain = posterior.y.shape[-1] + self._remaining, self._inputs.domain
@@ -103,11 +107,25 @@ class _LookaheadAcquisition(AcquisitionFunction):
         self._search = PlanSearch(lookahead, domain, seed).with_fantasies(self.fantasies)
 
     def forward(self, X: Tensor) -> Tensor:
-        """Return the values [b] of points `X` [b, 1, d]; `b` broadcasts against a model's batch."""
+        """Evaluate the acquisition.
+
+        Args:
+            X: The points [b, 1, d]. The shape `b` broadcasts against the model's batch shape.
+
+        Returns:
+            Their values [b], in the outcome's units.
+        """
         return self._evaluate(X, self._search)
 
     def follow_ups(self, X: Tensor) -> Tensor:
-        """Return the best next point [b, k, d] after each of the `fantasies` at `X` [b, 1, d]."""
+        """Find the second points that `forward` uses.
+
+        Args:
+            X: The first points [b, 1, d].
+
+        Returns:
+            The best next point [b, k, d] after each of the k `fantasies`.
+        """
         flat = self._map_plans(lambda plan: plan[..., 1:, :].flatten(-2), X.detach(), self._search)
         return self._inputs.from_unit(flat.unflatten(-1, (-1, X.shape[-1]))).to(X.dtype)
 
@@ -147,7 +165,7 @@ class _LookaheadAcquisition(AcquisitionFunction):
         if self.sampler is None:
             count = self._criterion.options["num_fantasies"]
             return draw_fantasies(count, generator(self.seed, _FANTASIES, *keys), like.device)
-        sampler = deepcopy(self.sampler)
+        sampler: Any = deepcopy(self.sampler)
         if keys:
             sampler.seed, sampler.base_samples = derive_seed(sampler.seed, *keys) % 2**31, None
         standard = MultivariateNormal(like.new_zeros(1), like.new_ones(1, 1))
