@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 from torchopt import BayesOptimizer, InputError
+from torchopt.bayes.acquisitions.limits import Feasibility
+from torchopt.bayes.models.intervals import Limit
 
 
 def told(seed, deviation=1.0, limits=(95, None), **options):
@@ -29,6 +32,14 @@ def test_the_recommendation_is_truly_feasible_where_the_best_trial_was_lucky(noi
 def test_the_search_stays_at_the_limit_and_does_not_chase_a_lucky_run():
     asked = [told(seed, noise={"purity": 1.0}).ask()["x"] for seed in range(6)]
     assert 0.3 < np.median(asked) < 0.55
+
+
+def test_a_point_is_weighed_by_what_one_noisy_run_there_could_show():
+    model = told(0, noise={"purity": 1.0})._campaign.models()["purity"]
+    limit = Limit(model.posterior, model.surrogate.warp, *model.limits)
+    points = torch.linspace(0, 1, 201, dtype=torch.float64)[:, None]
+    now, weights = limit.chance_at_runs(points), Feasibility([limit]).score(points).exp()
+    assert weights[now < 0.5].max() < 0.05 < 0.9 < weights[now > 0.95].min()
 
 
 def test_a_run_without_noise_that_is_exactly_at_its_limit_meets_it():
