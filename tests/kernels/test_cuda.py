@@ -10,9 +10,9 @@ import torch
 from torchopt.kernels import cpu, cuda, cuda_compiler, verdicts
 from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.errors import KernelError
+from torchopt.kernels.jit import device_function, method
 from torchopt.kernels.lanes import bits_of, f32, first_lane, float_of, lane, lanes, sync, times
 from torchopt.kernels.launch import capacity, launch, worker_count
-from torchopt.kernels.rules import method, rule
 
 pytestmark = pytest.mark.gpu
 simulated = pytest.mark.simulated_gpu
@@ -26,7 +26,7 @@ class Reversal(NamedTuple):
     SCRATCH = ("scratch",)
 
 
-@rule
+@device_function
 def reverse(job, row, index, worker):
     size, worker = len(row), 0 if job.flaw == SHARED_SCRATCH else worker
     for k in range(lane(), size, lanes()):
@@ -124,8 +124,8 @@ def test_a_kernel_that_does_not_compile_is_named(new_process):
         launch(sorts, (), torch.zeros(2, 2, device="cuda"))
 
 
-def test_scalar_rules_give_the_bits_that_they_do_on_the_cpu():
-    @rule
+def test_device_functions_give_the_bits_that_they_do_on_the_cpu():
+    @device_function
     def scalars(job, row, index, worker):
         row[0] = times(row[0], row[0]) - row[1]  # not zero if they are fused
         row[1] = float_of(bits_of(row[1]) + times(index + 1, 2))

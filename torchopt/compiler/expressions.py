@@ -79,10 +79,11 @@ class Expression:
         """Apply `change` to each part, once its operands have been rewritten."""
         new: dict[Expression, Expression] = {}
         for node in self.nodes():
-            operands = tuple(new[operand] for operand in node.operands)
-            new[node] = change(
-                node if operands == node.operands else replace(node, operands=operands)
-            )
+            operands = tuple([new[operand] for operand in node.operands])
+            if operands != node.operands:
+                new[node] = change(Expression(node.op, node.is_real, operands, table=node.table))
+            else:
+                new[node] = change(node)
         return new[self]
 
     def moved(self, move: Callable[[Array], Array]) -> "Expression":
@@ -91,7 +92,9 @@ class Expression:
         def change(node: Expression) -> Expression:
             if not node.entries.ndim:
                 return node
-            return replace(node, entries=np.atleast_1d(move(node.entries)))
+            return Expression(
+                node.op, node.is_real, (), np.atleast_1d(move(node.entries)), token=node.token
+            )
 
         return self.rewritten(change)
 

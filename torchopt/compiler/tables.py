@@ -41,7 +41,8 @@ class Tables(NamedTuple):
     base: Array  # from the terms that read one site
     run_starts: Array  # by site
     runs: Array  # [runs, 3]: the function, then the first and the last neighbour
-    neighbours: Array  # [edges, 2]: the site, and the constraint's entry or -1
+    neighbours: Array
+    entries: Array  # for each neighbour, the constraint's entry whose factor counts, or -1
     weights: Array
     row_starts: Array
     offsets: Array
@@ -78,14 +79,14 @@ def _spread(tables: Tables, table: Array, factors: Array, site: int, own: int, s
     runs, neighbours, label = tables.runs, tables.neighbours, (own - tables.low) >> tables.shift
     for run in range(tables.run_starts[u64(site)], tables.run_starts[u64(site + 1)]):
         row, first, stop = runs[u64(run), 0] + label, runs[u64(run), 1], runs[u64(run), 2]
-        has_factors = neighbours[u64(first), 1] >= 0
+        has_factors = tables.entries[u64(first)] >= 0
         for entry in range(tables.row_starts[u64(row)], tables.row_starts[u64(row + 1)]):
             offset, value = tables.offsets[u64(entry)], sign * tables.values[u64(entry)]
             for k in range(first + lane(), stop, lanes()):
                 change = times(value, tables.weights[u64(k)])
                 if has_factors:
-                    change = times(change, factors[u64(neighbours[u64(k), 1])])
-                add_at(table, offset + neighbours[u64(k), 0], change)
+                    change = times(change, factors[u64(tables.entries[u64(k)])])
+                add_at(table, offset + neighbours[u64(k)], change)
 
 
 class TableBuilder:
@@ -150,7 +151,8 @@ class TableBuilder:
             ),
             tensor(np.searchsorted(site[first], np.arange(self.sites + 1))),
             tensor(runs),
-            tensor(np.stack([neighbour[order], entry[order]], 1)),
+            tensor(neighbour[order]),
+            tensor(entry[order]),
             tensor(weight[order], torch.float64),
             tensor(np.searchsorted(row, np.arange(len(rows) + 1))),
             tensor(offsets),

@@ -21,7 +21,15 @@ from torch.utils._pytree import tree_leaves
 from torchopt.compiler.changes import Domain
 from torchopt.compiler.composites import COMPOSITES, decomposition, one_hot
 from torchopt.compiler.errors import LIBRARIES, NotCompilableError
-from torchopt.compiler.expressions import Array, Expression, apply, cells, constant, evaluate, literal
+from torchopt.compiler.expressions import (
+    Array,
+    Expression,
+    apply,
+    cells,
+    constant,
+    evaluate,
+    literal,
+)
 from torchopt.compiler.graph import MOST_NODES, Graph, Kind, Terms
 from torchopt.compiler.operations import OPERATIONS, index, rearrange
 from torchopt.compiler.ops import CONSTANT, TO_FLOAT32, TO_INT, WRAP
@@ -197,7 +205,7 @@ class Tracer(TorchDispatchMode):
         try:
             for value in tree_leaves(self._expressions(op, args, kwargs, targets)):
                 target = targets[0]
-                if call in self._carried:
+                if call in self._carried or call in self.loops.carried():
                     value = self.graph.stored(value, tuple(target.shape))
                 if value.is_real and not target.is_floating_point():
                     value = apply(TO_INT, value)
@@ -310,7 +318,9 @@ def _in_dtype(value: Expression, dtype: torch.dtype) -> Expression:
         return value
     limits = torch.iinfo(dtype)
     wrapped = apply(WRAP, value, literal(limits.min), literal(limits.max - limits.min))
-    return constant(evaluate(wrapped, lambda leaf: leaf.entries)) if value.op is CONSTANT else wrapped
+    return (
+        constant(evaluate(wrapped, lambda leaf: leaf.entries)) if value.op is CONSTANT else wrapped
+    )
 
 
 def _users_frame() -> Any:

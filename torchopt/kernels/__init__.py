@@ -1,1 +1,1 @@
-"""Scalar rules, written once and compiled for CPU threads and CUDA warps. Both halves use them."""
+"""Write a kernel once in plain Python, and run it on CPU threads or CUDA warps."""

@@ -1,6 +1,6 @@
-"""Compiled kernels on disk, each under a digest of all that went into it.
+"""Keep compiled kernels on disk, each under a digest of all that went into it.
 
-Numba's own cache watches only the file that holds a kernel, so it misses an edit to a rule or to a
+Numba's own cache watches only the file that holds a kernel, so it misses an edit to a callee or a
 constant, cannot keep generated code, and stops the program when one of its files is damaged.
 """
 
@@ -28,6 +28,7 @@ MOST_KERNELS = 2000  # past these, the oldest are deleted
 
 
 def folder() -> Path:
+    """Return the folder in which kernels are kept."""
     return Path(vars(numba.config)["CACHE_DIR"] or user_cache_dir("numba", False)) / "torchopt"
 
 
@@ -50,7 +51,7 @@ def store(name: str, contents: bytes) -> None:
 
 
 def code_digest(functions: list[Any], classes: tuple[type, ...] = (), *details: Any) -> str:
-    """Of the code and constants that `functions` reach, also in installed packages."""
+    """Return a digest of the code and constants that `functions` reach, in any package."""
     packages = {str(f.__module__).partition(".")[0] for f in callees(functions, classes)}
     versions = sys.version_info[:2], numba.__version__, np.__version__
     return digest(functions, classes, details, versions, packages=packages)
@@ -100,7 +101,7 @@ class DiskCache:
 
 
 def tuple_classes(types: Any) -> tuple[type, ...]:
-    """The NamedTuple classes among these Numba types, outermost first."""
+    """List the NamedTuple classes among these Numba types, outermost first."""
 
     def find(types: Any) -> Iterator[type]:
         for kind in types:

@@ -1,4 +1,4 @@
-"""The time spent compiling, which is not charged to a budget."""
+"""Measure the time spent compiling, which is not charged to a budget."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from numba.core import event
 
 
 class _CompileClock(event.Listener):
-    """The seconds for which some thread was compiling a kernel or loading one from disk."""
+    """Counts the seconds for which some thread was compiling a kernel or loading one from disk."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -39,14 +39,14 @@ def only_cached() -> Iterator[None]:
 
 
 def most_warps(device: torch.device) -> int:
-    """A block is one warp, and no multiprocessor holds more than 32 blocks."""
+    """Return the most one-warp blocks that a card holds, which is 32 for each multiprocessor."""
     return 32 * torch.cuda.get_device_properties(device).multi_processor_count
 
 
 def checked_kernel(
     task: Task, job: Any, rows: Tensor, hot_rows: bool, serial: bool, fastmath: bool
 ) -> "Kernel":
-    """The kernel for these arguments' types and card, once it is known to agree with the CPU."""
+    """Return the kernel for these types and this card, once it is known to agree with the CPU."""
     fitting = (size for size in SHARED_BYTES if size >= rows.shape[-1] * rows.itemsize)
     shared = next(fitting, 0) // rows.itemsize if hot_rows and not serial else 0
     key = task, types_of((job, rows)), rows.device, shared, serial, fastmath
@@ -136,7 +136,7 @@ class Kernel:
 
     @contextmanager
     def _on_the_card(self) -> Iterator[None]:
-        """A refusal is not remembered, since the card may only be busy."""
+        """Run the block on the card. A failure is not remembered, since it may only be busy."""
         try:
             with torch.cuda.device(self.device):
                 # Kernels run on the default stream, which PyTorch's need not be.
@@ -181,7 +181,7 @@ def _task(job: Any, row: Any, index: int, worker: int) -> None:
 
 
 def _lane_versions(cuda: Any, serial: bool, warps: int) -> dict[Any, Any]:
-    """The GPU's version of each function of `lanes`."""
+    """Return the GPU's version of each function of `lanes`."""
     product = rounded_product()
 
     def times(a: float, b: float) -> float:
@@ -253,7 +253,7 @@ def _lane_versions(cuda: Any, serial: bool, warps: int) -> dict[Any, Any]:
 
 
 def _twin(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy with the same strides, since other strides would call for another kernel."""
+    """Return a copy with the same strides, since other strides would call for another kernel."""
     shape, strides = tensor.shape, tensor.stride()
     span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     memory = tensor.as_strided([span if tensor.numel() else 0], [1])
@@ -261,7 +261,7 @@ def _twin(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def _first_line(error: Exception) -> str:
-    """The compiler begins with the passes that it was in."""
+    """Return the first line of an error that is not just the name of a compiler's pass."""
     lines = (line.strip() for line in str(error).splitlines())
     causes = (line for line in lines if line and not re.match("Failed in |- Resolution", line))
     return next(causes, type(error).__name__)

@@ -27,7 +27,7 @@ _filtering = threading.Lock()  # the filters of warnings belong to the whole pro
 
 @cache
 def obstacle(device: torch.device) -> str | None:
-    """Why no kernel can run on this GPU, if none can."""
+    """Say why no kernel can run on this GPU, if none can."""
     if torch.version.hip or torch.cuda.get_device_capability(device) < (7, 5):
         return "the GPU kernels need an NVIDIA device of compute capability 7.5 or later"
     if find_spec("numba_cuda_mlir") is None:
@@ -54,7 +54,7 @@ def compiler() -> Any:
 
 
 def target(device: torch.device) -> tuple[Any, ...]:
-    """All that decides the machine code, apart from the device functions."""
+    """Return all that decides the machine code, apart from the device functions."""
     compiler()  # so that it makes the first import, which warns
     from numba_cuda_mlir.tools import get_cuda_runtime_version
 
@@ -74,7 +74,7 @@ def driver_version() -> int:
 
 
 def blocks_within(device: torch.device, registers: int, shared_bytes: int) -> int | None:
-    """How many a multiprocessor holds, at so many registers a thread; None if that is 0."""
+    """Return how many blocks a multiprocessor holds at so many registers a thread, or None."""
     from cuda.bindings.driver import CUdevice_attribute, cuDeviceGetAttribute
 
     if not registers:
@@ -88,7 +88,7 @@ def blocks_within(device: torch.device, registers: int, shared_bytes: int) -> in
 
 @cache
 def rounded_product() -> Function:
-    """A product that the compiler will not fuse with a sum, in the type of its operands."""
+    """Return a product that the compiler will not fuse with a sum, in its operands' type."""
     from numba_cuda_mlir import types
 
     single, double = compiler().libdevice.fmul_rn, compiler().libdevice.dmul_rn
@@ -128,7 +128,7 @@ def _allow_building(kind: type) -> None:
 
 
 def _overloaded(choose: Function) -> Function:
-    """A function for kernels, whose code `choose` returns given the types of its arguments."""
+    """Return a function for kernels, whose code `choose` gives for the types of its arguments."""
     from numba_cuda_mlir import extending
 
     def function(*arguments: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted
 
-METHODS: set[Callable[..., Any]] = set()  # see `rules.method`
+METHODS: set[Callable[..., Any]] = set()  # see `jit.method`
 _LIBRARIES = {
     "cmath",
     "math",
@@ -22,7 +22,7 @@ _LIBRARIES = {
 
 
 def as_function(value: Any) -> FunctionType | None:
-    """`value` if it is a function whose code is to be compiled, or the one that Numba wrapped."""
+    """Return the plain function that `value` is or wraps, unless it is a library's."""
     function = value.py_func if is_jitted(value) else value
     if not isinstance(function, FunctionType):
         return None
@@ -30,7 +30,7 @@ def as_function(value: Any) -> FunctionType | None:
 
 
 def callees(functions: list[Any], classes: tuple[type, ...] = ()) -> list[FunctionType]:
-    """`functions` and all that they reach, methods of `classes` included."""
+    """List `functions` and all that they reach, methods of `classes` included."""
     found = list(functions)
     for caller in found:
         reached = [caller.__globals__.get(name) for name in _global_names(caller.__code__)]
@@ -44,7 +44,7 @@ def callees(functions: list[Any], classes: tuple[type, ...] = ()) -> list[Functi
 
 
 def rebound(function: Any, replace: Callable[[FunctionType], Any]) -> FunctionType:
-    """A copy that calls `replace(callee)` for each callee, and sees no later change of a global."""
+    """Return a copy that calls `replace(callee)` for each callee, with its globals frozen."""
 
     used, modules = set(_global_names(function.__code__)), dict[ModuleType, ModuleType]()
 
@@ -70,7 +70,7 @@ def rebound(function: Any, replace: Callable[[FunctionType], Any]) -> FunctionTy
 
 
 def _is_library(module: str) -> bool:
-    """The compilers have their own versions of what they support from these."""
+    """Return whether the compilers have their own versions of this module's functions."""
     return module.partition(".")[0] in _LIBRARIES
 
 

@@ -47,27 +47,28 @@ def outlined_method(function: F) -> F:
     return _declare_method(function)
 
 
+def kept(function: F) -> F:
+    """Declare a device function that many kernels share. It is inlined, but compiled only once.
+
+    Its code for the CPU is kept on disk, where a new kernel finds it.
+    """
+    _declared.add(function)
+    return _declare_kept(function, lambda first: function)
+
+
 def kept_method(function: F) -> F:
     """Declare a `method` that many kernels share, and that is kept on disk as `kept` is."""
-
-    def find(*types: Any) -> Any:
-        compiled = _kept(getattr(types[0].instance_class, function.__name__))
-        return lambda *arguments: compiled(*arguments)
-
     METHODS.add(function)
-    overload(function, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(find)
-    return function
+    return _declare_kept(function, lambda owner: getattr(owner.instance_class, function.__name__))
 
 
-def kept(function: F) -> F:
-    """Declare a device function that is compiled once for the CPU, and kept on disk."""
-
+def _declare_kept(function: F, choose: Callable[[Any], Any]) -> F:
     def find(*types: Any) -> Any:
-        compiled = _kept(function)
+        compiled = _kept(choose(types[0]))
         return lambda *arguments: compiled(*arguments)
 
-    _declared.add(function)
-    overload(function, jit_options=_OPTIONS | {"forceinline": True}, strict=False)(find)
+    options: Any = _OPTIONS | {"forceinline": True}
+    overload(function, jit_options=options, strict=False)(find)
     return function
 
 

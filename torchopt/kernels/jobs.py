@@ -9,6 +9,7 @@ Task = Callable[[Any, Any, int, int], None]
 
 
 def map_tensors(change: Callable[[Tensor], Any], job: Any) -> Any:
+    """Return a job like this one, with `change` applied to each tensor."""
     if isinstance(job, tuple):
         parts = [map_tensors(change, part) for part in job]
         return type(job)(*parts) if hasattr(job, "_fields") else tuple(parts)
@@ -16,7 +17,7 @@ def map_tensors(change: Callable[[Tensor], Any], job: Any) -> Any:
 
 
 def types_of(job: Any) -> Any:
-    """What a compiled kernel depends on, found more quickly than by the compiler."""
+    """Return the types that a compiled kernel depends on, more quickly than the compiler does."""
     if isinstance(job, tuple):
         return type(job), *map(types_of, job)
     if isinstance(job, Tensor):
@@ -26,7 +27,7 @@ def types_of(job: Any) -> Any:
 
 
 def classes_of(job: Any) -> Iterator[type]:
-    """Outermost first."""
+    """Yield the classes of a job and of the tuples in it, outermost first."""
     if isinstance(job, tuple):
         yield type(job)
         for part in job:
@@ -36,7 +37,7 @@ def classes_of(job: Any) -> Iterator[type]:
 def tensors_of(
     job: Any, name: str = "rows", *, scratch: bool = True
 ) -> Iterator[tuple[str, Tensor]]:
-    """Each with its field's name. `scratch` includes the fields that a class lists as `SCRATCH`."""
+    """Yield each tensor with its field's name. Without `scratch`, skip a class's `SCRATCH`."""
     if isinstance(job, Tensor):
         yield name, job
     elif isinstance(job, tuple):

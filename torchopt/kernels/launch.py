@@ -54,7 +54,7 @@ def launch(
 
 
 def here_or_on_cpu(run: Callable[[torch.device], Tensor], device: torch.device) -> Tensor:
-    """A GPU that cannot run a kernel leaves it to the CPU, and keeps the rest of the work."""
+    """Call `run` with the device, or with the CPU if a GPU cannot run its kernel."""
     try:
         return run(device)
     except KernelError as error:
@@ -71,7 +71,7 @@ def capacity(
     serial: bool = False,
     fastmath: bool = False,
 ) -> int:
-    """How many rows such a launch runs at once. On a GPU, that depends on the compiled kernel."""
+    """Return how many rows such a launch runs at once, which on a GPU depends on the kernel."""
     if not rows.is_cuda:
         return worker_count(rows.device)
     kernel = cuda.checked_kernel(task, job, rows, hot_rows, serial, fastmath)
@@ -79,11 +79,12 @@ def capacity(
 
 
 def worker_count(device: torch.device, serial: bool = False) -> int:
-    """The most rows that any task runs at once."""
+    """Return the most rows that any task runs at once."""
     if device.type != "cuda":
         return torch.get_num_threads()
     return cuda.most_warps(device) * (cuda.WARP if serial else 1)
 
 
 def lane_count(device: torch.device) -> int:
+    """Return how many lanes share a row on this device."""
     return cuda.WARP if device.type == "cuda" else 1

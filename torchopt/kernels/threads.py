@@ -23,12 +23,12 @@ def in_threads(work: Callable[[int, int], object], threads: int | None = None) -
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool a process: threads do not survive a fork."""
+    """Return this process's own pool, since threads do not survive a fork."""
     return ThreadPoolExecutor(4 * (os.cpu_count() or 1), "torchopt")
 
 
 def _survive_forks() -> None:
-    """GNU OpenMP, which PyTorch uses, waits for ever in a child for its parent's threads."""
+    """Keep PyTorch's GNU OpenMP from waiting for ever in a child for its parent's threads."""
     if pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None):
         os.register_at_fork(before=lambda: pause(1))  # they start again when they are needed
     else:

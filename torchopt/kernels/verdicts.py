@@ -1,4 +1,4 @@
-"""Whether a kernel gives the CPU's results on a card: found once, and remembered on disk."""
+"""Find once whether a kernel gives the CPU's results on a card, and remember that on disk."""
 
 import json
 from contextlib import suppress
@@ -33,7 +33,7 @@ def forget_faults() -> None:
 
 
 def disagreement(given: Any, found: Any, expected: Any, roughly: bool) -> str | None:
-    """The name of the first tensor in which two results of the job `given` differ.
+    """Return the name of the first tensor in which two results of the job `given` differ.
 
     Floats may differ by rounding, as the devices' `exp` and `sin` do. With `roughly`, so may a
     tenth of the entries that were written, such as an argmax among near ties.

@@ -157,9 +157,7 @@ def _follow_assignment(
         context.log(code, stage, cell, value.differs(context.old[cell]))
 
 
-def _follow_maximum(
-    context: Context, code: Code, stage: Stage, terms: Terms, visit: Visit
-) -> None:
+def _follow_maximum(context: Context, code: Code, stage: Stage, terms: Terms, visit: Visit) -> None:
     """Raise each maximum to its new terms, and flag it if its largest term has fallen."""
     with _each_term(context, code, terms, visit, is_shared=False) as (terms, term, _):
         cell = code.let(code.field(stage.cells.start) + term.value(terms.target, context.after))

@@ -80,7 +80,24 @@ class Rules(Energy):
             it, or infinity to forbid it. It must leave the state alone.
         apply: `apply(state, i, j, *args)` makes the move, in place.
         initial: `initial(chains, generator) -> states`, as for `Energy`.
+        moves: How many values each of a move's numbers can take. For `sample`, each move must be
+            as likely as its reverse, which is checked beforehand.
+        maximize: Whether to seek the largest value.
         args: The problem's data. New data of the same types needs no new compilation.
+        name: What to call the problem in reports.
+
+    Example:
+        >>> def flip(bits, i):
+        ...     bits[i] = 1 - bits[i]
+        >>> count = to.Rules(
+        ...     lambda bits: bits.sum(),
+        ...     lambda bits, i: 1 - 2 * bits[i],
+        ...     flip,
+        ...     to.proposals.random_bits(8),
+        ...     moves=8,
+        ... )
+        >>> to.anneal(count, steps=200, chains=4, seed=0, engine="tensor").value
+        0
     """
 
     def __init__(

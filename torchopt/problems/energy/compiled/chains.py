@@ -204,9 +204,7 @@ class Chains:
             max(self.sites // 2, LEAST_REVIEW_STEPS) // kernel.BLOCK_STEPS * kernel.BLOCK_STEPS
         )
         share = USUAL_ACCEPTANCE if any(compiled.screen_costs) else 1.0
-        step_cost = STEP_COST + min(
-            compiled.screen_costs[kind] for kind in kinds
-        )
+        step_cost = STEP_COST + min(compiled.screen_costs[kind] for kind in kinds)
         step_cost += share * compiled.update_costs[TWO]
         refresh = compiled.refresh_cost / (step_cost * review_steps)  # in reviews
         drifts = compiled.epsilon > 0

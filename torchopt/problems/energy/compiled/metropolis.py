@@ -233,7 +233,7 @@ def _next_move(
     """
     key, step, end, site, beta = position
     sites, listed, values = job.settings.sites, job.listed_sites[chain], job.listed_values[chain]
-    effort, invalid, found = 0, 0, no_move()
+    first, screened, kind, invalid, found = step, 0, 0, 0, no_move()
     while step < end:
         width = min(end - step, job.settings.lookahead) if lanes() > 1 else 1
         bits, move = draw(key, step + lane()), no_move()
@@ -244,18 +244,24 @@ def _next_move(
         winner = first_lane(move[0] != NONE and (accepts(bound * beta, bits) or beta < 0.0))
         tried = winner + 1 if winner >= 0 else width
         if lane() < tried:
-            effort += job.costs[SCREEN_COST, u64(move[0])]
+            screened, kind = screened + (move[0] != NONE), max(kind, move[0])
             invalid += (lane() != winner) & (not bound < math.inf)
-        step, site = step + tried, _wrapped(site + tried, sites)
+        step, site = step + tried, site + tried
+        site = _wrapped(site, sites) if lanes() > 1 else site * (site < sites)
         if winner >= 0:
             for k in range(len(job.outputs)):
                 work.trial[k] = work.totals[k] + from_lane(changes[k], winner)
             found = _move_of_lane(move, winner)
             break
-    invalid = lane_sum(invalid)
-    if lane() == 0:
-        job.counters[chain, INVALID] += invalid
-    return step, site, found, lane_sum(effort)
+    if first_lane(invalid > 0) >= 0:
+        _count_invalid(job.counters[chain], lane_sum(invalid))
+    effort = screened * (job.costs[SCREEN_COST, u64(kind)] - 1)
+    return (
+        step,
+        site,
+        found,
+        step - first + (lane_sum(effort) if first_lane(effort > 0) >= 0 else 0),
+    )
 
 
 @device_function
@@ -273,8 +279,8 @@ def _try(
         status, everything = recompute(job.program, work, allowance, False)
         touched = touched[0], everything[1], everything[2]
     then, needs = _standing(outputs, work.trial, work.weights, job.limits), NOTHING
-    if lane() == 0 and not then[0] < math.inf:
-        job.counters[chain, INVALID] += 1
+    if not then[0] < math.inf:
+        _count_invalid(job.counters[chain], 1)
     is_walled = settings.is_exact and then[1] > 0.0 and now[1] == 0.0
     # A chain in a forbidden state wanders out of it.
     is_accepted = is_forbidden or (
@@ -386,6 +392,12 @@ def _verdict(verdicts: Array, state: Array, question: tuple[Array, Array]) -> tu
     copy_range(asked, state, 0, len(state))
     counters[QUESTION] = code
     return False, VERDICT
+
+
+@device_function
+def _count_invalid(counters: Array, count: int) -> None:
+    if lane() == 0:
+        counters[INVALID] += count
 
 
 @device_function

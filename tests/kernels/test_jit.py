@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from torchopt.kernels import cache
+from torchopt.kernels.jit import as_device_function, kernel
 from torchopt.kernels.launch import launch
-from torchopt.kernels.rules import as_rule, kernel
 from torchopt.kernels.threads import in_threads
 from torchopt.runtime.progress import notice_once
 
@@ -17,7 +17,7 @@ GENERATED = """
 from typing import NamedTuple
 import settings
 from settings import WEIGHT
-from torchopt.kernels.rules import method, rule
+from torchopt.kernels.jit import method, device_function
 
 class Job(NamedTuple):
     shift: int
@@ -29,11 +29,11 @@ class Job(NamedTuple):
 def value(job):
     return job.value()
 
-@rule
+@device_function
 def helper(x):
     return WEIGHT * x + settings.OFFSET + {}
 
-@rule
+@device_function
 def task(job, row, index, worker):
     row[0] = value(job)
 """
@@ -88,9 +88,12 @@ def test_a_users_function_is_frozen_with_its_helpers_and_constants():
     exec("def h(x): return np.full(3, WEIGHTS[0] * x).sum()", vars(helpers))
     scope = {"numba": numba, "helpers": helpers}
     exec("@numba.njit\ndef g(x): return helpers.h(x)\ndef f(x): return g(x)", scope)
-    first, again = as_rule(scope["f"], allocates=True), as_rule(scope["f"], allocates=True)
+    first, again = (
+        as_device_function(scope["f"], allocates=True),
+        as_device_function(scope["f"], allocates=True),
+    )
     helpers.WEIGHTS[0] = 5
-    second = as_rule(scope["f"], allocates=True)
+    second = as_device_function(scope["f"], allocates=True)
     assert first is again
     assert kernel(lambda x: (first(x), second(x)), _nrt=False)(1) == (6, 15)
 
