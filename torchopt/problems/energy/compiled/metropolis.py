@@ -170,8 +170,8 @@ def metropolis(job: Job, row: Array, chain: int, worker: int) -> None:
             _, violation, is_in_doubt = _standing(
                 len(job.outputs), work.totals, work.weights, job.limits
             )
-            # A state in doubt has had its verdict if a move led to it, and it is the best.
-            if not is_in_doubt or counters[NEXT_COPY] > settings.first_step:
+            # A state in doubt that would be the best has had its verdict, if a move led to it.
+            if not is_in_doubt or counters[ACCEPTED] > 0:
                 _keep_if_best(best, work.new, work.totals[0], violation, step)
         if step == review * settings.review_steps:
             needs = max(needs, _review(job, work, chain, review, beta))
