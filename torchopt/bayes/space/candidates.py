@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from torchopt.bayes.space.goal import Goal
@@ -89,7 +89,7 @@ class Candidates:
         if not self.known:
             return {}
         if (row := self._by_point.get(repr(point))) is None:
-            row = int(self._nearest(self._space.encode([point])))
+            (row,) = self._nearest(self._space.encode([point]))
             if self._space.rounding(point, self.points[row]) == math.inf:
                 return {}
         return {name: self.listed[name][row] for name in self.known}
@@ -97,7 +97,7 @@ class Candidates:
     def look_up(self, name: str, units: Tensor) -> Tensor:
         """Return a known outcome [...] of the candidate nearest to each point [..., d]."""
         rows = self._nearest(units.detach().reshape(-1, units.shape[-1]))
-        return units.new_tensor(self.listed[name])[rows].view(units.shape[:-1])
+        return units.new_tensor([self.listed[name][row] for row in rows]).view(units.shape[:-1])
 
     @cached_property
     def _by_point(self) -> dict[str, int]:
@@ -108,9 +108,13 @@ class Candidates:
             return {}
         return {self.label: None if row is None else self._rows[row][self.label]}
 
-    def _nearest(self, units: Tensor) -> Tensor:
-        pool = self.units.to(units)
-        return torch.cat([torch.cdist(u, pool, p=math.inf).argmin(-1) for u in units.split(256)])
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.units[: self.allowed].numpy(), balanced_tree=False)
+
+    def _nearest(self, units: Tensor) -> list[int]:
+        """Return the allowed row that is nearest to each point [n, d]."""
+        return self._tree.query(units.cpu().numpy(), p=math.inf)[1].tolist()
 
 
 def _listed_outcomes(rows: Sequence[Point], goal: Goal) -> list[str]:

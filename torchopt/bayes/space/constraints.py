@@ -119,14 +119,14 @@ class ConstraintFunction:
     def __call__(self, point: Mapping[str, Any]) -> float:
         arguments = {name: point[name] for name in self.names if name in point}
         value = self._function(**arguments)
+        if isinstance(value, float) and not math.isnan(value):
+            return value
         if isinstance(value, bool | np.bool_) or getattr(value, "dtype", None) is torch.bool:
             raise InputError(
                 f"the constraint {self} gave {value}; it must give a number that is at most 0 "
                 "where a point is allowed, such as x * y - 4 for x * y <= 4"
             )
-        if not isinstance(value, float):
-            value = as_number(value, f"the result of the constraint {self}")
-        if math.isnan(value):
+        if math.isnan(value := as_number(value, f"the result of the constraint {self}")):
             raise InputError(
                 f"the constraint {self} gave NaN at {arguments}; give inf to forbid a point"
             )

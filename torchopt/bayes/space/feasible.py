@@ -16,8 +16,8 @@ from torchopt.bayes.space.space import Point, Space
 
 # Uniform sampling.
 _REJECTION_RATE = 1 / 8  # the share of the cube from which drawing and rejecting is quick enough
-_RESERVOIR = 2048  # points that are brought to equilibrium once, for all later samples
-_MIXING = 12  # their steps for each constrained parameter; half as many leave some on a face
+_RESERVOIR = 1024  # points that are brought to equilibrium once, for all later samples
+_MIXING = 12  # their steps for each constrained parameter
 _REFRESHING = 3  # further steps for each sample, so that no two are the same
 
 # Projection onto a constraint function.
@@ -162,12 +162,12 @@ class FeasibleSet:
     def _linearised(self, shares: Tensor, values: Tensor, held: Tensor) -> Polytope:
         """Return for each point the linear constraints together with the functions' tangents."""
         slopes = shares.new_zeros(*values.shape, shares.shape[-1])
-        for column in ((self._differences > 0) & ~held.all(0)).nonzero()[:, 0].tolist():
-            step, shifted = self._differences[column], shares.clone()
-            steps = step.where(shares[:, column] + step <= 1, -step)
-            shifted[:, column] += steps
-            changes = self._function_values(self.from_shares(shifted)) - values
-            slopes[..., column] = (changes / steps[:, None]).nan_to_num(0, 0, 0)
+        columns = ((self._differences > 0) & ~held.all(0)).nonzero()[:, 0]
+        steps = self._differences.where(shares + self._differences <= 1, -self._differences)
+        shifted = shares[:, None] + steps.diag_embed()[:, columns]  # [n, columns, d]
+        there = self._function_values(self.from_shares(shifted.flatten(0, 1)))
+        changes = there.view(*shifted.shape[:2], values.shape[1]).mT - values[..., None]
+        slopes[..., columns] = (changes / steps[:, None, columns]).nan_to_num(0, 0, 0)
         lengths = slopes.norm(dim=-1)
         normals = (slopes / lengths[..., None]).nan_to_num(0)
         limits = (normals * shares[:, None]).sum(-1) - values / lengths - _MARGIN

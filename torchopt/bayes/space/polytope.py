@@ -59,8 +59,10 @@ class Polytope:
         count, is_equation = len(points), self.low == self.high
         for _ in range(steps):
             kept = is_equation | (uniform(count, len(self.low)) < 0.5)
-            order = (uniform(*points.shape) + held).argsort(-1)
-            moving = (order.argsort(-1) <= kept.sum(-1, keepdim=True)) & ~held
+            keys = uniform(*points.shape) + held
+            least = keys.topk(min(len(self.low) + 1, keys.shape[-1]), largest=False).values
+            last = kept.sum(-1, keepdim=True).clamp_max(least.shape[-1] - 1)
+            moving = (keys <= least.gather(-1, last)) & ~held
             rows = self.matrix * (kept[..., None] & moving[:, None, :])
             direction = (uniform(*points.shape) - 0.5) * moving
             direction = direction - _shortest_step(rows, _times(rows, direction))

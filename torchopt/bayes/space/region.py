@@ -6,7 +6,9 @@ from copy import copy
 from functools import partial
 from itertools import cycle
 
+import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from torchopt.bayes.space.candidates import Candidates
@@ -24,8 +26,8 @@ _SAME = 1e-9  # coordinates that differ by less are equal
 
 # Sampling under constraints.
 _LEAST_DRAWS = 256  # points that are drawn at a time
-_REJECTION_ROUNDS = 4  # times that this is done before points are projected instead
-_DESIGN_DRAWS = 2048  # points among which one of the initial design is chosen
+_REJECTION_ROUNDS = 16  # times that this is done before points are projected instead
+_DESIGN_DRAWS = 512  # points among which one of the initial design is chosen
 
 
 class Region(Domain):
@@ -79,23 +81,21 @@ class Region(Domain):
         """Return the point at `unit` [d], exactly as the user gave it if it is a candidate."""
         if self.candidates is None or self.pool is None:
             return self.space.decode_rows(unit[None], self.held)[0]
-        row = self._rows[(self.pool - unit).abs().sum(-1).argmin()]
-        return dict(self.candidates.points[int(row)])
+        return self._points_in((self.pool - unit).abs().sum(-1).argmin()[None].tolist())[0]
 
     def without(self, tried: Sequence[Point]) -> "Region":
         """Return the region without the rows of its pool that were tried, perhaps rounded."""
-        if self.pool is None or not tried or not self.space.width:
+        if self.pool is None or not tried or not self.pool.numel():
             return self
-        parts = self.space.encode(tried).to(self.pool).split(256)
-        found = [torch.cdist(part, self.pool, p=math.inf).min(-1) for part in parts]
-        gaps, rows = (torch.cat(each).tolist() for each in zip(*found, strict=True))
-        kept = torch.ones_like(self._rows, dtype=torch.bool)
-        for point, gap, row in zip(tried, gaps, rows, strict=True):
-            if gap <= _SAME or (
-                gap < 0.1 and self.space.rounding(point, self.decode(self.pool[row])) < math.inf
-            ):
-                kept[row] = False
-        return self.keeping(kept)
+        tree = KDTree(self.pool.cpu().numpy(), balanced_tree=False)
+        gaps, rows = tree.query(
+            self.space.encode(tried).numpy(), p=math.inf, distance_upper_bound=0.1
+        )
+        near = np.flatnonzero(np.isfinite(gaps))
+        kept = np.ones(len(self.pool), bool)
+        for i, listed in zip(near, self._points_in(rows[near].tolist()), strict=True):
+            kept[rows[i]] &= self.space.rounding(tried[i], listed) == math.inf
+        return self.keeping(torch.tensor(kept, device=self.pool.device))
 
     def keeping(self, kept: Tensor) -> "Region":
         """Return the region with only those rows of its pool for which `kept` is true."""
@@ -205,23 +205,29 @@ class Region(Domain):
         The constraints do not move the `held` columns.
         """
 
-        def project(points: Tensor) -> Tensor:
-            feasible = self._feasible
-            return points if feasible is None else feasible.project(points, kept, with_functions)
-
         kept, settled = self._is_held.clone(), super().settle(points)
         kept[held] = True
+        grids = [(p, columns) for p, columns in self._discrete if not isinstance(p, Categorical)]
         for parameter, columns in self._discrete:
             if isinstance(parameter, Categorical) and columns != held:
                 settled[..., columns] = parameter.snap(points[..., columns])
-        settled = project(settled)
-        for parameter, columns in self._discrete:
-            if not isinstance(parameter, Categorical):
-                # The others make up for each rounding, so a mixture on a grid keeps its sum.
-                settled[..., columns] = parameter.snap(settled[..., columns])
-                kept[columns] = True
-                settled = project(settled)
+        if self._feasible is not None:
+            settled = self._feasible.project(settled, kept, with_functions)
+        for left, (parameter, columns) in zip(range(len(grids), 0, -1), grids, strict=True):
+            settled[..., columns] = parameter.snap(settled[..., columns])
+            kept[columns] = True
+            # The others make up for each rounding, so a mixture on a grid keeps its sum.
+            # Functions are costly to follow, so only the last parameters do that for them.
+            if self._feasible is not None:
+                settled = self._feasible.project(settled, kept, with_functions and left <= 2)
         return self.space.canonical(settled)
+
+    def _points_in(self, rows: list[int]) -> list[Point]:
+        """Return the points in these rows of the pool."""
+        assert self.pool is not None
+        if self.candidates is None:
+            return self.space.decode_rows(self.pool[rows], self.held)
+        return [dict(self.candidates.points[row]) for row in self._rows[rows].tolist()]
 
     def _list(self, points: Tensor) -> None:
         """Make a pool of those of the points that are allowed."""
@@ -239,7 +245,7 @@ class Region(Domain):
                 points = self._feasible.within_linear(points, generator)
             points = self.settle(points, with_functions=False)
             found = torch.cat([found, points[self.contains(points)]])
-            if len(found) >= count:
+            if 2 * len(found) >= count:
                 break
         if 4 * len(found) >= count:
             return found
@@ -252,7 +258,7 @@ class Region(Domain):
         """Return one allowed point [d], which proves that the region is not empty."""
         generator = torch.Generator().manual_seed(0)
         if not len(found := self._draw_allowed(1, generator)):
-            found = self._draw_allowed(16 * _LEAST_DRAWS, generator)
+            found = self._draw_allowed(4 * _LEAST_DRAWS, generator)
         if not len(found) and (feasible := self._feasible) is not None:
             held = feasible.to_shares(self.low).where(self._is_held, math.nan)
             if (shares := solve_on_grids(self.space, feasible.polytope, held)) is not None:
