@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions import Criterion, Draws, Iteration
+from torchopt.bayes.acquisitions import Criterion, Draws, Iteration, acquisition_for
 from torchopt.bayes.models import Assumptions, ModelSet, choose_device
 from torchopt.bayes.models.outcome import NO_MODEL
 from torchopt.bayes.results import Estimate, Recommendation
 from torchopt.bayes.search import next_point, recommend
+from torchopt.bayes.sharing import best_slice, with_room
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.space.region import Region
@@ -120,8 +121,8 @@ class Campaign:
     def ask(self, count: int, fixed: Mapping[str, Any], shared: Iterable[str]) -> Iterator[Point]:
         """Record and yield `count` new points, one by one.
 
-        All have the `fixed` values. The first point that has a `shared` parameter chooses its
-        value, and the others keep it.
+        All have the `fixed` values, and one value of each `shared` parameter. Until there is a
+        model to choose that value, the first point that has the parameter sets it.
         """
         held = self.space.check_fixed(fixed)
         shared = [shared] if isinstance(shared, str) else list(shared)
@@ -131,39 +132,54 @@ class Campaign:
         for left in range(count, 0, -1):
             undecided = [name for name in shared if name not in held]
             with self.store.writing(), torch.inference_mode(False):
-                point = self._ask_within(self._with_room(region, undecided, left))
+                if region.low.device != self.models().x.device or region.held != held:
+                    region = self.region.holding(held)
+                untried = self._untried(region)
+                if undecided and left > 1:
+                    untried = self._narrowed(untried, undecided, left)
+                point = self._ask_within(untried)
             yield point
             held = held | {name: point[name] for name in undecided if name in point}
-            region = region.holding(held) if left > 1 else region
 
-    def _with_room(self, region: Region, shared: Sequence[str], count: int) -> Region:
-        """Keep the rows of a pool that share their values with enough untried rows for a batch."""
+    @property
+    def _may_repeat(self) -> bool:
+        """Whether noise makes a point worth proposing again. A candidate never is."""
+        return self.region.candidates is None and (self.is_noisy or self.models().shows_noise)
+
+    @property
+    def _criterion_now(self) -> Criterion | None:
+        """The criterion, or None while the initial design lasts."""
+        count = sum(trial.status != "lost" for trial in self.store.trials)
+        return self.criterion if count >= self.initial else None
+
+    def _untried(self, region: Region) -> Region:
+        tried = [trial.point for trial in self.store.trials if trial.status != "lost"]
+        return region if self._may_repeat else region.without(tried)
+
+    def _narrowed(self, region: Region, shared: Sequence[str], count: int) -> Region:
+        """Narrow the region to the values of the shared parameters that suit a batch."""
         columns = self.space.mask(shared).to(self.device)
-        if region.pool is None or count == 1 or not columns.any():
+        if not columns.any() or (region.pool is not None and not len(region.pool)):
             return region
-        if self.is_noisy and region.candidates is None:  # any row may be repeated
+        region, criterion = with_room(region, columns, count), self._criterion_now
+        if criterion is None or not criterion.is_built_in or criterion.name == "random":
             return region
-        untried = region.without([t.point for t in self.store.trials if t.status != "lost"])
-        if untried.pool is None or not len(untried.pool):
+        iteration, pending = self.iteration(), self.encode("pending")
+        gain = acquisition_for(self.models(), region, pending, Criterion("ei"), iteration)
+        if gain is None:
             return region
-        _, groups, sizes = untried.pool[:, columns].unique(
-            dim=0, return_inverse=True, return_counts=True
-        )
-        return untried.keeping(sizes[groups] >= min(count, int(sizes.max())))
+        best = region.decode(best_slice(gain, region, columns, count, iteration.draws.seed))
+        values = {name: best[name] for name in shared if name in best}
+        return self._untried(region.holding(region.held | values))
 
     def _ask_within(self, region: Region) -> Point:
-        trials = [trial for trial in self.store.trials if trial.status != "lost"]
-        models, criterion = self.models(), self.criterion if len(trials) >= self.initial else None
-        if region.low.device != self.device:
-            region = self.region.holding(region.held)
-        may_repeat = region.candidates is None and (self.is_noisy or models.shows_noise)
-        region = region if may_repeat else region.without([trial.point for trial in trials])
-        pending = self.encode("pending")
-        chosen = next_point(models, region, pending, criterion, self.iteration(), may_repeat)
+        models, criterion, pending = self.models(), self._criterion_now, self.encode("pending")
+        chosen = next_point(models, region, pending, criterion, self.iteration(), self._may_repeat)
         if chosen is None:
             remedy = "" if region.candidates else '; to repeat noisy runs, pass noise="unknown"'
+            where = "".join(f" with {name} = {value!r}" for name, value in region.held.items())
             raise SpaceExhaustedError(
-                f"the space is exhausted: every point has been tried or is pending{remedy}"
+                f"the space is exhausted: every point{where} has been tried or is pending{remedy}"
             )
         point, starts = region.decode(chosen), models.next_starts() if criterion else {}
         self.store.add_pending(point, {name: start.tolist() for name, start in starts.items()})

@@ -58,7 +58,7 @@ def effect(campaign: Campaign, outcome: str, name: str) -> Effect:
     points = space.encode([point | {name: value} for value in values]).to(campaign.device)
     points = space.canonical(points)
     if region.is_constrained:
-        points = region.settle(points, held=space.columns[name])
+        points = region.settle(points, held=space.mask([name]).to(campaign.device))
     estimate, inside = campaign.estimate(outcome, points, LEVEL), region.contains(points)
     return Effect(values, Estimate(*(_masked(t, inside) for t in estimate)))
 

@@ -199,17 +199,21 @@ class Region(Domain):
         nudged = self._feasible.project(points + nudge * directions, self._has_no_slope) - points
         return nudged.masked_fill(nudged.abs() < 1e-12, 0) / nudge
 
-    def settle(self, points: Tensor, held: slice = slice(0), with_functions: bool = True) -> Tensor:
+    def settle(
+        self, points: Tensor, held: Tensor | None = None, with_functions: bool = True
+    ) -> Tensor:
         """Move points onto the grids and, where that is possible, within the constraints.
 
-        The constraints do not move the `held` columns.
+        The columns for which `held` [d] is true must be on their grids, and do not move.
         """
 
-        kept, settled = self._is_held.clone(), super().settle(points)
-        kept[held] = True
+        kept = self._is_held.clone() if held is None else self._is_held | held
+        settled = super().settle(points)
         grids = [(p, columns) for p, columns in self._discrete if not isinstance(p, Categorical)]
         for parameter, columns in self._discrete:
-            if isinstance(parameter, Categorical) and columns != held:
+            if isinstance(parameter, Categorical) and not (
+                held is not None and held[columns].all()
+            ):
                 settled[..., columns] = parameter.snap(points[..., columns])
         if self._feasible is not None:
             settled = self._feasible.project(settled, kept, with_functions)
