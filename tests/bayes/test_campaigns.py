@@ -92,6 +92,13 @@ def test_a_shared_value_is_judged_by_several_points_and_not_by_the_best_alone(
     assert [p["x"] for p in optimizer.ask(3, shared="x")] == pytest.approx([0.8] * 3, abs=0.05)
 
 
+def test_sharing_every_parameter_leaves_one_point(capsys):
+    optimizer = BayesOptimizer({"x": (0, 1)}, criterion="ei", seed=0)
+    optimizer.run(lambda x: x, 7)
+    assert len(optimizer.ask(2, shared=["x"])) == 1
+    assert "only 1 of 2 points" in capsys.readouterr().err
+
+
 def test_a_shared_value_leaves_enough_candidates_for_the_batch():
     pool = [{"oven": oven, "y": y} for oven in range(9) for y in range(5 if oven == 7 else 3)]
     optimizer = BayesOptimizer(candidates=pool, seed=0)
@@ -134,6 +141,13 @@ def test_a_limit_on_a_column_of_the_candidates_needs_no_measurement(space, tmp_p
     assert (best.point, best.outcomes["price"]) == ({"x": 7}, 17)
     assert again.trials[1].status == "done" != again.trials[2].status
     assert again.predict({"x": 5})["price"] == (48, 48, 48)
+
+
+def test_a_listed_price_can_be_minimised_subject_to_a_measured_limit():
+    pool = [row | {"yield": None} for row in PRICES]
+    goal = {"direction": {"price": "minimize"}, "require": {"yield": (44, None)}}
+    best = BayesOptimizer(candidates=pool, seed=0, **goal).run(lambda x: 10 * x, 9)
+    assert (best.point, best.value) == ({"x": 7}, 17)
 
 
 def test_a_replayed_table_does_not_give_its_objective_away():

@@ -62,3 +62,15 @@ def test_names_stay_text(kind):
     figure = optimizer.plot(kind)
     figure.savefig(io.BytesIO(), dpi=20)
     assert name in [axes.get_xlabel() for axes in figure.axes]
+
+
+def test_long_choices_are_numbered_and_spelt_out_under_the_figure():
+    ligands = [f"CC(C)c1cc(C(C)C)c(c(c1)C(C)C)-c1ccccc1P{'C' * i}" for i in range(20)]
+    optimizer = BayesOptimizer({"ligand": ligands})
+    optimizer.tell_table({"ligand": ligands, "value": range(20, 0, -1)})
+    figure = optimizer.plot("effects")
+    ticks = [tick.get_text() for tick in figure.axes[0].get_xticklabels()]
+    assert ticks == [str(number) for number in range(1, 16)]
+    assert figure.get_supxlabel().splitlines()[1].split() == ["1", ligands[-1]]
+    figure.draw_without_rendering()
+    assert figure.axes[0].get_position().height * figure.get_figheight() > 2

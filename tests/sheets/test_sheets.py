@@ -125,6 +125,11 @@ def test_the_outcomes_cell_gives_the_status_of_a_run(read, row, status):
     assert (last.status, last.point["solvent"]) == (status, "THF")
 
 
+def test_a_choice_has_its_commonest_spelling(read):
+    sheet = read(SMALL + "4,30,1,Water,7,")
+    assert sheet.space.parameters["solvent"].choices == ("Water", "THF")
+
+
 def test_a_status_column_overrules_a_number(read):
     text = "x,yield,Status\n1,3,ok\n5,99,Failed\n7,0,planned\n9,4,lost\n"
     assert [t.status for t in trials(read(text, "x"))] == ["done", "failed", "pending", "lost"]

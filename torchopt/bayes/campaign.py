@@ -165,19 +165,20 @@ class Campaign:
         if criterion is None or not criterion.is_built_in or criterion.name == "random":
             return region
         iteration, pending = self.iteration(), self.encode("pending")
-        gain = acquisition_for(self.models(), region, pending, Criterion("ei"), iteration)
+        gain = acquisition_for(self.models(), region, pending, 0.0, Criterion("ei"), iteration)
         if gain is None:
             return region
         best = region.decode(best_slice(gain, region, columns, count, iteration.draws.seed))
         values = {name: best[name] for name in shared if name in best}
-        return self._untried(region.holding(region.held | values))
+        narrowed = self._untried(region.holding(region.held | values))
+        return region if narrowed.pool is not None and not len(narrowed.pool) else narrowed
 
     def _ask_within(self, region: Region) -> Point:
         models, criterion, pending = self.models(), self._criterion_now, self.encode("pending")
         chosen = next_point(models, region, pending, criterion, self.iteration(), self._may_repeat)
         if chosen is None:
             remedy = "" if region.candidates else '; to repeat noisy runs, pass noise="unknown"'
-            where = "".join(f" with {name} = {value!r}" for name, value in region.held.items())
+            where = f" with {region.held}" if region.held else ""
             raise SpaceExhaustedError(
                 f"the space is exhausted: every point{where} has been tried or is pending{remedy}"
             )

@@ -140,7 +140,7 @@ def _describe_best(
 
     def cells(row: int, values: Mapping[str, Any], names: Iterable[str]) -> str:
         typed = {n: runs.cell(row, runs.find(n)) for n in names if has_column(runs, n)}
-        return ", ".join(f"{name} {typed.get(name) or values[name]}" for name in names)
+        return ", ".join(f"{name} {typed.get(name) or format(values[name], 'g')}" for name in names)
 
     rows = [row for row, trial in told.items() if is_within_bounds(trial.point)]
     front = [rows[i] for i in goal.front([told[row].outcomes for row in rows])]

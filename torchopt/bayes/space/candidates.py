@@ -120,13 +120,14 @@ class Candidates:
 def _listed_outcomes(rows: Sequence[Point], goal: Goal) -> list[str]:
     """Return the outcomes whose values are taken from the candidates' columns.
 
-    A table that lists every objective is a finished experiment that is being replayed. Its
-    objectives are not read, or there would be nothing to find out.
+    A table with a number for every outcome in every row is a finished experiment that is being
+    replayed. Its objectives are not read, or there would be nothing to find out.
     """
     listed = [name for name in goal.outcomes if name in rows[0]] if goal.is_named else []
-    objectives = [outcome.name for outcome in goal.objectives]
-    is_replay = all(name in listed for name in objectives)
-    return [name for name in listed if not (is_replay and name in objectives)]
+    is_replay = len(listed) == len(goal.outcomes) and all(
+        math.isfinite(_value(row, name)) for row in rows for name in listed
+    )
+    return [name for name in listed if not (is_replay and goal.outcomes[name].aim is not None)]
 
 
 def _value(row: Point, name: str) -> float:

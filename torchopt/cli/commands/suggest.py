@@ -123,6 +123,8 @@ def suggest(
 
 def _ask_for_parameters(context: Context, columns: list[str]) -> str:
     """List the columns that could be parameters, and the command that takes them all as such."""
+    if not columns:
+        return "there is no column that could be a parameter; add one for each setting"
     words = ["torchopt", "suggest", str(context.params["file"])]
     for option in context.command.params:
         given = context.params.get(option.name or "")

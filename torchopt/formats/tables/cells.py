@@ -1,6 +1,7 @@
 """A column's cells as amounts or as the names of choices."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -38,11 +39,14 @@ def is_percent(table: Table, column: int) -> bool:
 
 
 def read_choices(tables: Iterable[Table], name: str) -> list[str]:
-    """Return the first spelling of each choice in the column `name`."""
+    """Return each choice in a column, as the first table that has it most often spells it."""
     spellings: dict[str, str] = {}
     for table in tables:
-        for row, cell in enumerate(table.column(column := table.find(name))):
-            if not is_same_choice(first := spellings.setdefault(_key(cell), cell), cell):
+        cells = table.column(column := table.find(name))
+        commonest = {_key(cell): cell for cell, _ in reversed(Counter(cells).most_common())}
+        for row, cell in enumerate(cells):
+            first = spellings.setdefault(_key(cell), commonest[_key(cell)])
+            if not is_same_choice(first, cell):
                 raise table.error(
                     f"{excerpt(cell)} and {excerpt(first)} may be one substance or two; "
                     "spell them alike, or list both in a --space file",
