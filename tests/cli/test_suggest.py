@@ -79,10 +79,18 @@ def test_pasted_rows_are_pending(suggest):
     assert suggest(RUNS + first).stdout.splitlines(keepends=True)[1] == second
 
 
+def test_the_summary_says_how_the_rows_were_chosen(suggest):
+    assert "new rows are chosen by the look-ahead\n" in suggest(RUNS, "--remaining", "9").stderr
+    assert "new rows are chosen by" in (
+        first := suggest(RUNS.replace("7,45,1.5,water,,", ""), "-n", "2").stderr
+    )
+    assert "until there are 7 runs, rows fill the space evenly" in first
+
+
 def test_the_number_of_runs_left_changes_the_choice(suggest):
-    early, last = (suggest(RUNS, "--remaining", count) for count in "91")
-    assert early.stdout != last.stdout
-    assert "new rows are chosen by the look-ahead\n" in early.stderr
+    text = "x,yield\n0.0,1\n1.0,6\n2.0,9\n3.0,8\n9.0,2\n"
+    early, last = (suggest(text, "--remaining", count, chosen="x") for count in ("30", "1"))
+    assert rows(early)["x"][0] > rows(last)["x"][0]
 
 
 def test_rows_have_the_files_own_separator_and_decimal_mark(suggest):
