@@ -2,7 +2,6 @@
 
     python scripts/benchmarks/benchmark_campaign.py times --runs 100 1000
     python scripts/benchmarks/benchmark_campaign.py constraints --seeds 8
-    python scripts/benchmarks/benchmark_campaign.py shared --seeds 8
 
 Targets: ten times the runs take at most ten times as long, and under each constraint the median
 regret is a tenth of that of uniform points, or less.
@@ -20,8 +19,6 @@ from functools import partial
 import numpy as np
 import optuna
 import pandas as pd
-import torch
-from botorch import test_functions
 
 from torchopt import BayesOptimizer
 from torchopt.bayes import Mixture
@@ -158,46 +155,9 @@ def print_regrets(seeds):
     )
 
 
-def shared_regret(function, seed, way):
-    """Run four batches of four that share one parameter, whose value is chosen in the given way."""
-    space = {f"x{i}": tuple(ends) for i, ends in enumerate(function.bounds.T.tolist())}
-    optimizer, name = BayesOptimizer(space, budget=26, seed=seed), f"x{seed % function.dim}"
-
-    def tell(points):
-        for point in points:
-            optimizer.tell(point, function(torch.tensor([[*point.values()]], dtype=torch.float64)))
-
-    tell(optimizer.ask(10))
-    for _ in range(4):
-        if way == "by the first point":
-            first = optimizer.ask()
-            tell([first, *optimizer.ask(3, fixed={name: first[name]})])
-        else:
-            tell(optimizer.ask(4, shared=[name]))
-    return max(optimizer.best.value - function.optimal_value, 1e-4)
-
-
-def print_shared(seeds):
-    """Compare `shared=` with letting the batch's first point set the value."""
-    sizes = {"Ackley": 3, "Rosenbrock": 4, "Griewank": 5, "DixonPrice": 3, "Michalewicz": 2}
-    functions = [getattr(test_functions, name)(dim) for name, dim in sizes.items()]
-    ratios = {
-        type(function).__name__: [
-            shared_regret(function, seed, "shared")
-            / shared_regret(function, seed, "by the first point")
-            for seed in range(seeds)
-        ]
-        for function in [*functions, test_functions.SixHumpCamel()]
-    }
-    logs = np.log(pd.DataFrame(ratios))
-    error = logs.to_numpy().std() / math.sqrt(logs.size)
-    print(np.exp(logs.mean()).round(2).to_string())
-    print(f"ratio of regrets: {np.exp(logs.mean(axis=None)):.2f}, give or take {error:.0%}")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["times", "constraints", "shared"])
+    parser.add_argument("part", choices=["times", "constraints"])
     parser.add_argument("--runs", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--seeds", type=int, default=8)
     options = parser.parse_args()
@@ -206,4 +166,4 @@ if __name__ == "__main__":
         if options.part == "times":
             print_times(options.runs)
         else:
-            (print_shared if options.part == "shared" else print_regrets)(options.seeds)
+            print_regrets(options.seeds)

@@ -5,12 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 
-from tests.bayes.examples import SQUARE, bowl, cube, uniform
+from tests.bayes.examples import SQUARE, bowl, uniform
 from torchopt import BayesOptimizer, InputError
 from torchopt.bayes import Categorical, Conditional, Mixture, Real, SpaceExhaustedError
-from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
 
 KINDS = {
     "rate": Real(1e-3, 1, log=True),
@@ -66,30 +64,6 @@ def test_a_batch_shares_a_good_value_and_varies_the_rest():
     batch = pd.DataFrame(optimizer.ask(3, shared=["x"]))
     assert batch["x"].unique() == pytest.approx([0.3], abs=0.1)
     assert batch["y"].is_unique
-
-
-@pytest.mark.parametrize("is_pool", [False, True])
-def test_a_shared_value_is_judged_by_several_points_and_not_by_the_best_alone(
-    is_pool, monkeypatch, device
-):
-    class Ridge(Acquisition):
-        """It has a lone spike at x = 0.2, and a slightly lower ridge along x = 0.8."""
-
-        landmarks = Landmarks(
-            cube(2).to(device), torch.zeros(2, device=device), torch.ones(1, 2, device=device)
-        )
-
-        def score(self, points):
-            x, y = points.unbind(-1)
-            return (0.5 - 500 * (x - 0.2) ** 2 - 5000 * (y - 0.5) ** 2).maximum(
-                -20 * (x - 0.8) ** 2
-            )
-
-    monkeypatch.setattr("torchopt.bayes.campaign.acquisition_for", lambda *_: Ridge())
-    space = dict.fromkeys("xy", Real(0, 1, step=0.1)) if is_pool else SQUARE
-    optimizer = BayesOptimizer(space, initial=2, seed=0, device=device)
-    optimizer.tell_table([{"x": x, "y": x, "value": x} for x in (0, 0.4, 1)])
-    assert [p["x"] for p in optimizer.ask(3, shared="x")] == pytest.approx([0.8] * 3, abs=0.05)
 
 
 def test_sharing_every_parameter_leaves_one_point(capsys):

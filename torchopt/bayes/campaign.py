@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions import Criterion, Draws, Iteration, acquisition_for
+from torchopt.bayes.acquisitions import Criterion, Draws, Iteration
 from torchopt.bayes.models import Assumptions, ModelSet, choose_device
 from torchopt.bayes.models.outcome import NO_MODEL
 from torchopt.bayes.results import Estimate, Recommendation
 from torchopt.bayes.search import next_point, recommend
-from torchopt.bayes.sharing import best_slice, with_room
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.space.region import Region
@@ -121,8 +120,8 @@ class Campaign:
     def ask(self, count: int, fixed: Mapping[str, Any], shared: Iterable[str]) -> Iterator[Point]:
         """Record and yield `count` new points, one by one.
 
-        All have the `fixed` values, and one value of each `shared` parameter. Until there is a
-        model to choose that value, the first point that has the parameter sets it.
+        All have the `fixed` values, and one value of each `shared` parameter, which is chosen
+        with the first point that has the parameter.
         """
         held = self.space.check_fixed(fixed)
         shared = [shared] if isinstance(shared, str) else list(shared)
@@ -134,10 +133,9 @@ class Campaign:
             with self.store.writing(), torch.inference_mode(False):
                 if region.low.device != self.models().x.device or region.held != held:
                     region = self.region.holding(held)
-                untried = self._untried(region)
-                if undecided and left > 1:
-                    untried = self._narrowed(untried, undecided, left)
-                point = self._ask_within(untried)
+                tried = [trial.point for trial in self.store.trials if trial.status != "lost"]
+                untried = region if self._may_repeat else region.without(tried)
+                point = self._ask_within(untried.with_room(undecided, left))
             yield point
             held = held | {name: point[name] for name in undecided if name in point}
 
@@ -151,27 +149,6 @@ class Campaign:
         """The criterion, or None while the initial design lasts."""
         count = sum(trial.status != "lost" for trial in self.store.trials)
         return self.criterion if count >= self.initial else None
-
-    def _untried(self, region: Region) -> Region:
-        tried = [trial.point for trial in self.store.trials if trial.status != "lost"]
-        return region if self._may_repeat else region.without(tried)
-
-    def _narrowed(self, region: Region, shared: Sequence[str], count: int) -> Region:
-        """Narrow the region to the values of the shared parameters that suit a batch."""
-        columns = self.space.mask(shared).to(self.device)
-        if not columns.any() or (region.pool is not None and not len(region.pool)):
-            return region
-        region, criterion = with_room(region, columns, count), self._criterion_now
-        if criterion is None or not criterion.is_built_in or criterion.name == "random":
-            return region
-        iteration, pending = self.iteration(), self.encode("pending")
-        gain = acquisition_for(self.models(), region, pending, 0.0, Criterion("ei"), iteration)
-        if gain is None:
-            return region
-        best = region.decode(best_slice(gain, region, columns, count, iteration.draws.seed))
-        values = {name: best[name] for name in shared if name in best}
-        narrowed = self._untried(region.holding(region.held | values))
-        return region if narrowed.pool is not None and not len(narrowed.pool) else narrowed
 
     def _ask_within(self, region: Region) -> Point:
         models, criterion, pending = self.models(), self._criterion_now, self.encode("pending")

@@ -95,9 +95,18 @@ class Region(Domain):
         kept = np.ones(len(self.pool), bool)
         for i, listed in zip(near, self._points_in(rows[near].tolist()), strict=True):
             kept[rows[i]] &= self.space.rounding(tried[i], listed) == math.inf
-        return self.keeping(torch.tensor(kept, device=self.pool.device))
+        return self._keeping(torch.tensor(kept, device=self.pool.device))
 
-    def keeping(self, kept: Tensor) -> "Region":
+    def with_room(self, shared: Sequence[str], count: int) -> "Region":
+        """Keep the rows of a pool whose `shared` values recur in enough rows for a batch."""
+        columns = self.space.mask(shared).to(self.low.device)
+        if self.pool is None or not len(self.pool) or not columns.any():
+            return self
+        groups = self.pool[:, columns].unique(dim=0, return_inverse=True)[1]
+        sizes = groups.bincount()
+        return self._keeping(sizes[groups] >= min(count, int(sizes.max())))
+
+    def _keeping(self, kept: Tensor) -> "Region":
         """Return the region with only those rows of its pool for which `kept` is true."""
         assert self.pool is not None
         region = copy(self)
