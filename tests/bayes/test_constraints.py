@@ -84,7 +84,7 @@ def test_an_optimum_on_a_curved_constraint_is_found_from_inside(step, device):
     )
     best = optimizer.run(lambda x, y, z: x + 2 * y + 2 * z)
     assert optimizer.history.eval("x * x + y * y + z * z - 0.36").max() <= 0
-    assert best.value > 1.8 - (0.025 if step else 1e-3)
+    assert best.value > 1.8 - (0.025 if step else 1e-5)
 
 
 def test_a_function_is_given_plain_values_of_every_kind_of_parameter():
@@ -129,11 +129,15 @@ def test_a_function_filters_candidates():
 
 
 def test_an_integer_program_finds_a_point_that_rounding_misses():
-    weights = {"a": 10007, "b": 10009, "c": 10037}
-    total = 3 * 10007 + 700 * 10009 + 41 * 10037
-    space = dict.fromkeys(weights, range(1000))
-    point = BayesOptimizer(space, constraints=[Linear(weights, total, total)]).ask()
-    assert sum(weights[name] * point[name] for name in weights) == total
+    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(14)]
+    weights = rng.integers(1, 30, (9, 14))
+    totals = weights @ rng.integers(0, 6, 14)
+    constraints = [
+        Linear(dict(zip(names, row, strict=True)), total, total)
+        for row, total in zip(weights, totals, strict=True)
+    ]
+    point = BayesOptimizer(dict.fromkeys(names, range(6)), constraints=constraints).ask()
+    assert (weights @ list(point.values()) == totals).all()
 
 
 @pytest.mark.parametrize(
