@@ -129,15 +129,11 @@ def test_a_function_filters_candidates():
 
 
 def test_an_integer_program_finds_a_point_that_rounding_misses():
-    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(14)]
-    weights = rng.integers(1, 30, (9, 14))
-    totals = weights @ rng.integers(0, 6, 14)
-    constraints = [
-        Linear(dict(zip(names, row, strict=True)), total, total)
-        for row, total in zip(weights, totals, strict=True)
-    ]
-    point = BayesOptimizer(dict.fromkeys(names, range(6)), constraints=constraints).ask()
-    assert (weights @ list(point.values()) == totals).all()
+    """Each equation has one solution, which one draw in 97 rounds to."""
+    space = {f"{digit}{i}": range(97) for i in range(4) for digit in "ab"}
+    constraints = [Linear({f"a{i}": 1, f"b{i}": 97}, 4000 + i, 4000 + i) for i in range(4)]
+    point = BayesOptimizer(space, constraints=constraints).ask()
+    assert [(point[f"b{i}"], point[f"a{i}"]) for i in range(4)] == [(41, 23 + i) for i in range(4)]
 
 
 @pytest.mark.parametrize(

@@ -270,8 +270,7 @@ class Region(Domain):
     def _find_point(self) -> Tensor:
         """Return one allowed point [d], which proves that the region is not empty."""
         generator = torch.Generator().manual_seed(0)
-        if not len(found := self._draw_allowed(1, generator)):
-            found = self._draw_allowed(4 * _LEAST_DRAWS, generator)
+        found = self._draw_allowed(1, generator)
         if not len(found) and (feasible := self._feasible) is not None:
             held = feasible.to_shares(self.low).where(self._is_held, math.nan)
             if (shares := solve_on_grids(self.space, feasible.polytope, held)) is not None:
