@@ -43,7 +43,7 @@ def test_a_spin_glass_reaches_its_ground_state(device):
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.bfloat16, torch.complex64])
 @pytest.mark.parametrize("shape", [(), (2, 3)])
-def test_states_of_any_shape_and_dtype(shape, dtype, device):
+def test_states_may_have_any_shape_and_dtype(shape, dtype, device):
     def coins(chains, source):
         return (torch.rand(chains, *shape, generator=source) < 0.5).to(dtype)
 

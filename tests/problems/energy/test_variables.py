@@ -18,7 +18,7 @@ TIMES = torch.tensor([[3, 9], [8, 2], [4, 5], [7, 1]])
 
 
 def finishing_times(order, machine, times):
-    """The sum of the jobs' ends, when each machine takes its jobs in the given order."""
+    """Return the sum of the jobs' ends, when each machine takes its jobs in the given order."""
     on = torch.nn.functional.one_hot(machine.gather(1, order), 2)
     return ((on * times[order]).cumsum(1) * on).sum((1, 2))
 
@@ -173,6 +173,7 @@ def test_own_starts_are_used_and_checked():
         (lambda: Integers(2, 0.5, 3), r"low\[0\] is 0.5; expected a whole number"),
         (lambda: Integers(2, 0, 2**60), r"at most 2\*\*53"),
         (lambda: Reals(2, 0, math.inf), "expected a finite number"),
+        (lambda: Reals(2, -1e308, 1e308), "rescale the variable"),
         (lambda: Reals(2, [0, 2], 1), "2 is above 1"),
         (lambda: Permutation(3, fixed={0: 1, 2: 1}), "fixed has 2 of the value 1 in one line"),
         (
@@ -228,7 +229,7 @@ def test_a_slow_plain_function_is_tried_only_a_few_times_before_a_short_run(monk
         return bits.sum()
 
     clock = SimpleNamespace(perf_counter=lambda: 0.05 * len(calls))
-    monkeypatch.setattr("torchopt.problems.energy.penalised.time", clock)
+    monkeypatch.setattr("torchopt.problems.energy.model.time", clock)
     problem = to.Energy(energy, Bits(9), constraints={"some": lambda x: 1 - x.sum()}, batched=False)
     problem.model(torch.device("cpu"), torch.device("cpu"), False, seconds=2.0)
     assert len(calls) <= 13

@@ -24,11 +24,12 @@ from torchopt.problems.energy.compiled.search import (
     compiled_search,
     compiled_stepper,
 )
+from torchopt.problems.energy.model import EnergyModel
 from torchopt.problems.energy.moves.batched import BatchedMoves
 from torchopt.problems.energy.moves.compiled import CompiledMoves
 from torchopt.problems.energy.moves.table import Bounds
 from torchopt.problems.energy.own_moves import Propose, UsersProposal, check_proposal, describe
-from torchopt.problems.energy.penalised import EnergyModel, PenalisedStepper
+from torchopt.problems.energy.penalised import PenalisedStepper
 from torchopt.problems.energy.proposals.base import ReadyMade, sites_of
 from torchopt.problems.energy.proposals.starts import Initial
 from torchopt.problems.energy.variables.base import Variable

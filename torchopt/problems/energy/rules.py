@@ -16,7 +16,7 @@ from torchopt.compiler.plain import compile_differences
 from torchopt.kernels.draws import below, draw
 from torchopt.kernels.lanes import Array, i64
 from torchopt.problems.energy.compiled.chains import Recipe
-from torchopt.problems.energy.penalised import EnergyModel
+from torchopt.problems.energy.model import EnergyModel
 from torchopt.problems.energy.problem import Energy
 from torchopt.problems.energy.proposals import Move
 from torchopt.problems.energy.proposals.starts import Initial

@@ -17,7 +17,7 @@ from torchopt.kernels.jobs import map_tensors
 from torchopt.kernels.launch import capacity, lane_count, launch
 from torchopt.problems.energy.compiled import metropolis as kernel
 from torchopt.problems.energy.compiled.metropolis import Job, NoPenalties, Settings, metropolis
-from torchopt.problems.energy.penalised import EnergyModel
+from torchopt.problems.energy.model import EnergyModel
 
 CACHE_LINE = 128  # bytes, with its prefetched neighbour
 VERDICTS = 2**16  # that are remembered

@@ -16,7 +16,7 @@ from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.launch import lane_count
 from torchopt.problems.energy.compiled.chains import Recipe
 from torchopt.problems.energy.compiled.stepper import CompiledStepper
-from torchopt.problems.energy.penalised import EnergyModel
+from torchopt.problems.energy.model import EnergyModel
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.progress import notice_once
 

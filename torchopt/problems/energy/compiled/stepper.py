@@ -21,7 +21,7 @@ from torchopt.compiler.errors import NotCompilableError
 from torchopt.kernels.clock import compile_clock
 from torchopt.problems.energy.compiled.chains import Chains, Recipe
 from torchopt.problems.energy.compiled.metropolis import ACCEPTED, INVALID, UPHILL
-from torchopt.problems.energy.penalised import EnergyModel
+from torchopt.problems.energy.model import EnergyModel
 from torchopt.runtime.errors import InputError
 from torchopt.runtime.ranks import Ranks
 from torchopt.runtime.seeds import derive_seed

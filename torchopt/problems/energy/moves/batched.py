@@ -97,6 +97,7 @@ class BatchedMoves(Proposal):
         self._rows = table.arrays.options.tolist()
         self._first_shares = torch.from_numpy(table.shares).to(device)
         self._first_reach = torch.from_numpy(table.first_reach).to(device)
+        self._counted = torch.from_numpy(table.counted).to(device)
         self._shuffles = any(row[ACTION] == SHUFFLE for row in self._rows)
 
     def count(self, states: Tensor) -> float:
@@ -157,12 +158,12 @@ class BatchedMoves(Proposal):
                 TALLIES, (made, made & (gains > 0)[:, None], made * gains[:, None]), strict=True
             ):
                 memory[name].add_(amounts.sum(0))
-        counts = torch.ones_like(attempt.accepted)
+        chances = self._counted[chosen]
         for number, row in enumerate(self._rows):
             if row[ACTION] in STEPS:
                 chance = self._rescale(memory["reach"], row, attempt, chosen == number)
-                counts &= ((chosen != number) | (attempt.noise.uniforms[5] < chance))[:, 0]
-        return counts
+                chances = chance.where(chosen == number, chances)
+        return (attempt.noise.uniforms[5] < chances)[:, 0]
 
     def review(self, memory: Memory, states: Tensor, energies: Tensor, source: Generator) -> None:
         if "shares" not in memory:

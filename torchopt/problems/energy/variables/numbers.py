@@ -27,6 +27,7 @@ from torchopt.problems.energy.variables.base import (
 from torchopt.runtime.errors import InputError
 
 PAIR_SHARE, EXCHANGE_SHARE = 0.5, 0.25  # at first, against 1 for a step of one entry
+WIDEST_RANGE = 1e290  # beyond it, the longest steps would overflow
 SAMPLING_SCALES = 2.0, 2.0**-3, 2.0**-8  # exact steps cannot adapt, so they have all these sizes
 
 
@@ -40,6 +41,8 @@ class Amounts(Variable):
         if (is_wrong := np.atleast_1d(low > high)).any():
             first, last = (np.atleast_1d(end)[is_wrong][0] for end in (low, high))
             raise InputError(f"low must not be above high, but {first:.15g} is above {last:.15g}")
+        if (high / 2 - low / 2).max() > WIDEST_RANGE / 2:
+            raise InputError(f"high - low must be at most {WIDEST_RANGE:g}; rescale the variable")
         super().__init__(shape, low, high, fixed)
 
     def options(self, sites: Array, exact: bool) -> Iterator[Option]:
