@@ -37,7 +37,7 @@ axes = figure.add_subplot(
     xlabel="Day", ylabel="Nurse", title="A roster. Dots: a wish for a day off"
 )
 colours = ListedColormap(["white", "#f0c05a", "#69a7ce", "#2b3a67"])
-image = axes.imshow(result.solution, cmap=colours, vmin=-0.5, vmax=3.5)
+image = axes.imshow(result.solution.numpy(), cmap=colours, vmin=-0.5, vmax=3.5)
 axes.scatter(*wishes_off.T.nonzero().T, color="#c0392b", s=10)
 figure.colorbar(image, shrink=0.6).set_ticks(range(4), labels=["Off", "Early", "Late", "Night"])
 figure.savefig("roster.png", dpi=130)

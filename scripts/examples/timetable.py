@@ -25,9 +25,9 @@ print(result)
 figure = Figure(figsize=(9, 4), layout="constrained")
 title = f"Exams by period; students sit two in a row {result.value} times"
 axes = figure.add_subplot(xlabel="Period", ylabel="Students", title=title, xticks=range(PERIODS))
-seated = torch.zeros(PERIODS)
+seated = [0] * PERIODS
 for exam, period in enumerate(result.solution.tolist()):
-    size = sits[:, exam].sum()
+    size = int(sits[:, exam].sum())
     bar = axes.bar(period, size, bottom=seated[period], color="#9ecae1", edgecolor="white")
     axes.bar_label(bar, [exam], label_type="center", fontsize=8)
     seated[period] += size

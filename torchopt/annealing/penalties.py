@@ -84,7 +84,7 @@ class Penalties(NamedTuple):
 class PlainPenalties(Penalties):
     """Penalties for constraints that each give one number, and so need no factors."""
 
-    WEIGHS_ENTRIES = False  # type: ignore[misc]
+    WEIGHS_ENTRIES = False
 
 
 def new_penalties(scales: Tensor, entries: list[int], chains: int) -> tuple[Penalties, Tensor]:
@@ -96,7 +96,7 @@ def new_penalties(scales: Tensor, entries: list[int], chains: int) -> tuple[Pena
     def rows(length: int, fill: float, dtype: torch.dtype = torch.float64) -> Tensor:
         return torch.full((chains, (length // 32 + 1) * 32), fill, dtype=dtype, device="cpu")
 
-    kind = Penalties if max(entries, default=0) > 1 else PlainPenalties
+    kind: Any = Penalties if max(entries, default=0) > 1 else PlainPenalties
     # Violations come multiplied by the factors, so their scales must be too.
     unit = MEAN_FACTOR if kind.WEIGHS_ENTRIES else 1
     scales = scales.cpu() * torch.tensor([1, unit, unit], device="cpu")

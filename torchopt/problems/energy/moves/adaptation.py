@@ -49,7 +49,7 @@ def step_weight(first_share: Any, relative_merit: Any, cost: Any, mean_cost: Any
 
 
 @device_function
-def uphill_chance(reach: Any, span: Any, is_whole: int) -> Any:
+def uphill_chance(reach: Any, span: Any, is_whole: Any) -> Any:
     """Return the chance with which the thermostat should count an accepted step that went uphill.
 
     Steps adapt to be accepted at any temperature, so it is their size that shows how hot a chain

@@ -4,6 +4,7 @@ Every per-chain number is a column `[chains, 1]`. Each option draws a move for e
 chain makes that of the option which it chose, so a step never waits for the device.
 """
 
+import builtins
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -70,7 +71,11 @@ PRIMITIVES: dict[Any, Any] = {
 @cache
 def _batched(function: Any) -> Any:
     """Return a copy of a function of `drawing` that calls the primitives above."""
-    return PRIMITIVES.get(function) or rebound(function, _batched)
+    if function in PRIMITIVES:
+        return PRIMITIVES[function]
+    copy = rebound(function, _batched)
+    copy.__globals__["__builtins__"] = builtins  # PyTorch's C code imports through its caller's
+    return copy
 
 
 new_label, exchange, segment, step = map(

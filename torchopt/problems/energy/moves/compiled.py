@@ -1,6 +1,6 @@
 """The built-in moves as the compiled Metropolis loop calls them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -205,13 +205,14 @@ class CompiledMoves(MoveTable):
 
     def for_chains(self, chains: int) -> LabelMoves:
         """Return the moves for so many chains, in the class with the least code that draws them."""
-        actions, kind = [option.action for option in self.options], AnyMoves
+        actions = [option.action for option in self.options]
+        kind: Any = AnyMoves
         if LISTED in self.domain.kinds:
-            kind = ListingMoves  # type: ignore[assignment]
+            kind = ListingMoves
         elif max(actions) <= BOUNDED_SWAP and not self.position_count:
-            kind = LabelMoves  # type: ignore[assignment]
+            kind = LabelMoves
         elif SWAP <= min(actions) <= max(actions) <= INSERT:
-            kind = OrderMoves  # type: ignore[assignment]
+            kind = OrderMoves
         mix = _rows(chains, len(actions) * COLUMNS, torch.float64).view(chains, -1, COLUMNS)
         mix[:, : len(actions), SHARE : FIRST_SHARE + 1] = torch.from_numpy(self.shares)[:, None]
         mix[:, : len(actions), COUNTED] = torch.from_numpy(self.counted)
