@@ -13,19 +13,26 @@ import random
 import resource
 import time
 from functools import cache
+from itertools import product
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from tsp_peers import ga_eax_lengths, lkh_lengths
 
 import torchopt as to
+from torchopt.annealing.budget import Budget
+from torchopt.annealing.search import Request
 from torchopt.formats.cities import Cities, read_cities
+from torchopt.problems.tsp.eax import planning
 
 LINHP318_FIXED_EDGE = 3869  # its published optimum leaves this out
 SIDE = 1e6
+H100_MATING_SECONDS, H100_TOURS = 6.6e-4, 1056  # 1.15 million cycles; 8 warps a multiprocessor
+POPULATION_SHARE = 0.85  # of a budget; the rest goes on set-up, a small first try and the merge
 PEERS = {"lkh": lkh_lengths, "ga_eax": ga_eax_lengths}
 
 
@@ -65,7 +72,7 @@ class Bench:
         return 100 * (length / self.optima[name] - 1)
 
     def ours(self, name: str, seed: int, seconds: float, **options: Any) -> tuple[float, float]:
-        """The length, and the time taken."""
+        """Return the length that a default run reaches, and the time taken."""
         self.cities(name)
         started = time.perf_counter()
         problem = self.shuffled(name, seed)
@@ -85,7 +92,7 @@ cached_cities = cache(read_cities)
 
 @cache
 def generated(name: str) -> Cities:
-    """As "uniform-1000", "clusters-1000" or "grid-1000", in a square of side `SIDE`."""
+    """Generate "uniform-1000", "clusters-1000" or "grid-1000", in a square of side `SIDE`."""
     kind, size = name.split("-")[0], int(name.split("-")[1])
     rng = np.random.default_rng(size)
     points = rng.random((size, 2))
@@ -100,7 +107,7 @@ def generated(name: str) -> Cities:
 
 
 def beside(peer: str, bench: Bench, names: list[str], budgets: list[float]) -> None:
-    """Mean gaps in percent: to the optimum, or else to the shortest tour that either found."""
+    """Print mean gaps in percent: to the optimum, or else to the shortest tour either found."""
     print("seconds    " + "".join(f"{seconds:>10g}: ours  {peer}" for seconds in budgets))
     rows = {}
     for name in names:
@@ -200,6 +207,29 @@ def unbudgeted(bench: Bench) -> None:
         print(f"{name:9} mean {gap:.4f}%  longest {max(run.seconds for run in runs):.2f} s")
 
 
+def emulated(bench: Bench) -> None:
+    """The populations that 16 cores would plan for 3 s, alone and with an H100, run with no clock.
+
+    The card's speed is the simulator's prediction. Target: half of the cores' gap on usa13509.
+    """
+    cores, seconds = 16, (bench.options.seconds or [3])[0]
+    for name in bench.options.instances or ["usa13509"]:
+        problem = bench.shuffled(name, 0)
+        turn = problem.search(Request(torch.device("cpu"), Budget())).crossover.seconds_per_chain
+        n, turns = problem.size, POPULATION_SHARE * seconds / turn
+        mating = planning.CARD_CROWDING * H100_MATING_SECONDS
+        card = planning.Card(H100_TOURS, planning.CARD_MATINGS_A_NODE * n * mating / turn)
+        plans = {"cores": planning.plan_for_cores(n, int(turns * cores))}
+        if card.pays(turns):
+            plans["H100"] = planning.plan_for_card(n, turns, cores, card)
+        for (device, plan), seed in product(plans.items(), bench.seeds):
+            sizes = {"steps": plan.anneal_steps, "chains": plan.chains}
+            with mock.patch.object(planning, "plan_for_given", return_value=plan):
+                result = to.anneal(problem, seed=seed, device="cpu", progress=False, **sizes)
+            gap = bench.gap(name, result.value)
+            print(f"{name} {device}: {plan.chains} tours at effort {plan.effort:.3f}, {gap:.4f}%")
+
+
 def rate(bench: Bench) -> None:
     """Proposals a second on pr1002, cooling over the default range. Targets: 1.8 times one core's
     on two, and 3e10 on an H100."""
@@ -251,7 +281,7 @@ PARTS = {
     part.__name__: part
     for parts in [
         (rate, simanneal, optimum, independent, small, unbudgeted, asymmetric),
-        (quality, genetic, unseen, uniform, large, million),
+        (quality, genetic, unseen, emulated, uniform, large, million),
     ]
     for part in parts
 }
@@ -270,9 +300,7 @@ def main() -> None:
     bench = Bench(parser.parse_args())
     # Compile or load each kind of kernel before any timing.
     for name in ["br17", "pr1002", "pla33810"] if bench.options.device == "cpu" else ["pr1002"]:
-        to.anneal(
-            bench.shuffled(name, 0), steps=100, chains=4, device=bench.options.device, seconds=1.5
-        )
+        to.anneal(bench.shuffled(name, 0), steps=100, chains=4, device=bench.options.device)
     for name in bench.options.parts or PARTS:
         print(f"\n{name}: {' '.join(PARTS[name].__doc__.split())}")
         PARTS[name](bench)

@@ -27,7 +27,7 @@ Trace = list[tuple[float, int]]  # seconds and lengths
 def lkh_lengths(
     binary: Path, problem: to.TSP, seed: int, budgets: list[float], optimum: int | None
 ) -> list[int]:
-    """The shortest length that either setting has by each time."""
+    """Return the shortest length that either setting has by each time."""
 
     def trace(setting: list[str], seconds: float, waits: bool) -> Trace:
         lines = ["PROBLEM_FILE=cities.tsp", f"SEED={seed + 1}", *COMMON, *setting, ""]
@@ -44,7 +44,7 @@ def lkh_lengths(
 def ga_eax_lengths(
     binary: Path, problem: to.TSP, seed: int, budgets: list[float], optimum: int | None
 ) -> list[int]:
-    """The same over its populations. It takes no seed, so only the cities' order varies."""
+    """Return the same over GA-EAX's populations. It takes no seed, so only the order varies."""
     command = ["stdbuf", "-oL", binary.resolve(), "1000", "results"]
     trace = partial(_trace, pattern=r"^\d+: (\d+)", problem=problem, seconds=max(budgets))
     found: Trace = []

@@ -51,16 +51,11 @@ def test_devices_agree_on_recombination(card_breeds):
 @pytest.mark.parametrize(
     ("seconds", "mating", "pays"), [(0.3, 5e-4, True), (0.1, 5e-4, False), (0.3, 5e-3, False)]
 )
-def test_a_card_gets_many_shallow_starts_only_if_it_can_breed_them_in_time(
-    monkeypatch, seconds, mating, pays
-):
-    def planned(device):
-        crossover = search_of(LARGE, device, Budget(seconds)).crossover
-        return crossover.plan(int(16 * seconds / crossover.seconds_per_chain), 16)
-
+def test_a_card_breeds_only_if_its_timed_matings_fit_the_budget(monkeypatch, seconds, mating, pays):
     monkeypatch.setattr("torchopt.problems.tsp.eax.crossover.mating_seconds", lambda *_: mating)
-    cpu, gpu = planned("cpu"), planned("cuda")
-    assert (gpu.chains > 2 * cpu.chains and gpu.effort < 0.2) if pays else gpu == cpu
+    cpu, gpu = (search_of(LARGE, name, Budget(seconds)).crossover for name in ("cpu", "cuda"))
+    plans = [one.plan(int(seconds / one.seconds_per_chain), 1) for one in (cpu, gpu)]
+    assert (gpu.seconds_per_chain < cpu.seconds_per_chain) == (plans[0] != plans[1]) == pays
 
 
 @pytest.mark.simulated_gpu

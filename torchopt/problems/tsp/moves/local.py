@@ -10,7 +10,7 @@ other from the node `a`, with `p` just behind it and `c` one of its candidates:
 from typing import Any, NamedTuple
 
 from torchopt.kernels.jit import device_function
-from torchopt.kernels.lanes import INF32, Array, i32, lane, lanes, sync, u32, u64
+from torchopt.kernels.lanes import INF32, Array, counter, i32, lane, lanes, sync, u32, u64
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
 
@@ -68,25 +68,53 @@ class NeighbourMoves(NamedTuple):
         return delta if allowed else INF32, (i, way, run, ahead, i32(1 - beyond))
 
     def apply(self, state: Array, move: Rewiring) -> None:
-        i, way, run, _, turned = move
         n = i32(self.nodes)
         low, high = rewritten_span(move, n)
-        # The whole window turns round, which swaps its two parts; then each may turn back.
-        run_low = high - run if low == 0 else low
-        rest_low = low if low == 0 else low + run
-        for part in range(1 if run == TWO_OPT else 3 - turned):
-            first = low if part == 0 else rest_low if part == 1 else run_low
-            length = high - low if part == 0 else high - low - run if part == 1 else run
-            _reverse(state, n, _start(i, way, first, length, n), length)
-            sync()
-        _renumber(state, n, _start(i, way, low, high - low, n), high - low, self.number_mask)
+        if lanes() > 1 and high - low <= lanes():
+            _rewrite_at_once(state, n, move, low, high, self.number_mask)
+        else:
+            _rewrite_by_reversals(state, n, move, low, high, self.number_mask)
+
+
+@device_function
+def _rewrite_at_once(state: Array, n: int, move: Rewiring, low: int, high: int, mask: int) -> None:
+    """Apply a move with a lane for each node of its span. Spare lanes repeat the last."""
+    i, way, run, _, turned = move
+    k = i32(min(i32(low + lane()), i32(high - 1)))
+    in_run = i32(k - (high - run if low == 0 else low))
+    if run == TWO_OPT:
+        source = i32(low + high - 1 - k)
+    elif u32(in_run) < u32(run):
+        source = i32(run - 1 - in_run if turned else in_run)
+    else:
+        source = i32(k + run if low == 0 else k - run)
+    node, position = state[u32(_wrap(i + way * source, n))], _wrap(i + way * k, n)
+    sync()
+    state[u32(position)], state[u32(n + (node & mask))] = node, position
+
+
+@device_function
+def _rewrite_by_reversals(
+    state: Array, n: int, move: Rewiring, low: int, high: int, mask: int
+) -> None:
+    """Turn the whole span round, which swaps its two parts, and then turn each back as needed."""
+    i, way, run, _, turned = move
+    run_low = counter(high - run if low == 0 else low)
+    rest_low = counter(low if low == 0 else low + run)
+    for part in range(counter(1 if run == TWO_OPT else 3 - turned)):
+        first = counter(low if part == 0 else rest_low if part == 1 else run_low)
+        length = counter(high - low if part == 0 else high - low - run if part == 1 else run)
+        _reverse(state, n, _start(i, way, first, length, n), length)
+        sync()
+    _renumber(state, n, _start(i, way, low, high - low, n), counter(high - low), mask)
 
 
 @device_function
 def rewritten_span(move: Rewiring, n: int) -> tuple[int, int]:
     """Return the range that a move rewrites, counted from a: up to `ahead`, or the shorter rest."""
     _, _, run, ahead, _ = move
-    return (0, ahead) if 2 * ahead < n + run else (ahead - n, run)
+    is_forward = i32(2 * ahead) < i32(n + run)
+    return counter(0 if is_forward else ahead - n), counter(ahead if is_forward else run)
 
 
 @device_function
@@ -98,21 +126,24 @@ def _start(i: int, way: int, first: int, length: int, n: int) -> int:
 @device_function
 def _reverse(state: Array, n: int, start: int, length: int) -> None:
     """Reverse `length` nodes in stretches that do not wrap, so a CPU can use vectors."""
-    pairs, left, right = length >> 1, start, _wrap(start + length - 1, n)
+    pairs, left, right = counter(length >> 1), start, _wrap(start + length - 1, n)
     while pairs > 0:
-        stretch = min(pairs, n - left, right + 1)
-        for k in range(lane(), stretch, lanes()):
-            i, j = u64(left + k), u64(right - k)
+        stretch = min(pairs, min(counter(n - left), counter(right + 1)))
+        for k in range(counter(lane()), stretch, counter(lanes())):
+            i, j = u64(counter(left + k)), u64(counter(right - k))
             state[i], state[j] = state[j], state[i]
-        pairs, left, right = pairs - stretch, _wrap(left + stretch, n), _wrap(right - stretch, n)
+        pairs = counter(pairs - stretch)
+        left, right = _wrap(left + stretch, n), _wrap(right - stretch, n)
 
 
 @device_function
 def _renumber(state: Array, n: int, start: int, length: int, mask: int) -> None:
-    for position in range(start + lane(), min(start + length, n), lanes()):
-        state[u64(n + (state[u64(position)] & mask))] = position
-    for position in range(lane(), start + length - n, lanes()):
-        state[u64(n + (state[u64(position)] & mask))] = position
+    """Write the positions of `length` nodes from `start`."""
+    end, stride = counter(start + length), counter(lanes())
+    for position in range(counter(start + lane()), min(end, counter(n)), stride):
+        state[u32(n + (state[u64(position)] & mask))] = position
+    for position in range(counter(lane()), counter(end - n), stride):
+        state[u32(n + (state[u64(position)] & mask))] = position
 
 
 @device_function
