@@ -42,7 +42,7 @@ def draw_tour(axes: Axes, problem: TSP, tour: np.ndarray) -> None:
 
 
 def _labels(problem: TSP) -> Iterator[str]:
-    """Yield each city's name, or its number where the name is missing or the font cannot show it."""
+    """Yield each city's name, or its number if it has none or the font cannot show it."""
     letters = get_font(findfont(FontProperties())).get_charmap()
     for number, name in enumerate(problem.names or [""] * problem.size, 1):
         name = " ".join(str(name).split())

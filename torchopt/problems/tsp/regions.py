@@ -26,7 +26,7 @@ from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
 from torchopt.problems.tsp.lin_kernighan.descent import LinKernighan
 from torchopt.problems.tsp.model import TourModel
-from torchopt.problems.tsp.moves.local import SITES_A_NODE, Rewiring, rewritten_span
+from torchopt.problems.tsp.moves.local import SITES_A_NODE, rewritten_span, unpacked
 from torchopt.runtime.seeds import derive_seed
 
 REGION = 512  # nodes; a power of two
@@ -62,15 +62,16 @@ class RegionMoves(NamedTuple):
 
     moves: Any
 
-    def propose(self, state: Array, site: int, variant: int) -> tuple[float, Rewiring]:
-        delta, move = propose(self.moves, state, site, variant)
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, int]:
+        delta, bits = propose(self.moves, state, site, variant)
+        move = unpacked(bits)
         low, high = rewritten_span(move, i32(self.moves.nodes))
         first, last = move[0] + move[1] * (low - 1), move[0] + move[1] * high
         is_inside = max(u32(first), u32(last)) < u32(self.moves.nodes)
-        return delta if is_inside else INF32, move
+        return delta if is_inside else INF32, bits
 
-    def apply(self, state: Array, move: Rewiring) -> None:
-        apply(self.moves, state, move)
+    def apply(self, state: Array, bits: int) -> None:
+        apply(self.moves, state, bits)
 
 
 class DescendedTourModel(TourModel):

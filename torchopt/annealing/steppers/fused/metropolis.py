@@ -21,6 +21,7 @@ from torchopt.kernels.lanes import (
     f32,
     f64,
     first_lane,
+    from_lane,
     i64,
     lane,
     lanes,
@@ -147,8 +148,11 @@ def _singly(
         if winner >= 0:
             tried = winner + 1
             if lanes() > 1:
-                bits = draw(key, step + winner)
-                delta, move = _proposal(job, state, _ahead(job, site, winner), bits, in_order)
+                if isinstance(move, u64):  # a move in one word is passed round, not made again
+                    delta, move = from_lane(delta, winner), from_lane(move, winner)
+                else:
+                    bits = draw(key, step + winner)
+                    delta, move = _proposal(job, state, _ahead(job, site, winner), bits, in_order)
                 sync()
             apply(job.moves, state, move)
             sync()

@@ -10,7 +10,7 @@ other from the node `a`, with `p` just behind it and `c` one of its candidates:
 from typing import Any, NamedTuple
 
 from torchopt.kernels.jit import device_function
-from torchopt.kernels.lanes import INF32, Array, counter, i32, lane, lanes, sync, u32, u64
+from torchopt.kernels.lanes import INF32, Array, i32, lane, lanes, sync, u32, u64
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
 
@@ -37,7 +37,7 @@ class NeighbourMoves(NamedTuple):
 
     MOST_REGISTERS = 64  # type: ignore[misc]
 
-    def propose(self, state: Array, site: int, variant: int) -> tuple[float, Rewiring]:
+    def propose(self, state: Array, site: int, variant: int) -> tuple[float, int]:
         distances, n = self.distances, i32(self.nodes)
         i, way = i32(site >> 3), i32(2 * (site & 1) - 1)
         run = i32(self.kinds[u32(site >> 1 & 3)])
@@ -65,48 +65,37 @@ class NeighbourMoves(NamedTuple):
         # Rewriting costs time in proportion, so only a gain pays for a long stretch.
         if n > 2 * REACH:
             allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
-        return delta if allowed else INF32, (i, way, run, ahead, i32(1 - beyond))
+        return delta if allowed else INF32, _packed((i, way, run, ahead, i32(1 - beyond)))
 
-    def apply(self, state: Array, move: Rewiring) -> None:
-        n = i32(self.nodes)
+    def apply(self, state: Array, bits: int) -> None:
+        n, move = i32(self.nodes), unpacked(bits)
+        i, way, run, _, turned = move
         low, high = rewritten_span(move, n)
-        if lanes() > 1 and high - low <= lanes():
-            _rewrite_at_once(state, n, move, low, high, self.number_mask)
-        else:
-            _rewrite_by_reversals(state, n, move, low, high, self.number_mask)
+        # The whole window turns round, which swaps its two parts; then each may turn back.
+        run_low = high - run if low == 0 else low
+        rest_low = low if low == 0 else low + run
+        for part in range(1 if run == TWO_OPT else 3 - turned):
+            first = low if part == 0 else rest_low if part == 1 else run_low
+            length = high - low if part == 0 else high - low - run if part == 1 else run
+            _reverse(state, n, _start(i, way, first, length, n), length)
+            sync()
+        _renumber(state, n, _start(i, way, low, high - low, n), high - low, self.number_mask)
 
 
 @device_function
-def _rewrite_at_once(state: Array, n: int, move: Rewiring, low: int, high: int, mask: int) -> None:
-    """Apply a move with a lane for each node of its span. Spare lanes repeat the last."""
-    i, way, run, _, turned = move
-    k = i32(min(i32(low + lane()), i32(high - 1)))
-    in_run = i32(k - (high - run if low == 0 else low))
-    if run == TWO_OPT:
-        source = i32(low + high - 1 - k)
-    elif u32(in_run) < u32(run):
-        source = i32(run - 1 - in_run if turned else in_run)
-    else:
-        source = i32(k + run if low == 0 else k - run)
-    node, position = state[u32(_wrap(i + way * source, n))], _wrap(i + way * k, n)
-    sync()
-    state[u32(position)], state[u32(n + (node & mask))] = node, position
+def _packed(move: Rewiring) -> int:
+    """Put a move in 64 bits, which a warp passes from lane to lane."""
+    i, way, run, ahead, turned = move
+    first, second = u32(4 * i + (way + 1) + turned), u32(ahead)
+    return u64(first) | u64(second) << u64(23) | u64(u32(run)) << u64(44)
 
 
 @device_function
-def _rewrite_by_reversals(
-    state: Array, n: int, move: Rewiring, low: int, high: int, mask: int
-) -> None:
-    """Turn the whole span round, which swaps its two parts, and then turn each back as needed."""
-    i, way, run, _, turned = move
-    run_low = counter(high - run if low == 0 else low)
-    rest_low = counter(low if low == 0 else low + run)
-    for part in range(counter(1 if run == TWO_OPT else 3 - turned)):
-        first = counter(low if part == 0 else rest_low if part == 1 else run_low)
-        length = counter(high - low if part == 0 else high - low - run if part == 1 else run)
-        _reverse(state, n, _start(i, way, first, length, n), length)
-        sync()
-    _renumber(state, n, _start(i, way, low, high - low, n), counter(high - low), mask)
+def unpacked(bits: int) -> Rewiring:
+    """Return the move in `bits`. Its positions have 21 bits, enough for the largest tour."""
+    first = i32(bits & u64(2**23 - 1))
+    run, ahead = i32(bits >> u64(44)), i32(bits >> u64(23) & u64(2**21 - 1))
+    return i32(first >> 2), i32((first & 2) - 1), run, ahead, i32(first & 1)
 
 
 @device_function
@@ -114,7 +103,7 @@ def rewritten_span(move: Rewiring, n: int) -> tuple[int, int]:
     """Return the range that a move rewrites, counted from a: up to `ahead`, or the shorter rest."""
     _, _, run, ahead, _ = move
     is_forward = i32(2 * ahead) < i32(n + run)
-    return counter(0 if is_forward else ahead - n), counter(ahead if is_forward else run)
+    return i32(0 if is_forward else ahead - n), i32(ahead if is_forward else run)
 
 
 @device_function
@@ -126,24 +115,21 @@ def _start(i: int, way: int, first: int, length: int, n: int) -> int:
 @device_function
 def _reverse(state: Array, n: int, start: int, length: int) -> None:
     """Reverse `length` nodes in stretches that do not wrap, so a CPU can use vectors."""
-    pairs, left, right = counter(length >> 1), start, _wrap(start + length - 1, n)
+    pairs, left, right = length >> 1, start, _wrap(start + length - 1, n)
     while pairs > 0:
-        stretch = min(pairs, min(counter(n - left), counter(right + 1)))
-        for k in range(counter(lane()), stretch, counter(lanes())):
-            i, j = u64(counter(left + k)), u64(counter(right - k))
+        stretch = min(pairs, n - left, right + 1)
+        for k in range(lane(), stretch, lanes()):
+            i, j = u64(left + k), u64(right - k)
             state[i], state[j] = state[j], state[i]
-        pairs = counter(pairs - stretch)
-        left, right = _wrap(left + stretch, n), _wrap(right - stretch, n)
+        pairs, left, right = pairs - stretch, _wrap(left + stretch, n), _wrap(right - stretch, n)
 
 
 @device_function
 def _renumber(state: Array, n: int, start: int, length: int, mask: int) -> None:
-    """Write the positions of `length` nodes from `start`."""
-    end, stride = counter(start + length), counter(lanes())
-    for position in range(counter(start + lane()), min(end, counter(n)), stride):
-        state[u32(n + (state[u64(position)] & mask))] = position
-    for position in range(counter(lane()), counter(end - n), stride):
-        state[u32(n + (state[u64(position)] & mask))] = position
+    for position in range(start + lane(), min(start + length, n), lanes()):
+        state[u64(n + (state[u64(position)] & mask))] = position
+    for position in range(lane(), start + length - n, lanes()):
+        state[u64(n + (state[u64(position)] & mask))] = position
 
 
 @device_function
