@@ -1,6 +1,7 @@
 """These tests check searches under constraints, on known problems and on random families."""
 
 import math
+import os
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 import torchopt as to
 from tests.problems.continuous import families
-from torchopt.problems.continuous.components import constrained
+from torchopt.problems.continuous.components import constrained, highs
 
 REPEATABLE = {"seed": 0, "device": "cpu"}
 
@@ -37,6 +38,13 @@ def test_integers_under_an_equality_reach_the_optimum():
         price.dot, [(0, 20)] * 10, integrality=True, constraints=exact, batched=False
     )
     assert to.anneal(problem, evaluations=500, **REPEATABLE).value == 1060
+
+
+def test_only_the_solvers_debugging_line_is_kept_from_standard_output(monkeypatch, capfd):
+    monkeypatch.setattr(highs, "milp", lambda text: os.write(1, text))
+    highs.quiet_milp(b"HighsMipSolverData::transformNewIntegerFeasibleSolution\nmine\n")
+    os.write(1, b"later\n")
+    assert capfd.readouterr().out == "mine\nlater\n"
 
 
 def logarithm(x):

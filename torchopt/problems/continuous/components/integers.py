@@ -9,11 +9,12 @@ that lie below it, each taken at a candidate that broke it.
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.optimize import Bounds, LinearConstraint
 
 from torchopt.annealing.schedules import Floats
 from torchopt.problems.continuous.components.base import Component
 from torchopt.problems.continuous.components.constrained import LocalProblem
+from torchopt.problems.continuous.components.highs import quiet_milp
 from torchopt.problems.continuous.objective import Objective
 
 MOST_VARIABLES = 500
@@ -156,7 +157,7 @@ class IntegerProgramming(Component):
         room = -(self.slopes @ point[self._axes] + self.offsets) / norms
         seconds = max(self._objective.meter.seconds_left(), 0.0)
         if len(axes):
-            passed = milp(
+            passed = quiet_milp(
                 costs / (np.abs(costs).max() or 1.0),
                 integrality=self._whole[axes],
                 bounds=Bounds(0, (ends - starts) / units[axes]),
