@@ -208,7 +208,7 @@ def cell_dtype(state: Tensor) -> torch.dtype:
 def plain_epsilon(state: Tensor, args: tuple[Any, ...], results: list[Array]) -> float:
     """Return the epsilon of the least precise floats that a plain function may use."""
     arrays = [state.numpy(), *results, *(arg for arg in args if isinstance(arg, np.ndarray))]
-    kinds = [array.dtype for array in arrays if array.dtype.kind == "f"]
+    kinds: list[Any] = [array.dtype for array in arrays if array.dtype.kind == "f"]
     return float(max(np.finfo(kind).eps for kind in [*kinds, np.dtype(float)]))
 
 

@@ -73,7 +73,7 @@ def _declare_kept(function: F, choose: Callable[[Any], Any]) -> F:
 
 
 @cache
-def _kept(function: F) -> F:
+def _kept(function: Any) -> Any:
     copy = FunctionType(function.__code__, function.__globals__, None, None, function.__closure__)
     return kernel(
         copy, _nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True

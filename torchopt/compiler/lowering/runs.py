@@ -36,7 +36,8 @@ class Pool:
 
     def __init__(self, name: str, dtype: type) -> None:
         self.buffer = Buffer("self", name, Type.INT if dtype is np.int32 else Type.REAL)
-        self._dtype, self._parts, self._size = dtype, [np.zeros(1, dtype)], 1
+        self._dtype, self._size = dtype, 1
+        self._parts: list[Array] = [np.zeros(1, dtype)]
         self._tables: dict[int, int] = {}
 
     def add(self, values: Any) -> int:
@@ -92,7 +93,7 @@ class Runs:
             Expression, tuple[Pool, int]
         ] = {}  # its pool, and place in a term's record
         heads, columns = [starts], {data.ints: list[Array](), data.reals: list[Array]()}
-        is_long = self.count >= LEAST_EVEN_RUN * max(np.count_nonzero(lengths), 1)
+        is_long = self.count >= LEAST_EVEN_RUN * max(int(np.count_nonzero(lengths)), 1)
         for leaf in whole.columns():
             pool = data.pool_for(leaf.entries)
             if is_long and pool is data.ints and (found := _even(leaf.entries, starts)):

@@ -232,7 +232,8 @@ class Rules(Energy):
         functions, state = (self.function, self.difference, self.apply), self._examples[0]
         compiled = compile_differences(functions, state, self._args(CPU), self.sign, self.moves)
         kinds, count = frozenset([LISTED]), math.prod(self.moves)
-        return Recipe(model, compiled, lambda chains: DrawnBits(exact), kinds, count, exact)
+        moves = DrawnBits(exact)  # type: ignore[call-arg]
+        return Recipe(model, compiled, lambda chains: moves, kinds, count, exact)
 
     def fall_back(self, reason: str, is_refused: bool) -> NoReturn:
         raise InputError(f"these rules cannot be used: {reason}") from None

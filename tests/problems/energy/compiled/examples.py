@@ -38,6 +38,7 @@ def potts(sites=6, labels=3, energy=clashes, args=None):
 def knapsacks(capacity=1.0, least=2, items=8):
     """Label 0 leaves an item out. At least `least` must be taken."""
     sizes, values = torch.rand(2, items, generator=torch.Generator().manual_seed(1)).double()
+    sizes, values = ((1024 * each).round() / 1024 for each in (sizes, values))  # so sums are exact
 
     def overload(x):
         loads = sizes.new_zeros(len(x), 3).scatter_add(1, x, sizes.expand_as(x))

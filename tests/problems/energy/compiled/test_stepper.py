@@ -16,7 +16,6 @@ from tests.problems.energy.compiled.examples import (
     optimum,
     potts,
 )
-from torchopt.kernels.draws import accepts
 from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.energy.compiled.chains import Chains
 from torchopt.problems.energy.compiled.metropolis import surely_refused
@@ -169,11 +168,10 @@ def test_the_kernel_as_plain_python_stays_within_its_arrays(make, monkeypatch):
     assert np.array_equal(found.history.mean[-1], expected.history.mean[-1])
 
 
-def test_the_bound_on_a_rise_is_above_all_that_is_accepted_and_close_to_it():
+def test_the_bound_on_a_rise_is_just_above_the_metropolis_threshold():
     for uniform in [0, 1, 2**24 - 1, *np.random.default_rng(0).integers(2**24, size=200).tolist()]:
-        bits = np.uint64(uniform << 40)
-        assert not accepts(surely_refused(bits), bits)
-        assert accepts(surely_refused(bits) - 0.08, bits)
+        threshold = -math.log((uniform + 0.5) / 2**24)
+        assert threshold < surely_refused(np.uint64(uniform << 40)) < threshold + 0.07
 
 
 def test_the_users_function_is_seldom_called():
@@ -235,13 +233,14 @@ def test_a_function_of_one_state_passed_as_batched_names_the_option():
 
 
 def every_stage(x):
-    """Of a grid of real numbers, with a scan, a maximum and a read of the state by the state."""
+    """Return an energy with a scan, a maximum and a read of the state by the state."""
     return x.cumsum(2).amax((1, 2)) + x.gather(2, (6 * x[..., :1]).long()).sum((1, 2))
 
 
 def grid():
     entries = torch.rand(5, 6, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    return to.Energy(every_stage, Swap(), random_arrangements(entries))
+    exact = (1024 * entries).floor() / 1024  # lanes add in another order, which must not show
+    return to.Energy(every_stage, Swap(), random_arrangements(exact))
 
 
 def in_plain_python():

@@ -72,9 +72,10 @@ class Chains:
                 (count, (length // unit + 1) * unit), fill, dtype=dtype, device=device
             )
 
-        penalties, first_weights = (
-            model.compiled_penalties(count) if compiled.limits else (NoPenalties(), torch.ones(1))
-        )
+        penalties: Any = NoPenalties()  # type: ignore[call-arg]
+        first_weights = torch.ones(1)
+        if compiled.limits:
+            penalties, first_weights = model.compiled_penalties(count)
         weights = rows(outputs)
         weights[:, :outputs] = first_weights.to(device)
         entries = sum(model.entries) if penalties.WEIGHS_ENTRIES else 0
@@ -86,7 +87,7 @@ class Chains:
         self.cells = rows(2 * compiled.cells, compiled.dtype)
         limits = [(0.0, 0.0), *((limit.doubt / 2, limit.margin / 2) for limit in compiled.limits)]
         costs = torch.tensor([compiled.screen_costs, compiled.update_costs]) / STEP_COST
-        job = Job(
+        job = Job(  # type: ignore[call-arg]
             program=compiled.program,
             moves=recipe.moves(count),
             penalties=penalties,

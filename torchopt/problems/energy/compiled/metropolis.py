@@ -409,7 +409,7 @@ def _count_accepted(counters: Array, rise: float, energy: float, beta: float) ->
 
 @device_function
 def surely_refused(bits: int) -> float:
-    """Return a rise, in units of the temperature, above which `accepts` is false.
+    """Return a rise, in units of the temperature, just above the threshold that `bits` draw.
 
     The bits of a float are at most 0.09 below its logarithm to base 2, on any device.
     """

@@ -1,6 +1,7 @@
 """Compile a user's problem, and describe its search on the fused engine."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from torch import Tensor
@@ -24,6 +25,7 @@ AMPLE_TRIES = 1e6  # of each move; past these, more chains are worth more than l
 SHORT_RUN_PROPOSALS = 2**25  # a run in steps takes more chains, up to 256, until it makes these
 EVALUATION_SHARE = 0.03  # of a GPU's run, for the user's function to evaluate all the chains
 SLOW_STEP = 2e-5  # seconds; a run with slower steps on a CPU points to `explain`
+_COSTS = ("screen_costs", "update_costs", "refresh_cost")
 
 
 def compile_energy(model: EnergyModel, exact: bool) -> Recipe:
@@ -38,9 +40,13 @@ def compile_energy(model: EnergyModel, exact: bool) -> Recipe:
         yield from model.violations.values(states)
 
     if objective.batched:
-        lanes = lane_count(model.device)
         with working_on(state.device):
-            compiled = compile_functions(outputs, state, moves.domain, lanes, weighs_entries)
+            compiled = compile_functions(outputs, state, moves.domain, 1, weighs_entries)
+            if (lanes := lane_count(model.device)) > 1:
+                # The moves adapt to these costs, so both devices must have the same.
+                costs = {name: getattr(compiled, name) for name in _COSTS}
+                for_warps = compile_functions(outputs, state, moves.domain, lanes, weighs_entries)
+                compiled = replace(for_warps, **costs)
     else:
         sign = -1.0 if objective.maximize else 1.0
         calls = _plain_calls(model)
