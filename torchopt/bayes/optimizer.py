@@ -151,10 +151,10 @@ class BayesOptimizer:
         self._about: str | None = None
 
     def __repr__(self) -> str:
-        goal, statuses = self._campaign.goal, [trial.status for trial in self._campaign.trials]
+        statuses: list[str] = [trial.status for trial in self._campaign.trials]
         shown = ["done", "failed", *["lost"] * ("lost" in statuses), "pending"]
         counts = ", ".join(f"{statuses.count(status)} {status}" for status in shown)
-        aim = goal.describe()["direction"]
+        aim = self._campaign.goal.describe()["direction"]
         return f"<BayesOptimizer to {aim} by {self.criterion}: {counts}; {self._progress(True)}>"
 
     @overload

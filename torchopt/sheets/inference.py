@@ -66,10 +66,10 @@ def describe_sums(table: Table, percents: dict[int, np.ndarray], parts: list[int
         )
     if len(percents) > max(len(parts), 1):
         sums, terms = sum(percents.values()), " + ".join(map(table.name, percents))
-        over = np.flatnonzero(np.round(sums) > 100)
+        over = np.flatnonzero(np.round(sums) > 100).tolist()
         for row in over if 4 * len(over) <= len(table) else ():
             cause = f"{terms} is {np.take(sums, row):g}% here, and within 100% in most runs"
-            remarks.append(f"warning: {table.error(cause, int(row))}")
+            remarks.append(f"warning: {table.error(cause, row)}")
     return remarks
 
 

@@ -91,7 +91,7 @@ class Region(Domain):
         gaps, rows = tree.query(
             self.space.encode(tried).numpy(), p=math.inf, distance_upper_bound=0.1
         )
-        near = np.flatnonzero(np.isfinite(gaps))
+        near = np.flatnonzero(np.isfinite(gaps)).tolist()
         kept = np.ones(len(self.pool), bool)
         for i, listed in zip(near, self._points_in(rows[near].tolist()), strict=True):
             kept[rows[i]] &= self.space.rounding(tried[i], listed) == math.inf

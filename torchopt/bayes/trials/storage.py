@@ -37,8 +37,8 @@ def open_store(path: FilePath, region: Region, goal: Goal, seed: int) -> tuple[T
     problem, settings = _describe(region, goal)
     event = {"event": "settings", "settings": settings}
     if not file.is_started:
-        header = {"format": FORMAT, "version": VERSION, "seed": seed} | problem
-        file.start([header | _probe_functions(region), *[event] * bool(settings)])
+        first = {"format": FORMAT, "version": VERSION, "seed": seed} | problem
+        file.start([first | _probe_functions(region), *[event] * bool(settings)])
     header, stored_settings = _read(file)
     if header["version"] < 3:
         problem["constraints"] = [*map(str, space.constraints)]

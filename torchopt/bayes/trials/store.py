@@ -159,7 +159,7 @@ class TrialStore:
 
     def _finish(self, point: Point, event: Event) -> None:
         trial = finished_trial(self._goal, point, event["value"], event.get("noise"))
-        extras = {name: event.get(name) for name in ("error", "notes", "duration")}
+        extras: dict[str, Any] = {name: event.get(name) for name in ("error", "notes", "duration")}
         trial = replace(trial, **extras)
         if (index := self._find_pending(point)) is None:
             self.trials.append(trial)

@@ -61,7 +61,8 @@ def _draw_effects(figure: FigureBase, campaign: Campaign, outcome: str) -> dict[
     """Draw a panel for each parameter, and return the choices along each one's axis."""
     point, names = centre(campaign, outcome), _varied(campaign, outcome)
     panels = figure.subplots(*_grid(len(names)), sharey=True, squeeze=False)
-    mean, choices = float(campaign.predict(outcome, [point], LEVEL).mean), {}
+    mean = float(campaign.predict(outcome, [point], LEVEL).mean)
+    choices: dict[str, Sequence[Any]] = {}
     for axes, name in zip(panels.flat, names, strict=False):
         parameter, found = campaign.space.parameters[name], effect(campaign, outcome, name)
         label = name
