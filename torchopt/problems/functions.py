@@ -53,6 +53,14 @@ class FunctionProblem(Problem):
         self._home: torch.device | None = None  # where the function last ran
 
     def evaluate(self, solution: Any) -> float:
+        """Call the function on one solution, whether or not that meets the constraints.
+
+        Args:
+            solution: One solution, in the form of `Result.solution` or as plain lists.
+
+        Returns:
+            The function's value.
+        """
         energy = self._energies(self.one_solution(solution)[None]).item()
         return -energy if self.maximize else energy
 

@@ -83,7 +83,7 @@ class Energy(FunctionProblem):
         ... )
         >>> result = to.anneal(knapsack, steps=100, seed=0, engine="tensor")
         >>> result.value, result.solution
-        (22, tensor([0, 1, 1]))
+        (22.0, tensor([0, 1, 1]))
     """
 
     def __init__(
