@@ -11,6 +11,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 import torchopt as to
+from tests.problems.fused_checks import search_of
 from tests.problems.tsp.instances import DATA, SHAPES, exhaustive_optimum, make
 from torchopt.formats.tours import read_tour
 from torchopt.problems.tsp.starts import assignment
@@ -115,6 +116,8 @@ def test_asymmetric_distances_with_no_geometry_end_near_their_lower_bound(shape)
     bound = costs[scipy.optimize.linear_sum_assignment(costs)].sum()
     fixed = sum(problem.distances[a, b] for a, b in problem.fixed_edges)
     assert solve(problem).value < 1.03 * bound + fixed
+    starts = search_of(problem).crossover.seed_solutions(0, 32, None)
+    assert min(map(problem.evaluate, starts)) < 1.3 * bound + fixed
 
 
 @pytest.mark.parametrize(

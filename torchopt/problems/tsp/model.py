@@ -38,7 +38,7 @@ class TourModel(FusedModel):
         self.layout, self.device = layout, device
         kinds = torch.tensor(DIRECTED_KINDS if layout.doubled else KINDS, device=device).int()
         self.graph = layout.graph(device)
-        self.moves = NeighbourMoves(*self.graph, kinds)
+        self.moves = NeighbourMoves._make([*self.graph, kinds])
         self.sweep = self.sites = SITES_A_NODE * layout.nodes
         self.ample_sweeps = 100.0 * layout.nodes
         self.hot, self.cold = temperature_range(layout)

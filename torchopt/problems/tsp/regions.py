@@ -19,14 +19,19 @@ from torch import Tensor
 from torchopt.annealing.population import Population
 from torchopt.annealing.search import Request
 from torchopt.annealing.steppers.base import Plan, Stepper
-from torchopt.annealing.steppers.fused.model import apply, propose
 from torchopt.annealing.steppers.fused.stepper import FusedStepper
 from torchopt.kernels.lanes import INF32, Array, i32, u32
 from torchopt.problems.tsp.geometry.distances import distance
 from torchopt.problems.tsp.geometry.neighbours import CANDIDATES
 from torchopt.problems.tsp.lin_kernighan.descent import LinKernighan
 from torchopt.problems.tsp.model import TourModel
-from torchopt.problems.tsp.moves.local import SITES_A_NODE, rewritten_span, unpacked
+from torchopt.problems.tsp.moves.local import (
+    SITES_A_NODE,
+    apply_move,
+    propose_move,
+    rewritten_span,
+    unpacked,
+)
 from torchopt.runtime.seeds import derive_seed
 
 REGION = 512  # nodes; a power of two
@@ -63,7 +68,7 @@ class RegionMoves(NamedTuple):
     moves: Any
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, int]:
-        delta, bits = propose(self.moves, state, site, variant)
+        delta, bits = propose_move(self.moves, state, site, variant, self.moves.nodes - 1)
         move = unpacked(bits)
         low, high = rewritten_span(move, i32(self.moves.nodes))
         first, last = move[0] + move[1] * (low - 1), move[0] + move[1] * high
@@ -71,7 +76,7 @@ class RegionMoves(NamedTuple):
         return delta if is_inside else INF32, bits
 
     def apply(self, state: Array, bits: int) -> None:
-        apply(self.moves, state, bits)
+        apply_move(self.moves, state, bits, self.moves.nodes - 1)
 
 
 class DescendedTourModel(TourModel):
@@ -153,7 +158,6 @@ class RegionStepper(Stepper):
             candidates=near.flatten(),
             lengths=graph.lengths.view(n, -1)[nodes].flatten(),
             nodes=REGION,
-            number_mask=REGION - 1,
         )
         model = copy.copy(self.model)
         model.moves, model.sites = RegionMoves(moves), SITES_A_NODE * REGION

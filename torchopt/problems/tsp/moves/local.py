@@ -33,53 +33,63 @@ class NeighbourMoves(NamedTuple):
     lengths: Array
     nodes: int
     kinds: Array
-    number_mask: int = -1  # the bits of a node that index the positions; fewer in a region
 
     MOST_REGISTERS = 64  # type: ignore[misc]
 
     def propose(self, state: Array, site: int, variant: int) -> tuple[float, int]:
-        distances, n = self.distances, i32(self.nodes)
-        i, way = i32(site >> 3), i32(2 * (site & 1) - 1)
-        run = i32(self.kinds[u32(site >> 1 & 3)])
-        a, p = i32(state[u32(i)]), _node_at(state, i - way, n)
-        slot = u32(a * CANDIDATES + (variant >> 1 & CANDIDATES - 1))
-        c = i32(self.candidates[slot])
-        j = i32(state[u32(n + (c & self.number_mask))])
-        to_c = _wrap((j - i) * way, n)
-        beyond = i32(0 if run == TWO_OPT else variant & 1)  # whether d is past c
-        d = _node_at(state, j + (way if beyond else -way), n)
-        delta = self.lengths[slot] - distance(distances, p, a) - distance(distances, c, d)
-        ahead = i32(to_c + beyond)
-        if run == TWO_OPT:
-            delta += distance(distances, p, d)
-            allowed = (to_c > 1) & (to_c < n - 1)
-        else:
-            if run == ANY_RUN:
-                z = i32(self.candidates[u32(d * CANDIDATES + u32(variant >> 1) // u32(CANDIDATES))])
-                run = i32(_wrap((state[u32(n + (z & self.number_mask))] - i) * way, n) + 1)
-            z, q = _node_at(state, i + way * (run - 1), n), _node_at(state, i + way * run, n)
-            delta += (
-                distance(distances, p, q) - distance(distances, z, q) + distance(distances, z, d)
-            )
-            allowed = (run < ahead) & (ahead < n)
-        # Rewriting costs time in proportion, so only a gain pays for a long stretch.
-        if n > 2 * REACH:
-            allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
-        return delta if allowed else INF32, _packed((i, way, run, ahead, i32(1 - beyond)))
+        return propose_move(self, state, site, variant, -1)
 
     def apply(self, state: Array, bits: int) -> None:
-        n, move = i32(self.nodes), unpacked(bits)
-        i, way, run, _, turned = move
-        low, high = rewritten_span(move, n)
-        # The whole window turns round, which swaps its two parts; then each may turn back.
-        run_low = high - run if low == 0 else low
-        rest_low = low if low == 0 else low + run
-        for part in range(1 if run == TWO_OPT else 3 - turned):
-            first = low if part == 0 else rest_low if part == 1 else run_low
-            length = high - low if part == 0 else high - low - run if part == 1 else run
-            _reverse(state, n, _start(i, way, first, length, n), length)
-            sync()
-        _renumber(state, n, _start(i, way, low, high - low, n), high - low, self.number_mask)
+        apply_move(self, state, bits, -1)
+
+
+@device_function
+def propose_move(
+    moves: NeighbourMoves, state: Array, site: int, variant: int, mask: int
+) -> tuple[float, int]:
+    """Return a move and its change of length. The `mask` bits of a node index its position."""
+    distances, n = moves.distances, i32(moves.nodes)
+    i, way = i32(site >> 3), i32(2 * (site & 1) - 1)
+    run = i32(moves.kinds[u32(site >> 1 & 3)])
+    a, p = i32(state[u32(i)]), _node_at(state, i - way, n)
+    slot = u32(a * CANDIDATES + (variant >> 1 & CANDIDATES - 1))
+    c = i32(moves.candidates[slot])
+    j = i32(state[u32(n + (c & mask))])
+    to_c = _wrap((j - i) * way, n)
+    beyond = i32(0 if run == TWO_OPT else variant & 1)  # whether d is past c
+    d = _node_at(state, j + (way if beyond else -way), n)
+    delta = moves.lengths[slot] - distance(distances, p, a) - distance(distances, c, d)
+    ahead = i32(to_c + beyond)
+    if run == TWO_OPT:
+        delta += distance(distances, p, d)
+        allowed = (to_c > 1) & (to_c < n - 1)
+    else:
+        if run == ANY_RUN:
+            z = i32(moves.candidates[u32(d * CANDIDATES + u32(variant >> 1) // u32(CANDIDATES))])
+            run = i32(_wrap((state[u32(n + (z & mask))] - i) * way, n) + 1)
+        z, q = _node_at(state, i + way * (run - 1), n), _node_at(state, i + way * run, n)
+        delta += distance(distances, p, q) - distance(distances, z, q) + distance(distances, z, d)
+        allowed = (run < ahead) & (ahead < n)
+    # Rewriting costs time in proportion, so only a gain pays for a long stretch.
+    if n > 2 * REACH:
+        allowed &= (min(ahead, n - ahead) < REACH) | (delta < 0)
+    return delta if allowed else INF32, _packed((i, way, run, ahead, i32(1 - beyond)))
+
+
+@device_function
+def apply_move(moves: NeighbourMoves, state: Array, bits: int, mask: int) -> None:
+    n, move = i32(moves.nodes), unpacked(bits)
+    i, way, run, _, turned = move
+    low, high = rewritten_span(move, n)
+    # The whole window turns round, which swaps its two parts; then each may turn back.
+    run_low = high - run if low == 0 else low
+    rest_low = low if low == 0 else low + run
+    for part in range(1 if run == TWO_OPT else 3 - turned):
+        first = low if part == 0 else rest_low if part == 1 else run_low
+        length = high - low if part == 0 else high - low - run if part == 1 else run
+        _reverse(state, n, _start(i, way, first, length, n), length)
+        sync()
+    _renumber(state, n, _start(i, way, low, high - low, n), high - low, mask)
 
 
 @device_function
