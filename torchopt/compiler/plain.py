@@ -209,7 +209,8 @@ def plain_epsilon(state: Tensor, args: tuple[Any, ...], results: list[Array]) ->
     """Return the epsilon of the least precise floats that a plain function may use."""
     arrays = [state.numpy(), *results, *(arg for arg in args if isinstance(arg, np.ndarray))]
     kinds: list[Any] = [array.dtype for array in arrays if array.dtype.kind == "f"]
-    return float(max(np.finfo(kind).eps for kind in [*kinds, np.dtype(float)]))
+    kinds.append(np.float64)
+    return float(max(np.finfo(kind).eps for kind in kinds))
 
 
 def origin_of(function: Any) -> str:
