@@ -71,14 +71,15 @@ def temperature_range(
 
 
 def costs_after_descent(
-    moves: Any, states: Tensor, sites: int, sweeps: int, variants: int = 1
+    moves: Any, states: Tensor, sites: int, sweeps: int, variants: int = 1, ties: bool = False
 ) -> Floats:
     """Descend in place on the CPU, and return the size of one move's cost at each site.
 
-    Variants are drawn at random, but those whose costs are returned are even.
+    Variants are drawn at random, but those whose costs are returned are even. With `ties`, moves
+    that cost nothing are made too.
     """
     costs = torch.empty(len(states), sites, dtype=torch.float64, device="cpu")
-    launch(_descend, Descents(moves, sweeps, variants, costs), states)
+    launch(_descend, Descents(moves, sweeps, variants, int(ties), costs), states)
     return np.abs(costs.numpy())
 
 
@@ -115,6 +116,7 @@ class Descents(NamedTuple):
     moves: Any
     sweeps: int
     variants: int
+    ties: int
     costs: Array  # [states, sites]
 
 
@@ -126,5 +128,5 @@ def _descend(job: Descents, state: Array, chain: int, worker: int) -> None:
         for site in range(len(costs)):
             variant = below(draw(key, site), job.variants) & (-1 if sweep < job.sweeps else -2)
             costs[site], move = propose(job.moves, state, site, variant)
-            if costs[site] < 0 and sweep < job.sweeps:
+            if (costs[site] < 0 or (job.ties != 0 and costs[site] == 0)) and sweep < job.sweeps:
                 apply(job.moves, state, move)

@@ -118,3 +118,13 @@ def test_a_mating_and_a_packed_sweep_keep_most_lanes_busy():
         bred(problem, parents, "cuda:0")
     live = {kernel.name: profile.live_lanes for kernel, profile in profiles.items()}
     assert min(live["mate"], live["sweep_group"]) >= 16
+
+
+@pytest.mark.gpu
+def test_a_gpu_claims_fewer_matings_where_hubs_slow_its_sweeps(monkeypatch):
+    monkeypatch.setattr("torchopt.kernels.cuda.most_warps", lambda device: 4224)  # an H100's
+    graphs = nx.barabasi_albert_graph(2000, 6, seed=0), nx.random_regular_graph(6, 2000, seed=0)
+    with_hubs, without = (
+        search_of(to.MaxCut(graph), "cuda:0", Budget(3.0)).crossover.workers for graph in graphs
+    )
+    assert with_hubs < without

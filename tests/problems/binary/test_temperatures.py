@@ -18,7 +18,7 @@ def test_a_square_ferromagnet_starts_near_its_critical_point():
     lattice = nx.grid_2d_graph(12, 12, periodic=True)
     onsager = 2 / np.log(1 + np.sqrt(2))
     hot = hot_of(to.Ising(dict.fromkeys(lattice.edges, -1)))
-    assert hot == pytest.approx(onsager, rel=0.3)
+    assert hot == pytest.approx(onsager, rel=0.2)
 
 
 def test_a_spin_glass_cools_linearly_from_near_its_critical_point():

@@ -2,6 +2,7 @@
 
 REPLICA_FLIP = 1e-9  # a proposal of one chain, among many side by side
 EXCHANGE = 2e-8  # a proposal within the groups of a penalty QUBO
+LANE_EDGE = 7.5e-8  # for one lane of a GPU to visit one edge, by the simulator's profile
 WARP_MATING = 7  # times as long as a core's, by the simulator's profile
 
 

@@ -33,7 +33,8 @@ def flip_temperatures(tables: FlipTables) -> TemperatureRange:
 def _local_minima(tables: FlipTables, count: int) -> Minima:
     form, moves, all_clear = tables.form, tables.moves, tables.all_clear
     states = states_of(random_bits(0, range(count), tables.size, CPU), moves, all_clear)
-    flips = costs_after_descent(moves, states, tables.size, DESCENT_SWEEPS)
+    # Free flips move domain walls, which would otherwise stay and make flips look cheap.
+    flips = costs_after_descent(moves, states, tables.size, DESCENT_SWEEPS, ties=True)
     flips, largest = flips[:, tables.places.numpy()], form.field_bounds()
     flips[flips < 1e-15 * largest] = 0.0  # a tie, but for rounding
     if not flips.any():

@@ -3,6 +3,7 @@
 import math
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -46,9 +47,23 @@ class PatchCrossover(Crossover):
         self.bytes_per_chain, self.workers = 4 * model.sweep, worker_count(model.device)
         mating_seconds = costs.mating(model.sweep, self.graph.edges.nnz, self.effort)
         if model.device.type == "cuda":
-            self.workers = math.ceil(BUSY_SHARE * self.workers)
+            self.workers = self._useful_warps(math.ceil(BUSY_SHARE * self.workers))
             mating_seconds *= costs.WARP_MATING
         self.seconds_per_chain = 2 * GENERATIONS * mating_seconds
+
+    def _useful_warps(self, warps: int) -> int:
+        """Return how many matings at once are of use on a GPU. "auto" judges the card by this.
+
+        One lane visits all of a vertex's edges, so hubs make a sweep slower than a core's. Without
+        local structure, many parents do not make up for their shorter anneals.
+        """
+        model = self.model
+        last_sites = np.unique(model.tables.moves.run_ends.numpy())  # as vertices; each run's hub
+        waiting = costs.LANE_EDGE * np.diff(self.graph.edges.indptr)[last_sites].sum()
+        slowdown = waiting / (model.sweep * model.proposal_seconds)
+        if self.is_local or slowdown <= 1:
+            return warps
+        return min(max(int(model.workers / slowdown**2), self.partners), warps)
 
     def pays_within(self, seconds: float) -> bool:
         """Return whether many short anneals and their breeding beat a few long ones."""
