@@ -217,6 +217,7 @@ def _anneal(
                 sync()
                 if needs == NOTHING and step >= job.counters[chain, NEXT_COPY]:
                     _keep_if_best(best, work.new, work.totals[0], now[1], step)
+        sync()  # the lanes have read the step sizes that a tally may change
         if lane() == 0:
             tally(job.moves, chain, option, step - first, accepted, gain, f64(effort))
         sync()
