@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from torchopt.problems.tsp import TSP as TSP
     from torchopt.runtime.errors import InputError as InputError
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 _MODULES = {
     "bayes": "bayes",
