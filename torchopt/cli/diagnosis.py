@@ -128,10 +128,10 @@ def _own_energy() -> Problem:
 
 
 def _look_ahead(device: torch.device) -> None:
-    optimizer = to.BayesOptimizer({"x": (0.0, 1.0)}, criterion="two_step_ei", seed=0, device=device)
-    for x in np.linspace(0, 1, 6).tolist():
-        optimizer.tell({"x": x}, (x - 0.3) ** 2)
-    optimizer.ask()
+    """Run a study, since one small optimiser does its scan on the CPU."""
+    paths = to.studies.Paths("matern52", 1, 16, 0.05)
+    study = to.studies.Study(["two_step_ei"], replicates=2, budget=4, paths=paths)
+    to.studies.run_study(study, device=device, progress=False)
 
 
 def _spin_glass(device: torch.device) -> None:
