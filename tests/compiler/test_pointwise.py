@@ -30,5 +30,6 @@ def test_each_function_compiles_to_pytorchs_values(device):
         every_function, to.proposals.Relabel(4), to.proposals.random_categories(1, 4)
     )
     # The stepper compares the two on each of the four values, and refuses to start if they differ.
-    stepper = problem.search(Request(torch.empty(0, device=device).device, Budget(steps=1), engine="fused")).stepper
+    request = Request(torch.empty(0, device=device).device, Budget(steps=1), engine="fused")
+    stepper = problem.search(request).stepper
     assert stepper.name == "fused"

@@ -66,7 +66,7 @@ def rearrange(trace: Trace, op: Any, given: Given, result: Tensor) -> Expression
         if isinstance(data := given.get(name), Tensor | list):
             stand_ins[name] = [*map(numbered, data)] if isinstance(data, list) else numbered(data)
     if "value" in given or "pad" in given:
-        value = torch.as_tensor(given.get("value", 0), dtype=result.dtype)
+        value = torch.as_tensor(given.get("value", 0), dtype=result.dtype, device=result.device)
         stand_ins["value"] = (
             numbered(value) if isinstance(given.get("value"), Tensor) else int(numbered(value))
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,8 @@ class Context:
         self.intervals = Intervals(plan.graph)
         self.is_hot = True  # whether the links run often enough to be worth vectorising
         self._links: list[Link] = []
-        self.in_order, self.by_target = cache(self._in_order), cache(self._by_target)
+        self.in_order = cache(partial(_in_order, self.data))
+        self.by_target = cache(partial(_by_target, self.data))
         self.without_weight = cache(_without_weight)
 
     @contextmanager
@@ -68,17 +69,6 @@ class Context:
         """Return the links that were built since the last call."""
         links, self._links = self._links, []
         return links
-
-    def _in_order(self, terms: Terms) -> Runs:
-        """Lay the terms out as one run."""
-        return Runs(self.data, terms.whole, np.array([0, terms.count]))
-
-    def _by_target(self, terms: Terms, cells: int) -> tuple[Runs, Expression]:
-        """Lay the terms out with a run for each cell that they go to, and return their value."""
-        targets = np.broadcast_to(terms.target.entries, terms.count)
-        order = np.argsort(targets, kind="stable")
-        value = terms.value.taken(order)
-        return Runs(self.data, value, np.searchsorted(targets[order], np.arange(cells + 1))), value
 
     def by_source(self, terms: Terms, source: Stage, leaf: int | None = None) -> tuple[Runs, Terms]:
         """Lay copies of the terms out with a run for each cell of the source that they read.
@@ -149,6 +139,19 @@ def added(code: Code, running: Scalar, term: Scalar) -> Scalar:
     """Return a running sum with one more term."""
     is_free = running.type is Type.REAL and code.lanes == 1
     return call(ADD_IN_ANY_ORDER if is_free else ops.ADD, running, term)
+
+
+def _in_order(data: Data, terms: Terms) -> Runs:
+    """Lay the terms out as one run."""
+    return Runs(data, terms.whole, np.array([0, terms.count]))
+
+
+def _by_target(data: Data, terms: Terms, cells: int) -> tuple[Runs, Expression]:
+    """Lay the terms out with a run for each cell that they go to, and return their value."""
+    targets = np.broadcast_to(terms.target.entries, terms.count)
+    order = np.argsort(targets, kind="stable")
+    value = terms.value.taken(order)
+    return Runs(data, value, np.searchsorted(targets[order], np.arange(cells + 1))), value
 
 
 def _without_weight(terms: Terms) -> tuple[float, Terms]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,7 +74,7 @@ class Chains:
             )
 
         penalties: Any = NoPenalties()  # type: ignore[call-arg]
-        first_weights = torch.ones(1)
+        first_weights = torch.ones(1, device=device)
         if compiled.limits:
             penalties, first_weights = model.compiled_penalties(count)
         weights = rows(outputs)
@@ -86,7 +87,7 @@ class Chains:
         self.weights, self.totals = weights, rows(outputs)
         self.cells = rows(2 * compiled.cells, compiled.dtype)
         limits = [(0.0, 0.0), *((limit.doubt / 2, limit.margin / 2) for limit in compiled.limits)]
-        costs = torch.tensor([compiled.screen_costs, compiled.update_costs]) / STEP_COST
+        costs = np.array([compiled.screen_costs, compiled.update_costs]) / STEP_COST
         job = Job(  # type: ignore[call-arg]
             program=compiled.program,
             moves=recipe.moves(count),
@@ -106,9 +107,9 @@ class Chains:
                 rows(entries),
             ),
             betas=rows(1),
-            limits=torch.tensor(limits, dtype=torch.float64),
-            costs=costs.round().long() + 1,
-            verdicts=torch.zeros(VERDICTS if has_doubts else 1, dtype=torch.int64),
+            limits=torch.tensor(limits, dtype=torch.float64, device=device),
+            costs=torch.from_numpy(costs.round().astype(np.int64) + 1),
+            verdicts=torch.zeros(VERDICTS if has_doubts else 1, dtype=torch.int64, device=device),
             listed_sites=rows(listed, torch.int32),
             listed_values=rows(listed),
             counters=rows(8, torch.int64),

@@ -36,7 +36,7 @@ def random_arrangements(state: Any, dim: int | None = None) -> Initial:
         if isinstance(state, Tensor)
         else torch.from_numpy(as_numbers("state", state))
     )
-    places = Arrangement(torch.arange(values.numel()).view(values.shape), dim=dim)
+    places = Arrangement(torch.arange(values.numel(), device="cpu").view(values.shape), dim=dim)
     return lambda chains, generator: values.to(generator.device).flatten()[
         places.random(chains, generator)
     ]
