@@ -46,9 +46,9 @@ def scans(monkeypatch):
 
 
 @given(st.lists(st.floats(0, 1), min_size=7, max_size=7))
-def test_a_settled_point_survives_decoding(coordinates):
+def test_a_repaired_point_survives_decoding(coordinates):
     space = Space(MIXED)
-    unit = Region(space, torch.device("cpu")).settle(
+    unit = Region(space, torch.device("cpu")).repair(
         torch.tensor([coordinates], dtype=torch.float64)
     )
     point = space.decode_rows(unit)[0]

@@ -10,7 +10,7 @@ import torch
 from tests.bayes.examples import SQUARE, bowl, uniform
 from torchopt import BayesOptimizer
 from torchopt.bayes import diagnostics
-from torchopt.bayes.models.warps import Shape, candidate_warps
+from torchopt.bayes.models.warps import WarpOptions, candidate_warps
 
 SEEDS = range(4)
 
@@ -100,7 +100,7 @@ def test_a_converged_search_is_not_taken_for_a_cliff():
 
 @pytest.mark.parametrize("centre", [None, -0.5])
 def test_a_warp_is_increasing_and_can_be_undone(centre):
-    warps = candidate_warps(-((5 * uniform(9)) ** 8), Shape(centre=centre))
+    warps = candidate_warps(-((5 * uniform(9)) ** 8), WarpOptions(centre=centre))
     y = torch.linspace(-1e6, 10, 50, dtype=torch.float64).requires_grad_()
     warped = warps.apply(y)
     assert torch.allclose(warps.undo(warped), y)

@@ -37,7 +37,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The acquisitions load on first use: BoTorch's registry of them takes half a second."""
+    """Import the BoTorch acquisitions on first use, since registering them takes half a second."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from torchopt.bayes.search import botorch

@@ -1,4 +1,4 @@
-"""What lies behind an optimiser: its trials, the models fitted to them, and its next points."""
+"""The state behind an optimiser: its trials, the models fitted to them, and its next points."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -85,7 +85,7 @@ class Campaign:
         return [name for name in self.goal.outcomes if name not in self.region.known]
 
     def finish(self, point: Point, told: Any, noise: Any = None, notes: Any = None) -> Trial:
-        """Make the trial that has this result, adding the usual noise and any known outcomes."""
+        """Make a trial from a told result, adding the default noise and any known outcomes."""
         if (candidates := self.region.candidates) is not None and candidates.known:
             told, noise = self._by_name(told), self._by_name(noise)
         trial = finished_trial(self.goal, point, told, noise, notes)
@@ -94,12 +94,12 @@ class Campaign:
         if not trial.outcomes.keys() & self.measured:
             return finished_trial(self.goal, point, {n: told.get(n) for n in self.measured})
         known = {} if candidates is None else candidates.known_at(point)
-        stated = {name: trial.only(name).noise for name in self.goal.outcomes}
+        stated = {name: trial.noise_of(name) for name in self.goal.outcomes}
         noise = self.noise | {name: sd for name, sd in stated.items() if sd is not None}
         return finished_trial(self.goal, point, known | trial.outcomes, noise, notes)
 
     def _by_name(self, told: Any) -> Any:
-        """Take a bare number for the one outcome that is measured, if there is only one."""
+        """Turn a bare number into a dict by name, if only one outcome has to be measured."""
         is_bare = not (told is None or hasattr(told, "keys") or isinstance(told, BaseException))
         return {self.measured[0]: told} if is_bare and len(self.measured) == 1 else told
 
@@ -111,7 +111,7 @@ class Campaign:
         """Return the trial that meets the limits and is best in the first objective."""
         with self.store.reading() as trials:
             if not (front := self.front()):
-                cause = UNMET if self.store.having("done") else "no evaluation has succeeded"
+                cause = UNMET if self.store.with_status("done") else "no evaluation has succeeded"
                 raise InputError(f"there is no best point yet: {cause}")
             return trials[front[0]]
 
@@ -135,13 +135,13 @@ class Campaign:
                     region = self.region.holding(held)
                 tried = [trial.point for trial in self.store.trials if trial.status != "lost"]
                 untried = region if self._may_repeat else region.without(tried)
-                point = self._ask_within(untried.with_room(undecided, left))
+                point = self._ask_within(untried.for_batch(undecided, left))
             yield point
             held = held | {name: point[name] for name in undecided if name in point}
 
     @property
     def _may_repeat(self) -> bool:
-        """Whether noise makes a point worth proposing again. A candidate never is."""
+        """Whether a point may be proposed again: only with noise, and never among candidates."""
         return self.region.candidates is None and (self.is_noisy or self.models().shows_noise)
 
     @property
@@ -151,6 +151,7 @@ class Campaign:
         return self.criterion if count >= self.initial else None
 
     def _ask_within(self, region: Region) -> Point:
+        """Choose a point of the region, and record it as pending."""
         models, criterion, pending = self.models(), self._criterion_now, self.encode("pending")
         chosen = next_point(models, region, pending, criterion, self.iteration(), self._may_repeat)
         if chosen is None:
@@ -165,10 +166,10 @@ class Campaign:
 
     def encode(self, status: str) -> Tensor:
         """Return the points [n, d] of the trials that have this status, in the unit cube."""
-        return self.space.encode([t.point for t in self.store.having(status)]).to(self.device)
+        return self.space.encode([t.point for t in self.store.with_status(status)]).to(self.device)
 
     def iteration(self) -> Iteration:
-        """Describe the next evaluation to a criterion."""
+        """Return the next evaluation's number, with the budget and the random numbers."""
         draws = Draws(self.seed, range(1), self.device)
         return Iteration(len(self.trials) + 1, self.budget, draws)
 
@@ -182,14 +183,16 @@ class Campaign:
             return self._models[1]
 
     def _new_models(self) -> ModelSet:
-        """Gather the results, on the device that suits their number."""
-        done, names = self.store.having("done"), self.goal.outcomes
+        """Make unfitted models of the finished trials, on the device that suits their number."""
+        done, names = self.store.with_status("done"), self.goal.outcomes
         count = min(len(done), self.max_observations or len(done))
         if (device := choose_device(self.given_device, count)) != self.device:
             self.region = Region(self.space, device, self.region.candidates)
-        x, each = self.encode("done"), [trial.only(name) for trial in done for name in names]
-        y = x.new_tensor([trial.value for trial in each]).view(-1, len(names))
-        noise = x.new_tensor([math.nan if t.noise is None else t.noise for t in each]).view_as(y)
+        values = [trial.outcomes.get(name, math.nan) for trial in done for name in names]
+        noises = [trial.noise_of(name) for trial in done for name in names]
+        x = self.encode("done")
+        y = x.new_tensor(values).view(-1, len(names))
+        noise = x.new_tensor([math.nan if sd is None else sd for sd in noises]).view_as(y)
         settings = self.assumptions, self.store.earlier_fit(), self.max_observations
         return ModelSet(self.goal, x, y, noise, self.encode("failed"), *settings)
 
@@ -213,7 +216,7 @@ class Campaign:
     def recommend(self, name: str, level: float) -> Recommendation:
         """Return the evaluated point that is predicted best, of those likely to meet the limits."""
         with self.store.reading():
-            models, done = self.models(), self.store.having("done")
+            models, done = self.models(), self.store.with_status("done")
         found = recommend(models, name, self.region.repeatable(models.x), self.region.known)
         if found is None:
             self.best()  # which names the cause, if no run was even measured to meet the limits

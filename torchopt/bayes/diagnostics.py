@@ -26,10 +26,10 @@ class Effect(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Arrays with an axis for each parameter, NaN where the constraints are broken.
+    """The prediction and both criteria on a grid, as arrays with an axis for each parameter.
 
-    The criteria are also NaN where runs are expected to fail. They are in the units that the
-    outcome has near its best value.
+    All are NaN where the constraints are broken, and the criteria also where runs are expected to
+    fail. The criteria are in the units that the outcome has near its best value.
     """
 
     axes: dict[str, list[Any]]
@@ -45,7 +45,7 @@ def centre(campaign: Campaign, outcome: str) -> Point:
         raise InputError(NO_MODEL)
     found = recommend(models, outcome, campaign.region.repeatable(models.x), campaign.region.known)
     best = model.rows[model.outcome.utility(model.outcome.sign * model.data.y).argmax()]
-    return campaign.store.having("done")[int(best) if found is None else found[0]].point
+    return campaign.store.with_status("done")[int(best) if found is None else found[0]].point
 
 
 def effect(campaign: Campaign, outcome: str, name: str) -> Effect:
@@ -58,7 +58,7 @@ def effect(campaign: Campaign, outcome: str, name: str) -> Effect:
     points = space.encode([point | {name: value} for value in values]).to(campaign.device)
     points = space.canonical(points)
     if region.is_constrained:
-        points = region.settle(points, held=space.mask([name]).to(campaign.device))
+        points = region.repair(points, held=space.mask([name]).to(campaign.device))
     estimate, inside = campaign.estimate(outcome, points, LEVEL), region.contains(points)
     return Effect(values, Estimate(*(_masked(t, inside) for t in estimate)))
 
@@ -80,13 +80,12 @@ def grid_view(campaign: Campaign, outcome: str) -> Grid:
     shape, fixed = tuple(map(len, axes.values())), centre(campaign, outcome)
     grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     points = space.encode([fixed | point for point in grid]).to(campaign.device)
-    inside = region.contains(points) & region.spans(points)
+    inside = region.contains(points) & region.within_bounds(points)
 
     choice = campaign.encode("pending"), campaign.criterion, campaign.iteration()
     values = acquisition_values(models, outcome, region, points, inside, *choice)
-    estimate = (
-        _masked(t, inside).reshape(shape) for t in campaign.estimate(outcome, points, LEVEL)
-    )
+    predicted = campaign.estimate(outcome, points, LEVEL)
+    estimate = (_masked(t, inside).reshape(shape) for t in predicted)
     first, second = (t.cpu().numpy().reshape(shape) for t in values)
     return Grid(axes, Estimate(*estimate), first, second)
 

@@ -15,12 +15,12 @@ import torch
 from torchopt.bayes.acquisitions.criterion import Criterion, optimizers_criterion
 from torchopt.bayes.campaign import UNMET, Campaign, SpaceExhaustedError
 from torchopt.bayes.models import Assumptions, choose_device
+from torchopt.bayes.problem import read_problem
 from torchopt.bayes.results import Estimate, Recommendation
 from torchopt.bayes.search import design_size
 from torchopt.bayes.space import Constraint, Point, as_points
 from torchopt.bayes.space.goal import Direction
 from torchopt.bayes.space.parameters import as_finite
-from torchopt.bayes.statement import read_statement
 from torchopt.bayes.trials.history import as_table
 from torchopt.bayes.trials.running import evaluate
 from torchopt.bayes.trials.storage import open_store
@@ -115,34 +115,29 @@ class BayesOptimizer:
         max_observations: int | None = None,
         device: Device = "auto",
     ) -> None:
-        region, goal = read_statement(
-            space,
-            constraints,
-            candidates,
-            label,
-            direction,
-            require,
-            storage,
-            choose_device(device, 0),
-        )
-        budget = None if budget is None else whole_number("budget", budget, 0)
-        initial = design_size(len(region.space.columns), budget) if initial is None else initial
-        chosen = optimizers_criterion(criterion, goal, budget, reward, num_fantasies)
+        problem = space, constraints, candidates, label, direction, require
+        region, goal = read_problem(*problem, storage, choose_device(device, 0))
+        if budget is not None:
+            budget = whole_number("budget", budget, 0)
+        if initial is None:
+            initial = design_size(len(region.space.columns), budget)
+        if max_observations is not None:
+            max_observations = whole_number("max_observations", max_observations, 10)
         is_unknown = isinstance(noise, str) and noise == "unknown"
         noises = {} if is_unknown else read_noise(goal, noise)
-        is_pool, most = region.candidates is not None, max_observations
+        is_pool = region.candidates is not None
         self._campaign = campaign = Campaign(
             region,
             goal,
             TrialStore(region.space, goal),
-            chosen,
+            optimizers_criterion(criterion, goal, budget, reward, num_fantasies),
             Assumptions.of(region.space, kernel, lengthscale, signal, model, is_pool, bool(noises)),
             budget,
             initial=whole_number("initial", initial, 0),
             seed=resolve_seed(seed),
             noise=noises,
             is_noisy=is_unknown or any(noises.values()),
-            max_observations=None if most is None else whole_number("max_observations", most, 10),
+            max_observations=max_observations,
             given_device=device,
         )
         if storage is not None:  # last, so that a bad argument leaves no file behind
@@ -152,7 +147,9 @@ class BayesOptimizer:
 
     def __repr__(self) -> str:
         statuses: list[str] = [trial.status for trial in self._campaign.trials]
-        shown = ["done", "failed", *["lost"] * ("lost" in statuses), "pending"]
+        shown = ["done", "failed", "lost", "pending"]
+        if "lost" not in statuses:
+            shown.remove("lost")
         counts = ", ".join(f"{statuses.count(status)} {status}" for status in shown)
         aim = self._campaign.goal.describe()["direction"]
         return f"<BayesOptimizer to {aim} by {self.criterion}: {counts}; {self._progress(True)}>"
@@ -198,11 +195,9 @@ class BayesOptimizer:
             ({40.0}, 1)
         """
         count, points = 1 if n is None else whole_number("n", n, 0), []
-        asked = self._campaign.ask(
-            count, {} if fixed is None else fixed, () if shared is None else shared
-        )
+        fixed, shared = {} if fixed is None else fixed, () if shared is None else shared
         try:
-            for point in asked:
+            for point in self._campaign.ask(count, fixed, shared):
                 points.append(self._labelled(point))
         except SpaceExhaustedError:
             if not points:
@@ -235,7 +230,7 @@ class BayesOptimizer:
         store = self._campaign.store
         trial = self._campaign.finish(self._checked(point), value, noise, notes)
         with store.writing():
-            if trial.status == "lost" and store.excuse_failure(trial.point):
+            if trial.status == "lost" and store.mark_as_lost(trial.point):
                 return
             if duration is None:
                 duration = store.seconds_pending(trial.point)
@@ -265,16 +260,15 @@ class BayesOptimizer:
         if isinstance(noise, str) and len(values) > 1:
             raise InputError(f"say whose noise {noise!r} holds: noise={{outcome: column}}")
         noises = dict.fromkeys(values, noise) if isinstance(noise, str) else noise or {}
-        reader = TrialReader(
-            campaign.space, campaign.goal, values, noises, [*campaign.region.known]
-        )
+        known = list(campaign.region.known)
+        reader = TrialReader(campaign.space, campaign.goal, values, noises, known)
         if isinstance(table, str | os.PathLike):
             runs = reader.read_file(read_table(table, header=next(iter(values.values()))))
         else:
             runs = reader.read_dicts([dict(self._unlabelled(row)) for row in as_points(table)])
         self.tell_trials(runs.trials)
-        for doubt in runs.doubts:
-            logger.warning("torchopt: %s", doubt)
+        for warning in runs.warnings:
+            logger.warning("torchopt: %s", warning)
 
     def tell_trials(self, trials: Iterable[Trial]) -> None:
         """Record trials as they are, all of them or none.
@@ -332,12 +326,10 @@ class BayesOptimizer:
         def record(point: Point, result: Any, seconds: float) -> None:
             self.tell(point, result, duration=seconds)
             results.append(result)
-            if campaign.store.having("done"):
+            if campaign.store.with_status("done"):
                 update(len(results) / total, self._progress())
             elif len(results) == max(min(campaign.initial, total), 1):
-                if errors := [error for error in results if isinstance(error, Exception)]:
-                    raise errors[0]
-                raise InputError(f"the whole initial design failed: the function gave {result}")
+                raise _first_error(results)
 
         with campaign.store.running():
             pending = self.pending
@@ -349,7 +341,7 @@ class BayesOptimizer:
                 evaluate(function, self._queue(pending, total), record, executor, workers)
         if len(campaign.goal.objectives) > 1:
             return self.pareto
-        if campaign.store.having("done") and not campaign.front():
+        if campaign.store.with_status("done") and not campaign.front():
             return notice(UNMET)
         return self.best
 
@@ -379,7 +371,7 @@ class BayesOptimizer:
 
         Durations are only in `trials`, so that the same seed gives the same table.
         """
-        return as_table(self.trials, self._names(), self._campaign.space, self._campaign.goal)
+        return as_table(self.trials, self._names(), self._campaign.goal)
 
     @property
     def best(self) -> Trial:
@@ -391,11 +383,9 @@ class BayesOptimizer:
     @property
     def pareto(self) -> DataFrame:
         """The rows of `history` that meet the limits and that no other beats in every objective."""
-        campaign = self._campaign
-        columns = [*self._names(), *map(campaign.space.unused_name, campaign.goal.outcomes)]
-        with campaign.store.reading():
-            front = campaign.front()
-            return self.history.iloc[front][columns]
+        width = len(self._names()) + len(self._campaign.goal.outcomes)
+        with self._campaign.store.reading():
+            return self.history.iloc[self._campaign.front(), :width]
 
     def recommend(self, level: float = 0.95) -> Recommendation:
         """Choose the evaluated point that the model predicts to be best.
@@ -440,7 +430,7 @@ class BayesOptimizer:
         return Estimate(*(float(t) if is_one else t.cpu().numpy() for t in estimate))
 
     def about(self, outcome: str) -> BayesOptimizer:
-        """Turn to one of several outcomes.
+        """Select one of several outcomes, for the methods that describe only one.
 
         Args:
             outcome: Its name.
@@ -502,7 +492,7 @@ class BayesOptimizer:
         if not front:
             return "no best yet"
         best = self._shown(self._campaign.trials[front[0]])
-        return f"best {best.value:.6g}" + f" at {best.point}" * with_point
+        return f"best {best.value:.6g}" + (f" at {best.point}" if with_point else "")
 
     def _queue(self, pending: list[Point], total: int) -> Iterator[Point]:
         """Yield the pending points, then ask for others as they are needed."""
@@ -518,3 +508,10 @@ def _checked_level(level: float) -> float:
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, not {level}")
     return level
+
+
+def _first_error(results: list[Any]) -> Exception:
+    """Return the error to raise when every one of the first `results` is a failure."""
+    errors = (result for result in results if isinstance(result, Exception))
+    cause = f"the whole initial design failed: the function gave {results[-1]}"
+    return next(errors, InputError(cause))

@@ -1,4 +1,4 @@
-"""What a study's workers tell each other through its storage: whose turn it is, and their plans.
+"""Sharing planned points among a study's workers, which take turns to choose them.
 
 Workers that chose at the same time would see the same trials, and choose nearly the same point.
 Optuna's storages have no lock, so one is made of a flag on each running trial (Burns and Lynch's

@@ -1,4 +1,4 @@
-"""The sampler. It keeps nothing: each choice is made afresh from the trials in the study."""
+"""The Optuna sampler. It keeps no state: each choice is made from the trials in the study."""
 
 import logging
 import math
@@ -13,12 +13,11 @@ from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from torchopt.bayes import BayesOptimizer, SpaceExhaustedError
-from torchopt.bayes.models import QUICK
+from torchopt.bayes.models import QUICK_OBSERVATIONS
 from torchopt.bayes.space import Point, Space
-from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.trials import Trial
 from torchopt.optuna.plans import read_plan, turn_to_plan, write_plan
-from torchopt.optuna.spaces import Distributions, infer_space, middle_of, point_of, reaching
+from torchopt.optuna.spaces import Distributions, including, infer_space, middle_of, point_of
 from torchopt.runtime.errors import whole_number
 from torchopt.runtime.seeds import derive_seed, resolve_seed
 
@@ -66,10 +65,10 @@ class LookaheadSampler(BaseSampler):
             return {}
         # A sampler that wraps this one leaves out the parameters that it holds.
         known = self.infer_relative_search_space(study, trial) | search_space
-        point = self._plan(study, trial, known)
-        return {
-            n: each.to_external_repr(point[n]) for n, each in search_space.items() if n in point
-        }
+        with turn_to_plan(study, trial):  # the others see this point before any of them chooses
+            point = self._choose(study, trial, known)
+            write_plan(study, trial, point)
+        return {n: search_space[n].to_external_repr(point[n]) for n in search_space if n in point}
 
     def sample_independent(
         self,
@@ -90,14 +89,8 @@ class LookaheadSampler(BaseSampler):
         seed = derive_seed(self.seed, trial.number, zlib.crc32(name.encode())) % 2**32
         return RandomSampler(seed).sample_independent(study, trial, name, law)
 
-    def _plan(self, study: Study, trial: FrozenTrial, distributions: Distributions) -> Point:
-        """Choose a point, and show it to the other workers before any of them chooses."""
-        with turn_to_plan(study, trial):
-            point = self._choose(study, trial, distributions)
-            write_plan(study, trial, point)
-        return point
-
     def _choose(self, study: Study, trial: FrozenTrial, distributions: Distributions) -> Point:
+        """Choose the trial's point, in Optuna's internal representation, given all the others."""
         # Not `study.get_trials`, which may answer from a cache that lacks other workers' plans.
         trials = study._storage.get_all_trials(study._study_id, deepcopy=False)
         others = [t for t in trials if t.number != trial.number and t.state != TrialState.WAITING]
@@ -105,7 +98,7 @@ class LookaheadSampler(BaseSampler):
             return {}
         given = _held_values(study, trial)
         held = {n: distributions[n].to_internal_repr(given[n]) for n in given if n in space}
-        space |= {name: reaching(space[name], value) for name, value in held.items()}
+        space |= {name: including(space[name], value) for name, value in held.items()}
         optimizer = self._optimizer(study, space, others, trial.number)
         if optimizer.criterion != self._announced:
             self._announced = optimizer.criterion
@@ -115,9 +108,7 @@ class LookaheadSampler(BaseSampler):
         except SpaceExhaustedError:
             # Optuna must be given something, so the trial is a random repeat.
             drawn = {name: self._draw(study, trial, name, distributions[name]) for name in space}
-            return {
-                name: distributions[name].to_internal_repr(drawn[name]) for name in space
-            } | held
+            return {n: distributions[n].to_internal_repr(drawn[n]) for n in space} | held
 
     def _optimizer(
         self, study: Study, space: dict[str, Any], others: Sequence[FrozenTrial], number: int
@@ -133,21 +124,20 @@ class LookaheadSampler(BaseSampler):
             budget=self.budget and max(self.budget - number + len(told), 0),
             seed=self.seed,
             device="cpu",
-            max_observations=QUICK,
+            max_observations=QUICK_OBSERVATIONS,
         )
         values = [t.values[0] for t in others if t.state == TrialState.COMPLETE]
         completed = sorted(filter(math.isfinite, values), reverse=aims["objective 0"] == "maximize")
-        middle, goal = middle_of(Space(space)), Goal(aims, limits)
-        points = [middle | read_plan(other) | point_of(other) for other in told]
-        optimizer.tell_trials(
-            _trial({name: point[name] for name in space}, other, completed, goal)
-            for point, other in zip(points, told, strict=True)
-        )
+        middle, trials = middle_of(Space(space)), []
+        for other in told:
+            point = middle | read_plan(other) | point_of(other)
+            trials.append(_trial({name: point[name] for name in space}, other, completed))
+        optimizer.tell_trials(trials)
         return optimizer
 
 
 def _held_values(study: Study, trial: FrozenTrial) -> dict[str, Any]:
-    """Return the values that are settled: by a wrapping sampler, the queue, or a suggestion."""
+    """Return the values that `PartialFixedSampler`, `enqueue_trial` or a suggestion has fixed."""
     held: dict[str, Any] = {}
     sampler = study.sampler
     while isinstance(sampler, PartialFixedSampler):
@@ -166,7 +156,7 @@ def _ask_holding(optimizer: BayesOptimizer, held: Point, space: Space) -> Point:
         fixed |= met
 
 
-def _trial(point: Point, trial: FrozenTrial, completed: Sequence[float], goal: Goal) -> Trial:
+def _trial(point: Point, trial: FrozenTrial, completed: Sequence[float]) -> Trial:
     """Convert an Optuna trial, given the `completed` trials' first objectives, best first.
 
     A pruned trial's last report is from an earlier stage than theirs, so it only places the trial
@@ -183,5 +173,5 @@ def _trial(point: Point, trial: FrozenTrial, completed: Sequence[float], goal: G
     limits = {_LIMIT + name: value for name, value in trial.constraints.items()}
     if values is None or not all(map(math.isfinite, [*values, *limits.values()])):
         return Trial(point, status="failed")
-    objectives = dict(zip((outcome.name for outcome in goal.objectives), values, strict=True))
+    objectives = {f"objective {i}": value for i, value in enumerate(values)}
     return Trial(point, status="done", outcomes=objectives | limits)

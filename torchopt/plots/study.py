@@ -1,5 +1,6 @@
 """The figures of a study. Bands and bars are 95% confidence intervals."""
 
+import math
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -36,9 +37,8 @@ def plot_comparison(results: Comparison) -> Figure:
     """Draw each criterion's paired difference from the first at the budget, and its wins."""
     rows = results.compare().iloc[1:]
     labels = [_wrapped(label) for label in rows.index]
-    figure = Figure(
-        figsize=(10, 1.7 + (0.15 + 0.2 * _lines(labels)) * len(rows)), layout="constrained"
-    )
+    height = 1.7 + (0.15 + 0.2 * _lines(labels)) * len(rows)
+    figure = Figure(figsize=(10, height), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
     places = np.arange(len(rows))
     for place, (_, row) in enumerate(rows.iterrows()):
@@ -91,7 +91,7 @@ def plot_distance(results: Comparison) -> Figure:
 
 
 def plot_choices(results: Comparison) -> Figure:
-    """Draw how much EI each choice gave up, and how long it took."""
+    """Draw each choice's EI as a share of the largest EI, and the time that it took."""
     figure, (left, right) = _panels()
     _curves(left, results, "ei_ratio")
     left.set_ylim(0, 1.03)
@@ -144,7 +144,7 @@ def _curves(
 
 
 def _compress_outliers(set_scale: Callable[..., None], summary: pd.DataFrame) -> None:
-    """Keep a hopeless criterion from flattening the few percent between the good ones."""
+    """Use a symmetric log scale if one criterion's differences are ten times another's."""
     ends = summary[["difference_low", "difference_high"]].abs().max(axis=1)
     reach = ends.groupby("criterion").max()
     if reach.max() > 10 * (least := reach[reach > 0].min()):
@@ -156,15 +156,10 @@ def _with_legend(figure: Figure, results: Comparison) -> Figure:
     labels = [_wrapped(label) for label in results.labels]
     widest = max(len(line) for label in labels for line in label.splitlines())
     columns = min(5, 126 // (8 + widest))
-    figure.set_figheight(4 + 0.22 * _lines(labels) * -(-len(labels) // columns))
+    figure.set_figheight(4 + 0.22 * _lines(labels) * math.ceil(len(labels) / columns))
     lines = figure.axes[0].get_lines()
     legend = figure.legend(
-        lines,
-        labels,
-        loc="outside lower center",
-        ncols=columns,
-        handlelength=3,
-        frameon=False,
+        lines, labels, loc="outside lower center", ncols=columns, handlelength=3, frameon=False
     )
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -1,4 +1,4 @@
-"""What the command's options ask of a sheet's outcomes."""
+"""The options of `suggest` that name outcomes: their directions, targets, limits and noise."""
 
 import math
 import re
@@ -39,15 +39,11 @@ class Aims:
     ) -> "Aims":
         """Read the values of the options."""
         directions = [(c, "maximize") for c in maximize] + [(c, "minimize") for c in minimize]
-        for text in targets:
-            column, _, number = text.rpartition("=")
-            if not column or not is_number(number.strip()):
-                raise InputError(f"expected --target COLUMN=NUMBER, not {text!r}")
-            directions.append((column.strip(), number.strip()))
+        directions += map(_target, targets)
         if not directions:
             raise InputError("name an outcome with --maximize, --minimize or --target")
         limits = [limit for text in requirements for limit in _limits(text)]
-        pairs = [(c.strip(), sd.strip()) for c, _, sd in (text.rpartition("=") for text in noises)]
+        pairs = list(map(_split, noises))
         if len(directions) + len(limits) > 1 and not all(column for column, _ in pairs):
             raise InputError("with several outcomes, say whose noise it is: --noise OUTCOME=SD")
         return Aims(directions, limits, [(c or directions[0][0], sd) for c, sd in pairs])
@@ -63,7 +59,7 @@ class Aims:
         return {column: sd for column, sd in self.noises if not is_number(sd)}
 
     def direction(self, locate: Locate) -> dict[str, str | float]:
-        """Return an optimiser's `direction`."""
+        """Return the `direction` argument of `BayesOptimizer`, under the columns' own names."""
         direction: dict[str, str | float] = {}
         for name, text in self.directions:
             table, column = locate(name)
@@ -79,9 +75,8 @@ class Aims:
             table, column = locate(name)
             low, high = limits.get(table.name(column), (-math.inf, math.inf))
             end = number_like(table, column, text)
-            limits[table.name(column)] = (
-                (max(low, end), high) if is_lower else (low, min(high, end))
-            )
+            tighter = (max(low, end), high) if is_lower else (low, min(high, end))
+            limits[table.name(column)] = tighter
         return limits
 
     def noise(self, locate: Locate) -> dict[str, float]:
@@ -91,7 +86,7 @@ class Aims:
 
 
 def number_like(table: Table, column: int, text: str) -> float:
-    """Read an option's number on the scale of a column's cells: beside 97%, 95 is 95%."""
+    """Read an option's number in the units of a column. If its cells are like 97%, 95 is 95%."""
     number, has_signs, name = loose_number(text), is_percent(table, column), table.name(column)
     if number is None or not math.isfinite(number):
         raise InputError(f"expected a number for {name!r}, not {text!r}")
@@ -116,3 +111,16 @@ def _limits(text: str) -> list[tuple[str, bool, str]]:
         # Without quotes, the shell takes > for a redirection and leaves only the name.
         raise InputError(f'expected a limit in quotes, as in --require "purity>=95", not {text!r}')
     return limits
+
+
+def _target(text: str) -> tuple[str, str]:
+    column, number = _split(text)
+    if not column or not is_number(number):
+        raise InputError(f"expected --target COLUMN=NUMBER, not {text!r}")
+    return column, number
+
+
+def _split(text: str) -> tuple[str, str]:
+    """Split COLUMN=VALUE at its last equals sign. Without one, the column is empty."""
+    column, _, value = text.rpartition("=")
+    return column.strip(), value.strip()

@@ -1,4 +1,4 @@
-"""The space of the columns that the user has named. It reaches no further than their values do."""
+"""Inferring each parameter's kind and range, and any mixtures, from the values in the runs."""
 
 import math
 import re
@@ -7,8 +7,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 import numpy as np
 
-from torchopt.bayes.space import Categorical, Integer, Linear, Mixture, Parameter, Real, Space
-from torchopt.bayes.trials.outliers import find_outliers_in
+from torchopt.bayes.space import Categorical, Integer, Linear, Mixture, Real, Space
+from torchopt.bayes.trials.outliers import describe_outliers
 from torchopt.formats.tables import Table
 from torchopt.formats.tables.cells import is_percent, is_same_choice, read_choices, read_numbers
 from torchopt.sheets.aims import number_like
@@ -18,59 +18,57 @@ from torchopt.sheets.mixtures import find_mixtures, find_parts_of_a_whole, perce
 def infer_space(
     table: Table, columns: Sequence[int], choices: Collection[int], fixed: Mapping[int, str]
 ) -> tuple[Space, list[str]]:
-    """Return the space of these columns, and remarks on rows that the user should look at.
+    """Return the space of these columns, and warnings of rows that the user should look at.
 
-    Columns of text, and those in `choices`, are lists of choices. A `fixed` value is within reach
-    even if no run has had it.
+    Columns of text, and those in `choices`, are lists of choices. The space includes each `fixed`
+    value, even if no run has had it.
     """
     numeric = [j for j in columns if table.is_numeric(j) and j not in choices]
     numbers = {j: read_numbers(table, j) for j in numeric}
-    for j in numbers.keys() & fixed.keys():
-        numbers[j] = np.append(numbers[j], number_like(table, j, fixed[j]))
+    fixed_numbers = {j: number_like(table, j, fixed[j]) for j in numeric if j in fixed}
+    for j, number in fixed_numbers.items():
+        numbers[j] = np.append(numbers[j], number)
     whole = {j for j in numeric if _is_typed_whole(table, j, numbers[j])}
-    parameters: dict[int, Parameter] = {
-        j: _numeric(numbers[j], j in whole) if j in numbers else _choices(table, j, fixed.get(j))
-        for j in columns
-    }
-    linear = [j for j in numeric if not getattr(parameters[j], "log", False)]
-    remarks = [
-        f"warning: {table.error(doubt, row, j)}"
-        for j in linear
-        for row, doubt in find_outliers_in(table, j).items()
-    ]
+    ranges = {j: _numeric(numbers[j], j in whole) for j in numeric}
+    warnings = [each for j in numeric if not ranges[j].log for each in describe_outliers(table, j)]
+
     constraints: list[Linear] = []
     for members, total in find_mixtures(table, numeric):
-        parameters |= _on_one_grid({j: numbers[j] for j in members}, whole.issuperset(members))
+        ranges |= _on_one_grid({j: numbers[j] for j in members}, whole.issuperset(members))
         constraints.append(Mixture(map(table.name, members), total))
         numeric = [j for j in numeric if j not in members]
-    for j in numbers.keys() & fixed.keys():
-        if not parameters[j].offers(numbers[j][-1]):  # it lies beyond the last step
-            parameters[j] = Real(*_ends(numbers[j]))
     percents = percentages(table, numeric)
     if parts := find_parts_of_a_whole(percents):
         constraints.append(_at_most_100(table, parts))
-    remarks += describe_sums(table, percents, parts)
-    return Space({table.name(j): p for j, p in parameters.items()}, constraints), remarks
-
-
-def describe_sums(table: Table, percents: dict[int, np.ndarray], parts: list[int]) -> list[str]:
-    """Say that the `parts` are kept within 100%, and name the odd run whose percentages are not."""
-    remarks = []
-    if parts:
-        sums = sum(percents[j] for j in parts)
-        row, terms = int(np.argmax(sums)), " + ".join(map(table.name, parts))
-        remarks.append(
-            f"warning: {terms} is at most {np.max(sums):g}% in the runs (line {table.lines[row]}), "
-            "so new rows keep it within 100%. If these are not parts of one whole, delete that "
-            "constraint from the file that --write-space saves"
-        )
+        warnings.append(_describe_parts(table, {j: percents[j] for j in parts}))
     if len(percents) > max(len(parts), 1):
-        sums, terms = sum(percents.values()), " + ".join(map(table.name, percents))
-        over = np.flatnonzero(np.round(sums) > 100).tolist()
-        for row in over if 4 * len(over) <= len(table) else ():
-            cause = f"{terms} is {np.take(sums, row):g}% here, and within 100% in most runs"
-            remarks.append(f"warning: {table.error(cause, row)}")
-    return remarks
+        warnings += _sums_over_100(table, percents)
+
+    for j, number in fixed_numbers.items():
+        if not ranges[j].offers(number):  # it lies beyond the last step
+            ranges[j] = Real(*_ends(numbers[j]))
+    parameters = {table.name(j): ranges.get(j) or _choices(table, j, fixed.get(j)) for j in columns}
+    return Space(parameters, constraints), [f"warning: {warning}" for warning in warnings]
+
+
+def _describe_parts(table: Table, parts: dict[int, np.ndarray]) -> str:
+    """Say that these columns of percentages will be kept within 100%, and how to undo that."""
+    sums, terms = np.sum(list(parts.values()), 0), " + ".join(map(table.name, parts))
+    return (
+        f"{terms} is at most {sums.max():g}% in the runs (line {table.lines[sums.argmax()]}), "
+        "so new rows keep it within 100%. If these are not parts of one whole, delete that "
+        "constraint from the file that --write-space saves"
+    )
+
+
+def _sums_over_100(table: Table, percents: dict[int, np.ndarray]) -> list[str]:
+    """Name the runs whose percentages sum to over 100, if they are a quarter of all or fewer."""
+    sums, terms = np.sum(list(percents.values()), 0), " + ".join(map(table.name, percents))
+    rows = np.flatnonzero(sums.round() > 100).tolist()
+    if 4 * len(rows) > len(table):
+        return []
+    usual = "and within 100% in most runs"
+    return [str(table.error(f"{terms} is {sums[row]:g}% here, {usual}", row)) for row in rows]
 
 
 def _at_most_100(table: Table, columns: Sequence[int]) -> Linear:
@@ -92,7 +90,10 @@ def _is_typed_whole(table: Table, column: int, values: np.ndarray) -> bool:
 
 
 def _numeric(values: np.ndarray, is_whole: bool) -> Real:
-    """Return the range of the values, on a log scale if they cover two decades from the low end."""
+    """Return the range that the values cover.
+
+    It has a log scale if they span two decades, and most of them lie in its lowest fifth.
+    """
     low, high = _ends(values)
     log = low > 0 and high >= 100 * low and float(np.median(np.unique(values))) < high / 5
     if is_whole:
@@ -112,7 +113,7 @@ def _ends(values: np.ndarray) -> tuple[float, float]:
 
 
 def _resolution(values: np.ndarray) -> Decimal:
-    """Return the power of ten that gives 50 to 500 steps: fine enough, and short to type."""
+    """Return the power of ten that divides the values' range into 50 to 500 steps."""
     return Decimal(10) ** math.floor(math.log10(np.ptp(values) / 50))
 
 

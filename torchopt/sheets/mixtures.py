@@ -1,4 +1,4 @@
-"""Sums that the runs keep: shares with a constant total, and percentages that stay within 100."""
+"""Finding columns that are the parts of one whole: their sum is constant, or within 100%."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _SAMPLE = 50  # rows on which the subsets are tried
 
 
 class _ConstantSum(NamedTuple):
-    """Some shares that nearly always have one total. The closest and smallest sort first."""
+    """Columns whose sum is nearly always `total`. Sorting puts the closest and smallest first."""
 
     mean_miss: float
     size: int
@@ -49,13 +49,16 @@ def find_mixtures(table: Table, columns: Sequence[int]) -> list[tuple[list[int],
 
 def percentages(table: Table, columns: Sequence[int]) -> dict[int, np.ndarray]:
     """Return the values in percent of those columns that have a % in their name or their cells."""
-    scales = {j: 100 if is_percent(table, j) else "%" in table.name(j) for j in columns}
+    scales = {j: 100 if is_percent(table, j) else int("%" in table.name(j)) for j in columns}
     values = {j: scale * read_numbers(table, j) for j, scale in scales.items() if scale}
     return {j: each for j, each in values.items() if each.min() >= 0}
 
 
 def find_parts_of_a_whole(percents: dict[int, np.ndarray]) -> list[int]:
-    """Return the most columns that no run takes past 100% in all, though their ranges could."""
+    """Return the largest set of percentage columns that sums to at most 100 in every run.
+
+    A set counts only if its columns' greatest values together would pass 100.
+    """
     if len(percents) < 2:
         return []
     values, subsets = np.array(list(percents.values())), _subsets(len(percents))
@@ -67,7 +70,7 @@ def find_parts_of_a_whole(percents: dict[int, np.ndarray]) -> list[int]:
 
 
 def _subsets(count: int) -> np.ndarray:
-    """Return masks [subsets, count]: all subsets of the first columns, and all adjacent ones."""
+    """Return masks [subsets, count]: every subset of the first columns, and every adjacent run."""
     any_early = np.arange(1 << min(count, _SEARCHED))[:, None] >> np.arange(count).clip(0, 62) & 1
     adjacent = [np.tri(count) - np.tri(count, k=-size) for size in range(2, count + 1)]
     return np.concatenate([any_early, *adjacent]).astype(bool)

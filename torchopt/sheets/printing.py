@@ -42,9 +42,8 @@ def _predictions(sheet: Sheet, suggester: Suggester, points: list[Point]) -> lis
     rows: list[dict[str, Any]] = [{} for _ in points]
     for outcome in suggester.measured:
         names = [PREDICTED + outcome + end for end in ("", " low", " high")]
-        for row, *numbers in zip(
-            rows, *suggester.optimizer.about(outcome).predict(points), strict=True
-        ):
+        estimate = suggester.optimizer.about(outcome).predict(points)
+        for row, *numbers in zip(rows, *estimate, strict=True):
             row |= dict.fromkeys(names)
             if math.isfinite(width := numbers[2] - numbers[1]):
                 rounded = (_round(float(number), width, 3) for number in numbers)
@@ -53,18 +52,19 @@ def _predictions(sheet: Sheet, suggester: Suggester, points: list[Point]) -> lis
 
 
 def _setting(sheet: Sheet, name: str, value: Any) -> Any:
-    """Return a value with no more digits than anyone could use."""
-    parameter, has_pool = sheet.space.parameters[name], sheet.tables.pool is not None
+    """Return a parameter's value as its cell should show it, without useless digits."""
+    parameter = sheet.space.parameters[name]
     if not isinstance(parameter, Real) or isinstance(parameter, Ordinal):
         return value
-    is_given = has_pool or name in sheet.fixed
-    if not is_given and parameter.size == math.inf:
-        is_tied = any(name in c.coefficients for c in sheet.space.constraints)
+    is_given = sheet.tables.pool is not None or name in sheet.fixed
+    if parameter.step is None and not is_given:
+        is_constrained = any(name in each.coefficients for each in sheet.space.constraints)
         scale = value if parameter.log else parameter.high - parameter.low
-        value = _round(value, scale, 12 if is_tied else 6)
+        value = _round(value, scale, 12 if is_constrained else 6)
         value = min(max(value, parameter.low), parameter.high)
-    is_whole = value % 1 == 0 and (parameter.step or 1) % 1 == 0 and (is_given or parameter.step)
-    return _styled(sheet, name, int(value) if is_whole else value)
+    elif value % 1 == 0 and (parameter.step or 1) % 1 == 0:
+        value = int(value)
+    return _styled(sheet, name, value)
 
 
 def _styled(sheet: Sheet, name: str, number: float) -> float | str:

@@ -1,9 +1,8 @@
-"""A sheet of runs with its space, which comes from a space file, the candidates or the runs."""
+"""Reading a sheet's runs and their space, which a space file gives or the values imply."""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -59,29 +58,35 @@ class Sheet:
 def read_sheet(tables: Tables, aims: Aims, roles: Roles) -> Sheet:
     """Give each column the role that the options name, and find the space of the parameters."""
     fixed = dict(_assignment(tables.runs, text) for text in roles.fix)
-    shared, choices = tables.columns(roles.shared), tables.columns(roles.choices)
-    if roles.space is not None:
-        sheet = _with_space_file(tables, aims, roles, roles.space)
+    shared = tables.columns(roles.shared)
+    if roles.space is None:
+        sheet = _with_inferred_space(tables, aims, roles, fixed, shared)
     else:
-        columns = list(
-            dict.fromkeys([*tables.columns(roles.parameters), *choices, *fixed, *shared])
-        )
-        tables = _keep_runs(tables, aims, roles, columns)
-        _refuse_gaps(tables.runs, columns)
-        if tables.pool is None:
-            space, doubts = _space_of_runs(tables.runs, columns, choices, fixed)
-        else:
-            space, doubts = _space_of_pool(tables.runs, tables.pool, columns, choices)
-        remarks = [
-            f"inferred {name!r}: {parameter}" for name, parameter in space.parameters.items()
-        ]
-        remarks += [f"inferred a mixture: {c}" for c in space.constraints if c.low == c.high]
-        sheet = Sheet(tables, space, remarks=remarks + doubts)
+        sheet = _with_space_file(tables, aims, roles, roles.space)
     for column, text in fixed.items():
         name = _parameter_in(sheet, column)
-        sheet.fixed[name] = _setting(sheet.tables, name, sheet.space.parameters[name], text)
+        if (parameter := sheet.space.parameters[name]).is_numeric:
+            sheet.fixed[name] = number_like(*sheet.tables.locate(name), text)
+        else:
+            sheet.fixed[name] = read_choice(parameter, text)
     sheet.shared += [_parameter_in(sheet, column) for column in shared]
     return sheet
+
+
+def _with_inferred_space(
+    tables: Tables, aims: Aims, roles: Roles, fixed: dict[int, str], shared: list[int]
+) -> Sheet:
+    choices = tables.columns(roles.choices)
+    columns = list(dict.fromkeys([*tables.columns(roles.parameters), *choices, *fixed, *shared]))
+    tables = _keep_runs(tables, aims, roles, columns)
+    _refuse_gaps(tables.runs, columns)
+    if tables.pool is None:
+        space, warnings = _space_of_runs(tables.runs, columns, choices, fixed)
+    else:
+        space, warnings = _space_of_pool(tables.runs, tables.pool, columns, choices)
+    remarks = [f"inferred {name!r}: {parameter}" for name, parameter in space.parameters.items()]
+    remarks += [f"inferred a mixture: {c}" for c in space.constraints if c.low == c.high]
+    return Sheet(tables, space, remarks=remarks + warnings)
 
 
 def _with_space_file(tables: Tables, aims: Aims, roles: Roles, path: FilePath) -> Sheet:
@@ -91,14 +96,9 @@ def _with_space_file(tables: Tables, aims: Aims, roles: Roles, path: FilePath) -
     usual = {name: p for name, p in space.parameters.items() if name not in space.conditions}
     remarks = _compare_ranges(runs, usual, f"in {path}")
     constrained = {name for constraint in space.constraints for name in constraint.coefficients}
-    free = [
-        runs.find(name) for name, p in usual.items() if p.is_numeric and name not in constrained
-    ]
-    if (
-        tables.pool is None
-        and len(runs)
-        and (parts := find_parts_of_a_whole(percentages(runs, free)))
-    ):
+    free = [runs.find(n) for n, p in usual.items() if p.is_numeric and n not in constrained]
+    percents = percentages(runs, free) if len(runs) and tables.pool is None else {}
+    if parts := find_parts_of_a_whole(percents):
         terms = " + ".join(map(runs.name, parts))
         remarks.append(
             f"warning: {terms} is within 100% in every run, but new rows may pass that; "
@@ -140,10 +140,8 @@ def _keep_runs(tables: Tables, aims: Aims, roles: Roles, parameters: Sequence[in
     runs, pool = tables.runs, tables.pool
 
     def found(names: Sequence[str]) -> list[int]:
-        in_pool_only = [
-            n for n in names if pool and has_column(pool, n) and not has_column(runs, n)
-        ]
-        return [runs.find(name) for name in names if name not in in_pool_only]
+        """Return the places of these columns among the runs, unless only the pool has them."""
+        return [runs.find(n) for n in names if has_column(runs, n) or not has_column(pool, n)]
 
     objectives, ignored = found([name for name, _ in aims.directions]), found(roles.ignore)
     for column in parameters:
@@ -154,10 +152,10 @@ def _keep_runs(tables: Tables, aims: Aims, roles: Roles, parameters: Sequence[in
     read = list(dict.fromkeys([*parameters, *found(aims.columns)]))
     runs = only_runs(runs, read)
     _refuse_units_and_summaries(runs, parameters, read)
-    header = [
-        "" if j in ignored and fold(name) == "status" else name
-        for j, name in enumerate(runs.header or [])
-    ]
+    header = list(runs.header or [])
+    for column in ignored:
+        if fold(header[column]) == "status":  # the one column that is read without being named
+            header[column] = ""
     if pool is not None:
         pool = only_runs(pool, [pool.find(runs.name(j)) for j in parameters])
     return Tables(replace(runs, header=header), pool)
@@ -179,14 +177,15 @@ def _refuse_gaps(runs: Table, columns: Sequence[int]) -> None:
     for column in columns:
         if "" in (cells := runs.column(column)):
             value = "0" if runs.is_numeric(column) else "none"
-            cause = f"this cell is empty; type its value, even if {value}"
-            raise runs.error(
-                f"{cause}, or take the column out of --parameters", cells.index(""), column
-            )
+            remedy = f"type its value, even if {value}, or take the column out of --parameters"
+            raise runs.error(f"this cell is empty; {remedy}", cells.index(""), column)
 
 
 def _compare_ranges(runs: Table, parameters: dict[str, Parameter], where: str) -> list[str]:
-    """Warn of runs outside a parameter's range, and refuse those that must be in other units."""
+    """Warn if all the runs lie outside a parameter's range, and refuse them if far outside.
+
+    Runs that far from the range must be in other units. `where` says where the range is from.
+    """
     remarks = []
     for name, p in parameters.items():
         if not (isinstance(p, Real) and p.is_numeric) or p.size == 1 or not len(runs):
@@ -209,9 +208,8 @@ def _compare_ranges(runs: Table, parameters: dict[str, Parameter], where: str) -
 def _assignment(runs: Table, text: str) -> tuple[int, str]:
     """Split COLUMN=VALUE. Both may hold an equals sign, as a SMILES string does."""
     splits = [(text[:i].strip(), text[i + 1 :].strip()) for i, c in enumerate(text) if c == "="]
-    name, value = next(
-        (s for s in splits if has_column(runs, s[0])), splits[0] if splits else ("", "")
-    )
+    named = [split for split in splits if has_column(runs, split[0])]
+    name, value = (named or splits or [("", "")])[0]
     if not (name and value):
         raise InputError(f"expected --fix COLUMN=VALUE, not {text!r}")
     return runs.find(name), value
@@ -223,9 +221,3 @@ def _parameter_in(sheet: Sheet, column: int) -> str:
         if runs.find(name) == column:
             return name
     raise runs.error("to fix or share it, add it to the --space file", column=column)
-
-
-def _setting(tables: Tables, name: str, parameter: Parameter, text: str) -> Any:
-    if parameter.is_numeric:
-        return number_like(*tables.locate(name), text)
-    return read_choice(parameter, text)

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torchopt.bayes.acquisitions.criterion import flag
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.description import (
     build_constraint,
@@ -31,7 +32,7 @@ def read_space(path: FilePath) -> SpaceFile:
 
 
 def write_space(path: FilePath, space: Space) -> None:
-    """Write a space for the user to edit. A file that differs is therefore never replaced."""
+    """Write a space for the user to edit. Refuse to replace a file that holds another space."""
 
     def entries(fields: dict[str, Any]) -> list[str]:
         return [f"{key} = {_toml(value)}" for key, value in fields.items() if value is not None]
@@ -54,15 +55,18 @@ def _toml(value: Any) -> str:
 
 
 def _space_file(parameters: Any, constraints: Any = (), version: Any = 1) -> SpaceFile:
+    """Make the space from the file's top-level keys, which are this function's arguments."""
     if version != 1:
         raise InputError(f"the file has version {version}, and torchopt reads 1")
     if not isinstance(parameters, dict) or not isinstance(constraints, list | tuple):
         raise InputError("expected one [parameters] table, and any number of [[constraints]]")
-    tables = {name: fields for name, fields in parameters.items() if isinstance(fields, dict)}
-    fixed = {name: fields.pop("fixed") for name, fields in tables.items() if "fixed" in fields}
-    shared = {name: fields.pop("shared", False) for name, fields in tables.items()}
-    for name in (name for name in shared if not isinstance(shared[name], bool)):
-        raise InputError(f"parameter {name!r}: shared must be true or false, not {shared[name]!r}")
-    described = {name: build_parameter(name, fields) for name, fields in parameters.items()}
+    described, fixed, shared = {}, {}, []
+    for name, fields in parameters.items():
+        if isinstance(fields, dict):
+            if "fixed" in fields:
+                fixed[name] = fields.pop("fixed")
+            if flag(f"parameter {name!r}: shared", fields.pop("shared", False)):
+                shared.append(name)
+        described[name] = build_parameter(name, fields)
     space = Space(described, [build_constraint(fields) for fields in constraints])
-    return SpaceFile(space, space.check_fixed(fixed), [name for name in shared if shared[name]])
+    return SpaceFile(space, space.check_fixed(fixed), shared)

@@ -1,10 +1,10 @@
-"""An optimiser that knows a sheet's runs, and what it has to say about them."""
+"""Setting up an optimiser from a sheet, and describing its best runs and its choices."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torchopt.bayes.models import QUICK
+from torchopt.bayes.models import QUICK_OBSERVATIONS
 from torchopt.bayes.optimizer import BayesOptimizer
 from torchopt.bayes.search import design_size
 from torchopt.bayes.space import Linear, Point
@@ -22,6 +22,7 @@ from torchopt.sheets.reading import Sheet
 from torchopt.sheets.tables import has_column
 
 _LISTED = 20  # runs of a Pareto front that are shown in full
+_NO_BEST = "no run so far has every outcome measured and within its limits"
 
 
 class Suggester:
@@ -48,42 +49,44 @@ class Suggester:
         self.measured = [name for name in goal.outcomes if name not in known]
         self._budget = None if remaining is None else len(runs) + remaining
         self._initial = design_size(len(space.columns), self._budget)
+        limits = [Linear({name: 1}, *ends) for name, ends in bounds.items()]
         self.optimizer = BayesOptimizer(
             space.given,
-            constraints=[
-                *space.constraints,
-                *(Linear({n: 1}, *ends) for n, ends in bounds.items()),
-            ],
+            constraints=[*space.constraints, *limits],
             candidates=rows,
             direction=direction,
             require=require,
             noise=aims.noise(locate) or None,
             budget=self._budget,
             initial=self._initial,
-            max_observations=QUICK,
+            max_observations=QUICK_OBSERVATIONS,
             **options,
         )
         noises = {runs.name(runs.find(name)): sd for name, sd in aims.noise_columns.items()}
         reader = TrialReader(space, goal, {name: name for name in self.measured}, noises, known)
-        trials, doubts = reader.read_file(runs)
-        self.optimizer.tell_trials(trials)
-        # Pending runs are recorded last, so the others keep their order.
-        rows_told = [row for row, trial in enumerate(trials) if trial.status != "pending"]
-        told = dict(zip(rows_told, self.optimizer.trials, strict=False))
+        trials, warnings = reader.read_file(runs)
+        told = self._tell(trials)
         self.remarks = _describe_best(runs, goal, told, bounds)
         self.remarks += self._describe_recommendation(runs, told)
-        self.remarks += [f"warning: {doubt}" for doubt in doubts]
+        self.remarks += [f"warning: {warning}" for warning in warnings]
+
+    def _tell(self, trials: list[Trial]) -> dict[int, Trial]:
+        """Record the trials, and return the finished ones by row, with any known outcomes added."""
+        self.optimizer.tell_trials(trials)
+        rows = [row for row, trial in enumerate(trials) if trial.status != "pending"]
+        return dict(zip(rows, self.optimizer.trials, strict=False))  # pending trials come last
 
     def describe_choice(self, count: int) -> str:
         """Say how the last `count` points were chosen."""
-        criterion = self.optimizer.criterion
-        earlier = sum(trial.status != "lost" for trial in self.optimizer.trials) - count
-        if earlier + count <= self._initial:
+        total = sum(trial.status != "lost" for trial in self.optimizer.trials)
+        if total <= self._initial:
             return f"new rows fill the space evenly, until there are {self._initial} runs"
-        first = f"until there are {self._initial} runs, rows fill the space evenly; then "
-        can_look_ahead = self._budget is None and not self.goal.uses_hypervolume
-        hint = "; to look ahead, give --remaining" * (can_look_ahead and "ahead" not in criterion)
-        return first * (earlier < self._initial) + f"new rows are chosen by {criterion}{hint}"
+        text = f"new rows are chosen by {self.optimizer.criterion}"
+        if total - count < self._initial:
+            text = f"until there are {self._initial} runs, rows fill the space evenly; then {text}"
+        if self._budget is None and not self.goal.uses_hypervolume:
+            text += "; to look ahead, give --remaining"
+        return text
 
     def _describe_recommendation(self, runs: Table, told: Mapping[int, Trial]) -> list[str]:
         """Name the run that the model prefers, since a measurement may meet a limit by luck."""
@@ -94,7 +97,7 @@ class Suggester:
             found = self.optimizer.recommend()
         except InputError:
             has_met = any(self.goal.is_met(trial.outcomes) for trial in told.values())
-            return ["the model expects no run so far to meet the limits again"] * has_met
+            return ["the model expects no run so far to meet the limits again"] if has_met else []
         row = next(i for i, t in told.items() if t.status == "done" and t.point == found.point)
         return [
             f"best run by the model: line {runs.lines[row]}, "
@@ -133,28 +136,29 @@ def _candidate_rows(sheet: Sheet, goal: Goal) -> list[Point] | None:
 def _describe_best(
     runs: Table, goal: Goal, told: Mapping[int, Trial], bounds: Mapping[str, Sequence[float]]
 ) -> list[str]:
-    """Describe the best run so far, or those of the Pareto front, by their lines and cells."""
+    """Describe the best run within the `bounds`, or the runs of the Pareto front."""
 
     def is_within_bounds(point: Point) -> bool:
         return all(low <= point.get(name, math.nan) <= high for name, (low, high) in bounds.items())
-
-    def cells(row: int, values: Mapping[str, Any], names: Iterable[str]) -> str:
-        typed = {n: runs.cell(row, runs.find(n)) for n in names if has_column(runs, n)}
-        return ", ".join(f"{name} {typed.get(name) or format(values[name], 'g')}" for name in names)
 
     rows = [row for row, trial in told.items() if is_within_bounds(trial.point)]
     front = [rows[i] for i in goal.front([told[row].outcomes for row in rows])]
     if not front:
         is_started = any(trial.outcomes for trial in told.values())
-        return ["no run so far has every outcome measured and within its limits"] * is_started
-    is_single = len(goal.objectives) == 1
-    title = "best run so far" if is_single else "on the Pareto front"
-    front = front[:1] if is_single else front
-    lines = [
-        f"line {runs.lines[row]}, {cells(row, told[row].outcomes, goal.outcomes)} "
-        f"at {cells(row, told[row].point, told[row].point)}"
-        for row in front[:_LISTED]
-    ]
+        return [_NO_BEST] if is_started else []
+    if len(goal.objectives) == 1:
+        return [f"best run so far: {_describe_run(runs, front[0], told[front[0]])}"]
+    lines = [_describe_run(runs, row, told[row]) for row in front[:_LISTED]]
     if rest := [str(runs.lines[row]) for row in front[_LISTED:]]:
         lines.append(f"lines {', '.join(rest)}")
-    return [f"{title}: {line}" for line in lines]
+    return [f"on the Pareto front: {line}" for line in lines]
+
+
+def _describe_run(runs: Table, row: int, trial: Trial) -> str:
+    """Return a run's line, its outcomes and its settings, as they were typed in the sheet."""
+
+    def cells(values: Mapping[str, Any]) -> str:
+        typed = {n: runs.cell(row, runs.find(n)) for n in values if has_column(runs, n)}
+        return ", ".join(f"{n} {typed.get(n) or format(value, 'g')}" for n, value in values.items())
+
+    return f"line {runs.lines[row]}, {cells(trial.outcomes)} at {cells(trial.point)}"

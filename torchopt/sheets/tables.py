@@ -40,7 +40,7 @@ class Tables:
         return table, table.find(name)
 
     def columns(self, lists: Sequence[str]) -> list[int]:
-        """Find the runs' columns in options that each have one name, or several with commas."""
+        """Return the places of the columns that options list, each as a name or as A,B,C."""
         split = ([t] if has_column(self.runs, t) else next(csv.reader([t]), []) for t in lists)
         return list(dict.fromkeys(self.runs.find(n.strip()) for names in split for n in names))
 
@@ -51,13 +51,13 @@ class Tables:
         return [name for name in names if not fold(name).startswith(PREDICTED)]
 
 
-def has_column(table: Table, name: str) -> bool:
-    """Return whether a table has a column of that name, in any letter case."""
-    return fold(name) in map(fold, table.header or [])
+def has_column(table: Table | None, name: str) -> bool:
+    """Return whether there is a table, and it has a column of that name in any letter case."""
+    return table is not None and fold(name) in map(fold, table.header or [])
 
 
 def _is_pasted(cells: list[str]) -> bool:
-    """Return whether cells beyond the header are the predictions in a row that we printed."""
+    """Return whether a row's cells beyond the header are predictions that `suggest` printed."""
     if fold(cells[0]).startswith(PREDICTED) or not any(cells[:3]):
         return True
     numbers = [n for cell in cells[:3] if (n := loose_number(cell)) is not None]

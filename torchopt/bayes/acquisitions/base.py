@@ -6,18 +6,18 @@ from typing import NamedTuple
 from torch import Tensor
 
 
-class Landmarks(NamedTuple):
-    """Hints that tell a search where to look closely, and on what scale.
+class SearchHints(NamedTuple):
+    """Where a search should look closely, and on what scale.
 
     Attributes:
         x: The points [..., n, d] that were evaluated or are pending.
         merit: Their ranking [..., n]. Narrow peaks of the acquisition lie near the best.
-        stretch: The model's length scales [..., 1, d] over the shortest.
+        anisotropy: The model's length scales [..., 1, d] over the shortest.
     """
 
     x: Tensor
     merit: Tensor
-    stretch: Tensor
+    anisotropy: Tensor
 
 
 class Acquisition(ABC):
@@ -29,7 +29,7 @@ class Acquisition(ABC):
 
     @property
     @abstractmethod
-    def landmarks(self) -> Landmarks:
+    def hints(self) -> SearchHints:
         """Where the search should look closely."""
 
     @property

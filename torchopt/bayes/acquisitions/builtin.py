@@ -1,4 +1,4 @@
-"""Expected improvement over one step, two, three or the whole budget, as scores of a `Step`."""
+"""The built-in criteria, each a function from a `Step` to scores."""
 
 from functools import partial
 
@@ -48,7 +48,10 @@ def _two_step_scores(step: Step, reach: Horizon, reward: str, num_fantasies: int
 
 
 def three_step_ei(step: Step, num_fantasies: int = 16) -> Tensor:
-    """Return EI plus the expected best two-step value after each fantasy, at a cost of m³ k²."""
+    """Return the expected improvement of a point and the best two after it.
+
+    The cost is m³ k², for m points and k fantasies.
+    """
     if step.mean.shape[-1] > MAX_THREE_STEP_POINTS:
         raise InputError(f"three_step_ei needs a set of {MAX_THREE_STEP_POINTS} points at most")
     if step.remaining < 3:

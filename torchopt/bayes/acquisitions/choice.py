@@ -1,4 +1,4 @@
-"""From the models, the goal and a criterion to the acquisition that chooses the next point."""
+"""Building the acquisition for the next point from the models, the goal and a criterion."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -24,7 +24,7 @@ from torchopt.bayes.models.fantasies import draw_fantasies
 from torchopt.bayes.models.intervals import Limit
 from torchopt.bayes.models.kernels import nearest
 from torchopt.bayes.models.posterior import Posterior
-from torchopt.bayes.models.processes import joined
+from torchopt.bayes.models.processes import cat_points
 from torchopt.bayes.models.warps import Warp
 from torchopt.bayes.space.domain import Domain
 
@@ -47,17 +47,17 @@ def acquisition_for(
     some run has met them, that chance is all that counts. The point will be sought at least
     `spacing` away from the `pending` ones.
     """
-    beliefs = _Beliefs(models, domain, pending)
-    objectives = [o.name for o in models.goal.objectives if beliefs.can_predict(o.name)]
-    if beliefs.has_hopeless_limit:
+    builder = _Builder(models, domain, pending)
+    objectives = [o.name for o in models.goal.objectives if builder.can_predict(o.name)]
+    if builder.has_hopeless_limit:
         return None
-    if beliefs.feasibility and not beliefs.has_met_limits:
-        return beliefs.feasibility
+    if builder.feasibility and not builder.has_met_limits:
+        return builder.feasibility
     if not objectives:
         return None
     if len(objectives) > 1 or models[objectives[0]].outcome.target is not None:
-        return beliefs.hypervolume_improvement(objectives, iteration)
-    improvement = beliefs.improvement(objectives[0], spacing)
+        return builder.hypervolume_improvement(objectives, iteration)
+    improvement = builder.improvement(objectives[0], spacing)
     return apply_criterion(criterion.at(iteration), improvement, domain, iteration)
 
 
@@ -65,13 +65,13 @@ def improvement_of(
     models: ModelSet, domain: Domain, pending: Tensor, name: str | None = None
 ) -> ExpectedImprovement:
     """Return the expected improvement of the named outcome, by default the first objective."""
-    return _Beliefs(models, domain, pending).improvement(name or models.goal.objectives[0].name)
+    return _Builder(models, domain, pending).improvement(name or models.goal.objectives[0].name)
 
 
 def apply_criterion(
     criterion: Criterion, improvement: ExpectedImprovement, domain: Domain, iteration: Iteration
 ) -> Acquisition:
-    """Return the acquisition that a criterion makes of an improvement."""
+    """Return the acquisition that scores points as `criterion` does, given one-step EI."""
     function, options = criterion.function, criterion.options
     if function not in (ei, widened_ei, two_step_ei, lookahead):
         return CriterionScores(criterion, improvement, iteration)
@@ -86,10 +86,10 @@ def apply_criterion(
     return Lookahead(improvement, TwoStep(fantasies, reward, reach.second_weight))
 
 
-class _Beliefs:
-    """The posteriors at the moment of a choice, and the runs that the next one has to beat.
+class _Builder:
+    """Builds acquisitions from the outcomes' posteriors and the runs that are to be beaten.
 
-    A run whose outcome is pending, missing or failed is believed to give what is predicted, which
+    A run whose outcome is pending, missing or failed is taken to give what is predicted, which
     leaves nothing to learn at its point. `runs` are moved to the nearest points of the domain, so
     that a search with a parameter held fixed competes with what can be had at that value.
     """
@@ -97,7 +97,7 @@ class _Beliefs:
     def __init__(self, models: ModelSet, domain: Domain, pending: Tensor) -> None:
         self._models, self._domain, self._pending = models, domain, pending
         self._believers: dict[str, tuple[Posterior, Warp]] = {}
-        self.runs = domain.settle(joined(models.x, pending))
+        self.runs = domain.repair(cat_points(models.x, pending))
         modelled = [o.name for o in models.goal.limited if o.name not in domain.known]
         limits = [
             Limit(*self._believer(name), *models[name].limits)
@@ -123,9 +123,8 @@ class _Beliefs:
         """Whether some run is likely to meet the limits, or was at least measured to."""
         limited = self._models.goal.limited
         seen = torch.stack([o.allows(self._models.measured(o.name)) for o in limited]).all(0)
-        return bool(
-            (self._chances > 0.5).any() or (self._extended(seen, False) & self._valid).any()
-        )
+        is_met = (self._chances > 0.5) | (self._extended(seen, False) & self._valid)
+        return bool(is_met.any())
 
     def improvement(self, name: str, spacing: float = 0.0) -> ExpectedImprovement:
         """Return the outcome's improvement over its best posterior mean at a feasible run.
@@ -158,6 +157,7 @@ class _Beliefs:
         return HypervolumeImprovement(objectives, cells, self.runs, merit, self._log_weight)
 
     def _believer(self, name: str) -> tuple[Posterior, Warp]:
+        """Return an outcome's posterior, with unmeasured runs taken as predicted, and its warp."""
         models, model = self._models, self._models[name]
         if name in self._believers:
             return self._believers[name]
@@ -165,13 +165,13 @@ class _Beliefs:
             posterior = known_posterior(lambda x: model.outcome.sign * function(x), self.runs)
             return posterior, Warp.linear(posterior.shift, posterior.scale)
         is_missing = torch.atleast_2d(models.measured(name)).isnan().any(0)
-        unknown = joined(joined(self._pending, models.x[..., is_missing, :]), models.bad_points)
-        self._believers[name] = model.posterior.believing(unknown), model.surrogate.warp
+        unknown = cat_points(self._pending, models.x[..., is_missing, :], models.bad_points)
+        self._believers[name] = model.posterior.with_pending(unknown), model.surrogate.warp
         return self._believers[name]
 
     @cached_property
     def _valid(self) -> Tensor:
-        """Which runs [..., n] lie in the domain and are no penalty; all, if none is such."""
+        """Which runs [..., n] lie in the domain and are not saturated. If none is, all count."""
         valid = self._domain.contains(self.runs) & self._extended(~self._models.is_saturated, True)
         for outcome in self._models.goal.limited:
             if outcome.name in self._domain.known:

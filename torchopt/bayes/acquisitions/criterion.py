@@ -58,25 +58,29 @@ class Criterion:
         self.function = name if callable(name) else choose("criterion", name, CRITERIA)
         self.name = name_of(self.function)
         self.is_built_in = self.function in CRITERIA.values()
-        if not isinstance(self.function, type):  # a study supplies some arguments of a class
+        self.is_class = isinstance(self.function, type)
+        if not self.is_class:  # a study supplies some arguments of a class
             check_keys(f"option of {self.name}", options, self.function, skip=1)
+
         defaults: dict[str, Any] = {}
         if self.is_built_in:
             _, *parameters = inspect.signature(self.function).parameters.values()
             defaults = {parameter.name: parameter.default for parameter in parameters}
             options = {key: _checked(key, value) for key, value in options.items()}
         self.options = defaults | options
-        defaults["last_step_ei"] = self.function in (two_step_ei, lookahead, three_step_ei)
-        self.last_step_ei = flag(
-            "last_step_ei", defaults["last_step_ei"] if last_step_ei is None else last_step_ei
-        )
-        settings = self.options | {"last_step_ei": self.last_step_ei}
-        self.label = _label(self.name, settings, defaults) if label is None else label
+
+        looks_ahead = self.function in (two_step_ei, lookahead, three_step_ei)
+        last_step_ei = looks_ahead if last_step_ei is None else last_step_ei
+        self.last_step_ei = flag("last_step_ei", last_step_ei)
+
+        settings = self.options | {"last_step_ei": last_step_ei}
+        usual = defaults | {"last_step_ei": looks_ahead}
+        self.label = _label(self.name, settings, usual) if label is None else label
         if not (isinstance(self.label, str) and self.label.strip() and self.label.isprintable()):
             raise InputError(f"a label must be one line of text, not {label!r}")
 
     def at(self, iteration: Iteration) -> "Criterion":
-        """Return the criterion that makes this choice: this one, or EI for the last."""
+        """Return the criterion to use in that iteration: EI if `last_step_ei` applies, or this."""
         return EI if self.last_step_ei and iteration.is_last else self
 
     def describe(self, goal: Goal) -> str:
@@ -87,7 +91,7 @@ class Criterion:
         return names.get(self.function, self.label) if self.is_built_in else self.label
 
     def score(self, step: Step) -> Tensor:
-        """Return the function's scores [replicates, m], checked."""
+        """Call the function on a step, and refuse scores that have the wrong shape or are NaN."""
         returned = self.function(step if self.is_built_in else step.copy(), **self.options)
         scores = torch.as_tensor(returned, dtype=step.mean.dtype, device=step.mean.device)
         if scores.shape != step.mean.shape:
@@ -107,22 +111,23 @@ class Criterion:
 
 
 def optimizers_criterion(
-    given: Any, goal: Goal, budget: Any, reward: str, num_fantasies: int
+    given: Any, goal: Goal, budget: int | None, reward: str, num_fantasies: int
 ) -> Criterion:
     """Return the criterion that `BayesOptimizer`'s arguments describe, if the goal can use it."""
-    two_step = Criterion("two_step_ei", reward=reward, num_fantasies=num_fantasies)
-    if given is None and reward != "total":
-        given = "two_step_ei"
-    elif given is None:
+    with_options = {
+        "two_step_ei": Criterion("two_step_ei", reward=reward, num_fantasies=num_fantasies),
+        "lookahead": Criterion("lookahead", num_fantasies=num_fantasies),
+    }
+    if reward != "total":
+        given = "two_step_ei" if given is None else given
+        if given not in ("ei", "two_step_ei"):
+            raise InputError('reward applies only to criterion="two_step_ei"')
+    if given is None:
         given = "ei" if budget is None or goal.uses_hypervolume else "lookahead"
-    if reward != "total" and given not in ("ei", "two_step_ei"):
-        raise InputError('reward applies only to criterion="two_step_ei"')
-    if isinstance(given, str) and given in ("two_step_ei", "lookahead"):
-        given = (
-            two_step if given == "two_step_ei" else Criterion(given, num_fantasies=num_fantasies)
-        )
+    if isinstance(given, str):
+        given = with_options.get(given, given)
     criterion = given if isinstance(given, Criterion) else Criterion(given)
-    if isinstance(criterion.function, type):
+    if criterion.is_class:
         raise InputError(f"criterion {criterion.name} is a class, which only a study can compare")
     if goal.uses_hypervolume and criterion.function is not ei:
         raise InputError(

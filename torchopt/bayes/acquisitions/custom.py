@@ -1,4 +1,4 @@
-"""Any `Criterion` as an acquisition."""
+"""The acquisition for a criterion that has no search of its own, such as a user's function."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
+from torchopt.bayes.acquisitions.base import Acquisition, SearchHints
 from torchopt.bayes.acquisitions.criterion import Criterion
 from torchopt.bayes.acquisitions.improvement import ExpectedImprovement
 from torchopt.bayes.acquisitions.step import Iteration, ModelStep
@@ -14,9 +14,9 @@ from torchopt.bayes.acquisitions.step import Iteration, ModelStep
 
 @dataclass(frozen=True)
 class CriterionScores(Acquisition):
-    """The scores that a `criterion` gives when it is shown the posterior of an `improvement`.
+    """Scores points by calling `criterion` on a `Step` that shows the posterior at them.
 
-    What kind of function the criterion is, is found by calling it on two points.
+    A trial call on two points finds out whether the criterion is pointwise and has gradients.
     """
 
     criterion: Criterion
@@ -28,8 +28,8 @@ class CriterionScores(Acquisition):
         return self.criterion.score(step).reshape(points.shape[:-1])
 
     @property
-    def landmarks(self) -> Landmarks:
-        return self.improvement.landmarks
+    def hints(self) -> SearchHints:
+        return self.improvement.hints
 
     @cached_property
     def is_pointwise(self) -> bool:

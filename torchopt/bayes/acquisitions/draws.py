@@ -24,7 +24,10 @@ class Stream(IntEnum):
 
 @dataclass(frozen=True)
 class Draws:
-    """One stream of numbers, dealt out to the replicates in order. An optimiser is replicate 0."""
+    """A stream of random numbers, of which each replicate has its own part.
+
+    An optimiser draws as replicate 0.
+    """
 
     seed: int
     replicates: range

@@ -33,9 +33,10 @@ class Horizon(NamedTuple):
 
 
 def horizon(iteration: Iteration, dimensions: int | None = None) -> Horizon:
-    """Return the factors for an evaluation: two-step EI's with two left, and EI's with one.
+    """Return the widening and the second step's weight for the evaluations that remain.
 
-    `dimensions` is the number of parameters of a continuous domain, and None for a finite one.
+    With two left they give two-step EI, and with one they give EI. `dimensions` is the number of
+    parameters of a continuous domain, and None for a finite one.
     """
     if iteration.budget is None:
         budget, later = _OPEN_ENDED, -iteration.evaluation % _OPEN_ENDED

@@ -18,7 +18,7 @@ from botorch.utils.multi_objective.pareto import is_non_dominated
 from botorch.utils.safe_math import logdiffexp
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
+from torchopt.bayes.acquisitions.base import Acquisition, SearchHints
 from torchopt.bayes.acquisitions.normal import log_expected_improvement
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.warps import Warp
@@ -43,7 +43,11 @@ class Objective(NamedTuple):
         return outcome if self.target is None else -(outcome - self.target).abs()
 
     def log_overlap(self, points: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        """Return the log expected overlap [..., m, cells] with the utilities `low` to `high`."""
+        """Return how much of each cell's side a run at each point is expected to cover.
+
+        The sides reach from the utilities `low` to `high` [cells]. The result is a logarithm, of
+        shape [..., m, cells].
+        """
         mean, variance = (moment[..., None] for moment in self.posterior.at(points)[:2])
 
         def between(mean: Tensor, sd: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -53,8 +57,8 @@ class Objective(NamedTuple):
         if self.target is None:
             a, b = self.warp.apply(low), self.warp.apply(high)
             # The warp counts as straight across a cell. One with no top is mostly entered low down.
-            stretch = ((high - low) / (b - a)).where(b < 10, 1 / self.warp.slope(low))
-            return between(mean, variance.sqrt(), a, b) + stretch.nan_to_num(1).log()
+            slope = ((high - low) / (b - a)).where(b < 10, 1 / self.warp.slope(low))
+            return between(mean, variance.sqrt(), a, b) + slope.nan_to_num(1).log()
         # By symmetry the outcome is below its target, and the chance of overshooting is subtracted.
         mean, sd = -(self.warp.undo(mean) - self.target).abs(), self.warp.unit * variance.sqrt()
         low, high = low.clamp_max(0), high.clamp_max(0)
@@ -87,14 +91,15 @@ class HypervolumeImprovement(Acquisition):
         return volume if self.log_weight is None else volume + self.log_weight(points)
 
     @property
-    def landmarks(self) -> Landmarks:
-        return Landmarks(self.runs, self.merit, self.objectives[0].posterior.stretch)
+    def hints(self) -> SearchHints:
+        return SearchHints(self.runs, self.merit, self.objectives[0].posterior.anisotropy)
 
 
 def open_cells(objectives: Sequence[Objective], utilities: Tensor, fills_front: bool) -> Tensor:
-    """Split what the `utilities` [n, objectives] do not dominate into boxes [2, cells, objectives].
+    """Split the region that no run dominates into boxes, and return their two corners.
 
-    The reference point is at the objectives' floors. For want of one it lies beyond the worst run,
+    The runs have the `utilities` [n, objectives], and the result is [2, cells, objectives]. The
+    reference point is at the objectives' limits. For want of one it lies beyond the worst run,
     which favours extending the front, or with `fills_front` just beyond the front's own ends, which
     favours its gaps.
     """

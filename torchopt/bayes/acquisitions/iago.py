@@ -59,7 +59,10 @@ def iago(step: Step, num_paths: int = 256, num_fantasies: int = 10) -> Tensor:
 
 @device_function
 def _entropies(job: _Paths, entropies: Array, index: int, worker: int) -> None:
-    """Lanes share the paths, and the first one counts their peaks."""
+    """Compute the entropy of the maximiser's law after each fantasy at one point.
+
+    The lanes share the paths, and the first lane counts where they peak.
+    """
     count, size, slopes = job.heights.shape[1], job.heights.shape[2], job.slopes[index]
     peaks, tally, low_bits = job.peaks[worker], job.tally[worker], 1
     while low_bits < size - 1:

@@ -8,14 +8,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
+from torchopt.bayes.acquisitions.base import Acquisition, SearchHints
 from torchopt.bayes.acquisitions.normal import log_expected_improvement
 from torchopt.bayes.acquisitions.two_step import Belief
 from torchopt.bayes.models.posterior import Posterior, Prediction
 
 
 class Gain(NamedTuple):
-    """The `belief` about the weighted gain at some points, and what it was computed from."""
+    """The gain over the incumbent at some points.
+
+    Attributes:
+        belief: Its mean and variance, weighted by the chance of meeting any limits.
+        prediction: The unweighted posterior at the points.
+        weight: That chance, or None if there are no limits.
+    """
 
     belief: Belief
     prediction: Prediction
@@ -55,11 +61,11 @@ class ExpectedImprovement(Acquisition):
         return log_expected_improvement(belief.gain, belief.sd)
 
     @property
-    def landmarks(self) -> Landmarks:
+    def hints(self) -> SearchHints:
         x, y = self.posterior.x, self.posterior.y
         if self.log_weight is not None:
             y = y.where(self.log_weight(x) > math.log(0.5), -math.inf)
-        return Landmarks(x, y, self.posterior.stretch)
+        return SearchHints(x, y, self.posterior.anisotropy)
 
     @property
     def members(self) -> "ExpectedImprovement | None":
@@ -78,9 +84,8 @@ class ExpectedImprovement(Acquisition):
         # Far down, a logarithm of the logarithm keeps both the order and the variance in range.
         softened = -100 - (-99 - log_weight).clamp_min(1).log()
         weight = log_weight.where(log_weight > -100, softened).exp()
-        return Gain(
-            Belief(weight * gain, weight * weight * prediction.variance), prediction, weight
-        )
+        belief = Belief(weight * gain, weight * weight * prediction.variance)
+        return Gain(belief, prediction, weight)
 
     def covariance(self, a: Gain, b: Gain) -> Tensor:
         """Return the covariance [..., a, b] between the gains at two sets of points."""

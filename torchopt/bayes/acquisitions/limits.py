@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
+from torchopt.bayes.acquisitions.base import Acquisition, SearchHints
 from torchopt.bayes.models.intervals import Limit
 
 CONFIDENCE = 0.95  # the chance with which a run must meet the limits to count as meeting them
@@ -27,9 +27,9 @@ class Feasibility(Acquisition):
         return torch.stack([x.log_chance_after_run(points, _MARGIN) for x in self.limits]).sum(0)
 
     @property
-    def landmarks(self) -> Landmarks:
+    def hints(self) -> SearchHints:
         posterior = self.limits[0].posterior
-        return Landmarks(posterior.x, self.score(posterior.x), posterior.stretch)
+        return SearchHints(posterior.x, self.score(posterior.x), posterior.anisotropy)
 
 
 def is_confident(chances: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
+from torchopt.bayes.acquisitions.base import Acquisition, SearchHints
 from torchopt.bayes.acquisitions.improvement import ExpectedImprovement, Gain, log_mean_exp
 from torchopt.bayes.acquisitions.normal import log_expected_improvement
 from torchopt.bayes.acquisitions.two_step import Belief, TwoStep
@@ -17,7 +17,7 @@ from torchopt.bayes.acquisitions.two_step import Belief, TwoStep
 
 @dataclass(frozen=True)
 class Lookahead(Acquisition):
-    """The `improvement` of one evaluation, plus that of the best next one as `two_step` values it.
+    """The expected improvement of one evaluation, plus that of the best one after it.
 
     `score` takes the inner points from the same finite set as the outer ones. On a continuous
     domain the search moves them too, and maximises `log_value`.
@@ -37,15 +37,15 @@ class Lookahead(Acquisition):
         return values.log().where(values > 0, tiny).view_as(gain.belief.gain)
 
     @property
-    def landmarks(self) -> Landmarks:
-        return self.improvement.landmarks
+    def hints(self) -> SearchHints:
+        return self.improvement.hints
 
     @property
     def is_pointwise(self) -> bool:
         return False
 
     def moments(self, outer: Gain, inner: Gain) -> tuple[Belief, Belief, Tensor, Tensor]:
-        """Return what `TwoStep` needs to know of a set of outer points and a set of inner ones."""
+        """Return the arguments of `TwoStep.values`: both builder, their covariance, the noise."""
         noise = self.improvement.posterior.noise[..., None]
         return outer.belief, inner.belief, self.improvement.covariance(outer, inner), noise
 
@@ -55,9 +55,8 @@ class Lookahead(Acquisition):
             each = replace(self, improvement=members).log_value(plans[..., None, :, :])
             return log_mean_exp(each, -1)
         gain = self.improvement.at(plans)
-        first, second, covariance, noise = self.moments(
-            gain.part(slice(1)), gain.part(slice(1, None))
-        )
+        parts = gain.part(slice(1)), gain.part(slice(1, None))
+        first, second, covariance, noise = self.moments(*parts)
         outer = Belief(*(moment[..., 0] for moment in first))
         steps = self.two_step.after(outer, second, covariance[..., 0, :], noise[..., 0])
         weights = self.two_step.second_weight * self.two_step.fantasies.weights

@@ -145,7 +145,10 @@ def _lane_max(bits: int) -> float:
 
 
 def _fit_tail() -> tuple[Any, ...]:
-    """Fit a polynomial p, highest power first, with h(-a) ≈ p(a)^64; best where h is largest."""
+    """Return the coefficients, highest power first, of a polynomial p with h(-a) ≈ p(a)^64.
+
+    h is EI for a unit deviation. The fit is closest where h is largest.
+    """
     a = np.linspace(0, 10, 600)
     rest = 1 - a * math.sqrt(math.pi / 2) * erfcx(a / math.sqrt(2))
     root = np.exp((np.log(DENSITY_AT_ZERO * rest) - a * a / 2) / 64)
@@ -157,7 +160,10 @@ _TAIL = _fit_tail()
 
 @device_function
 def _improvement(gain: Any, sd: Any, inverse_sd: Any) -> Any:
-    """Return the bits of EI, with no call, branch or division. It is flat beyond ten deviations."""
+    """Approximate EI without a call, a branch or a division, and return the float's bits.
+
+    The approximation is flat beyond ten deviations.
+    """
     a, p = min(abs(gain) * inverse_sd, f32(10)), _TAIL[0]
     for power in range(1, len(_TAIL)):
         p = p * a + _TAIL[power]

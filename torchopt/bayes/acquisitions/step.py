@@ -16,16 +16,21 @@ from torchopt.runtime.errors import InputError
 
 @dataclass
 class Iteration:
-    """The next evaluation, counted from 1, and what its criterion has used.
+    """The place of the next evaluation in its run, and a record of what the criterion looked at.
 
-    `root` has the random numbers of the whole run.
+    Attributes:
+        evaluation: Its number, counted from 1.
+        budget: The number of evaluations in all, if it is known.
+        root: The random numbers of the whole run.
+        budget_was_read: Whether the criterion has read `remaining`.
+        is_pointwise: False once the criterion has used a covariance or random draws.
     """
 
     evaluation: int
     budget: int | None
     root: Draws
     budget_was_read: bool = False
-    is_pointwise: bool = True  # until a criterion uses the candidates as a set
+    is_pointwise: bool = True
 
     @cached_property
     def draws(self) -> Draws:
@@ -39,7 +44,7 @@ class Iteration:
 
     @property
     def remaining(self) -> int:
-        """The evaluations left, this one included. Reading it ties a criterion to its budget."""
+        """The number of evaluations left, this one included. Reading it sets `budget_was_read`."""
         if self.budget is None:
             raise InputError("this criterion reads step.remaining, so it needs a budget")
         self.budget_was_read = True
@@ -113,7 +118,7 @@ class Step(ABC):
         return self._covariance()
 
     def borrow_covariance(self) -> Tensor:
-        """Return `covariance`, in memory that the next step may reuse."""
+        """Return the posterior covariance in a buffer that the next step may overwrite."""
         return self.covariance()
 
     def sample(self, count: int) -> Tensor:
@@ -165,7 +170,7 @@ class Step(ABC):
 
 
 class ModelStep(Step):
-    """The step at `points` [replicates, m, d], or [m, d] if the model has no batch.
+    """A `Step` that shows a fitted model at `points` [replicates, m, d], or at [m, d] for one.
 
     Under limits, `mean` is the gain over the incumbent times the chance of meeting them.
     """
@@ -179,10 +184,8 @@ class ModelStep(Step):
     ) -> None:
         points, posterior = points.reshape(-1, *points.shape[-2:]), improvement.posterior
         self._improvement, self._gain = improvement, improvement.at(points)
-        best, count = (
-            improvement.incumbent.reshape(-1, 1),
-            posterior.y.shape[-1] - posterior.believed,
-        )
+        best = improvement.incumbent.reshape(-1, 1)
+        count = posterior.y.shape[-1] - posterior.believed
         x = posterior.x[..., :count, :].reshape(-1, count, points.shape[-1])
         y = posterior.y[..., :count].reshape(-1, count)
         mean, variance = self._gain.prediction.mean, self._gain.belief.variance

@@ -19,7 +19,7 @@ _SHORTLIST = 4  # outer points whose values are then computed exactly
 
 
 class Reward(NamedTuple):
-    """A reading of Benassi's criterion: what is counted, and from which incumbent."""
+    """One way to value two steps: whether the first one's gain counts, and raises the incumbent."""
 
     counts_first_step: bool
     raises_incumbent: bool
@@ -33,7 +33,7 @@ REWARDS = {
 
 
 class Belief(NamedTuple):
-    """The gain and the variance, which must be positive, of the function at some points."""
+    """The mean `gain` over the incumbent at some points, and its `variance`, which is positive."""
 
     gain: Tensor
     variance: Tensor
@@ -64,9 +64,9 @@ class TwoStep:
     def best_values(
         self, belief: Belief, covariance: Tensor, noise: Tensor, allowed: Tensor
     ) -> Tensor:
-        """Value the few `allowed` points [rows, m] of a set that could be the best; -inf the rest.
+        """Return the two-step values [rows, m] of a finite set that also has the second points.
 
-        The second point comes from the same set.
+        Only the few `allowed` points that could be the best are valued. The others get -inf.
         """
 
         def moments(rows: Tensor) -> tuple[Belief, Belief, Tensor, Tensor]:
@@ -105,7 +105,7 @@ class TwoStep:
         return scan(*moments, rank=True)
 
     def after(self, outer: Belief, inner: Belief, covariance: Tensor, noise: Tensor) -> Belief:
-        """Return the belief [..., k] at each fantasy's inner point, once `outer` [...] is seen."""
+        """Return the belief [..., k] at each fantasy's inner point after observing that fantasy."""
         spread, rise = self.observe(outer, noise)
         before = Belief(inner.gain - rise, inner.variance)
         return rank_one_update(before, covariance / spread[..., None], self.fantasies.nodes)

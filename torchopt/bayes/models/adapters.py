@@ -1,4 +1,4 @@
-"""From a BoTorch model to a `Posterior`."""
+"""Reading a BoTorch model as the `Posterior` that acquisitions use."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -30,7 +30,8 @@ from torchopt.runtime.errors import InputError
 def read_model(model: Any, x: Tensor, box: Box | None = None, sign: float = 1.0) -> Posterior:
     """Return the posterior of `sign` times a user's model, which has observed the points `x`.
 
-    With a `box`, points are shares of it. An exact model is copied, and any other is called.
+    `box` maps the unit cube to the model's inputs, if they differ. An exact model is copied and
+    read through its kernel; any other is read through its `posterior` method.
     """
     if _is_exact(model):
         return exact_posterior(deepcopy(model).eval().double(), box, sign)
@@ -38,7 +39,7 @@ def read_model(model: Any, x: Tensor, box: Box | None = None, sign: float = 1.0)
 
 
 def exact_posterior(model: Any, box: Box | None = None, sign: float = 1.0) -> Posterior:
-    """Condition the prior of an exact model on its data. The model must not change afterwards."""
+    """Return the posterior of an exact model, from its kernel. The model must not change later."""
     model.requires_grad_(False)
     y, x = sign * model.train_targets.double(), _training_inputs(model).double()
     x = (x if box is None else (x - box[0]) / box[1]).expand(*y.shape, -1)
@@ -57,7 +58,7 @@ def exact_posterior(model: Any, box: Box | None = None, sign: float = 1.0) -> Po
 
 
 def own_posterior(model: Any, x: Tensor, box: Box | None = None, sign: float = 1.0) -> Posterior:
-    """Wrap the `posterior` method of any model, standardised by its values at the points `x`."""
+    """Return the posterior of any model from its `posterior` method, standardised at `x`."""
     if not isinstance(model, Model):
         raise UnsupportedModelError(model, "it is not a BoTorch model")
     tensors = chain(model.parameters(), model.buffers(), [x])
@@ -89,7 +90,7 @@ def known_posterior(function: Callable[[Tensor], Tensor], x: Tensor) -> Posterio
 
 
 def observed_inputs(model: Any, low: Tensor, high: Tensor) -> Tensor | None:
-    """Return the inputs [..., n, d] that a model was trained on, if it keeps them.
+    """Return the inputs [..., n, d] that a model was trained on, or None if it keeps none.
 
     For a multi-task model they are those of the target task, which is the model's one output task,
     or the task that the bounds `low` and `high` [d] hold fixed.

@@ -37,23 +37,24 @@ def ascend(
     radius: Tensor,
     iterations: int,
     tolerance: Tensor | float,
-    stretch: Tensor | float = 1.0,
+    anisotropy: Tensor | float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """Run BFGS in a trust region from `points` [..., d], with first steps of `radius` [...].
+    """Maximise from `points` [..., d] by BFGS in a trust region, and return points and values.
 
-    A member stops when it expects to gain less than `tolerance`. Returns points and values.
-    `stretch` [..., d] says how many times longer the steps along each axis should be.
+    First steps have the length `radius` [...], times `anisotropy` [..., d] along each axis. A
+    member stops when it expects to gain less than `tolerance`.
     """
     active = torch.ones_like(radius, dtype=torch.bool)
     values, gradient = objective(points, active)
-    slope = vector_norm(domain.slide(points, gradient) * stretch, dim=-1).clamp_min(1e-100)
-    diagonal = ((radius / slope)[..., None] * stretch**2).expand_as(points)
+    free = domain.feasible_directions(points, gradient)
+    slope = vector_norm(free * anisotropy, dim=-1).clamp_min(1e-100)
+    diagonal = ((radius / slope)[..., None] * anisotropy**2).expand_as(points)
     inverse = diagonal.diag_embed()  # of the Hessian, negated
     for _ in range(iterations):
-        free = domain.slide(points, gradient)
+        free = domain.feasible_directions(points, gradient)
         movable = free != 0
-        step = domain.slide(points, vecdot(inverse, free[..., None, :]) * movable)
-        step = step * (radius / vector_norm(step / stretch, dim=-1)).clamp_max(1)[..., None]
+        step = domain.feasible_directions(points, vecdot(inverse, free[..., None, :]) * movable)
+        step = step * (radius / vector_norm(step / anisotropy, dim=-1)).clamp_max(1)[..., None]
         active = vecdot(step, free) > tolerance
         if not active.any():
             break
@@ -63,12 +64,12 @@ def ascend(
 
         s, y = trial - points, (gradient - trial_gradient) * movable
         curvature = vecdot(s, y)
-        bent = active & (curvature > 0)
-        # A stretch with no curvature calls for longer steps.
-        flat = torch.where(better[..., None, None], 3 * inverse, inverse)
-        inverse = torch.where(bent[..., None, None], _update(inverse, s, y, curvature), flat)
+        is_curved = (active & (curvature > 0))[..., None, None]
+        # Where a step found no curvature, the next one should be longer.
+        longer = torch.where(better[..., None, None], 3 * inverse, inverse)
+        inverse = torch.where(is_curved, _update(inverse, s, y, curvature), longer)
 
-        length = vector_norm(step / stretch, dim=-1)
+        length = vector_norm(step / anisotropy, dim=-1)
         radius = torch.where(better, torch.maximum(radius, 2 * length), 0.4 * length)
         values = torch.where(better, trial_values, values)
         points = torch.where(better[..., None], trial, points)

@@ -1,4 +1,4 @@
-"""What the user has fixed about the model, checked once."""
+"""The settings that a user gives for the model, and the call to a model of the user's own."""
 
 import inspect
 import math
@@ -80,7 +80,7 @@ def call_builder(build: Callable[..., Model], x: Tensor, y: Tensor, noise: Tenso
 
 
 def _noise_argument(build: Callable[..., Model]) -> str | None:
-    """Return the name under which a builder takes the noise variances: ours, or BoTorch's."""
+    """Return the argument, `Yvar` or `train_Yvar`, in which `build` takes the noise, if any."""
     parameters = inspect.signature(build).parameters
     return next((name for name in ("Yvar", "train_Yvar") if name in parameters), None)
 

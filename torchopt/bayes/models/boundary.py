@@ -1,11 +1,11 @@
-"""The boundary between the region where runs go well and the region where they do not."""
+"""A classifier that separates the region where runs succeed from the region where they fail."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from torchopt.bayes.models.fit import SUBSET, fit_hyperparameters, some_rows
+from torchopt.bayes.models.fit import SUBSET, fit_hyperparameters, random_rows
 from torchopt.bayes.models.kernels import nearest
 
 _LABEL_NOISE = 0.02  # the noise variance with which the length scales are fitted to the labels
@@ -21,19 +21,19 @@ class Boundary:
 
     def __init__(self, x: Tensor, is_bad: Tensor) -> None:
         labels = (~is_bad).to(x.dtype)
-        rows = some_rows(labels, SUBSET)
+        rows = random_rows(labels, SUBSET)
         fit = fit_hyperparameters(x[..., rows, :], labels[..., rows], noise=_LABEL_NOISE)
         self._scale = fit.hyperparameters.lengthscale[..., None, :]
         shifts = _FAR * labels[..., None]
         self._good, self._bad = x / self._scale + (_FAR - shifts), x / self._scale + shifts
 
     def risk(self, points: Tensor) -> Tensor:
-        """Return the distance [..., m] to the nearest good run over that to the nearest bad one."""
+        """Return each point's distance to the nearest good run over that to the nearest bad one."""
         scaled = points / self._scale
         return (nearest(scaled, self._good) / nearest(scaled, self._bad)).nan_to_num(1, math.inf)
 
     def risk_without_each(self) -> Tensor:
-        """Return the `risk` [n] at each run, as judged from the other runs."""
+        """Return the `risk` [n] at each run when that run is left out."""
         scaled = torch.minimum(self._good, self._bad)
         good, bad = (
             torch.cdist(scaled, runs).fill_diagonal_(math.inf).amin(-1)

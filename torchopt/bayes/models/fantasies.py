@@ -20,9 +20,10 @@ class Fantasies(NamedTuple):
 def draw_fantasies(
     count: int, generator: torch.Generator | None = None, device: Device = "cpu"
 ) -> Fantasies:
-    """Place a node in each of `count` equal strata: all shifted by one draw, or else centred.
+    """Return `count` evenly spaced nodes, weighted by the normal density.
 
-    Equal weights would leave out the tails, where much of an improvement lies.
+    A `generator` shifts them all by one random amount. Equally weighted nodes would leave out the
+    tails, where much of an improvement lies.
     """
     count = whole_number("num_fantasies", count, 1)
     shift = 0.5

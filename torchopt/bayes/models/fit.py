@@ -12,8 +12,8 @@ from torchopt.bayes.models.likelihood import Likelihood
 from torchopt.bayes.space.domain import Domain
 from torchopt.runtime.seeds import generator
 
-SUBSET = 200  # observations that are enough to choose among starts
-_ENOUGH = 1000  # and to fit hyperparameters; the posterior uses them all
+SUBSET = 200  # observations that are enough to choose among starts and warps
+_ENOUGH = 1000  # observations that are enough to fit hyperparameters; the posterior uses them all
 
 # The bounds and the prior of a length scale, the variance and the noise variance, with standardised
 # outcomes. The prior is normal in the logarithms.
@@ -70,8 +70,8 @@ def fit_hyperparameters(
     starts = torch.stack([quiet, noisy] if fits_noise else [quiet])
     starts = starts.clamp(domain.low, domain.high)
     if y.shape[-1] > SUBSET:
-        starts = _mode(data.part(..., some_rows(y, SUBSET)), starts, domain, typical)[0][None]
-    used = data.part(..., some_rows(y, _ENOUGH)) if y.shape[-1] > _ENOUGH else data
+        starts = _mode(data.part(..., random_rows(y, SUBSET)), starts, domain, typical)[0][None]
+    used = data.part(..., random_rows(y, _ENOUGH)) if y.shape[-1] > _ENOUGH else data
     found, evidence = _mode(used, starts, domain, typical)
 
     natural, noises = found.exp(), data.noises(found) * scale
@@ -81,14 +81,20 @@ def fit_hyperparameters(
     return Fit(hyperparameters, found, evidence - 0.5 * used.y.shape[-1] * scale.log())
 
 
-def some_rows(y: Tensor, count: int) -> Tensor:
-    """Return the indices of at most `count` observations: random, as a stride may match a grid."""
+def random_rows(y: Tensor, count: int) -> Tensor:
+    """Return the indices of at most `count` of the observations `y` [..., n], always the same.
+
+    They are drawn at random, since every k-th row of a grid could all lie on one line.
+    """
     order = torch.randperm(y.shape[-1], generator=generator(0), device="cpu")
     return order[:count].sort().values.to(y.device)
 
 
 def _mode(data: Likelihood, starts: Tensor, domain: Domain, length: float) -> tuple[Tensor, Tensor]:
-    """Return the best mode that `starts` [count, ..., d + 2] lead to, and its log density."""
+    """Maximise the posterior from each of `starts`, and return the best end and its log density.
+
+    `length` is the prior's median length scale.
+    """
     typical = _layout(data.x, length, 1.0, 1.0).log()
     precision, tilt = _layout(data.x, *_PRIOR_PRECISION), _layout(data.x, 0.0, 0.0, _NOISE_TILT)
     each = Likelihood(data.kernel, *(t.expand(len(starts), *t.shape) for t in data[1:]))

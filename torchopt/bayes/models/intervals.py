@@ -16,12 +16,12 @@ from torch import Tensor
 from torchopt.bayes.models.adapters import exact_posterior
 from torchopt.bayes.models.assumptions import Assumptions
 from torchopt.bayes.models.fantasies import draw_fantasies
-from torchopt.bayes.models.fit import SUBSET, some_rows
+from torchopt.bayes.models.fit import SUBSET, random_rows
 from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.bayes.models.likelihood import NUGGET
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Observations, Surrogate, fit_warped
-from torchopt.bayes.models.warps import Shape, Warp, candidate_warps
+from torchopt.bayes.models.warps import Warp, WarpOptions, candidate_warps
 
 # The noise's deviation as a share of the outcomes', and its prior probability.
 _LEVELS = {
@@ -76,9 +76,8 @@ class Limit(NamedTuple):
         (mean, variance), (low, high) = self.posterior.marginals(points), self._ends()
         chance = self._log_between(low - mean, high - mean, inflation**2 * variance).exp()
         measured = self.posterior.measured(points)
-        return chance.where(
-            measured.isnan(), (low - 1e-14 <= measured) & (measured <= high + 1e-14)
-        )
+        is_within = (low - 1e-14 <= measured) & (measured <= high + 1e-14)
+        return chance.where(measured.isnan(), is_within)
 
     def _log_between(self, low: Tensor, high: Tensor, variance: Tensor) -> Tensor:
         """Return the log probability that a centred normal variable lies between two ends."""
@@ -87,6 +86,7 @@ class Limit(NamedTuple):
         return log_prob_normal_in(low * variance.rsqrt(), high * variance.rsqrt())
 
     def _ends(self) -> tuple[Tensor, Tensor]:
+        """Return the limits on the model's warped scale."""
         # An infinite end would make the gradient NaN, even where it is not used.
         ends = self.posterior.noise.new_tensor([self.low, self.high])
         low, high = self.warp.apply(ends).clamp(-1e100, 1e100).split(1, -1)
@@ -94,7 +94,10 @@ class Limit(NamedTuple):
 
 
 class Ensemble(NamedTuple):
-    """Models of one outcome, whose `weights` sum to one. Deviations are times the `inflation`."""
+    """Several models of one outcome, with `weights` that sum to one.
+
+    Each model's standard deviations are multiplied by `inflation`.
+    """
 
     members: list[tuple[Posterior, Warp]]
     weights: Tensor
@@ -107,12 +110,14 @@ class Ensemble(NamedTuple):
     def chance_at_runs(self, points: Tensor, low: float, high: float) -> Tensor:
         """Return the probability [m] that the mean outcome lies between `low` and `high`."""
         limits = (Limit(*member, low, high) for member in self.members)
-        return self.weights @ torch.stack(
-            [x.chance_at_runs(points, self.inflation) for x in limits]
-        )
+        chances = [limit.chance_at_runs(points, self.inflation) for limit in limits]
+        return self.weights @ torch.stack(chances)
 
     def summarize(self, moments: Sequence[tuple[Tensor, Tensor]], level: float) -> Interval:
-        """Mix the members' normal laws, given as means and variances [m] on their warped scales."""
+        """Return the mean and the interval of the weighted mixture of the members' predictions.
+
+        `moments` has each member's mean and variance [m] on its own warped scale.
+        """
         mean, variance = map(torch.stack, zip(*moments, strict=True))
         sd = self.inflation * variance.sqrt()
         warps = zip(*(warp for _, warp in self.members), strict=True)
@@ -123,7 +128,7 @@ class Ensemble(NamedTuple):
         # A mixture's quantile lies between those of its members, and is found by bisection.
         shares = mean.new_tensor([0.5 - level / 2, 0.5 + level / 2]).view(2, 1, 1)
         low, high = warp.undo(mean + sd * torch.special.ndtri(shares)).aminmax(dim=1, keepdim=True)
-        for _ in range(50 * (len(mean) > 1)):
+        for _ in range(50 if len(self.members) > 1 else 0):
             middle = (low + high) / 2
             below = self.weights[None] @ torch.special.ndtr((warp.apply(middle) - mean) / sd)
             low, high = middle.where(below < shares, low), high.where(below < shares, middle)
@@ -131,9 +136,12 @@ class Ensemble(NamedTuple):
 
 
 def fit_ensemble(
-    data: Observations, assumptions: Assumptions, shape: Shape, likeliest: Surrogate
+    data: Observations, assumptions: Assumptions, options: WarpOptions, likeliest: Surrogate
 ) -> Ensemble:
-    """Return the plausible models of observations that have no batch and no cliff."""
+    """Fit a model for each warp and noise level, and keep those with enough evidence.
+
+    The observations must have no batch dimension, and none of them may be saturated.
+    """
     (x, y, noise), posterior = data, likeliest.posterior
     alone = Ensemble([(posterior, likeliest.warp)], y.new_ones(1))
     has_proved_noise = len(y) > SUBSET and posterior.noise > 1e-3 * posterior.y.var()
@@ -141,7 +149,7 @@ def fit_ensemble(
         return alone
 
     levels = _LEVELS if noise.isnan().any() else {0: 1.0}
-    warps, rows = candidate_warps(y, shape), some_rows(y, SUBSET)
+    warps, rows = candidate_warps(y, options), random_rows(y, SUBSET)
     shares, priors = y.new_tensor([*levels.items()]).repeat_interleave(len(warps.knee), 0).T
     warps = Warp(*(field.repeat(len(levels), 1) for field in warps))
     warped = warps.apply(y)

@@ -1,4 +1,4 @@
-"""How well hyperparameters explain standardised data, with the gradient in closed form.
+"""The marginal likelihood of the default model, with its gradient in closed form.
 
 Hyperparameters are logarithms [..., d + 2]: the length scales, the variance and the noise variance.
 The constant mean is not among them: it has a closed form too. Unlike GPyTorch's marginal
@@ -18,7 +18,10 @@ NUGGET = 1e-12  # of the variance: about the least that keeps a Cholesky factor 
 
 
 class Likelihood(NamedTuple):
-    """The likelihood of `y` [..., n] at `x` [..., n, d], with noise variances `known` or NaN."""
+    """The likelihood of `y` [..., n] at `x` [..., n, d].
+
+    `known` [..., n] has each observation's noise variance, or NaN where it is to be fitted.
+    """
 
     kernel: str
     x: Tensor
@@ -26,7 +29,7 @@ class Likelihood(NamedTuple):
     known: Tensor
 
     def part(self, *index: Any) -> "Likelihood":
-        """Return the members and rows that `index` picks from [..., n]."""
+        """Return the likelihood of the observations that `index` picks from [..., n]."""
         return Likelihood(self.kernel, self.x[*index, :], self.y[index], self.known[index])
 
     def noises(self, hyperparameters: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchopt.bayes.models.assumptions import Assumptions
 from torchopt.bayes.models.boundary import Boundary
 from torchopt.bayes.models.outcome import OutcomeModel
-from torchopt.bayes.models.processes import joined
+from torchopt.bayes.models.processes import cat_points
 from torchopt.bayes.models.surrogate import Observations
 from torchopt.bayes.space.goal import Goal
 from torchopt.runtime.devices import require_memory
@@ -58,10 +58,10 @@ class ModelSet(dict[str, OutcomeModel]):
             start = (starts or {}).get(name)
             start = None if start is None else torch.as_tensor(start, dtype=x.dtype).to(x.device)
             model = OutcomeModel(outcome, data.part(rows), rows, assumptions, start, floors[name])
-            self[name] = model.thinned(max_observations) if max_observations else model
+            self[name] = model.subsampled(max_observations) if max_observations else model
 
     def next_starts(self) -> dict[str, Tensor]:
-        """Return each model's hyperparameters, in few enough digits to be stored."""
+        """Return each model's hyperparameters, rounded for storage, to start the next fit from."""
         starts = {name: model.surrogate.start for name, model in self.items() if model.has_model}
         return {
             name: each.nan_to_num(0, 0, 0).round(decimals=2)
@@ -95,24 +95,27 @@ class ModelSet(dict[str, OutcomeModel]):
 
     @cached_property
     def bad_points(self) -> Tensor:
-        """The points [..., k, d] that failed or are saturated, padded with good ones in a batch."""
+        """The points [..., k, d] of the runs that failed or are saturated.
+
+        In a batch, a member with fewer than k is padded with points of its good runs.
+        """
         count = int(self.is_saturated.sum(-1).max())
         rows = self.is_saturated.byte().argsort(descending=True, stable=True)[..., :count, None]
-        return joined(self.failures, self.x.take_along_dim(rows, -2))
+        return cat_points(self.failures, self.x.take_along_dim(rows, -2))
 
     def is_safe(self, points: Tensor) -> Tensor:
         """Tell which `points` [..., m, d] are expected neither to fail nor to be saturated.
 
         The runs say nothing against a change that none of them made, such as an untried category.
         """
-        low, high = joined(self.x, self.failures).aminmax(dim=-2, keepdim=True)
+        low, high = cat_points(self.x, self.failures).aminmax(dim=-2, keepdim=True)
         is_novel = ((low == high) & (points != low)).any(-1)
         return is_novel | (self._boundary.risk(points) <= _CAUTION)
 
     def _floors(self) -> dict[str, float]:
-        """Return each outcome's worst signed value among the runs that are best for the goal.
+        """Return each outcome's worst signed value among the runs on the Pareto front.
 
-        No cliff above such a run may be avoided: it is the price of a limit or another objective.
+        Values above it are never saturated, since a limit or another objective can call for them.
         """
         if len(self.goal.outcomes) == 1 or self._y.ndim > 2:
             return dict.fromkeys(self.goal.outcomes, math.inf)
@@ -127,4 +130,5 @@ class ModelSet(dict[str, OutcomeModel]):
     @torch.inference_mode(False)
     def _boundary(self) -> Boundary:
         failed = self.is_saturated.new_ones(self.failures.shape[:-1])
-        return Boundary(joined(self.x, self.failures), torch.cat([self.is_saturated, failed], -1))
+        is_bad = torch.cat([self.is_saturated, failed], -1)
+        return Boundary(cat_points(self.x, self.failures), is_bad)

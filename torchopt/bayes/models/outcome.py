@@ -11,17 +11,17 @@ from torch import Tensor
 
 from torchopt.bayes.models.assumptions import Assumptions
 from torchopt.bayes.models.boundary import Boundary
-from torchopt.bayes.models.fit import some_rows
+from torchopt.bayes.models.fit import random_rows
 from torchopt.bayes.models.intervals import Ensemble, Interval, fit_ensemble
 from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.surrogate import Observations, Surrogate, fit_surrogate
-from torchopt.bayes.models.warps import Shape
+from torchopt.bayes.models.warps import WarpOptions
 from torchopt.bayes.space.goal import Outcome
 from torchopt.runtime.errors import InputError
 
-QUICK = 400  # observations with which a choice still takes well under a second
-_RANDOM_SHARE = 0.4  # of the observations that a thinned model keeps; the rest are the best ones
+QUICK_OBSERVATIONS = 400  # observations with which a choice still takes well under a second
+_RANDOM_SHARE = 0.4  # of the observations that a subsampled model keeps; the rest are the best ones
 _UNSURE = 2.5  # within this ratio of distances to a cliff's two sides, a point may be on either
 
 NO_MODEL = "there is no model yet: it needs two points with different outcomes"
@@ -50,7 +50,7 @@ class OutcomeModel:
     @cached_property
     def has_model(self) -> bool:
         """Whether two points have given different outcomes."""
-        return bool(differ(self.data.x).all() and differ(self.data.y[..., None]).all())
+        return bool(varies(self.data.x).all() and varies(self.data.y[..., None]).all())
 
     @cached_property
     @torch.inference_mode(False)
@@ -58,7 +58,7 @@ class OutcomeModel:
         """The likeliest model, which the search uses."""
         if self.data.y.ndim == 1 and not self.has_model:  # a study fits a batch from one point on
             raise InputError(NO_MODEL)
-        return fit_surrogate(self.data, self.assumptions, self._shape, self.start)
+        return fit_surrogate(self.data, self.assumptions, self._warp_options, self.start)
 
     @property
     def posterior(self) -> Posterior:
@@ -72,7 +72,7 @@ class OutcomeModel:
         return low, high
 
     def botorch_model(self, member: int | None = None) -> Model:
-        """Return the likeliest model, or that of one member of a batch. The default is copied."""
+        """Return the user's BoTorch model, or a copy of ours. `member` picks one from a batch."""
         model = self.surrogate.model
         if self.assumptions.build is not None:
             return model
@@ -82,12 +82,14 @@ class OutcomeModel:
         lengths = kernel.base_kernel.lengthscale[..., 0, :]
         every = lengths, kernel.outputscale, model.mean_module.constant, noises
         x, y = self.posterior.x[member], self.posterior.y[member]
-        return build_model(
-            self.assumptions.kernel, x, y, Hyperparameters(*(t[member] for t in every))
-        )
+        own = Hyperparameters(*(each[member] for each in every))
+        return build_model(self.assumptions.kernel, x, y, own)
 
     def predict(self, points: Tensor, level: float) -> Interval:
-        """Return the mean outcome at `points` [m, d] and its interval, unbounded with no model."""
+        """Return the mean outcome at `points` [m, d], and an interval that holds it at `level`.
+
+        The interval is unbounded while there is no model.
+        """
         return self._in_users_sign(self._predict(points, level))
 
     def leave_one_out(self, level: float) -> Interval:
@@ -106,15 +108,16 @@ class OutcomeModel:
         above, _, boundary = self._sides
         return above.chance_at_runs(points) * (boundary.risk(points) < 1)
 
-    def thinned(self, most: int) -> "OutcomeModel":
-        """Keep a random sample for the overall shape, and the runs that it finds most promising.
+    def subsampled(self, most: int) -> "OutcomeModel":
+        """Return a model of at most `most` runs: a random sample, and the most promising others.
 
-        A run's own outcome counts only as far as noise cannot explain it, or the lucky would stay.
+        A model of the sample says which are promising. A run's own outcome counts only as far as
+        noise cannot explain it, or lucky runs would be kept and bias the model.
         """
         (x, y, _), start = self.data, self.start
         if len(y) <= most:
             return self
-        promise, sample = y, some_rows(y, int(_RANDOM_SHARE * most))
+        promise, sample = y, random_rows(y, int(_RANDOM_SHARE * most))
         if (pilot := self._part(sample)).has_model:
             _, posterior, warp, _, start = pilot.surrogate
             mean, variance = posterior.marginals(x)
@@ -123,19 +126,20 @@ class OutcomeModel:
         return replace(self._part(rows), start=start)
 
     @property
-    def _shape(self) -> Shape:
+    def _warp_options(self) -> WarpOptions:
+        """The kinds of warp that suit this outcome's aim and limits."""
         outcome, (low, high) = self.outcome, self.limits
         target = outcome.target
         is_curved = target is None and math.isnan(self.assumptions.signal)
         if outcome.aim is None:
             ends = [end for end in (low, high) if math.isfinite(end)]
-            return Shape(is_curved, sum(ends) / len(ends), floor=low)
-        return Shape(is_curved, floor=min(self.floor, math.inf if target is None else target))
+            return WarpOptions(is_curved, sum(ends) / len(ends), floor=low)
+        return WarpOptions(is_curved, floor=min(self.floor, math.inf if target is None else target))
 
     @cached_property
     @torch.inference_mode(False)
     def _ensemble(self) -> Ensemble:
-        return fit_ensemble(self.data, self.assumptions, self._shape, self.surrogate)
+        return fit_ensemble(self.data, self.assumptions, self._warp_options, self.surrogate)
 
     @cached_property
     @torch.inference_mode(False)
@@ -157,29 +161,37 @@ class OutcomeModel:
         return self._choose_side(*sides, boundary.risk(points))
 
     def _leave_one_out(self, level: float) -> Interval:
-        x, y, noise = self.data
         if not self.has_model:
-            return self._predict(x, level)
+            return self._predict(self.data.x, level)
         if self._sides is not None:
-            above, below, boundary = self._sides
-            is_below = self.surrogate.is_saturated
-            sides = above._predict(x, level), below._predict(x, level)
-            for side, model, rows in zip(sides, (above, below), (~is_below, is_below), strict=True):
-                for column, values in zip(side, model._leave_one_out(level), strict=True):
-                    column[rows] = values
-            return self._choose_side(*sides, boundary.risk_without_each())
+            return self._leave_one_out_by_side(*self._sides, level)
         if self.assumptions.build is None:
-            moments = [each.leave_one_out() for each, _ in self._ensemble.members]
+            moments = [posterior.leave_one_out() for posterior, _ in self._ensemble.members]
             return self._ensemble.summarize(moments, level)
-        # For a model of any kind, a run's own pull on the posterior can be taken out again.
-        warp, (mean, variance) = self.surrogate.warp, self.posterior.marginals(x)
+        # A model of any kind allows this: divide the posterior by the run's own likelihood.
+        (x, y, noise), warp = self.data, self.surrogate.warp
+        mean, variance = self.posterior.marginals(x)
         noises = (noise * warp.slope(y)).square().where(noise > 0, self.posterior.noise)
         others_share, seen = (1 - variance / noises).clamp_min(1e-9), warp.apply(y)
         left_out = seen - (seen - mean) / others_share, noises / others_share
         return self._ensemble.summarize([left_out], level)
 
+    def _leave_one_out_by_side(
+        self, above: "OutcomeModel", below: "OutcomeModel", boundary: Boundary, level: float
+    ) -> Interval:
+        """Predict each run with both sides' models, leaving it out of the one that has seen it."""
+        is_below, sides = self.surrogate.is_saturated, []
+        for model, is_own in (above, ~is_below), (below, is_below):
+            sides.append(side := model._predict(self.data.x, level))
+            for column, left_out in zip(side, model._leave_one_out(level), strict=True):
+                column[is_own] = left_out
+        return self._choose_side(sides[0], sides[1], boundary.risk_without_each())
+
     def _choose_side(self, above: Interval, below: Interval, risk: Tensor) -> Interval:
-        """Predict from the nearer side of the cliff, with an interval that spans both if unsure."""
+        """Take each prediction from the nearer side of the cliff.
+
+        Where `risk` leaves the side in doubt, the interval spans both.
+        """
         edge = self.surrogate.warp.low
         deepest = (2 * below.mean - edge).minimum(below.mean)  # for a side too plain to model
         low, high = below.low.where(below.low > -math.inf, deepest), below.high.minimum(edge)
@@ -196,6 +208,6 @@ class OutcomeModel:
         return replace(self, data=self.data.part(rows), rows=self.rows[rows])
 
 
-def differ(rows: Tensor) -> Tensor:
-    """Tell whether [...] any two of the `rows` [..., n, d] are different."""
+def varies(rows: Tensor) -> Tensor:
+    """Return, for each member of a batch, whether its `rows` [..., n, d] are not all equal."""
     return (rows != rows[..., :1, :]).flatten(-2).any(-1)

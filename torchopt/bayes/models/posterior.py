@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular, vecdot
 
 from torchopt.bayes.models.kernels import distances
-from torchopt.bayes.models.processes import Process, joined
+from torchopt.bayes.models.processes import Process, cat_points
 
 _JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2)  # tried in turn on a matrix that will not factor
 _BELIEVED_NOISE = 1e-10  # of the variance, for an outcome that is taken to be the predicted one
@@ -94,7 +94,7 @@ class Posterior:
         return torch.cat(means, -1), torch.cat(variances, -1)
 
     def measured(self, points: Tensor) -> Tensor:
-        """Return the outcome [..., m] where it was observed without noise, and NaN elsewhere.
+        """Return the outcome [..., m] at points that were observed without noise, or else NaN.
 
         The posterior itself is never quite certain there, because of its nugget.
         """
@@ -116,8 +116,11 @@ class Posterior:
         variance = 1 / torch.cholesky_inverse(upper, upper=True).diagonal(0, -2, -1)
         return self.data.y - variance * weights, variance
 
-    def believing(self, points: Tensor) -> "Posterior":
-        """Return the kriging believer: the posterior, had `points` given what is predicted."""
+    def with_pending(self, points: Tensor) -> "Posterior":
+        """Return the posterior as it would be if each of `points` had given its predicted mean.
+
+        This is the kriging believer, which keeps the mean and removes the uncertainty there.
+        """
         if not points.shape[-2]:
             return self
         mean, _, inputs, _ = self.at(points)
@@ -125,20 +128,20 @@ class Posterior:
         data = Data(inputs, mean, noises)
         if old := self.data:
             outcomes = (torch.cat(both, -1) for both in zip(old[1:], data[1:], strict=True))
-            data = Data(joined(old.inputs, inputs), *outcomes)
-        members = self.members and self.members.believing(points[..., None, :, :])
-        x, y = joined(self.x, points), torch.cat([self.y, mean], -1)
+            data = Data(cat_points(old.inputs, inputs), *outcomes)
+        members = self.members and self.members.with_pending(points[..., None, :, :])
+        x, y = cat_points(self.x, points), torch.cat([self.y, mean], -1)
         believed = self.believed + points.shape[-2]
         return replace(self, data=data, x=x, y=y, members=members, believed=believed)
 
     @property
     def retries(self) -> Tensor:
-        """The number [...] of jitters that it took to factor the data's covariance."""
+        """How many times [...] a jitter had to be added before the covariance could be factored."""
         return self._factor[1] if self.data else torch.zeros_like(self.noise, dtype=torch.int8)
 
     @cached_property
-    def stretch(self) -> Tensor:
-        """The process's length scales [..., 1, d] over the shortest, measured for any kernel."""
+    def anisotropy(self) -> Tensor:
+        """Each axis's length scale [..., 1, d] over the shortest, by finite differences."""
         here = self.x[..., :1, :]
         beside = here + 0.01 * torch.eye(here.shape[-1], dtype=here.dtype, device=here.device)
         a, b = self.process.inputs(here), self.process.inputs(beside)
@@ -170,6 +173,7 @@ class Posterior:
         return self._whiten((self.data.y - self.process.moments(self.data.inputs)[0])[..., None, :])
 
     def _whiten(self, rows: Tensor) -> Tensor:
+        """Multiply `rows` [..., m, n] by the inverse of the Cholesky factor."""
         # Solving, not multiplying by an inverse, keeps variances of 1e-12 meaningful. Without a
         # batch, all rows go into one solve, since broadcasting would copy the factor.
         upper = self._factor[0]

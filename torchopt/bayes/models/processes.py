@@ -50,7 +50,7 @@ class Process(Protocol):
 
 
 class KernelProcess:
-    """The prior of an exact `model`, times `sign`."""
+    """The prior of an exact `model`, read from its mean and kernel, and multiplied by `sign`."""
 
     def __init__(self, model: Any, box: Box | None, sign: float) -> None:
         self.model, self._box, self._sign, self._constants = model, box, sign, None
@@ -72,7 +72,7 @@ class KernelProcess:
 
     def covariance(self, a: Tensor, b: Tensor) -> Tensor:
         if not self._constants:
-            count, law = a.shape[-2], self.model.forward(joined(a, b))
+            count, law = a.shape[-2], self.model.forward(cat_points(a, b))
             return law.lazy_covariance_matrix[..., :count, count:].to_dense()
         if a.ndim > 2 and b.ndim == 2:  # or the kernel would make a copy of b for each
             return self.covariance(a.flatten(end_dim=-2), b).view(*a.shape[:-1], -1)
@@ -108,7 +108,7 @@ class ModelProcess:
             return self.covariance(b, a).mT
         batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         groups = self._grouped(b.expand(*batch, -1, -1), max(count, GROUP))
-        return _ungrouped(self.law(joined(a, groups))[1][..., :count, count:], b)
+        return _ungrouped(self.law(cat_points(a, groups))[1][..., :count, count:], b)
 
     def law(self, inputs: Tensor, observation_noise: bool = False) -> tuple[Tensor, Tensor]:
         """Return the mean [..., m] and the covariance [..., m, m]."""
@@ -154,10 +154,10 @@ class KnownProcess:
         return _KNOWN_VARIANCE * (distances(a, b) == 0).to(a)
 
 
-def joined(a: Tensor, b: Tensor) -> Tensor:
-    """Concatenate two sets of points [..., m, d] whose batch shapes broadcast."""
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return torch.cat([a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)], -2)
+def cat_points(*sets: Tensor) -> Tensor:
+    """Concatenate sets of points [..., m, d] whose batch shapes broadcast."""
+    batch = torch.broadcast_shapes(*(points.shape[:-2] for points in sets))
+    return torch.cat([points.expand(*batch, -1, -1) for points in sets], -2)
 
 
 def _ungrouped(values: Tensor, points: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from torchopt.bayes.models.adapters import exact_posterior, read_model
 from torchopt.bayes.models.assumptions import Assumptions, call_builder
-from torchopt.bayes.models.fit import SUBSET, Fit, fit_hyperparameters, some_rows
+from torchopt.bayes.models.fit import SUBSET, Fit, fit_hyperparameters, random_rows
 from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.warps import (
     KNEES,
-    Shape,
     Warp,
+    WarpOptions,
     candidate_warps,
     find_cliffs,
     saturated_log_density,
@@ -60,7 +60,7 @@ class Surrogate(NamedTuple):
 
 
 def fit_surrogate(
-    data: Observations, assumptions: Assumptions, shape: Shape, start: Tensor | None = None
+    data: Observations, assumptions: Assumptions, options: WarpOptions, start: Tensor | None = None
 ) -> Surrogate:
     """Build the user's model, or fit the default one with each candidate warp and keep the best."""
     x, y, _ = data
@@ -72,13 +72,14 @@ def fit_surrogate(
         warp = Warp.linear(posterior.shift, posterior.scale)
         return Surrogate(model, posterior, warp, torch.zeros_like(y, dtype=torch.bool), None)
 
-    families = [candidate_warps(y, shape, low) for low in [None, *find_cliffs(x, y, shape.floor)]]
+    cliffs = find_cliffs(x, y, options.floor)
+    families = [candidate_warps(y, options, low) for low in [None, *cliffs]]
     warps = Warp(*map(torch.cat, zip(*families, strict=True)))
     # Only the warps that every fit has keep a warm start, so no member depends on its batch.
     starts = x.new_full((*warps.knee.shape[:-1], x.shape[-1] + 2), math.nan)
     if start is not None and start.shape == starts[: len(KNEES)].shape:
         starts[: len(KNEES)] = start
-    fits = fit_warped(data.part(some_rows(y, SUBSET)), warps, assumptions, starts)
+    fits = fit_warped(data.part(random_rows(y, SUBSET)), warps, assumptions, starts)
     best = fits.evidence.nan_to_num(-math.inf).argmax(0)
 
     def pick(t: Tensor) -> Tensor:
@@ -101,9 +102,10 @@ def fit_warped(
     start: Tensor | None = None,
     guess: Tensor | float = math.nan,
 ) -> Fit:
-    """Fit the hyperparameters on a warped scale, and give the evidence in the outcome's own units.
+    """Fit the hyperparameters to the outcomes as `warp` maps them.
 
-    `guess` is the noise variance, on the warped scale, of the runs whose noise is not known.
+    The evidence is that of the unwarped outcomes, so that warps can be compared. `guess` is the
+    noise variance, on the warped scale, of the runs whose noise is not known.
     """
     x, y, noise = data
     slopes, is_saturated = warp.slope(y), y < warp.low

@@ -57,7 +57,7 @@ class Warp(NamedTuple):
         return y + (warped - inside) / self.slope(y)
 
 
-class Shape(NamedTuple):
+class WarpOptions(NamedTuple):
     """Which warps suit the use that is made of an outcome.
 
     Attributes:
@@ -72,24 +72,24 @@ class Shape(NamedTuple):
     floor: float = math.inf
 
 
-def candidate_warps(y: Tensor, shape: Shape, low: Tensor | None = None) -> Warp:
+def candidate_warps(y: Tensor, options: WarpOptions, low: Tensor | None = None) -> Warp:
     """Return the warps of `y` [..., n] to compare, along a new first dimension.
 
     They saturate the outcomes below `low` [..., 1], and by default none. A warp that only
     other members of the batch need has NaN in it, and so has no evidence.
     """
     low, high = y.amin(-1, keepdim=True) if low is None else low, y.amax(-1, keepdim=True)
-    centre = high if shape.centre is None else torch.full_like(high, shape.centre)
+    centre = high if options.centre is None else torch.full_like(high, options.centre)
     gaps = (y - centre).abs().where(y >= low, math.nan)
     mean = (gaps / (y >= low).sum(-1, keepdim=True)).nansum(-1, keepdim=True)  # cannot overflow
     median = gaps.where(gaps > 0, math.nan).nanmedian(-1, keepdim=True).values
-    unit = (mean if shape.centre is None else median).nan_to_num(0)
+    unit = (mean if options.centre is None else median).nan_to_num(0)
     unit = unit.where(unit > 0, 1)
 
     knees = [torch.full_like(unit, knee) for knee in KNEES]
     if (is_skewed := median < _SKEWED * unit).any():
         knees.append((median / unit).clamp_min(1e-100).where(is_skewed, math.nan))
-    knee = torch.stack(knees if shape.is_curved else knees[:1])
+    knee = torch.stack(knees if options.is_curved else knees[:1])
     fields = centre, unit, knee, low.minimum(centre), high.maximum(centre)
     return Warp(*torch.broadcast_tensors(*fields))
 
@@ -116,7 +116,7 @@ def find_cliffs(x: Tensor, y: Tensor, floor: float) -> list[Tensor]:
 
 
 def saturated_log_density(y: Tensor, warp: Warp) -> Tensor:
-    """Return the log density [...] of the outcomes that a warp saturates, and of their places.
+    """Return what the saturated outcomes add [...] to the log evidence of a warp.
 
     Their gaps to the best outcome are taken to be uniform on a logarithmic scale, and each run to
     fall beyond the cliff with the same chance.

@@ -1,6 +1,5 @@
 """The look-ahead criteria as BoTorch acquisition functions."""
 
-from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -21,68 +20,68 @@ from torchopt.bayes.acquisitions.lookahead import Lookahead
 from torchopt.bayes.models.adapters import observed_inputs, read_model
 from torchopt.bayes.models.ascent import Score
 from torchopt.bayes.models.fantasies import Fantasies, draw_fantasies
+from torchopt.bayes.models.posterior import Posterior
 from torchopt.bayes.models.processes import UnsupportedModelError
-from torchopt.bayes.search.domains import LinearConstraints, ModelDomain
+from torchopt.bayes.search.domains import (
+    Constraints,
+    LinearConstraints,
+    ModelDomain,
+    NonlinearConstraints,
+)
 from torchopt.bayes.search.plans import PlanSearch
+from torchopt.bayes.space.domain import Domain
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.seeds import derive_seed, generator, resolve_seed
-
-NonlinearConstraints = Sequence[tuple[Callable[[Tensor], Tensor], bool]]
 
 _CHUNK = {"cpu": 1 << 21, "cuda": 1 << 24}  # elements of the largest tensor in the inner search
 _FANTASIES, _SEARCH, _PROBES = range(3)  # the keys of the random streams
 
 
 class _LookaheadAcquisition(AcquisitionFunction):
-    """What the two acquisitions share. A subclass calls the constructor, and then `_plan`."""
+    """The base of both acquisitions. It looks ahead by `criterion`, with `remaining` runs left."""
 
     @torch.inference_mode(False)
     def __init__(
         self,
         model: Model,
         bounds: Tensor,
-        constraints: tuple[Any, Any, NonlinearConstraints | None],
+        criterion: Criterion,
+        remaining: int,
+        constraints: Constraints,
         best_f: float | Tensor | None,
         maximize: bool,
         seed: int | None,
+        X_pending: Tensor | None,
+        sampler: MCSampler | None,
     ) -> None:
         super().__init__(model)
-        self.seed, self.bounds, self._sign = resolve_seed(seed), bounds, 1.0 if maximize else -1.0
+        if not isinstance(sampler, MCSampler | None):
+            raise InputError(f"sampler must be a BoTorch MCSampler, not a {type(sampler).__name__}")
+        self.seed, self.bounds, self.sampler = resolve_seed(seed), bounds, sampler
+        self._criterion, self._remaining = criterion, remaining
+        self._sign = 1.0 if maximize else -1.0
+
         bounds = _checked_bounds(bounds, model)
         if (observed := observed_inputs(model, *bounds)) is None:
             if best_f is None:
                 raise InputError(f"{type(model).__name__} keeps no train_inputs, so give best_f")
-            stream = generator(self.seed, _PROBES)
-            shares = torch.rand(
-                8, bounds.shape[1], generator=stream, dtype=torch.float64, device="cpu"
-            )
-            observed = bounds[0].lerp(bounds[1], shares.to(bounds))
-        inequalities, equalities, functions = constraints
-        self._inputs = ModelDomain(model, bounds, observed, inequalities or (), equalities or ())
-        if functions:
-            self._inputs.restrict_to([function for function, _ in functions])
+            observed = Domain(*bounds).sample(8, generator(self.seed, _PROBES))
+        self._inputs = ModelDomain(model, bounds, observed, constraints)
         posterior = read_model(model, self._inputs.to_unit(observed), self._inputs.box, self._sign)
         self._batch = posterior.y.shape[:-1]
-
-        incumbent = posterior.fitted().amax(-1)
-        if best_f is not None:
-            best = torch.as_tensor(best_f, dtype=torch.float64, device=bounds.device).detach()
-            if best.numel() not in (1, self._batch.numel()) or not best.isfinite().all():
-                raise InputError(f"best_f must be one finite number for each model, not {best_f}")
-            best = best.reshape(self._batch if best.numel() > 1 else ())
-            incumbent = (self._sign * best - posterior.shift) / posterior.scale
-        self._improvement = ExpectedImprovement(posterior, incumbent.expand(self._batch))
-
-    @torch.inference_mode(False)
-    def _plan(
-        self, criterion: Criterion, remaining: int, sampler: Any, X_pending: Tensor | None
-    ) -> None:
-        """Prepare to look ahead by `criterion`, with that many evaluations left."""
-        if not isinstance(sampler, MCSampler | None):
-            raise InputError(f"sampler must be a BoTorch MCSampler, not a {type(sampler).__name__}")
-        self._criterion, self._remaining, self.sampler = criterion, remaining, sampler
+        self._improvement = ExpectedImprovement(posterior, self._incumbent(posterior, best_f))
         self.fantasies = self._draw_fantasies()
         self.set_X_pending(X_pending)
+
+    def _incumbent(self, posterior: Posterior, best_f: float | Tensor | None) -> Tensor:
+        """Return `best_f` on the posterior's scale, or else its best mean at an observed point."""
+        if best_f is None:
+            return posterior.fitted().amax(-1)
+        best = torch.as_tensor(best_f, dtype=torch.float64, device=posterior.y.device).detach()
+        if best.numel() not in (1, self._batch.numel()) or not best.isfinite().all():
+            raise InputError(f"best_f must be one finite number for each model, not {best_f}")
+        best = best.reshape(self._batch if best.numel() > 1 else ())
+        return ((self._sign * best - posterior.shift) / posterior.scale).expand(self._batch)
 
     @torch.inference_mode(False)
     def set_X_pending(self, X_pending: Tensor | None = None) -> None:
@@ -96,7 +95,7 @@ class _LookaheadAcquisition(AcquisitionFunction):
         budget, domain = posterior.y.shape[-1] + self._remaining, self._inputs.domain
         if X_pending is not None and X_pending.numel():
             unit = self._inputs.to_unit(X_pending.detach()).expand(*self._batch, -1, -1)
-            posterior = posterior.believing(unit)
+            posterior = posterior.with_pending(unit)
             incumbent = incumbent.maximum(posterior.y[..., -unit.shape[-2] :].amax(-1))
         draws = Draws(self.seed, range(1), incumbent.device)
         iteration = Iteration(posterior.y.shape[-1] + 1, budget, draws)
@@ -180,7 +179,10 @@ class _LookaheadAcquisition(AcquisitionFunction):
         return (self._improvement.posterior.scale * values[..., 0].exp()).to(X.dtype)
 
     def _map_plans(self, function: Score, X: Tensor, search: PlanSearch) -> Tensor:
-        """Apply `function`, a map from [..., 1 + k, d] to [..., m], to the plan of each point."""
+        """Find the best second points for each point of `X`, and apply `function` to those plans.
+
+        It maps plans [..., 1 + k, d] to values [..., m], and is called on chunks that fit memory.
+        """
         d = self.bounds.shape[1]
         if X.shape[-2:] != (1, d):
             raise InputError(
@@ -252,8 +254,8 @@ class TwoStepExpectedImprovement(_LookaheadAcquisition):
     ) -> None:
         criterion = Criterion("two_step_ei", reward=reward, num_fantasies=num_fantasies)
         constraints = inequality_constraints, equality_constraints, nonlinear_inequality_constraints
-        super().__init__(model, bounds, constraints, best_f, maximize, seed)
-        self._plan(criterion, 2, sampler, X_pending)
+        options = best_f, maximize, seed, X_pending, sampler
+        super().__init__(model, bounds, criterion, 2, constraints, *options)
 
 
 class LookaheadExpectedImprovement(_LookaheadAcquisition):
@@ -308,8 +310,9 @@ class LookaheadExpectedImprovement(_LookaheadAcquisition):
     ) -> None:
         criterion = Criterion("lookahead", num_fantasies=num_fantasies)
         constraints = inequality_constraints, equality_constraints, nonlinear_inequality_constraints
-        super().__init__(model, bounds, constraints, best_f, maximize, seed)
-        self._plan(criterion, whole_number("remaining", remaining, 1), sampler, X_pending)
+        remaining = whole_number("remaining", remaining, 1)
+        options = best_f, maximize, seed, X_pending, sampler
+        super().__init__(model, bounds, criterion, remaining, constraints, *options)
 
 
 @acqf_input_constructor(TwoStepExpectedImprovement, LookaheadExpectedImprovement)
@@ -346,7 +349,7 @@ def _inputs_from_ax(
 
 
 def _checked_bounds(bounds: Tensor, model: Model) -> Tensor:
-    """Return the bounds in float64 on the model's device, once they are found to be sound."""
+    """Check the bounds, and return them in float64 on the model's device."""
     if not isinstance(model, Model):
         raise UnsupportedModelError(model, "it is not a BoTorch model")
     if not isinstance(bounds, Tensor) or bounds.ndim != 2 or len(bounds) != 2:

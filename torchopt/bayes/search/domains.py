@@ -1,6 +1,7 @@
 """The domain of a BoTorch model: its bounds, its categories, and constraints in BoTorch's form."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,9 @@ from torchopt.runtime.errors import InputError
 
 # (indices, coefficients, value): the sum of X[indices] × coefficients is at least, or is, the value
 LinearConstraints = Sequence[tuple[Tensor, Tensor, float]]
+# (function, True): the function of one point is at least 0
+NonlinearConstraints = Sequence[tuple[Callable[[Tensor], Tensor], bool]]
+Constraints = tuple[LinearConstraints | None, LinearConstraints | None, NonlinearConstraints | None]
 
 
 class ModelDomain:
@@ -24,46 +28,31 @@ class ModelDomain:
         model: The model, whose kernel and input transforms say which columns hold categories.
         bounds: The lows and highs [2, d] of its inputs.
         observed: Its training inputs [..., n, d].
-        inequalities: Linear constraints, as `optimize_acqf` takes them.
-        equalities: Likewise.
+        constraints: The inequalities, the equations and the nonlinear constraints, each in the
+            form that `optimize_acqf` takes.
     """
 
     def __init__(
-        self,
-        model: Any,
-        bounds: Tensor,
-        observed: Tensor,
-        inequalities: LinearConstraints,
-        equalities: LinearConstraints,
+        self, model: Any, bounds: Tensor, observed: Tensor, constraints: Constraints
     ) -> None:
-        low, high = bounds.clone()
-        blocks, numbered = _categories(model, len(low))
-        parameters: dict[int, Any] = dict.fromkeys(range(len(low)), Real(0, 1))
-        for column in numbered:
-            levels = _levels(observed[..., column], low[column], high[column])
-            low[column], high[column] = levels[0], levels[-1]
-            parameters[column] = Ordinal(levels) if len(levels) > 1 else Real(0, 1)
+        blocks, numbered = _categories(model, bounds.shape[1])
+        parameters, low, high = _parameters(bounds, observed, blocks, numbered)
         is_held = high == low
-        for start, size in blocks.items():
-            block = slice(start, start + size)
-            is_allowed = (high[block] > 0.5) & (low[block].sum() - low[block] < 0.5)
-            parameters[start] = Categorical(range(size), (~is_allowed).nonzero()[:, 0].tolist())
-            for column in range(start + 1, start + size):
-                del parameters[column]
-            low[block], high[block], is_held[block] = 0, 1, False
         self.box = low, torch.where(is_held, 1, high - low)
         # A model that rounds its own inputs gives any point a meaning.
         is_rounded = any(isinstance(part, Round) for part in model.modules())
         one_hot = [start + k for start, size in blocks.items() for k in range(size)]
         self._strict = [] if is_rounded else [c for c in [*numbered, *one_hot] if not is_held[c]]
 
-        constraints = [self._linear(*each, is_equation=False) for each in inequalities]
-        constraints += [self._linear(*each, is_equation=True) for each in equalities]
+        inequalities, equalities, nonlinear = constraints
+        linear = [self._linear(*each, is_equation=False) for each in inequalities or ()]
+        linear += [self._linear(*each, is_equation=True) for each in equalities or ()]
         self.domain = Domain(torch.zeros_like(low), (~is_held).to(low))
-        if constraints or blocks or numbered:
-            constraints += [Linear({str(c): 1}, 0, 0) for c in is_held.nonzero()[:, 0].tolist()]
-            space = Space({str(column): each for column, each in parameters.items()}, constraints)
-            self.domain = Region(space, low.device)
+        if linear or blocks or numbered:
+            linear += [Linear({str(c): 1}, 0, 0) for c in is_held.nonzero()[:, 0].tolist()]
+            self.domain = Region(Space(parameters, linear), low.device)
+        if nonlinear:
+            self.domain = self.domain.admitting(partial(self._meets, nonlinear))
 
     def to_unit(self, X: Tensor) -> Tensor:
         """Return the model's inputs [..., d] as points of the unit cube."""
@@ -73,21 +62,17 @@ class ModelDomain:
         """Return points [..., d] of the unit cube as the model's inputs."""
         return self.box[0] + self.box[1] * points
 
-    def restrict_to(self, constraints: Sequence[Callable[[Tensor], Tensor]]) -> None:
-        """Keep to the inputs [d] at which each of the `constraints` is at least 0."""
-
-        def admits(points: Tensor) -> Tensor:
-            inputs = self.from_unit(points.detach()).flatten(end_dim=-2)
-            slacks = torch.stack([torch.vmap(each)(inputs).flatten() for each in constraints])
-            return (slacks >= 0).all(0).view(points.shape[:-1])
-
-        self.domain = self.domain.admitting(admits)
+    def _meets(self, constraints: NonlinearConstraints, points: Tensor) -> Tensor:
+        """Return which points [..., d] of the unit cube meet all the nonlinear constraints."""
+        inputs = self.from_unit(points.detach()).flatten(end_dim=-2)
+        slacks = torch.stack([torch.vmap(each)(inputs).flatten() for each, _ in constraints])
+        return (slacks >= 0).all(0).view(points.shape[:-1])
 
     def check_categories(self, points: Tensor) -> None:
         """Refuse `points` [..., d] that lie between categories, where a model says nothing."""
         if not self._strict:
             return
-        gaps = (self.domain.settle(points.detach()) - points).abs().flatten(end_dim=-2).amax(0)
+        gaps = (self.domain.repair(points.detach()) - points).abs().flatten(end_dim=-2).amax(0)
         if wrong := [column for column in self._strict if gaps[column] > 1e-5]:
             raise InputError(
                 f"the model's columns {wrong} hold a category, which these points do not; "
@@ -106,7 +91,11 @@ class ModelDomain:
 
 
 def _categories(model: Any, width: int) -> tuple[dict[int, int], list[int]]:
-    """Return the size of each one-hot block by its first column, and the numbered columns."""
+    """Find the columns in which a model holds categories.
+
+    Returns the size of each one-hot block by its first column, and the columns that hold a
+    category as one number.
+    """
     blocks: dict[int, int] = {}
     numbered: set[int] = set()
     kernel_columns: set[int] = set()
@@ -120,6 +109,27 @@ def _categories(model: Any, width: int) -> tuple[dict[int, int], list[int]]:
             kernel_columns.update(range(width) if dims is None else dims.tolist())
     # After a transform of the categories, the kernel's columns are no longer those of the inputs.
     return blocks, sorted(numbered if blocks or numbered else kernel_columns)
+
+
+def _parameters(
+    bounds: Tensor, observed: Tensor, blocks: dict[int, int], numbered: list[int]
+) -> tuple[dict[str, Any], Tensor, Tensor]:
+    """Return a parameter for each column or one-hot block, and the columns' lows and highs [d]."""
+    low, high = bounds.clone()
+    parameters: dict[str, Any] = dict.fromkeys(map(str, range(len(low))), Real(0, 1))
+    for column in numbered:
+        levels = _levels(observed[..., column], low[column], high[column])
+        low[column], high[column] = levels[0], levels[-1]
+        if len(levels) > 1:
+            parameters[str(column)] = Ordinal(levels)
+    for start, size in blocks.items():
+        block = slice(start, start + size)
+        is_allowed = (high[block] > 0.5) & (low[block].sum() - low[block] < 0.5)
+        parameters[str(start)] = Categorical(range(size), (~is_allowed).nonzero()[:, 0].tolist())
+        for column in range(start + 1, start + size):
+            del parameters[str(column)]
+        low[block], high[block] = 0, 1
+    return parameters, low, high
 
 
 def _levels(seen: Tensor, low: Tensor, high: Tensor) -> list[float]:

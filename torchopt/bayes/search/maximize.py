@@ -15,8 +15,8 @@ from torchopt.runtime.seeds import generator
 _JOINT = 512  # rows of a pool that are scored at once
 
 # An acquisition that scores points as a set is first shown uniform ones. In each further round,
-# half of these give way to points around its own favourites, within a radius that shrinks.
-_SET, _FAVOURITES = 128, 4
+# half of these give way to points around its best ones, within a radius that shrinks.
+_SET, _CENTRES = 128, 4
 _SET_RADII = (0.3, 0.1)
 
 
@@ -34,7 +34,7 @@ def maximize(acquisition: Acquisition, domain: Domain, seed: int) -> Tensor:
 
 
 def _best_row(acquisition: Acquisition, domain: Domain, pool: Tensor, seed: int) -> Tensor:
-    """Return the best allowed row of a pool. A large one is ranked in parts, before a final."""
+    """Return the best allowed row of a pool, or NaN. A large pool is first cut to a shortlist."""
     if len(pool) > _JOINT:
         # A look-ahead's winner is among the best at its first step, which is far cheaper to score.
         first = acquisition.improvement if isinstance(acquisition, Lookahead) else acquisition
@@ -48,15 +48,17 @@ def _best_row(acquisition: Acquisition, domain: Domain, pool: Tensor, seed: int)
 
 
 def _best_of_sets(acquisition: Acquisition, domain: Domain, stream: torch.Generator) -> Tensor:
-    def scored(points: Tensor) -> Scored:
-        return Scored(points, domain.restrict(points, acquisition.score(points)))
+    """Maximise an acquisition whose score of a point depends on the others that it is shown."""
 
-    uniform = domain.sample(_SET, stream).expand(*acquisition.landmarks.x.shape[:-2], -1, -1)
+    def scored(points: Tensor) -> Scored:
+        return Scored(points, domain.mask_scores(points, acquisition.score(points)))
+
+    uniform = domain.sample(_SET, stream).expand(*acquisition.hints.x.shape[:-2], -1, -1)
     found = scored(uniform)
     for radius in _SET_RADII:
-        best = found.top(_FAVOURITES)
+        best = found.top(_CENTRES)
         reach = torch.full_like(best.values, radius)
-        around = domain.scatter(best.points, reach, _SET // 2 // _FAVOURITES, stream)
+        around = domain.sample_around(best.points, reach, _SET // 2 // _CENTRES, stream)
         around[..., 0, :] = best.points
         found = scored(torch.cat([around.flatten(-3, -2), uniform[..., : _SET // 2, :]], -2))
     return found.best()[0]

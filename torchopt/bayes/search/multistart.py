@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchopt.bayes.acquisitions.base import Acquisition, Landmarks
+from torchopt.bayes.acquisitions.base import Acquisition, SearchHints
 from torchopt.bayes.models.ascent import ascend, with_gradient
 from torchopt.bayes.space.domain import Domain
 
@@ -36,9 +36,8 @@ class Scored(NamedTuple):
 
     def best_of_groups(self, size: int) -> "Scored":
         """Return the best of each `size` consecutive points."""
-        values, rows = (
-            self.values.unflatten(-1, (-1, size)).nan_to_num(-torch.inf).max(-1, keepdim=True)
-        )
+        groups = self.values.nan_to_num(-torch.inf).unflatten(-1, (-1, size))
+        values, rows = groups.max(-1, keepdim=True)
         return Scored(take(self.points.unflatten(-2, (-1, size)), rows)[..., 0, :], values[..., 0])
 
 
@@ -55,31 +54,34 @@ def multistart(
     """Find peaks of a pointwise acquisition. `roughly` stops the ascents early."""
 
     def allowed(points: Tensor) -> Tensor:
-        return domain.restrict(points, acquisition.score(points))
+        return domain.mask_scores(points, acquisition.score(points))
 
-    landmarks = acquisition.landmarks
-    points = _candidates(landmarks, domain, generator)
+    hints = acquisition.hints
+    points = _candidates(hints, domain, generator)
     candidates = Scored(points, allowed(points))
     peaks = candidates.best_of_groups(_GROUP)
     # Random moves reach where gradients do not.
     radii = [] if domain.is_plain else _JUMPS
     for radius in radii if acquisition.has_gradient else radii + _SHRINKING:
         reach = torch.full_like(peaks.values, radius)
-        around = domain.scatter(peaks.points, reach, _NEIGHBOURS, generator)
+        around = domain.sample_around(peaks.points, reach, _NEIGHBOURS, generator)
         around[..., 0, :] = peaks.points
         points = around.flatten(-3, -2)
         peaks = Scored(points, allowed(points)).best_of_groups(_NEIGHBOURS)
     if not acquisition.has_gradient:
         return Multistart(candidates, peaks)
-    first_steps = 0.3 * clearance(peaks.points, landmarks.x)
+    first_steps = 0.3 * local_scale(peaks.points, hints.x)
     effort = _ROUGH_ASCENT if roughly else _FULL_ASCENT
     objective = with_gradient(allowed)
-    found = ascend(objective, peaks.points, domain, first_steps, *effort, landmarks.stretch)
+    found = ascend(objective, peaks.points, domain, first_steps, *effort, hints.anisotropy)
     return Multistart(candidates, Scored(*found))
 
 
-def clearance(points: Tensor, observed: Tensor) -> Tensor:
-    """Return the distance [..., m] to the nearest observation, on which an acquisition varies."""
+def local_scale(points: Tensor, observed: Tensor) -> Tensor:
+    """Return the distance [..., m] from each point to the nearest observation, at most 0.5.
+
+    An acquisition changes over about that distance, so it sets the size of a search's steps.
+    """
     return torch.cdist(points, observed).amin(-1).clamp(1e-6, 0.5)
 
 
@@ -88,13 +90,13 @@ def take(points: Tensor, rows: Tensor) -> Tensor:
     return points.gather(-2, rows[..., None].expand(*rows.shape, points.shape[-1]))
 
 
-def _candidates(landmarks: Landmarks, domain: Domain, generator: torch.Generator) -> Tensor:
-    """Return groups of points around the best runs, then groups from the whole domain."""
-    leaders = Scored(landmarks.x, landmarks.merit).top(4).points
+def _candidates(hints: SearchHints, domain: Domain, generator: torch.Generator) -> Tensor:
+    """Draw groups of points around the best runs, and then groups from the whole domain."""
+    leaders = Scored(hints.x, hints.merit).top(4).points
     # Two groups go to the best point, since a converging search makes very narrow peaks there.
-    centres = domain.settle(leaders[..., [0, 0, -1], :])
+    centres = domain.repair(leaders[..., [0, 0, -1], :])
     gap = torch.cdist(leaders[..., :1, :], leaders).amax(-1).clamp(1e-6, 0.1)
     radius = torch.cat([gap, torch.full_like(gap, 0.4), torch.full_like(gap, 0.4)], -1)
-    near = domain.scatter(centres, radius, _GROUP, generator).flatten(-3, -2)
+    near = domain.sample_around(centres, radius, _GROUP, generator).flatten(-3, -2)
     wide = domain.sample(_WIDE * _GROUP, generator)
     return torch.cat([near, wide.expand(*near.shape[:-2], -1, -1)], -2)

@@ -15,8 +15,8 @@ from torchopt.bayes.acquisitions.improvement import Gain
 from torchopt.bayes.acquisitions.lookahead import Lookahead
 from torchopt.bayes.acquisitions.two_step import Belief
 from torchopt.bayes.models.fantasies import Fantasies
-from torchopt.bayes.models.processes import GROUP, ModelProcess
-from torchopt.bayes.search.multistart import Scored, clearance, multistart, take
+from torchopt.bayes.models.processes import GROUP, ModelProcess, cat_points
+from torchopt.bayes.search.multistart import Scored, local_scale, multistart, take
 from torchopt.bayes.search.rprop import climb
 from torchopt.bayes.space.domain import Domain
 from torchopt.runtime.seeds import generator
@@ -46,7 +46,7 @@ _AROUND_OUTER, _SHARES_OF_WAY = 64, (0.3, 0.55, 0.8)
 
 @dataclass(frozen=True)
 class PlanSearch:
-    """The plans of a `lookahead` within a `domain`. Its random numbers follow from the `seed`."""
+    """Finds the plans that `lookahead` values most within `domain`, drawing from `seed`."""
 
     lookahead: Lookahead
     domain: Domain
@@ -75,8 +75,8 @@ class PlanSearch:
         and its gradient is exact. An inner ascent for each point would give neither.
         """
         first, (shared, shared_gain, goals) = outer[..., None, :], self._shared_inner
-        reach, stream = 2 * clearance(first, self._observed), generator(self.seed, 1)
-        around = self.domain.scatter(first, reach, _AROUND_OUTER, stream)[..., 0, :, :]
+        reach, stream = 2 * local_scale(first, self._observed), generator(self.seed, 1)
+        around = self.domain.sample_around(first, reach, _AROUND_OUTER, stream)[..., 0, :, :]
         steps = torch.cat([share * (goals - first) for share in _SHARES_OF_WAY], -2)
         on_the_way = self.domain.move(first.expand_as(steps), steps)
 
@@ -113,23 +113,25 @@ class PlanSearch:
 
     @cached_property
     def _candidates(self) -> tuple[Tensor, Tensor]:
-        """The outer and the inner candidates [..., m, d]: around EI's peaks, and its next best."""
+        """The candidates [..., m, d] for outer points and for inner ones: those with a high EI."""
         domain, effort, stream = self.domain, self._effort, generator(self.seed)
         found = multistart(self.lookahead.improvement, domain, stream, roughly=True)
         peaks = _allowed_points(found.peaks.top(effort.peaks))
         others = _allowed_points(found.candidates.best_of_groups(4).top(effort.inner))
-        around = domain.scatter(peaks, 1.5 * clearance(peaks, self._observed), _AROUND_PEAK, stream)
+        radius = 1.5 * local_scale(peaks, self._observed)
+        around = domain.sample_around(peaks, radius, _AROUND_PEAK, stream)
         around[..., 0, :] = peaks
-        outer = [
-            around[..., :_OUTER_AROUND_PEAK, :].flatten(-3, -2),
-            others[..., : effort.outer, :],
-        ]
-        return torch.cat(outer, -2), torch.cat([around.flatten(-3, -2), others], -2)
+        near = around[..., :_OUTER_AROUND_PEAK, :].flatten(-3, -2)
+        outer = cat_points(near, others[..., : effort.outer, :])
+        return outer, cat_points(around.flatten(-3, -2), others)
 
     @cached_property
     @torch.inference_mode(False)
     def _shared_inner(self) -> tuple[Tensor, Gain, Tensor]:
-        """The shared inner points [..., m, d], the gain at them, and one point of each plan."""
+        """The inner candidates [..., m, d] that all outer points share, and the gain at them.
+
+        The third value is one inner point of each plan, towards which `complete` tries others.
+        """
         nodes = self.domain.low.new_tensor(_SHARED_OUTCOMES)
         coarse = self.with_fantasies(Fantasies(nodes, (-0.5 * nodes * nodes).softmax(0)))
         plans = coarse._promising_plans(_SHARED_PLANS, self._candidates)
@@ -144,8 +146,8 @@ class PlanSearch:
         (outer, inner), two_step = candidates, self.lookahead.two_step
         gains = map(self.lookahead.improvement.at, (outer, inner))
         first, second, covariance, noise = moments = self.lookahead.moments(*gains)
-        values = self.domain.restrict(outer, two_step.rough_values(*moments))
-        is_near = torch.cdist(outer, outer) < 0.4 * clearance(outer, self._observed)[..., None]
+        values = self.domain.mask_scores(outer, two_step.rough_values(*moments))
+        is_near = torch.cdist(outer, outer) < 0.4 * local_scale(outer, self._observed)[..., None]
         is_beaten = (is_near & (values[..., None] < values[..., None, :])).any(-1)
         order = values.where(~is_beaten, values / 1e3).argsort(descending=True, stable=True)
         rows = order[..., :count]
@@ -155,11 +157,13 @@ class PlanSearch:
         return torch.cat([take(outer, rows)[..., None, :], followers], -2).movedim(-3, 0)
 
     def _climb(self, plans: Tensor, count: int, moves_outer: bool = True) -> tuple[Tensor, Tensor]:
+        """Improve plans by `count` steps of Rprop, and return them with their log values."""
+
         def allowed(plans: Tensor) -> Tensor:
             values = self.lookahead.log_value(plans)[..., None]
-            return self.domain.restrict(plans[..., :1, :], values)[..., 0]
+            return self.domain.mask_scores(plans[..., :1, :], values)[..., 0]
 
-        steps = clearance(plans, self._observed)[..., None] * (0.15 / plans.shape[-1] ** 0.5)
+        steps = local_scale(plans, self._observed)[..., None] * (0.15 / plans.shape[-1] ** 0.5)
         steps[..., 0, :] *= moves_outer
         return climb(allowed, plans, self.domain, steps, count)
 

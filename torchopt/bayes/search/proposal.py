@@ -5,7 +5,8 @@ choices that an optimiser would.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from torchopt.bayes.acquisitions import Criterion, Iteration, Stream, acquisitio
 from torchopt.bayes.acquisitions.builtin import random
 from torchopt.bayes.models import ModelSet
 from torchopt.bayes.models.kernels import nearest
-from torchopt.bayes.models.processes import joined
+from torchopt.bayes.models.processes import cat_points
 from torchopt.bayes.search.maximize import maximize
 from torchopt.bayes.search.multistart import Scored
 from torchopt.bayes.space.domain import Admits, Domain
@@ -49,53 +50,71 @@ def next_point(
         pending: The points [..., p, d] that are being evaluated.
         criterion: How to choose, or None for a point of the initial design.
         iteration: The number of this evaluation, the budget and the random numbers.
-        may_repeat: Whether a point that is done may be chosen again, as noise can justify.
+        may_repeat: Whether a point may be chosen again, as noise can justify.
 
     Returns:
         The point [..., d], or None if every point has been tried.
     """
-    busy = joined(pending, models.failures)
-    tried = joined(busy, models.x)
-    taken = busy if may_repeat else tried
-    # A criterion of the user's own is obeyed, however close together its choices lie.
-    spacing = _spacing(domain, pending.shape[-2]) if criterion and criterion.is_built_in else 0.0
-
-    def attempts() -> Iterator[Tensor]:
-        if criterion is None or not models.x.numel():
-            yield _design_point(domain, tried, iteration)
-        elif criterion.at(iteration).function is random:
-            points = _some_points(domain, iteration)
-            scores = iteration.draws.uniform(points.shape[-2]).view(*taken.shape[:-2], -1)
-            yield _best_new(points.expand(*scores.shape, -1), scores, taken)
-        elif acquisition := acquisition_for(models, domain, pending, spacing, criterion, iteration):
-            for admits in _admissions(models, pending, spacing, taken):
-                yield maximize(acquisition, domain.admitting(admits), iteration.draws.seed)
-        for others in tried, taken:
-            points = _some_points(domain, iteration)
-            yield _best_new(points, nearest(points, others), others)
-
+    tried = cat_points(pending, models.failures, models.x)
+    taken = cat_points(pending, models.failures) if may_repeat else tried
     if domain.pool is not None and not len(domain.pool):
         return None
     if not len(domain.low):  # the space is one point
         return None if taken.shape[-2] else domain.low
+
+    if criterion is None or not models.x.numel():
+        first: Iterable[Tensor] = [_design_point(domain, tried, iteration)]
+    elif criterion.at(iteration).function is random:
+        first = [_random_point(domain, taken, iteration)]
+    else:
+        first = _best_points(models, domain, pending, taken, criterion, iteration)
+    last_resorts = (_farthest_point(domain, others, iteration) for others in (tried, taken))
+
     chosen = domain.low * math.nan
-    for found in attempts():  # each member of a batch takes the first that gives it a point
+    for found in chain(first, last_resorts):  # each member of a batch takes the first that it gets
         chosen = found.where(chosen.isnan(), chosen)
         if not chosen.isnan().any():
             return chosen
     return None
 
 
+def _best_points(
+    models: ModelSet,
+    domain: Domain,
+    pending: Tensor,
+    taken: Tensor,
+    criterion: Criterion,
+    iteration: Iteration,
+) -> Iterator[Tensor]:
+    """Yield the acquisition's best point under ever weaker conditions, or NaN if there is none."""
+    # A criterion of the user's own is obeyed, however close together its choices lie.
+    spacing = _spacing(domain, pending.shape[-2]) if criterion.is_built_in else 0.0
+    if acquisition := acquisition_for(models, domain, pending, spacing, criterion, iteration):
+        for admits in _conditions(models, pending, spacing, taken):
+            yield maximize(acquisition, domain.admitting(admits), iteration.draws.seed)
+
+
+def _random_point(domain: Domain, taken: Tensor, iteration: Iteration) -> Tensor:
+    points = _pool_or_sample(domain, iteration)
+    scores = iteration.draws.uniform(points.shape[-2]).view(*taken.shape[:-2], -1)
+    return _best_new(points.expand(*scores.shape, -1), scores, taken)
+
+
+def _farthest_point(domain: Domain, others: Tensor, iteration: Iteration) -> Tensor:
+    points = _pool_or_sample(domain, iteration)
+    return _best_new(points, nearest(points, others), others)
+
+
 def _design_point(domain: Domain, tried: Tensor, iteration: Iteration) -> Tensor:
     """Return the next point of a Sobol sequence, or a pool's new row that is nearest to it."""
     sequences = iteration.root.branch(Stream.DESIGN).sobol(iteration.evaluation, len(domain.low))
     target = sequences[:, -1].view(*tried.shape[:-2], 1, -1)
-    target = domain.spread(target, iteration.draws.shared())
-    points = domain.settle(target) if domain.pool is None else domain.pool
-    return _best_new(points, domain.restrict(points, -nearest(points, target)), tried)
+    target = domain.map_design(target, iteration.draws.shared())
+    points = domain.repair(target) if domain.pool is None else domain.pool
+    return _best_new(points, domain.mask_scores(points, -nearest(points, target)), tried)
 
 
-def _some_points(domain: Domain, iteration: Iteration) -> Tensor:
+def _pool_or_sample(domain: Domain, iteration: Iteration) -> Tensor:
     if domain.pool is not None:
         return domain.pool
     points = domain.sample(_SAMPLE, iteration.draws.branch(0).shared())
@@ -114,7 +133,7 @@ def _spacing(domain: Domain, count: int) -> float:
     return math.sqrt(d) * min(_SPACING, _CROWDED_SPACING * count ** (-1 / d)) if count else 0.0
 
 
-def _admissions(
+def _conditions(
     models: ModelSet, pending: Tensor, spacing: float, taken: Tensor
 ) -> Iterator[Admits]:
     """Yield what a new point must satisfy, the strictest conditions first."""

@@ -1,4 +1,4 @@
-"""What the models say for the user: the run to recommend, and the acquisitions to plot."""
+"""The run that the models recommend, and the values of the acquisitions for plots."""
 
 import math
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Local maximisation over sets of points whose weights in the value differ widely."""
+"""Rprop, a local maximiser for sets of points that count very unequally in their value."""
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ def climb(
     best_values, gradient = objective(points)
     best, previous = points, torch.zeros_like(points)
     for _ in range(iterations):
-        signs = domain.slide(points, gradient).sign()
+        signs = domain.feasible_directions(points, gradient).sign()
         turn = signs * previous
         steps = steps * torch.where(turn < 0, 0.5, 1 + 0.3 * turn)
         moved = domain.move(points, steps * signs)

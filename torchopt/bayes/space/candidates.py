@@ -8,7 +8,7 @@ from typing import Any
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from torchopt.bayes.space.goal import Goal
+from torchopt.bayes.space.goal import Goal, Outcome
 from torchopt.bayes.space.parameters import as_number
 from torchopt.bayes.space.space import Point, Space
 from torchopt.runtime.errors import InputError
@@ -32,24 +32,16 @@ class Candidates:
             raise InputError("there are no candidates")
         if label is not None and (label in space.parameters or any(label not in r for r in rows)):
             raise InputError(f"the label {label!r} must be a further column of the candidates")
-        outcomes = [goal.outcomes[name] for name in _listed_outcomes(rows, goal)]
-
-        def breaks_limit(row: Point) -> bool:
-            values = ((outcome, _value(row, outcome.name)) for outcome in outcomes)
-            return any(value < o.low or value > o.high for o, value in values)
-
         self._space, self.label = space, label
-        self._order = sorted(range(len(rows)), key=lambda row: breaks_limit(rows[row]))
-        self._rows = rows = [rows[row] for row in self._order]
-        self.points = [space.pick(row) for row in rows]
-        self.allowed = sum(not breaks_limit(row) for row in rows)
-        self.listed = {o.name: [_value(row, o.name) for row in rows] for o in outcomes}
+        outcomes = [goal.outcomes[name] for name in _listed_outcomes(rows, goal)]
+        is_excluded = [_breaks_a_limit(row, outcomes) for row in rows]
+        self._order = sorted(range(len(rows)), key=is_excluded.__getitem__)
+        self._rows = [rows[row] for row in self._order]
+        self.points = [space.pick(row) for row in self._rows]
+        self.allowed = is_excluded.count(False)
+        self.listed = {o.name: [_value(row, o.name) for row in self._rows] for o in outcomes}
         self.known = [name for name, each in self.listed.items() if all(map(math.isfinite, each))]
-        self._by_label: dict[Any, Point] = {}
-        labels = [] if label is None else [row[label] for row in rows]
-        for name, point in zip(labels, self.points, strict=False):
-            if self._by_label.setdefault(name, point) != point:
-                raise InputError(f"two different candidates have the label {name!r}")
+        self._by_label = {} if label is None else self._points_by(label)
 
     @cached_property
     def units(self) -> Tensor:
@@ -57,7 +49,7 @@ class Candidates:
         return self._space.encode(self.points)
 
     def describe(self) -> list[Point]:
-        """Return the rows in plain values, with only the columns that are used."""
+        """Return the rows in a form that JSON can hold, with only the columns that are used."""
         rows = [self._labelled(row) | point for row, point in enumerate(self.points)]
         for name, values in self.listed.items():
             for row, value in zip(rows, values, strict=True):
@@ -69,13 +61,13 @@ class Candidates:
         return self._order[self._by_point[repr(point)]]
 
     def with_label(self, point: Point) -> Point:
-        """Return a copy of the point with its label first, which is None for a stranger."""
+        """Return a copy of the point with its label first. The label is None if no row matches."""
         if self.label is None:
             return dict(point)
         return self._labelled(self._by_point.get(repr(point))) | point
 
     def without_label(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Remove a row's label, which supplies any parameters that the row leaves out."""
+        """Replace a row's label with the parameters of that candidate, where the row lacks them."""
         if self.label is None or not hasattr(row, "keys") or self.label not in row:
             return row
         row = dict(row)
@@ -85,7 +77,7 @@ class Candidates:
         return self._by_label.get(label, {}) | row
 
     def known_at(self, point: Point) -> dict[str, float]:
-        """Return the known outcomes of the candidate that `point` is, perhaps after rounding."""
+        """Return the known outcomes of the candidate that equals `point`, within rounding."""
         if not self.known:
             return {}
         if (row := self._by_point.get(repr(point))) is None:
@@ -98,6 +90,14 @@ class Candidates:
         """Return a known outcome [...] of the candidate nearest to each point [..., d]."""
         rows = self._nearest(units.detach().reshape(-1, units.shape[-1]))
         return units.new_tensor([self.listed[name][row] for row in rows]).view(units.shape[:-1])
+
+    def _points_by(self, label: str) -> dict[Any, Point]:
+        """Return the point of each label, and refuse a label that names two different points."""
+        points: dict[Any, Point] = {}
+        for row, point in zip(self._rows, self.points, strict=True):
+            if points.setdefault(row[label], point) != point:
+                raise InputError(f"two different candidates have the label {row[label]!r}")
+        return points
 
     @cached_property
     def _by_point(self) -> dict[str, int]:
@@ -128,6 +128,11 @@ def _listed_outcomes(rows: Sequence[Point], goal: Goal) -> list[str]:
         math.isfinite(_value(row, name)) for row in rows for name in listed
     )
     return [name for name in listed if not (is_replay and goal.outcomes[name].aim is not None)]
+
+
+def _breaks_a_limit(row: Point, outcomes: Sequence[Outcome]) -> bool:
+    """Return whether a row lists a value outside its limits. An empty cell breaks none."""
+    return any(_value(row, o.name) < o.low or _value(row, o.name) > o.high for o in outcomes)
 
 
 def _value(row: Point, name: str) -> float:

@@ -32,7 +32,7 @@ class Conditional:
 
 @dataclass(frozen=True)
 class Condition:
-    """The demand that `parent` takes one of `values`, or if `is_range`, lies between the two."""
+    """The demand that `parent` equals one of `values`, or lies between them if `is_range`."""
 
     parent: str
     values: tuple[Any, ...]

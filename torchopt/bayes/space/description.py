@@ -1,4 +1,4 @@
-"""Parameters and constraints as plain values and back, for space files and for storage."""
+"""Conversion of parameters and constraints to plain dicts and back, for space files and storage."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Where a search may go. Spaces with discrete parameters or constraints extend this."""
+"""The box in which a search looks for points. `Region` adds grids, categories and constraints."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -14,13 +14,15 @@ Admits = Callable[[Tensor], Tensor]
 
 
 class Domain:
-    """The points between `low` and `high` [d], or only those of a `pool` [m, d].
-
-    `known` has a function from the pool's points [..., d] to their exact values [...] for each
-    outcome that needs no model.
+    """A box from `low` to `high` [d], with the operations that a search needs to stay inside it.
 
     Random draws come from a CPU generator and are shared by the members of a batch, so a search
     depends on neither the device nor the rest of its batch.
+
+    Attributes:
+        pool: The only points [m, d] that may be chosen, if the domain is finite and listed.
+        known: For each outcome that needs no model, a function from the pool's points [..., d] to
+            its exact values [...].
     """
 
     is_plain = True  # gradients alone can reach every peak
@@ -39,7 +41,7 @@ class Domain:
         return Domain(low, low + 1)
 
     def admitting(self, admits: Admits) -> Self:
-        """Return the same domain without the points [..., m, d] that `admits` refuses."""
+        """Return a copy of the domain that allows only the points for which `admits` is true."""
         domain = copy(self)
         domain._admits = admits
         return domain
@@ -53,43 +55,46 @@ class Domain:
         """The number of parameters that are free to vary."""
         return int((self.high > self.low).sum())
 
-    def spread(self, target: Tensor, generator: torch.Generator) -> Tensor:
-        """Map points [..., 1, d] of the unit cube into the domain, so that even ones stay even."""
+    def map_design(self, target: Tensor, generator: torch.Generator) -> Tensor:
+        """Map a design's point [..., 1, d] from the unit cube into the domain."""
         return self.low.lerp(self.high, target)
 
     def allows(self, points: Tensor) -> Tensor:
-        """Return which points meet the constraints and are admitted."""
+        """Return which points meet the constraints, and the condition given to `admitting`."""
         inside = self.contains(points)
         return inside if self._admits is None else inside & self._admits(points)
 
-    def settle(self, points: Tensor) -> Tensor:
-        """Return points of the domain at or near the given ones."""
+    def repair(self, points: Tensor) -> Tensor:
+        """Move points that lie outside the domain to nearby points inside it."""
         return points.clamp(self.low, self.high)
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """Draw uniform points [count, d]."""
         return torch.lerp(self.low, self.high, self.uniform(generator, count, len(self.low)))
 
-    def scatter(
+    def sample_around(
         self, centres: Tensor, radius: Tensor, count: int, generator: torch.Generator
     ) -> Tensor:
-        """Draw points [..., m, count, d] about centres [..., m, d], on scales up to `radius`."""
+        """Draw `count` points around each centre [..., m, d], up to `radius` [..., m] away.
+
+        Their distances are uniform on a logarithmic scale. The result is [..., m, count, d].
+        """
         directions = 2 * self.uniform(generator, count, len(self.low)) - 1
         scales = 0.03 ** self.uniform(generator, count, 1)
         steps = (radius[..., None, None] * (scales * directions)).flatten(-3, -2)
         return self.move(centres.repeat_interleave(count, -2), steps).unflatten(-2, (-1, count))
 
     def move(self, points: Tensor, steps: Tensor) -> Tensor:
-        """Take the steps and settle. A point that would not be allowed stays where it is."""
-        moved = self.settle(points + steps)
+        """Add the steps to the points and repair the results. If that fails, a point stays put."""
+        moved = self.repair(points + steps)
         return moved.where(self.allows(moved)[..., None], points)
 
-    def slide(self, points: Tensor, directions: Tensor) -> Tensor:
-        """Return the part of each direction that does not push against a wall."""
+    def feasible_directions(self, points: Tensor, directions: Tensor) -> Tensor:
+        """Remove from each direction the part that would take its point out of the domain."""
         blocked = torch.where(directions > 0, points >= self.high, points <= self.low)
         return directions.masked_fill(blocked, 0)
 
-    def restrict(self, points: Tensor, scores: Tensor) -> Tensor:
+    def mask_scores(self, points: Tensor, scores: Tensor) -> Tensor:
         """Set the scores [..., m] of points [..., m, d] that must not be chosen to -inf."""
         return scores.masked_fill(~self.allows(points.detach()), -math.inf)
 

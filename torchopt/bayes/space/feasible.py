@@ -102,7 +102,7 @@ class FeasibleSet:
         return inside
 
     def _drop_smallest(self, shares: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
-        """Set the ingredients that a mixture has no room for to 0, and hold them there."""
+        """Set a mixture's smallest ingredients to 0 until `at_most` remain, and hold them at 0."""
         for columns, most in self._sparse:
             amounts, is_held = shares[..., columns], held.expand_as(shares)[..., columns]
             priority = amounts.where(~is_held, torch.where(amounts > 0, 2.0, -1.0))
@@ -119,7 +119,7 @@ class FeasibleSet:
 
     @cached_property
     def _reservoir(self) -> tuple[Tensor, Tensor]:
-        """Uniform shares [n, d] within the linear constraints, and which of them must not move."""
+        """A stock of uniform feasible points [n, d] in shares, and a mask of their held columns."""
         generator = torch.Generator().manual_seed(0)
         shape = _RESERVOIR, self._space.width
         points = torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
@@ -134,7 +134,7 @@ class FeasibleSet:
 
     @cached_property
     def _on_cpu(self) -> Polytope:
-        """Walks run on the CPU, so that a seed gives the same points on every device."""
+        """The polytope on the CPU, where walks run so that they are the same for every device."""
         return _polytope_of(self._space, torch.device("cpu"))
 
     def _function_values(self, points: Tensor) -> Tensor:
@@ -145,7 +145,7 @@ class FeasibleSet:
         return points.new_tensor(values).view(len(points), len(functions))
 
     def _project_onto_functions(self, shares: Tensor, held: Tensor) -> Tensor:
-        """Project shares [n, d] again and again onto the functions' tangent planes."""
+        """Move shares [n, d] to where the constraint functions hold, by Newton's method."""
         shares, rows = shares.clone(), torch.arange(len(shares), device=shares.device)
         for _ in range(_NEWTON_STEPS if (~held & (self._differences > 0)).any() else 0):
             values = self._function_values(self.from_shares(shares[rows]))
@@ -160,7 +160,7 @@ class FeasibleSet:
         return shares
 
     def _linearised(self, shares: Tensor, values: Tensor, held: Tensor) -> Polytope:
-        """Return for each point the linear constraints together with the functions' tangents."""
+        """Return a polytope for each point: the linear constraints and the functions' tangents."""
         slopes = shares.new_zeros(*values.shape, shares.shape[-1])
         columns = ((self._differences > 0) & ~held.all(0)).nonzero()[:, 0]
         steps = self._differences.where(shares + self._differences <= 1, -self._differences)
@@ -180,7 +180,7 @@ class FeasibleSet:
 
     @cached_property
     def _differences(self) -> Tensor:
-        """The step [d] over which each column's slope is measured, or 0 if it has none."""
+        """The finite-difference step [d] of each column, or 0 where no function has a slope."""
         steps = self.polytope.matrix.new_zeros(self._space.width)
         used = {name for function in self._space.functions for name in function.names}
         for name, columns in self._space.columns.items():
@@ -191,7 +191,7 @@ class FeasibleSet:
 
 
 def _polytope_of(space: Space, device: torch.device) -> Polytope:
-    """Express the linear constraints in shares."""
+    """Return the space's linear constraints as a polytope, in shares of each parameter's range."""
     matrix = torch.zeros(len(space.constraints), space.width, dtype=torch.float64, device="cpu")
     ends = matrix.new_zeros(len(matrix), 2)
     for row, constraint in enumerate(space.constraints):

@@ -3,13 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
+
+import torch
+from botorch.utils.multi_objective.pareto import is_non_dominated
 
 from torchopt.bayes.space.parameters import as_finite, as_number
 from torchopt.runtime.errors import InputError, choose
 
 Direction = str | Mapping[str, str | float]
-_SIGNS = {"minimize": -1.0, "maximize": 1.0}
+SIGNS = {"minimize": -1.0, "maximize": 1.0}
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,14 @@ class Outcome:
 
     @property
     def target(self) -> float | None:
+        """The value to aim for, or None if the outcome has no target."""
         return self.aim if isinstance(self.aim, float) else None
 
     @property
     def sign(self) -> float:
-        """The factor that makes larger values the better ones, where there is such a factor."""
+        """The factor, 1 or -1, that makes larger values the better ones. A target has 1."""
         if isinstance(self.aim, str):
-            return _SIGNS[self.aim]
+            return SIGNS[self.aim]
         return -1.0 if self.aim is None and self.low == -math.inf else 1.0
 
     @property
@@ -41,7 +46,7 @@ class Outcome:
         return min(self.utility(self.low), self.utility(self.high))
 
     def utility(self, value: Any) -> Any:
-        """Return a score of a number or a tensor, in which larger is better."""
+        """Score a value of the outcome, or a tensor of them, so that a larger score is better."""
         return self.sign * value if self.target is None else -abs(value - self.target)
 
     def allows(self, value: Any) -> Any:
@@ -61,7 +66,8 @@ class Goal:
 
     def __init__(self, direction: Direction, require: Mapping[str, Any] | None = None) -> None:
         aims = direction if isinstance(direction, Mapping) else {"value": _word(direction)}
-        if not aims or not isinstance(require := {} if require is None else require, Mapping):
+        require = {} if require is None else require
+        if not aims or not isinstance(require, Mapping):
             raise InputError(
                 "expected direction={name: 'maximize'} and require={name: (low, high)}"
             )
@@ -81,7 +87,7 @@ class Goal:
         return len(self.objectives) > 1 or self.objectives[0].target is not None
 
     def describe(self) -> dict[str, Any]:
-        """Return the arguments that make this goal, in plain values."""
+        """Return the `direction` and `require` of this goal in a form that JSON can hold."""
         aims = {outcome.name: outcome.aim for outcome in self.objectives}
         limits = {
             o.name: [end if math.isfinite(end) else None for end in (o.low, o.high)]
@@ -90,7 +96,10 @@ class Goal:
         return {"direction": aims if self.is_named else aims["value"], "require": limits or None}
 
     def read(self, told: Any, what: str = "outcome") -> dict[str, float]:
-        """Return the finite numbers in a dict by name, or in one number for the only outcome."""
+        """Return the finite number that the user told for each outcome that has one.
+
+        `told` is a dict by name, or one number if there is one outcome. Errors call it `what`.
+        """
         if not hasattr(told, "keys"):
             if len(self.outcomes) > 1:
                 names = ", ".join(map(repr, self.outcomes))
@@ -110,22 +119,20 @@ class Goal:
         return all(o.allows(outcomes.get(name, math.nan)) for name, o in self.outcomes.items())
 
     def front(self, measured: Sequence[Mapping[str, float]]) -> list[int]:
-        """Return the rows that meet the limits and that no other beats, the best first."""
-        rows = {
-            row: tuple(o.utility(outcomes[o.name]) for o in self.objectives)
+        """Return the rows on the Pareto front of those that meet the limits, the best first."""
+        utilities = {
+            row: [objective.utility(outcomes[objective.name]) for objective in self.objectives]
             for row, outcomes in enumerate(measured)
             if self.is_met(outcomes)
         }
-        kept: list[int] = []
-        for row in sorted(rows, key=rows.__getitem__, reverse=True):  # none beats an earlier one
-            others = (rows[other] for other in kept if rows[other] != rows[row])
-            if not any(all(map(float.__ge__, other, rows[row])) for other in others):
-                kept.append(row)
-        return kept
+        rows = sorted(utilities, key=utilities.__getitem__, reverse=True)
+        table = torch.tensor([utilities[row] for row in rows], dtype=torch.float64, device="cpu")
+        is_kept = is_non_dominated(table.view(-1, len(self.objectives)), deduplicate=False)
+        return list(compress(rows, is_kept.tolist()))
 
 
 def _word(direction: Any) -> str:
-    choose("direction", direction, _SIGNS)
+    choose("direction", direction, SIGNS)
     return direction
 
 

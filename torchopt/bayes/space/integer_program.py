@@ -1,4 +1,4 @@
-"""One point that meets the linear constraints, for grids on which random points never do."""
+"""An integer program that finds a feasible point on the grids, where random draws find none."""
 
 import numpy as np
 from scipy.linalg import block_diag

@@ -94,7 +94,7 @@ class Real:
         return [self._level(index) for index in range(int(self.size))]
 
     def check(self, name: str, value: Any) -> Any:
-        """Return a told value as it is recorded. It may be out of bounds or off the grid."""
+        """Validate a value that the user told. It may be out of bounds or off the grid."""
         number = as_finite(value, f"parameter {name!r}")
         if self.log and number <= 0:
             raise InputError(f"parameter {name!r} has a logarithmic scale, so cannot be {number}")
@@ -105,7 +105,10 @@ class Real:
         return bool(self.low <= value <= self.high)
 
     def rounding(self, told: float, exact: float) -> float:
-        """Return their distance in the cube if `told` may be `exact` rounded, or else infinity."""
+        """Return the distance between two values if `told` could be `exact` after rounding.
+
+        The distance is a share of the range. Otherwise the result is infinite.
+        """
         if not self.width or (self.step is not None and abs(told - exact) >= self.step / 2):
             return math.inf
         scale = math.log if self.log else float
@@ -151,6 +154,7 @@ class Real:
         return self.low + (self.high - self.low) * units
 
     def _index(self, units: Tensor) -> Tensor:
+        """Return the number of steps from `low` to the nearest value on the grid."""
         steps = (self.from_unit(units) - self.low) / (self.step or 1)
         return steps.round().clamp(0, self.size - 1)
 
@@ -323,7 +327,7 @@ Parameter = Real | Categorical
 
 
 def _listed(what: str, given: Any) -> tuple[Any, ...]:
-    """Return the levels or choices as plain values, refusing none, repeats and unordered sets."""
+    """Return levels or choices as a tuple. Refuse an empty list, a repeat or an unordered set."""
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise InputError(f"{what}s must be a list, not {given!r}")
     plain = tuple(each.item() if isinstance(each, np.generic) else each for each in given)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 _INSIDE = 1e-10  # how far beyond a constraint a point may lie and still count as within it
 _PROJECTED = 1e-13  # the distance at which a projection stops
-_DUST = 1e-11  # a coordinate below this is rounding error, and becomes exactly 0
+_ROUNDING = 1e-11  # a coordinate below this is rounding error, and becomes exactly 0
 _RIDGE = 1e-14  # keeps the equations solvable when constraints are idle or repeated
 
 
@@ -30,7 +30,8 @@ class Polytope:
     def project(self, points: Tensor, held: Tensor) -> Tensor:
         """Move points into the polytope where that is possible, leaving `held` coordinates alone.
 
-        Each round steps onto all the constraints broken so far, then holds what hit a wall.
+        Each round solves all the constraints that have been broken so far, and then holds any
+        coordinate that reached 0 or 1.
         """
         active = (self.low == self.high).expand(*points.shape[:-1], -1)
         for _ in range(sum(self.matrix.shape[-2:]) + 1):
@@ -41,7 +42,7 @@ class Polytope:
             if not (broken & (rows != 0).any(-1)).any():
                 break
             free = points - _shortest_step(rows, excess)
-            points = free.clamp(0, 1).masked_fill((free < _DUST) & ~held, 0)
+            points = free.clamp(0, 1).masked_fill((free < _ROUNDING) & ~held, 0)
             held = held | (points != free)
         return points
 
@@ -83,6 +84,7 @@ class Polytope:
         return back, forth
 
     def _excess(self, points: Tensor) -> Tensor:
+        """Return how far each constraint's sum lies above its `high`, or below its `low`."""
         sums = _times(self.matrix, points)
         return sums - sums.clamp(self.low, self.high)
 

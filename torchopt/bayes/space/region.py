@@ -54,20 +54,22 @@ class Region(Domain):
         self._is_held = space.mask(self.held).to(device)
         values = space.encode([self.held])[0].to(device)
         super().__init__(values.where(self._is_held, 0), values.where(self._is_held, 1))
+
         free = {name: space.parameters[name] for name in space.columns if name not in self.held}
         self._discrete = [(p, space.columns[name]) for name, p in free.items() if p.size < math.inf]
         coarse = [n for n, p in free.items() if isinstance(p, Categorical) or p.size < _FINE]
         self._has_no_slope = self._is_held | space.mask(coarse).to(device)
+
         has_constraints = bool(space.constraints or space.functions)
         self._feasible = FeasibleSet(space, self.held, device) if has_constraints else None
         self.is_constrained = has_constraints or bool(self.held.keys() & space.conditions)
         self.is_plain = not (self._discrete or has_constraints or space.conditions)
 
         if candidates is not None:
-            self._list(candidates.units[: candidates.allowed].to(device))
+            self._make_pool(candidates.units[: candidates.allowed].to(device))
             self.known = {name: partial(candidates.look_up, name) for name in candidates.known}
         elif math.prod(float(parameter.size) for parameter in free.values()) <= _LISTABLE:
-            self._list(space.grid(self.held).to(device))
+            self._make_pool(space.grid(self.held).to(device))
         elif self.is_constrained:
             self._fallback = self._find_point()
 
@@ -84,21 +86,23 @@ class Region(Domain):
         return self._points_in((self.pool - unit).abs().sum(-1).argmin()[None].tolist())[0]
 
     def without(self, tried: Sequence[Point]) -> "Region":
-        """Return the region without the rows of its pool that were tried, perhaps rounded."""
+        """Return the region without the pool's rows that equal a tried point, within rounding."""
         if self.pool is None or not tried or not self.pool.numel():
             return self
         tree = KDTree(self.pool.cpu().numpy(), balanced_tree=False)
-        gaps, rows = tree.query(
-            self.space.encode(tried).numpy(), p=math.inf, distance_upper_bound=0.1
-        )
+        units = self.space.encode(tried).numpy()
+        gaps, rows = tree.query(units, p=math.inf, distance_upper_bound=0.1)
         near = np.flatnonzero(np.isfinite(gaps)).tolist()
         kept = np.ones(len(self.pool), bool)
         for i, listed in zip(near, self._points_in(rows[near].tolist()), strict=True):
             kept[rows[i]] &= self.space.rounding(tried[i], listed) == math.inf
         return self._keeping(torch.tensor(kept, device=self.pool.device))
 
-    def with_room(self, shared: Sequence[str], count: int) -> "Region":
-        """Keep the rows of a pool whose `shared` values recur in enough rows for a batch."""
+    def for_batch(self, shared: Sequence[str], count: int) -> "Region":
+        """Return the region with only the pool's rows that could start a batch of `count`.
+
+        Those are the rows whose values of the `shared` parameters occur in enough other rows.
+        """
         columns = self.space.mask(shared).to(self.low.device)
         if self.pool is None or not len(self.pool) or not columns.any():
             return self
@@ -113,7 +117,7 @@ class Region(Domain):
         region.pool, region._rows = self.pool[kept], self._rows[kept]
         return region
 
-    def spans(self, points: Tensor) -> Tensor:
+    def within_bounds(self, points: Tensor) -> Tensor:
         """Return which points lie within the space's bounds and have no retired choice."""
         inside = ((points > -_SAME) & (points < 1 + _SAME)).all(-1)
         for parameter, columns in self.space.varying():
@@ -128,10 +132,10 @@ class Region(Domain):
         return len(self.space.columns.keys() - self.held)
 
     def repeatable(self, x: Tensor) -> Tensor:
-        """Return which runs [n, d] could be made again: those in the space, up to rounding."""
+        """Return which runs [n, d] meet the bounds and the constraints, within rounding."""
         if self._feasible is None:
-            return self.spans(x)
-        spanned = self.spans(x)
+            return self.within_bounds(x)
+        spanned = self.within_bounds(x)
         inside, is_near = x[spanned], torch.zeros_like(spanned)
         projected = self._feasible.project(inside, self._is_held)
         gaps = (projected - inside).norm(dim=-1)
@@ -151,21 +155,21 @@ class Region(Domain):
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """Draw points [count, d], uniformly unless few points meet the constraints."""
         if not self.is_constrained:
-            return self.settle(super().sample(count, generator))
+            return self.repair(super().sample(count, generator))
         if self.pool is not None:
             found = self.pool[self.uniform(generator, len(self.pool)).argsort()]
         elif not len(found := self._draw_allowed(count, generator)):
             found = self._fallback[None]
         return found[torch.arange(count, device=found.device) % len(found)]
 
-    def spread(self, target: Tensor, generator: torch.Generator) -> Tensor:
-        """Map a point [1, d] of the cube into the region, so that even points stay even.
+    def map_design(self, target: Tensor, generator: torch.Generator) -> Tensor:
+        """Map a design's point [1, d] from the unit cube into the region, keeping the design even.
 
         Uniform points are halved at the median of one coordinate after another, and the target's
         digits say which half to keep. Each of them is therefore equally likely to be chosen.
         """
         if not self.is_constrained or self.candidates is not None:
-            return super().spread(target, generator)
+            return super().map_design(target, generator)
         points = self.sample(_DESIGN_DRAWS, generator) if self.pool is None else self.pool
         places = target.flatten().tolist()
         for axis in cycle((points != points[:1]).any(0).nonzero()[:, 0].tolist()):
@@ -177,11 +181,11 @@ class Region(Domain):
             places[axis] = place / cut if place < cut else (place - cut) / (1 - cut)
         return points[0].view_as(target) if len(points) else target
 
-    def scatter(
+    def sample_around(
         self, centres: Tensor, radius: Tensor, count: int, generator: torch.Generator
     ) -> Tensor:
         """Draw points around the centres, changing about one discrete parameter in each."""
-        points = super().scatter(centres, radius, count, generator)
+        points = super().sample_around(centres, radius, count, generator)
         if not self._discrete:
             return points
         pushes = self.uniform(generator, count, len(self.low))
@@ -197,9 +201,10 @@ class Region(Domain):
             steps[:, columns] = push * (draw < 1)
         return self.move(points, steps)
 
-    def slide(self, points: Tensor, directions: Tensor) -> Tensor:
-        """Return the part of each direction that runs along the walls and the constraints."""
-        directions = super().slide(points, directions).masked_fill_(self._has_no_slope, 0)
+    def feasible_directions(self, points: Tensor, directions: Tensor) -> Tensor:
+        """Remove from each direction the part that would break a bound or a constraint."""
+        directions = super().feasible_directions(points, directions)
+        directions = directions.masked_fill(self._has_no_slope, 0)
         if self.space.conditions:
             directions = directions.masked_fill(self.space.inactive(points), 0)
         if self._feasible is None:
@@ -208,32 +213,32 @@ class Region(Domain):
         nudged = self._feasible.project(points + nudge * directions, self._has_no_slope) - points
         return nudged.masked_fill(nudged.abs() < 1e-12, 0) / nudge
 
-    def settle(
+    def repair(
         self, points: Tensor, held: Tensor | None = None, with_functions: bool = True
     ) -> Tensor:
         """Move points onto the grids and, where that is possible, within the constraints.
 
-        The columns for which `held` [d] is true must be on their grids, and do not move.
+        The columns for which `held` [d] is true must be on their grids, and do not move. Unless
+        `with_functions`, the constraint functions are ignored.
         """
-
         kept = self._is_held.clone() if held is None else self._is_held | held
-        settled = super().settle(points)
-        grids = [(p, columns) for p, columns in self._discrete if not isinstance(p, Categorical)]
+        repaired, grids = super().repair(points), []
         for parameter, columns in self._discrete:
-            if isinstance(parameter, Categorical) and not (
-                held is not None and held[columns].all()
-            ):
-                settled[..., columns] = parameter.snap(points[..., columns])
+            if not isinstance(parameter, Categorical):
+                grids.append((parameter, columns))
+            elif held is None or not held[columns].all():
+                repaired[..., columns] = parameter.snap(points[..., columns])
         if self._feasible is not None:
-            settled = self._feasible.project(settled, kept, with_functions)
-        for left, (parameter, columns) in zip(range(len(grids), 0, -1), grids, strict=True):
-            settled[..., columns] = parameter.snap(settled[..., columns])
+            repaired = self._feasible.project(repaired, kept, with_functions)
+        for index, (parameter, columns) in enumerate(grids):
+            repaired[..., columns] = parameter.snap(repaired[..., columns])
             kept[columns] = True
             # The others make up for each rounding, so a mixture on a grid keeps its sum.
-            # Functions are costly to follow, so only the last parameters do that for them.
+            # Functions are costly to follow, so only the last two parameters do that for them.
             if self._feasible is not None:
-                settled = self._feasible.project(settled, kept, with_functions and left <= 2)
-        return self.space.canonical(settled)
+                is_late = index >= len(grids) - 2
+                repaired = self._feasible.project(repaired, kept, with_functions and is_late)
+        return self.space.canonical(repaired)
 
     def _points_in(self, rows: list[int]) -> list[Point]:
         """Return the points in these rows of the pool."""
@@ -242,12 +247,12 @@ class Region(Domain):
             return self.space.decode_rows(self.pool[rows], self.held)
         return [dict(self.candidates.points[row]) for row in self._rows[rows].tolist()]
 
-    def _list(self, points: Tensor) -> None:
+    def _make_pool(self, points: Tensor) -> None:
         """Make a pool of those of the points that are allowed."""
-        self._rows = (self.spans(points) & self.contains(points)).nonzero()[:, 0]
+        self._rows = (self.within_bounds(points) & self.contains(points)).nonzero()[:, 0]
         self.pool = points[self._rows]
         if not len(self.pool):
-            raise self._emptiness()
+            raise self._empty_error()
 
     def _draw_allowed(self, count: int, generator: torch.Generator) -> Tensor:
         """Draw allowed points by rejection, and by projection if that finds far too few."""
@@ -256,14 +261,14 @@ class Region(Domain):
             points = super().sample(max(count, _LEAST_DRAWS), generator)
             if self._feasible is not None:
                 points = self._feasible.within_linear(points, generator)
-            points = self.settle(points, with_functions=False)
+            points = self.repair(points, with_functions=False)
             found = torch.cat([found, points[self.contains(points)]])
             if 2 * len(found) >= count:
                 break
         if 4 * len(found) >= count:
             return found
-        edge = self.settle(points)  # projections pile up on the edge; blends fill the inside
-        blends = self.settle(edge.lerp(edge.roll(1, 0), self.uniform(generator, len(edge), 1)))
+        edge = self.repair(points)  # projections pile up on the edge; blends fill the inside
+        blends = self.repair(edge.lerp(edge.roll(1, 0), self.uniform(generator, len(edge), 1)))
         points = torch.cat([blends, edge])
         return torch.cat([found, points[self.contains(points)]])
 
@@ -274,14 +279,14 @@ class Region(Domain):
         if not len(found) and (feasible := self._feasible) is not None:
             held = feasible.to_shares(self.low).where(self._is_held, math.nan)
             if (shares := solve_on_grids(self.space, feasible.polytope, held)) is not None:
-                found = self.settle(feasible.from_shares(shares[None]))
+                found = self.repair(feasible.from_shares(shares[None]))
                 found = found[self.contains(found)]
         if not len(found):
-            raise self._emptiness()
+            raise self._empty_error()
         return found[0]
 
-    def _emptiness(self) -> InputError:
-        """Return the error that lists the demands which no point meets together."""
+    def _empty_error(self) -> InputError:
+        """Return the error for an empty region, which lists everything that a point must meet."""
         demands = [*map(str, self.space.constraints), *(f"{f} <= 0" for f in self.space.functions)]
         demands += [f"{name} = {value!r}" for name, value in self.held.items()]
         if self.candidates is None:

@@ -51,29 +51,30 @@ class Space:
         }
         self.given = dict(parameters)
         self.conditions = self._read_conditions(parameters)
+
         self.columns: dict[str, slice] = {}
         self.width = 0
         for name, parameter in self.parameters.items():
             if parameter.width:
                 self.columns[name] = slice(self.width, self.width + parameter.width)
                 self.width += parameter.width
-        listed = list(constraints) if isinstance(constraints, Iterable) else [constraints]
-        for constraint in listed:
-            self._check_constraint(constraint)
-        self.constraints = [each for each in listed if isinstance(each, Linear)]
-        self.functions = [
-            ConstraintFunction(each, self.parameters, self.conditions)
-            for each in listed
-            if not isinstance(each, Linear)
-        ]
 
-    def _check_constraint(self, constraint: Any) -> None:
-        if not isinstance(constraint, Linear):
-            if callable(constraint):
-                return
-            raise InputError(
-                f"a constraint must be Linear, Mixture or a function, not {constraint!r}"
-            )
+        self.constraints: list[Linear] = []
+        self.functions: list[ConstraintFunction] = []
+        for constraint in constraints if isinstance(constraints, Iterable) else [constraints]:
+            self._add_constraint(constraint)
+
+    def _add_constraint(self, constraint: Any) -> None:
+        if isinstance(constraint, Linear):
+            self._check_linear(constraint)
+            self.constraints.append(constraint)
+        elif callable(constraint):
+            self.functions.append(ConstraintFunction(constraint, self.parameters, self.conditions))
+        else:
+            kinds = "Linear, Mixture or a function"
+            raise InputError(f"a constraint must be {kinds}, not {constraint!r}")
+
+    def _check_linear(self, constraint: Linear) -> None:
         for name in constraint.coefficients:
             if isinstance(choose("parameter", name, self.parameters), Categorical):
                 raise InputError(f"a linear constraint cannot use the categorical {name!r}")
@@ -95,10 +96,12 @@ class Space:
             assert isinstance(parameter, Real)
             if parameter.low < 0:
                 raise InputError(f"with at_most, the range of {name!r} cannot start below 0")
-            required += [name] * (parameter.low > 0)
+            if parameter.low > 0:
+                required.append(name)
         return required
 
     def _read_conditions(self, given: Mapping[str, Any]) -> dict[str, list[Condition]]:
+        """Return the conditions of each conditional parameter, with parents before children."""
         whens = {name: p.when for name, p in given.items() if isinstance(p, Conditional)}
         conditions = {}
         for name, when in whens.items():
@@ -142,10 +145,6 @@ class Space:
         """Return each parameter that is not a constant, with its columns."""
         return [(self.parameters[name], columns) for name, columns in self.columns.items()]
 
-    def unused_name(self, name: str) -> str:
-        """Add underscores to the name of a table's column until no parameter has it."""
-        return self.unused_name(name + "_") if name in self.parameters else name
-
     def check(self, point: Mapping[str, Any]) -> Point:
         """Return a copy of a told point in plain Python values, or say what is wrong with it."""
         if not hasattr(point, "keys"):
@@ -172,11 +171,8 @@ class Space:
             parameter = choose("parameter", name, self.parameters)
             checked[name] = parameter.check(name, value)
             if not parameter.offers(checked[name]):
-                cause = (
-                    "it is retired"
-                    if isinstance(parameter, Categorical)
-                    else f"it takes {parameter}"
-                )
+                is_choice = isinstance(parameter, Categorical)
+                cause = "it is retired" if is_choice else f"it takes {parameter}"
                 raise InputError(f"cannot fix {name!r} at {value!r}: {cause}")
         return checked
 
@@ -185,7 +181,10 @@ class Space:
         return self.check({name: row[name] for name in self.parameters if name in row})
 
     def rounding(self, told: Point, exact: Point) -> float:
-        """Return the distance of `told` from `exact` if it may be it rounded, or else infinity."""
+        """Return the distance between two points if `told` could be `exact` after rounding.
+
+        Otherwise the result is infinite.
+        """
         if told.keys() != exact.keys():
             return math.inf
         gap = 0.0
@@ -195,7 +194,7 @@ class Space:
         return gap
 
     def encode(self, points: Sequence[Point]) -> Tensor:
-        """Map points to rows [n, width] of the unit cube, on the CPU; what they lack is 0.5."""
+        """Map points to rows [n, width] of the unit cube, on the CPU. A missing value gives 0.5."""
         units = torch.full((len(points), self.width), 0.5, dtype=torch.float64, device="cpu")
         for name, columns in self.columns.items():
             rows = [row for row, point in enumerate(points) if name in point]
@@ -221,7 +220,7 @@ class Space:
         return points
 
     def grid(self, held: Mapping[str, Any]) -> Tensor:
-        """List every point [n, width] of a finite space with the held values, constraints aside."""
+        """Return every point [n, width] that has the held values, ignoring the constraints."""
         rows = torch.empty(1, 0, dtype=torch.float64, device="cpu")
         for name in self.columns:
             parameter = self.parameters[name]
@@ -237,27 +236,32 @@ def as_points(table: Any, with_index: bool = True) -> list[Point]:
 
     If `with_index`, the named levels of a DataFrame's index are columns too.
     """
-    if isinstance(table, Mapping):  # pandas columns are matched by their labels
-        first = next((column for column in table.values() if hasattr(column, "iloc")), None)
-        labels = labels_of(first)
-        table = {n: aligned(f"the column {n!r}", c, labels) for n, c in table.items()}
-    if hasattr(table, "columns"):
-        named = [name for name in table.index.names if name not in (None, *table.columns)]
-        if table.columns.has_duplicates:
-            raise InputError(
-                f"the column {table.columns[table.columns.duplicated()][0]!r} is there twice"
-            )
-        return list(
-            (table.reset_index(named) if with_index and named else table).to_dict("records")
-        )
     if isinstance(table, Mapping):
-        if len({len(column) for column in table.values()}) > 1:
-            raise InputError("the columns of the table differ in length")
-        return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+        return _rows_of_columns(table)
+    if hasattr(table, "columns"):
+        return _rows_of_frame(table, with_index)
     rows = list(table) if isinstance(table, Iterable) else [table]
     if not all(isinstance(row, Mapping) for row in rows):
         raise InputError(f"expected a DataFrame or a list of dicts, not {type(table).__name__}")
     return [dict(row) for row in rows]
+
+
+def _rows_of_columns(table: Mapping[str, Any]) -> list[Point]:
+    """Return the rows of a dict of columns. Those that are Series are matched by their labels."""
+    labels = labels_of(next((each for each in table.values() if hasattr(each, "iloc")), None))
+    columns = [aligned(f"the column {name!r}", each, labels) for name, each in table.items()]
+    if len(set(map(len, columns))) > 1:
+        raise InputError("the columns of the table differ in length")
+    return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _rows_of_frame(frame: Any, with_index: bool) -> list[Point]:
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise InputError(f"the column {twice[0]!r} is there twice")
+    levels = [name for name in frame.index.names if name not in (None, *frame.columns)]
+    if with_index and levels:
+        frame = frame.reset_index(levels)
+    return frame.to_dict("records")
 
 
 def spanning(points: Sequence[Point]) -> dict[str, Parameter]:

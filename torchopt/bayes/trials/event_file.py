@@ -56,12 +56,12 @@ class EventFile:
         return next(filter(None, map(_decode, reversed(lines))), None)
 
     def locked(self) -> AbstractContextManager[Any]:
-        """Keep other writers out."""
+        """Return the lock that keeps other processes from writing."""
         return FileLock(f"{self.path}.lock")
 
     @contextmanager
     def claimed(self, refusal: str) -> Iterator[None]:
-        """Hold a claim that only one process can have, and that a kill releases.
+        """Hold a second lock for as long as a run lasts, or raise `refusal` if another run has it.
 
         Its file is made and removed only under the writers' lock, so removing it is safe.
         """
@@ -85,7 +85,7 @@ class EventFile:
             file.seek(self._end - len(self._last))
             lines = file.read().split(b"\n")
         if not self._line:
-            self._passed(lines[0], is_first=True)
+            self._advance(lines[0], is_first=True)
         if lines[0].rstrip() != self._last.rstrip():
             raise InputError("the file was edited while it was open; open it again", self.path)
         for line in lines[1:-1] if _is_cut_short(lines[-1]) else lines[1:]:
@@ -96,7 +96,7 @@ class EventFile:
                 detail = f" ({error})" if isinstance(error, InputError) else ""
                 cause = f"this line is damaged{detail}; mend or delete it"
                 raise InputError(cause, self.path, self._line + 1) from None
-            self._passed(line)
+            self._advance(line)
 
     def append(self, events: Sequence[Event]) -> None:
         """Write all the events durably, or none. Call it while `locked`, after `read_new`."""
@@ -109,7 +109,7 @@ class EventFile:
                 shutil.copyfile(self.path, scratch)
                 self._write(scratch, lines)
         for line in lines:
-            self._passed(line)
+            self._advance(line)
 
     def _write(self, path: Path, lines: Sequence[bytes]) -> None:
         """Put the lines after the last whole one, in place of any that a kill cut short."""
@@ -123,7 +123,8 @@ class EventFile:
             os.truncate(path, self._end)
             raise
 
-    def _passed(self, line: bytes, is_first: bool = False) -> None:
+    def _advance(self, line: bytes, is_first: bool = False) -> None:
+        """Move the position in the file past a line that has been read or written."""
         self._last, self._line = line, self._line + 1
         self._end += len(line) + (not is_first)
 

@@ -1,4 +1,4 @@
-"""The text in a file's rows, as points, numbers and statuses."""
+"""Parsing the text in a file's rows as points, numbers and statuses."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -45,28 +45,35 @@ def read_rows(
 
     A row with no outcome is pending, unless a cell says that it failed or was lost.
     """
-    rows, taken = read_points(table, space), set(map(table.find, space.parameters))
+    rows, parameters = read_points(table, space), set(map(table.find, space.parameters))
     for name in [*outcomes, *others]:
-        if (column := table.find(name)) in taken:
+        if (column := table.find(name)) in parameters:
             raise table.error("this is an outcome, so it cannot be a parameter too", column=column)
         for row, number in zip(rows, _results(table, column), strict=True):
             row[name] = number
+
     results = [table.find(name) for name in outcomes]
-    unread = [j for j in range(table.width) if j not in {*taken, *results}]
+    unread = [j for j in range(table.width) if j not in {*parameters, *results}]
     columns = {fold(table.name(j)).rstrip("_"): j for j in unread}
     for row, cells in zip(rows, table.cells, strict=True):
         extras = {name: cells[columns[name]] for name in EXTRAS if name in columns}
         if all(row[name] is None for name in outcomes):
-            said = {status_of(cells[j]) for j in results} | {status_of(extras.get("status", ""))}
-            if None not in said:
-                extras["status"] = next((s for s in ("lost", "failed") if s in said), "pending")
+            extras["status"] = _status(extras.get("status", ""), [cells[j] for j in results])
         for name, cell in extras.items():
-            row[name + "_" * (name in row)] = cell or None
+            row[f"{name}_" if name in row else name] = cell or None
     return rows
 
 
+def _status(stated: str, results: Sequence[str]) -> str:
+    """Return the status of a run with no numbers, from its status cell and its outcomes' cells."""
+    statuses = set(map(status_of, [stated, *results]))
+    if None in statuses:
+        return stated  # an unknown word, which the caller will refuse
+    return next((status for status in ("lost", "failed") if status in statuses), "pending")
+
+
 def read_choice(parameter: Parameter, cell: str) -> Any:
-    """Return the choice or level that a cell spells, or else the cell."""
+    """Return the choice or level that a cell's text stands for, or the text if there is none."""
     choices = parameter.choices if isinstance(parameter, Categorical) else parameter.levels()
     number = loose_number(cell)
     exact = (choice for choice in choices if str(choice) == cell)

@@ -1,4 +1,4 @@
-"""Numbers in a table that look mistyped. They are pointed out, and stay data."""
+"""Finding the numbers in a table that look mistyped, so that the user can check them."""
 
 from collections.abc import Sequence
 
@@ -26,22 +26,23 @@ def find_outliers(values: Sequence[float], ceiling: float = np.inf) -> dict[int,
     low, high = -_last_usual(-finite[::-1], np.inf), _last_usual(finite, ceiling)
     rows = np.flatnonzero(np.isfinite(numbers) & ((numbers < low) | (numbers > high)))
     usual = f"the others go from {low:g} to {high:g}"
-    doubts = {int(row): f"check {numbers[row]:g}, since {usual}" for row in rows[:_NAMED]}
+    warnings = {int(row): f"check {numbers[row]:g}, since {usual}" for row in rows[:_NAMED]}
     if len(rows) > _NAMED:
-        doubts[int(rows[_NAMED - 1])] += f"; {len(rows) - _NAMED} later rows stand apart too"
-    return doubts
+        warnings[int(rows[_NAMED - 1])] += f"; {len(rows) - _NAMED} later rows stand apart too"
+    return warnings
 
 
-def find_outliers_in(table: Table, column: int) -> dict[int, str]:
-    """Find the outliers in a file's column, in which percentages seldom pass 100."""
+def describe_outliers(table: Table, column: int) -> list[str]:
+    """Return a warning, with its file and line, for each outlier in a column of a file."""
     has_signs = is_percent(table, column)
     numbers = np.array([table.number(row, column) for row in range(len(table))], dtype=float)
     ceiling = 100 if has_signs or "%" in table.name(column) else np.inf
-    return find_outliers((numbers * (100 if has_signs else 1)).tolist(), ceiling)
+    outliers = find_outliers((numbers * (100 if has_signs else 1)).tolist(), ceiling)
+    return [str(table.error(cause, row, column)) for row, cause in outliers.items()]
 
 
 def _last_usual(rising: np.ndarray, ceiling: float) -> float:
-    """Return the greatest value that does not stand apart from those below it."""
+    """Return the greatest of the sorted values that is not an outlier above the rest."""
     for count in range(max(int(_RARE * len(rising)), 1), 0, -1):
         others, first = rising[:-count], rising[-count]
         is_far = first - others[-1] > (1 + 10 / len(others)) * np.ptp(others)

@@ -62,9 +62,9 @@ def evaluate(
         if executor is None:
             executor = _Inline() if workers == 1 else ThreadPoolExecutor(workers)
             own.callback(executor.shutdown, wait=False)
-        while suspects := _keep_busy(function, points, finish, executor, workers):
+        while lost := _keep_busy(function, points, finish, executor, workers):
             executor = own.enter_context(_renewed(executor, function))
-            for point in suspects:
+            for point in lost:
                 if _keep_busy(function, iter([point]), finish, executor, 1):
                     executor = own.enter_context(_renewed(executor, function))
                     finish(point, BrokenExecutor("the evaluation killed its worker, twice"))
@@ -78,46 +78,61 @@ def _keep_busy(
     workers: int,
 ) -> list[Point]:
     """Submit points until they run out or the pool breaks, and return those that it lost."""
-    flying: dict[Future[Any], Point] = {}
-    lost: list[Point] = []
-    breakage = BrokenExecutor if isinstance(executor, ProcessPoolExecutor) else ()
+    calls = _Calls(executor, finish)
+    try:
+        while not calls.lost and (point := next(points, None)) is not None:
+            calls.submit(function, point)
+            if len(calls.running) >= workers:
+                wait(calls.running, return_when=FIRST_COMPLETED)
+            calls.collect()
+        while calls.running:
+            wait(calls.running, return_when=FIRST_COMPLETED)
+            calls.collect()
+    finally:
+        calls.running = {call: point for call, point in calls.running.items() if not call.cancel()}
+        calls.collect()
+    return calls.lost
 
-    def collect() -> None:
+
+class _Calls:
+    """The calls that an executor is `running`, and the points that it `lost` to a dead worker."""
+
+    def __init__(self, executor: Executor, finish: _Finish) -> None:
+        self.running: dict[Future[Any], Point] = {}
+        self.lost: list[Point] = []
+        self._executor, self._finish = executor, finish
+        self._dead_worker = BrokenExecutor if isinstance(executor, ProcessPoolExecutor) else ()
+
+    def submit(self, function: Callable[..., Any], point: Point) -> None:
+        try:
+            self.running[self._executor.submit(function, **point)] = point
+        except self._dead_worker:
+            self.lost.append(point)
+
+    def collect(self) -> None:
         """Record every finished call, even if one of them stops the run."""
-        for future in [future for future in flying if future.done()]:
-            point = flying.pop(future)
+        for call in [call for call in self.running if call.done()]:
             try:
-                error = future.exception()
-                if isinstance(error, breakage):
-                    lost.append(point)
-                elif isinstance(error, BrokenExecutor) or not isinstance(error, Exception | None):
-                    raise error  # it says nothing about the point, which stays pending
-                else:
-                    finish(point, future.result() if error is None else error)
+                self._record(call, self.running.pop(call))
             except BaseException:
-                collect()
+                self.collect()
                 raise
 
-    try:
-        while not lost and (point := next(points, None)) is not None:
-            try:
-                flying[executor.submit(function, **point)] = point
-            except breakage:
-                lost.append(point)
-            if len(flying) >= workers:
-                wait(flying, return_when=FIRST_COMPLETED)
-            collect()
-        while flying:
-            wait(flying, return_when=FIRST_COMPLETED)
-            collect()
-    finally:
-        flying = {future: point for future, point in flying.items() if not future.cancel()}
-        collect()
-    return lost
+    def _record(self, call: Future[Any], point: Point) -> None:
+        error = call.exception()
+        if isinstance(error, self._dead_worker):
+            self.lost.append(point)
+        elif isinstance(error, BrokenExecutor) or not isinstance(error, Exception | None):
+            raise error  # it says nothing about the point, which stays pending
+        else:
+            self._finish(point, call.result() if error is None else error)
 
 
 def _renewed(broken: Any, function: Callable[..., Any]) -> Executor:
-    """Start a pool like `broken`. If it cannot even load the function, no point is to blame."""
+    """Start a new process pool with the settings of a broken one.
+
+    It raises if the pool cannot even load the function, since no point is then to blame.
+    """
     settings = broken._max_workers, broken._mp_context, broken._initializer, broken._initargs
     pool = ProcessPoolExecutor(*settings, max_tasks_per_child=broken._max_tasks_per_child)
     pool.submit(callable, function).result()

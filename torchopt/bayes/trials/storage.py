@@ -38,7 +38,7 @@ def open_store(path: FilePath, region: Region, goal: Goal, seed: int) -> tuple[T
     event = {"event": "settings", "settings": settings}
     if not file.is_started:
         first = {"format": FORMAT, "version": VERSION, "seed": seed} | problem
-        file.start([first | _probe_functions(region), *[event] * bool(settings)])
+        file.start([first | _probe_functions(region), *([event] if settings else [])])
     header, stored_settings = _read(file)
     if header["version"] < 3:
         problem["constraints"] = [*map(str, space.constraints)]
@@ -48,7 +48,7 @@ def open_store(path: FilePath, region: Region, goal: Goal, seed: int) -> tuple[T
             raise InputError(f"{cause}; {_START_ANEW}", file.path)
     _check_functions(file, header, space)
     is_changed = stored_settings != json.loads(encode(settings))
-    return TrialStore(space, goal, file, [event] * is_changed), int(header["seed"])
+    return TrialStore(space, goal, file, [event] if is_changed else []), int(header["seed"])
 
 
 def stored_problem(path: FilePath, given: Constraint | Iterable[Constraint]) -> dict[str, Any]:
@@ -95,7 +95,7 @@ def _read(file: EventFile) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _describe(region: Region, goal: Goal) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the problem and the settings, in plain values."""
+    """Return what the header says of the problem, and the settings that may change later."""
     parameters = describe_parameters(region.space)
     for name, fields in parameters.items():
         for choice in fields.get("choices", ()):
@@ -114,7 +114,7 @@ def _describe(region: Region, goal: Goal) -> tuple[dict[str, Any], dict[str, Any
 
 
 def _probe_functions(region: Region) -> dict[str, Any]:
-    """Return the header's entry for the constraint functions, if there are any."""
+    """Return the header's record of any constraint functions: their values at a few points."""
     if not (functions := region.space.functions):
         return {}
     points = [*map(region.decode, region.sample(_PROBES, torch.Generator().manual_seed(0)))]

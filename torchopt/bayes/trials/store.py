@@ -66,7 +66,7 @@ class TrialStore:
             yield self.trials
 
     def running(self) -> AbstractContextManager[None]:
-        """Refuse a second `run`: it would take the first one's pending points for abandoned."""
+        """Claim the file for one `run`, since a second would repeat the first's pending points."""
         refusal = "another run is using this file; to share it, use ask and tell"
         return self._file.claimed(refusal) if self._file else nullcontext()
 
@@ -75,12 +75,15 @@ class TrialStore:
         """The number of trials that are not pending."""
         return len(self.trials) - len(self._asked_at)
 
-    def having(self, status: str) -> list[Trial]:
+    def with_status(self, status: str) -> list[Trial]:
         """Return the trials with the given status."""
         return [trial for trial in self.trials if trial.status == status]
 
     def earlier_fit(self) -> dict[str, Any]:
-        """Return the warm start, which is the same for all fits to these data, reopened or not."""
+        """Return the hyperparameters from which to start fitting the trials that are finished now.
+
+        They come from a fit to fewer trials, so they are the same after the file is reopened.
+        """
         fit = self._fits.get(max((n for n in self._fits if n < self.finished), default=-1))
         return fit if isinstance(fit, dict) else {"value": fit}  # a list, in format 1
 
@@ -107,11 +110,11 @@ class TrialStore:
             raise InputError(f"the point {point} is not pending")
         self._write([{"event": "cancel", "point": point}])
 
-    def excuse_failure(self, point: Point) -> bool:
+    def mark_as_lost(self, point: Point) -> bool:
         """Mark the failed trial at a point as lost, and return whether there was one to mark."""
         if self._find_pending(point) is not None or self._find_failed(point) is None:
             return False
-        self._write([{"event": "excuse", "point": point}])
+        self._write([{"event": "lost", "point": point}])
         return True
 
     def _write(self, events: Sequence[Event]) -> None:
@@ -150,7 +153,7 @@ class TrialStore:
                 if (index := self._find_pending(point)) is not None:
                     del self.trials[index], self._asked_at[index]
                     self._asked_at = {i - (i > index): t for i, t in self._asked_at.items()}
-            case "excuse":
+            case "lost":
                 if (index := self._find_failed(point)) is not None:
                     self.trials[index] = replace(self.trials[index], status="lost")
                     self.revision += 1

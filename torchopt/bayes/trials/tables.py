@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.trials.file_rows import EXTRAS, only_runs, read_rows
-from torchopt.bayes.trials.outliers import find_outliers, find_outliers_in
+from torchopt.bayes.trials.outliers import describe_outliers, find_outliers
 from torchopt.bayes.trials.statuses import status_of
 from torchopt.bayes.trials.trial import Trial, finished_trial
 from torchopt.formats.tables import Table
@@ -17,10 +17,10 @@ from torchopt.runtime.errors import InputError, choose
 
 
 class Runs(NamedTuple):
-    """A table's trials, and a sentence for each result that looks mistyped, with its place."""
+    """A table's trials, and a warning that names the row of each result that looks mistyped."""
 
     trials: list[Trial]
-    doubts: list[str]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,8 @@ class TrialReader:
         known = [name for name in self.known if fold(name) in map(fold, table.header or [])]
         rows = read_rows(table, self.space, outcomes, [*self.noises.values(), *known])
         trials = self._read(rows, table.error)
-        doubts = [
-            str(table.error(doubt, row, column))
-            for column in map(table.find, outcomes)
-            for row, doubt in find_outliers_in(table, column).items()
-        ]
-        return Runs(trials, doubts)
+        columns = map(table.find, outcomes)
+        return Runs(trials, [each for j in columns for each in describe_outliers(table, j)])
 
     def read_dicts(self, rows: Sequence[Point]) -> Runs:
         """Read rows of Python values, in which a missing outcome is a failure."""
@@ -62,13 +58,14 @@ class TrialReader:
         def error(cause: str, row: int) -> InputError:
             return InputError(f"row {row + 1} of the table: {cause}")
 
-        trials, doubts = self._read(rows, error), []
+        trials, warnings = self._read(rows, error), []
         for name, column in self.values.items():
             outliers = find_outliers([trial.outcomes.get(name, math.nan) for trial in trials])
-            doubts += [str(error(f"column {column!r}: {d}", row)) for row, d in outliers.items()]
-        return Runs(trials, doubts)
+            warnings += [str(error(f"column {column!r}: {d}", row)) for row, d in outliers.items()]
+        return Runs(trials, warnings)
 
     def _read(self, rows: Sequence[Point], error: Callable[[str, int], InputError]) -> list[Trial]:
+        """Make a trial of each row. `error` adds the row's place to the cause of a refusal."""
         named = [*self.values.values(), *self.noises.values()] if self.goal.is_named else []
         blanks = {column: None for column in named if any(column in row for row in rows)}
         taken = {*self.space.parameters, *self.values.values()}
@@ -83,22 +80,29 @@ class TrialReader:
         return trials
 
     def _trial(self, row: Point, extras: Mapping[str, str]) -> Trial:
-        """Read one row, whose status overrules its outcomes. `extras` finds its other columns."""
+        """Make the trial of one row, whose status overrules its outcomes.
+
+        `extras` maps "status", "error" and "notes" to the names that the table gives them.
+        """
         point = self.space.pick(row)
         word, cause, notes = (_filled(row.get(extras.get(n, n + "_"))) for n in EXTRAS)
         match status_of(str(word or "")):
-            case None:
-                raise InputError(f"expected the status done, failed, lost or pending, not {word!r}")
+            case "done":
+                return self._finished(point, row, notes)
             case "failed" | "lost" as status:
                 return Trial(point, status=status, error=cause, notes=notes)
             case "pending":
+                # A 0 is no result here: a spreadsheet's formula gives it for empty cells.
                 if any(_filled(row.get(column)) for column in self.values.values()):
                     raise InputError(f"this run has a result, but its status is {word!r}")
                 return Trial(point)
-        told, noise = (
-            {name: _filled(choose("column", column, row)) for name, column in columns.items()}
-            for columns in (self.values, self.noises)
-        )
+        raise InputError(f"expected the status done, failed, lost or pending, not {word!r}")
+
+    def _finished(self, point: Point, row: Point, notes: Any) -> Trial:
+        def cells(columns: Mapping[str, str]) -> dict[str, Any]:
+            return {name: _filled(choose("column", each, row)) for name, each in columns.items()}
+
+        told, noise = cells(self.values), cells(self.noises)
         trial = finished_trial(self.goal, point, told, noise, notes)
         known = {name: _filled(row[name]) for name in self.known if name in row}
         if known and trial.status == "done":

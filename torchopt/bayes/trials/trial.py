@@ -1,7 +1,7 @@
 """One evaluation: its point, and what came of it."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from torchopt.bayes.space import Point
@@ -34,31 +34,36 @@ class Trial:
     notes: Any = None
     duration: float | None = field(default=None, compare=False)
 
-    def only(self, name: str) -> "Trial":
-        """Return the trial with the value and the noise of the outcome called `name`."""
-        noise = self.noise.get(name) if isinstance(self.noise, dict) else self.noise
-        return replace(self, value=self.outcomes.get(name, math.nan), noise=noise)
+    def noise_of(self, name: str) -> float | None:
+        """Return the standard deviation of the outcome called `name`, if it is known."""
+        return self.noise.get(name) if isinstance(self.noise, dict) else self.noise
 
 
 def finished_trial(
     goal: Goal, point: Point, told: Any, noise: Any = None, notes: Any = None
 ) -> Trial:
-    """Make the trial whose result is `told`: a number, a dict of them, an error or a word."""
+    """Make a trial from what was told: a number, a dict of them, an error, "failed" or "lost"."""
     if isinstance(told, BaseException):
         return Trial(point, status="failed", error=f"{type(told).__name__}: {told}", notes=notes)
     results = dict(told) if hasattr(told, "keys") else dict.fromkeys(goal.outcomes, told)
     words = {n: r for n, r in results.items() if isinstance(r, str) and r in ("failed", "lost")}
     if words:
         told = results | dict.fromkeys(words)
-    if told is None or not (outcomes := goal.read(told)):
-        if "lost" in words.values():
-            return Trial(point, status="lost", notes=notes)
-        shown = results if goal.is_named and hasattr(told, "keys") else results.get("value")
-        return Trial(point, status="failed", error=f"the outcome was {shown}", notes=notes)
-    noises = read_noise(goal, noise)
-    name = goal.objectives[0].name if len(goal.objectives) == 1 else ""
-    noise = (noises or None) if goal.is_named else noises.get(name)
-    return Trial(point, outcomes.get(name, math.nan), "done", noise, None, outcomes, notes)
+    if outcomes := {} if told is None else goal.read(told):
+        return _done_trial(goal, point, outcomes, read_noise(goal, noise), notes)
+    if "lost" in words.values():
+        return Trial(point, status="lost", notes=notes)
+    shown = results if goal.is_named and hasattr(told, "keys") else results.get("value")
+    return Trial(point, status="failed", error=f"the outcome was {shown}", notes=notes)
+
+
+def _done_trial(
+    goal: Goal, point: Point, outcomes: dict[str, float], noises: dict[str, float], notes: Any
+) -> Trial:
+    first, *others = goal.objectives
+    value = math.nan if others else outcomes.get(first.name, math.nan)
+    noise = (noises or None) if goal.is_named else noises.get(first.name)
+    return Trial(point, value, "done", noise, None, outcomes, notes)
 
 
 def read_noise(goal: Goal, noise: Any) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""A parameter along an axis of a plot, legible however long its name and its choices are."""
+"""Axes for parameters, which stay legible however long their names and their choices are."""
 
 import math
 import textwrap
@@ -39,14 +39,14 @@ def choices_of(parameter: Parameter) -> Sequence[Any]:
 
 
 def positions(choices: Sequence[Any], values: Sequence[Any]) -> np.ndarray:
-    """Return where values lie on an axis of these choices, or of numbers if there are none."""
+    """Return the coordinates of values on an axis: their places among any `choices`."""
     return np.array([*map(choices.index, values)] if choices else values, float)
 
 
 def label_axis(
     axes: Axes, which: str, name: str, parameter: Parameter, choices: Sequence[Any]
 ) -> None:
-    """Make the "x" or "y" axis that of a parameter."""
+    """Give the "x" or the "y" axis a parameter's name, and its choices or its log scale."""
     axis = getattr(axes, f"{which}axis")
     axis.set_label_text(wrapped(name), parse_math=False)
     if choices:
@@ -59,7 +59,7 @@ def label_axis(
 
 
 def add_key(figure: Figure, choices: Mapping[str, Sequence[Any]]) -> None:
-    """Spell out, under the figure, the choices that their axes show as numbers."""
+    """Add a key under the figure that spells out the long choices, which the axes only number."""
     width, height = figure.get_size_inches()
     characters, lines = int(0.95 * width * 72 / (0.61 * _KEY_SIZE)), []
     for name in (name for name in choices if _needs_key(choices[name])):

@@ -16,7 +16,7 @@ def plot_convergence(campaign: Campaign, outcome: str) -> Figure:
     figure = Figure((8, 4.5), layout="constrained")
     axes, trials, aim = figure.add_subplot(), campaign.trials, campaign.goal.outcomes[outcome]
     numbers = np.arange(1, len(trials) + 1)
-    values = np.array([trial.only(aim.name).value for trial in trials], float)
+    values = np.array([trial.outcomes.get(outcome, math.nan) for trial in trials])
     best = [math.nan]
     for value, trial in zip(values, trials, strict=True):
         is_better = math.isnan(best[-1]) or aim.utility(value) > aim.utility(best[-1])

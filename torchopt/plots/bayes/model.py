@@ -1,4 +1,4 @@
-"""What a model has learnt of each parameter, and whether it deserves trust."""
+"""Plots of each parameter's predicted effect, and of the model's cross-validation."""
 
 import math
 from collections.abc import Sequence
@@ -68,9 +68,8 @@ def _draw_effects(figure: FigureBase, campaign: Campaign, outcome: str) -> dict[
         label = name
         if isinstance(parameter, Categorical) and len(found.values) > _MOST_CHOICES:
             label = f"{name} (the best {_MOST_CHOICES} of {len(found.values)})"
-            found = _best_choices(
-                found, campaign.goal.outcomes[outcome].utility(found.estimate.mean)
-            )
+            utilities = campaign.goal.outcomes[outcome].utility(found.estimate.mean)
+            found = _best_choices(found, utilities)
         draw_estimate(axes, label, parameter, *found)
         choices[name] = () if parameter.is_numeric else found.values
         if parameter.is_numeric or point[name] in found.values:

@@ -11,11 +11,11 @@ from botorch.test_functions import base, synthetic
 from torch import Tensor
 
 from torchopt.bayes.acquisitions.criterion import name_of
+from torchopt.bayes.space.goal import SIGNS
 from torchopt.bayes.space.parameters import as_finite
 from torchopt.bayes.trials.trial import as_deviation
 from torchopt.runtime.errors import InputError, choose, whole_number
 
-SIGNS = {"minimize": -1.0, "maximize": 1.0}
 MAX_DIMENSIONS = 100
 
 
@@ -114,24 +114,10 @@ def _bounds(pairs: Any) -> np.ndarray:
 
 
 def _from_botorch(settings: Function) -> Function:
+    """Return the settings of a named test function as if it were the user's own."""
     if (settings.direction, settings.optimum, settings.optimizers) != (None, None, None):
         raise InputError(f"{settings.name} has its own direction, optimum and optimizers")
-    name = str(settings.name).lower().replace("_", "").replace("-", "")
-    kind = choose("test function", name, _test_functions())
-    options: dict[str, Any] = {}
-    if settings.bounds is not None:
-        options["bounds"] = [tuple(pair) for pair in _bounds(settings.bounds).tolist()]
-    dimensions = settings.dimensions
-    if dimensions is None and "bounds" in options:
-        dimensions = len(options["bounds"])
-    if dimensions is not None and "dim" in inspect.signature(kind).parameters:
-        options["dim"] = whole_number("dimensions", dimensions, 1, MAX_DIMENSIONS)
-    try:
-        problem = kind(**options)
-    except Exception as error:  # BoTorch refuses with several types of its own
-        raise InputError(f"BoTorch cannot build {name}: {error}") from None
-    if problem.discrete_inds or problem.categorical_inds:
-        raise InputError(f"{name} has discrete parameters, and a study needs a continuous box")
+    problem = _test_problem(settings)
     try:
         optimum = problem.optimal_value
     except NotImplementedError:
@@ -144,6 +130,26 @@ def _from_botorch(settings: Function) -> Function:
         optimum,
         problem.optimizers.tolist() if problem._optimizers else None,
     )
+
+
+def _test_problem(settings: Function) -> Any:
+    """Build the BoTorch test function that the settings name, with their bounds and dimensions."""
+    name = str(settings.name).lower().replace("_", "").replace("-", "")
+    kind = choose("test function", name, _test_functions())
+    options: dict[str, Any] = {}
+    dimensions = settings.dimensions
+    if settings.bounds is not None:
+        options["bounds"] = [tuple(pair) for pair in _bounds(settings.bounds).tolist()]
+        dimensions = len(options["bounds"]) if dimensions is None else dimensions
+    if dimensions is not None and "dim" in inspect.signature(kind).parameters:
+        options["dim"] = whole_number("dimensions", dimensions, 1, MAX_DIMENSIONS)
+    try:
+        problem = kind(**options)
+    except Exception as error:  # BoTorch refuses with several types of its own
+        raise InputError(f"BoTorch cannot build {name}: {error}") from None
+    if problem.discrete_inds or problem.categorical_inds:
+        raise InputError(f"{name} has discrete parameters, and a study needs a continuous box")
+    return problem
 
 
 def _test_functions() -> dict[str, Any]:

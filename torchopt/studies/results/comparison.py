@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from torchopt.bayes.space.goal import SIGNS
 from torchopt.runtime.errors import choose
-from torchopt.studies.objectives.functions import SIGNS
 from torchopt.studies.results import statistics
 from torchopt.studies.results.measures import MEASURES, measure
 from torchopt.studies.storage.folder import Chunk
@@ -35,7 +35,7 @@ class Comparison:
 
     @property
     def uses_budget(self) -> np.ndarray:
-        """Whether each criterion acts on the budget, so that only its last regret is a result."""
+        """Which criteria choose differently for another budget, and so are compared only at it."""
         finishes = [criterion["last_step_ei"] for criterion in self.settings["criteria"]]
         return np.logical_or(self.record["reads_budget"].any(0), finishes)
 

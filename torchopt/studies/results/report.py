@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from torchopt.bayes.space.goal import SIGNS
 from torchopt.formats.text import write_text
 from torchopt.runtime.files import atomic_path
-from torchopt.studies.objectives.functions import SIGNS
 from torchopt.studies.results.comparison import Comparison
 from torchopt.studies.results.statistics import CONFIDENCE
 

@@ -8,7 +8,7 @@ from torchopt.runtime.files import FilePath
 from torchopt.studies.results.comparison import Comparison
 from torchopt.studies.results.measures import MEASURES
 from torchopt.studies.results.report import comparison_as_text, write_report
-from torchopt.studies.storage.folder import Folder
+from torchopt.studies.storage.folder import Folder, count_replicates
 from torchopt.studies.storage.tables import write_by_criterion, write_frame
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Results(Comparison):
         """
         folder = Folder(path)
         settings, chunks = folder.open(), folder.read()
-        if (done := sum(len(chunk.replicates) for chunk in chunks)) < settings["replicates"]:
+        if (done := count_replicates(chunks)) < settings["replicates"]:
             cause = f"only {done:,} of {settings['replicates']:,} replicates are done"
             raise InputError(f"{cause}; run the study again to finish it", path)
         return cls(settings, chunks)

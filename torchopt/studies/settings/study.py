@@ -88,16 +88,18 @@ class Study:
         self.batch = whole_number("batch", batch, 1, MAX_BUDGET)
         self.seed = whole_number("seed", seed, 0, 2**64 - 1)
         self.objective = _objective(paths, function)
-        self.model = _completed(
-            model if isinstance(model, Model) else Model(name=model), self.objective
-        )
+        model = model if isinstance(model, Model) else Model(name=model)
+        self.model = _with_defaults(model, self.objective) if model.name is None else _own(model)
         self.has_own_start = initial_points is not None
         if initial_points is None:
             usual = min(design_size(self.objective.dimensions, self.budget), self.budget)
             initial_points = 1 if paths and not self.model.name else usual
         fewest = min(2, self.budget) if paths and self.model.name else 1  # to fit a model to
         self.initial_points = whole_number("initial_points", initial_points, fewest, self.budget)
-        self._refuse_conflicts(paths)
+        if paths:
+            self._check_size(paths)
+        for criterion in self.criteria:
+            self._check_criterion(criterion, paths)
 
     @classmethod
     def read(cls, path: FilePath) -> "Study":
@@ -137,9 +139,10 @@ class Study:
         return own
 
     def describe(self) -> dict[str, Any]:
-        """Return all but `code` that the results depend on, with the defaults filled in."""
-        kernel, lengthscale, refit, name = vars(self.model).values()
-        model = {"kernel": kernel, "lengthscale": lengthscale, "refit": refit}
+        """Return the settings that the results depend on, with the defaults filled in."""
+        model = {key: getattr(self.model, key) for key in ("kernel", "lengthscale", "refit")}
+        if self.model.name:
+            model["name"] = name_of(self.model.name)
         return {
             "criteria": [_described(criterion) for criterion in self.criteria],
             "replicates": self.replicates,
@@ -147,35 +150,27 @@ class Study:
             "initial_points": self.initial_points,
             "seed": self.seed,
             "paths" if isinstance(self.objective, Paths) else "function": self.objective.describe(),
-            "model": model | ({"name": name_of(name)} if name else {}),
+            "model": model,
         } | ({"batch": self.batch} if self.batch > 1 else {})
 
-    def _refuse_conflicts(self, paths: Paths | None) -> None:
-        if paths and self.initial_points > paths.points:
-            raise InputError(f"initial_points is more than the paths' {paths.points} points")
-        if paths and not paths.noise and self.budget > paths.points:
+    def _check_size(self, paths: Paths) -> None:
+        points = f"the paths' {paths.points} points"
+        if self.initial_points > paths.points:
+            raise InputError(f"initial_points is more than {points}")
+        if self.budget > paths.points and not paths.noise:
+            raise InputError(f"a budget of {self.budget} is more than {points}")
+
+    def _check_criterion(self, criterion: Criterion, paths: Paths | None) -> None:
+        kind: Any = criterion.function
+        if kind is three_step_ei and not (paths and paths.points <= MAX_THREE_STEP_POINTS):
+            raise InputError(f"three_step_ei needs paths of {MAX_THREE_STEP_POINTS} points at most")
+        if criterion.is_class and not issubclass(kind, AcquisitionFunction):
+            raise InputError(f"{criterion.name} is a class, but not a BoTorch acquisition function")
+        if criterion.is_class and issubclass(kind, AnalyticAcquisitionFunction) and self.batch > 1:
             raise InputError(
-                f"a budget of {self.budget} is more than the paths' {paths.points} points"
+                f"{criterion.name} cannot choose a batch; use a Monte Carlo class, such as "
+                "qLogExpectedImprovement"
             )
-        for criterion in self.criteria:
-            kind = criterion.function
-            if kind is three_step_ei and not (paths and paths.points <= MAX_THREE_STEP_POINTS):
-                raise InputError(
-                    f"three_step_ei needs paths of {MAX_THREE_STEP_POINTS} points at most"
-                )
-            if isinstance(kind, type) and not issubclass(kind, AcquisitionFunction):
-                raise InputError(
-                    f"{criterion.name} is a class, but not a BoTorch acquisition function"
-                )
-            if (
-                isinstance(kind, type)
-                and issubclass(kind, AnalyticAcquisitionFunction)
-                and self.batch > 1
-            ):
-                raise InputError(
-                    f"{criterion.name} cannot choose a batch; use a Monte Carlo class, such as "
-                    "qLogExpectedImprovement"
-                )
 
 
 def _objective(paths: Paths | None, function: Function | None) -> Paths | Objective:
@@ -207,15 +202,18 @@ def _criteria(given: Any) -> list[Criterion]:
     return criteria
 
 
-def _completed(model: Model, objective: Paths | Objective) -> Model:
-    """Return the model with its defaults filled in."""
-    if model.name is not None:
-        if isinstance(model.name, Module) or not callable(model.name):
-            kind = repr(model.name) if isinstance(model.name, str) else type(model.name).__name__
-            raise InputError(f"model must be a function from (X, Y) to a BoTorch model, not {kind}")
-        if (model.kernel, model.lengthscale) != (None, None) or model.refit is False:
-            raise InputError("kernel, lengthscale and refit do not apply to a model of your own")
-        return Model(refit=True, name=model.name)
+def _own(model: Model) -> Model:
+    """Check the settings of a model that the user's own function builds."""
+    if isinstance(model.name, Module) or not callable(model.name):
+        kind = repr(model.name) if isinstance(model.name, str) else type(model.name).__name__
+        raise InputError(f"model must be a function from (X, Y) to a BoTorch model, not {kind}")
+    if (model.kernel, model.lengthscale) != (None, None) or model.refit is False:
+        raise InputError("kernel, lengthscale and refit do not apply to a model of your own")
+    return Model(refit=True, name=model.name)
+
+
+def _with_defaults(model: Model, objective: Paths | Objective) -> Model:
+    """Fill in what the settings leave out: on paths from their kernel, and otherwise by a fit."""
     on_paths = isinstance(objective, Paths)
     refit = flag("refit", not on_paths if model.refit is None else model.refit)
     if not (on_paths or refit):

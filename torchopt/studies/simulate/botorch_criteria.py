@@ -20,11 +20,6 @@ RESTARTS, RAW_SAMPLES = 10, 512  # of `optimize_acqf`, as in BoTorch's tutorials
 REFERENCE_POINTS = 512  # stand for the box, for a class that integrates or samples over it
 
 
-def is_class(criterion: Criterion) -> bool:
-    """Return whether the criterion is an acquisition class, and not a function of a `Step`."""
-    return isinstance(criterion.function, type)
-
-
 def best_point(criterion: Criterion, model: Model, x: Tensor, pending: Tensor) -> Tensor:
     """Return the point [d] of the unit cube that maximises the criterion's acquisition function.
 
@@ -49,7 +44,11 @@ def best_of(criterion: Criterion, model: Model, x: Tensor, pending: Tensor, poin
 
 
 def _build(criterion: Criterion, model: Model, x: Tensor, pending: Tensor, domain: Tensor) -> Any:
-    """Give the class the user's options, then what a study knows, then BoTorch's own defaults."""
+    """Construct the criterion's acquisition function for one replicate.
+
+    Its arguments come from the user's options, then from what a study knows, and last from
+    BoTorch's input constructors.
+    """
     kind: Any = criterion.function
     parameters = inspect.signature(kind).parameters
     posterior: Any = model.posterior(x)

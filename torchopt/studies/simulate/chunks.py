@@ -1,5 +1,6 @@
 """How many replicates advance together, and whether a GPU would advance them faster."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -9,7 +10,6 @@ from torchopt.bayes.acquisitions.criterion import Criterion
 from torchopt.runtime.devices import CPU, free_memory, require_memory
 from torchopt.studies.objectives.paths import Paths
 from torchopt.studies.settings.study import Study
-from torchopt.studies.simulate.botorch_criteria import is_class
 
 # Larger chunks are no faster, lose more to a kill, and spread less evenly over ranks.
 _MOST_KNOWN = {"cpu": 256, "cuda": 8192}
@@ -34,19 +34,19 @@ def gains_from_a_gpu(study: Study) -> bool:
 
 
 def chunk_size(study: Study, device: torch.device, ranks: int, asked: int | None) -> int:
-    """Return the size `asked` for if it fits, or else a good power of two that does."""
+    """Return the replicates in a chunk: the number `asked` for, or a power of two that fits."""
     each, free = _working_bytes(study), free_memory(device)
     fitting = free // each
-    remedy = (
-        f"a chunk size of {fitting:,} would fit" if fitting else "use fewer points or fantasies"
-    )
+    remedy = f"a chunk size of {fitting:,} would fit"
+    if not fitting:
+        remedy = "use fewer points or fantasies"
     size = min(asked or 1, study.replicates)
     require_memory(size * each, device, f"a chunk of {size:,} replicates", remedy)
     if asked is not None:
         return size
     most = (_MOST_REFITTED if study.model.refit else _MOST_KNOWN)[device.type]
     if not study.model.refit:  # a refit's rounding may depend on its chunk, so that must not vary
-        most = min(most, 2 * -(-study.replicates // ranks) - 1)
+        most = min(most, 2 * math.ceil(study.replicates / ranks) - 1)
     most = min(most, _MOST_ONE_BY_ONE) if _goes_one_by_one(study) else most
     on_cpu = _CPU_BYTES if study.model.refit else _CPU_BYTES_KNOWN
     room = free // 2 if device.type == "cuda" else min(free, on_cpu)
@@ -73,11 +73,11 @@ def missing_chunks(replicates: int, size: int, done: Iterable[range]) -> list[ra
 
 
 def _goes_one_by_one(study: Study) -> bool:
-    return study.model.name is not None or any(map(is_class, study.criteria))
+    return study.model.name is not None or any(each.is_class for each in study.criteria)
 
 
 def _working_bytes(study: Study) -> int:
-    """Return a generous count of what one replicate holds at its peak."""
+    """Return an upper estimate of the bytes that one replicate needs at a time."""
     objective, n = study.objective, study.budget
     m = objective.points if isinstance(objective, Paths) else _BOX_CANDIDATES
     model = m * (n + 24)
@@ -88,7 +88,7 @@ def _working_bytes(study: Study) -> int:
 
 
 def _criterion_floats(criterion: Criterion, m: int, study: Study) -> int:
-    if criterion.function in (ei, widened_ei, random) or is_class(criterion):
+    if criterion.function in (ei, widened_ei, random) or criterion.is_class:
         return 0
     options = criterion.options if criterion.is_built_in else {}
     fantasies, paths = options.get("num_fantasies", 32), options.get("num_paths", 0)

@@ -16,7 +16,11 @@ _LEAST_NOISE = 1e-8  # a variance that keeps BoTorch's factorisations stable
 
 
 class KnownKernel:
-    """The posterior of every replicate. Its covariance is the prior's less `slopes`ᵀ`slopes`."""
+    """The posterior of every replicate under a kernel that is never fitted.
+
+    Its covariance is the prior's less `slopes`ᵀ`slopes`, with a row of `slopes` for each
+    observation.
+    """
 
     def __init__(self, process: Process, replicates: int, budget: int, noise: float = 0.0) -> None:
         self.process, self.noise, size = process, noise**2, len(process.points)
@@ -41,8 +45,8 @@ class KnownKernel:
         self.variance = variance.clamp_min_(_LEAST_VARIANCE)
         self.seen, self.spreads = [*self.seen, at], [*self.spreads, sd]
 
-    def believing(self, pending: Tensor) -> "KnownKernel":
-        """Return the model, had the points `pending` [replicates, p] given what it predicts.
+    def with_pending(self, pending: Tensor) -> "KnownKernel":
+        """Return the model after the `pending` points [replicates, p] have given their means.
 
         The two share their buffers, so the new one is good only until this one observes again.
         """
@@ -85,7 +89,7 @@ class KnownStep(Step):
         return torch.baddbmm(prior, self._slopes.mT, self._slopes, alpha=-1, out=out)
 
     def _paths(self, normals: Tensor) -> Tensor:
-        """Draw prior paths, and take from each its own kriging from the observed points."""
+        """Draw posterior paths: prior paths, corrected by kriging at the observed points."""
         model, count = self._model, normals.shape[1]
         paths = model.process.paths(normals)
         for at, sd, slope in zip(model.seen, model.spreads, self._slopes.unbind(1), strict=True):

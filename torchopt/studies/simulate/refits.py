@@ -12,7 +12,7 @@ from torch import Tensor
 from torchopt.bayes.acquisitions import Draws, Iteration, Stream, improvement_of
 from torchopt.bayes.acquisitions.improvement import ExpectedImprovement
 from torchopt.bayes.models import Assumptions, ModelSet
-from torchopt.bayes.models.outcome import OutcomeModel, differ
+from torchopt.bayes.models.outcome import OutcomeModel, varies
 from torchopt.bayes.space.domain import Domain
 from torchopt.bayes.space.goal import Goal
 from torchopt.runtime.seeds import derive_seed
@@ -71,7 +71,7 @@ class Group:
 
 
 class Refits:
-    """Fits the models in as few groups as it can, each time from the latest hyperparameters."""
+    """Fits a model to each replicate, in batches, starting from its last hyperparameters."""
 
     def __init__(self, assumptions: Assumptions, draws: Draws) -> None:
         self.groups: list[Group] = []
@@ -79,7 +79,10 @@ class Refits:
         self._start: Tensor | None = None
 
     def fit(self, x: Tensor, y: Tensor) -> Tensor:
-        """Fit to the values `y` [replicates, n], where NaN is a failure, and return the retries."""
+        """Fit the values `y` [replicates, n], in which NaN is a failure.
+
+        Returns how many jitters [replicates] each model needed before it could be factored.
+        """
         order = y.isnan().byte().argsort(stable=True)
         x, y = x.take_along_dim(order[..., None], 1), y.gather(1, order)
         retries, self.groups = torch.zeros_like(order[:, 0], dtype=torch.int8), []
@@ -108,14 +111,17 @@ class Refits:
         if self._assumptions.build is not None:
             yield from zip(torch.arange(len(y), device=y.device), counts.tolist(), strict=True)
             return
-        varies = differ(y.where(~y.isnan(), y[:, :1]).nan_to_num()[..., None])
-        for kind in (kinds := 2 * counts + varies).unique().tolist():
+        has_model = varies(y.where(~y.isnan(), y[:, :1]).nan_to_num()[..., None])
+        for kind in (kinds := 2 * counts + has_model).unique().tolist():
             yield (kinds == kind).nonzero()[:, 0], kind // 2
 
 
 @contextmanager
 def seeded(draws: Draws, row: int, evaluation: int) -> Iterator[None]:
-    """Lend PyTorch's global generators to one replicate, since BoTorch draws from them."""
+    """Seed PyTorch's global generators for one replicate, since BoTorch draws from them.
+
+    Their state is restored afterwards.
+    """
     seed = derive_seed(draws.seed, _GLOBAL_STREAM, draws.replicates[row], evaluation)
     on_gpu = [draws.device] if draws.device.type == "cuda" else []
     with torch.random.fork_rng(on_gpu):

@@ -1,9 +1,9 @@
-"""A study's chunks are dealt to the ranks, and rank 0 keeps each as it comes."""
+"""Running a study: its chunks are dealt to the ranks, and rank 0 stores each as it finishes."""
 
 import platform
 from contextlib import ExitStack
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -14,12 +14,12 @@ from torchopt.runtime.devices import Device
 from torchopt.runtime.errors import whole_number
 from torchopt.runtime.files import FilePath
 from torchopt.runtime.progress import notice, progress_bar
-from torchopt.runtime.ranks import join_ranks
+from torchopt.runtime.ranks import Ranks, join_ranks
 from torchopt.studies.results.results import Results
 from torchopt.studies.settings.study import Study
 from torchopt.studies.simulate import chunks
 from torchopt.studies.simulate.simulation import Simulation
-from torchopt.studies.storage.folder import VERSION, Chunk, Folder
+from torchopt.studies.storage.folder import VERSION, Chunk, Folder, count_replicates
 
 
 def run_study(
@@ -64,23 +64,12 @@ def run_study(
         study = copy(study)
         study.initial_points = settings["initial_points"]  # an old folder keeps its own default
         waiting = chunks.missing_chunks(study.replicates, size, (c.replicates for c in done))
-        simulation, origin = (
-            Simulation(study, ranks.device, device != "auto"),
-            _origin(ranks.device),
-        )
+        simulation = Simulation(study, ranks.device, device != "auto")
         with progress_bar("study", ranks.leads and progress) as update:
-            finished = study.replicates - sum(map(len, waiting))
-            for at in range(ranks.rank, len(waiting) + ranks.rank, ranks.size):
+            for start in range(0, len(waiting), ranks.size):
+                finished = count_replicates(done)
                 update(finished / study.replicates, f"{finished:,} replicates")
-                mine = waiting[at : at + 1]
-                shares = ranks.all_gather(
-                    [Chunk(part, simulation.run(part), origin) for part in mine]
-                )
-                new = [chunk for share in shares for chunk in share]
-                if folder is not None:
-                    ranks.on_leader(partial(folder.write, new))
-                done += new
-                finished += sum(len(chunk.replicates) for chunk in new)
+                done += _run_round(simulation, waiting[start : start + ranks.size], ranks, folder)
             update(1.0, f"{study.replicates:,} replicates")
         results = Results(settings, done)
         if out is not None:
@@ -88,17 +77,32 @@ def run_study(
     return results
 
 
+def _run_round(
+    simulation: Simulation, parts: list[range], ranks: Ranks, folder: Folder | None
+) -> list[Chunk]:
+    """Run one of the `parts` on each rank, store the chunks, and return them on every rank."""
+    mine = None
+    if ranks.rank < len(parts):
+        mine = Chunk(parts[ranks.rank], simulation.run(parts[ranks.rank]), _origin(ranks.device))
+    new = [chunk for chunk in ranks.all_gather(mine) if chunk is not None]
+    if folder is not None:
+        ranks.on_leader(partial(folder.write, new))
+    return new
+
+
 def _resume(
     folder: Folder | None, study: Study, held: ExitStack
 ) -> tuple[dict[str, Any], list[Chunk]]:
+    """Lock the folder until `held` closes, and return its settings and its finished chunks."""
     if folder is None:
         return study.describe(), []
     settings, done = held.enter_context(folder.claimed(study)), folder.read()
-    if finished := sum(len(chunk.replicates) for chunk in done):
+    if finished := count_replicates(done):
         notice(f"resuming: {finished:,} of {settings['replicates']:,} replicates are done")
     return settings, done
 
 
+@cache
 def _origin(device: torch.device) -> dict[str, str]:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
     return {

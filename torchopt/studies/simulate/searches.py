@@ -15,7 +15,7 @@ from torchopt.bayes.acquisitions import Criterion, Draws, Iteration, ModelStep, 
 from torchopt.bayes.acquisitions.criterion import EI
 from torchopt.bayes.search import next_point
 from torchopt.bayes.space.domain import Domain
-from torchopt.studies.simulate.botorch_criteria import best_of, best_point, is_class
+from torchopt.studies.simulate.botorch_criteria import best_of, best_point
 from torchopt.studies.simulate.known import KnownKernel, KnownStep
 from torchopt.studies.simulate.refits import Refits, seeded
 
@@ -33,7 +33,10 @@ class Search(ABC):
 
     @abstractmethod
     def learn(self, choices: Tensor, y: Tensor) -> Tensor:
-        """Take in all the choices so far and what they gave. Return the retries of the fits."""
+        """Update the model with all the choices so far and their outcomes `y`.
+
+        Returns how many jitters [replicates] each model needed before it could be factored.
+        """
 
     @abstractmethod
     def leaders(self) -> Tensor:
@@ -73,7 +76,7 @@ class PathSearch(Search):
         self._steps = list(self._make_steps())
 
     def choose(self, criterion: Criterion) -> Tensor:
-        if not is_class(criterion):
+        if not criterion.is_class:
             scores = torch.cat([criterion.score(step) for step in self._steps])
             self._iteration.budget_was_read |= self._steps[0].iteration.budget_was_read
             return first_best(scores, self._unseen)
@@ -117,7 +120,7 @@ class KnownPathSearch(PathSearch):
         return torch.zeros_like(self._seen[:, 0])
 
     def _make_steps(self) -> Iterator[Step]:
-        model = self._model.believing(self._pending)
+        model = self._model.with_pending(self._pending)
         best = torch.cat([self._fitted(), model.mean.gather(1, self._pending)], 1).amax(1, True)
         x = self._points[self._seen]
         yield KnownStep(self._iteration, model, best, x, self._y, self._unseen)
@@ -182,7 +185,7 @@ class BoxSearch(Search):
         whole, pending = self._iteration, self._pending
         chosen = pending.new_empty(len(pending), pending.shape[2])
         for group in self._refits.groups:
-            if is_class(criterion) and group.model.has_model:
+            if criterion.is_class and group.model.has_model:
                 for row, model, x, failures in group.members():
                     taken = torch.cat([pending[row], failures])
                     with seeded(whole.root, row, whole.evaluation):
@@ -190,7 +193,7 @@ class BoxSearch(Search):
                 continue
             iteration, rows = group.iteration(whole), group.rows
             cube = _ShiftedCube(iteration.draws, chosen.shape[1], rows.shape)
-            rule = EI if is_class(criterion) else criterion  # with no model, it only fills space
+            rule = EI if criterion.is_class else criterion  # with no model, it only fills space
             points = next_point(group.models, cube, pending[rows], rule, iteration)
             assert points is not None  # a box is never exhausted
             chosen[rows] = points

@@ -63,19 +63,18 @@ class Simulation:
 
     @torch.no_grad()
     def run(self, replicates: range) -> dict[str, np.ndarray]:
-        """Return each criterion's `Trace` record as [replicates, criteria, ...], and the optima.
+        """Run every criterion on these replicates, and return their records and the optima.
 
-        Every criterion meets the same objectives, first points and random numbers.
+        The arrays are [replicates, criteria, ...]. Every criterion meets the same objectives, first
+        points and random numbers.
         """
         study, draws = self.study, Draws(self.study.seed, replicates, self.device)
         tasks, noise = self._tasks(draws), study.objective.noise
         errors = noise * draws.branch(Stream.NOISE).normal(study.budget) if noise else None
-        records = [
-            Trace(tasks.new_search(), tasks.first, errors, study.budget, draws).run(
-                each, study.batch
-            )
-            for each in study.criteria
-        ]
+        records = []
+        for criterion in study.criteria:
+            trace = Trace(tasks.new_search(), tasks.first, errors, study.budget, draws)
+            records.append(trace.run(criterion, study.batch))
         record = {name: torch.stack([each[name] for each in records], 1) for name in records[0]}
         record |= {"maximum": tasks.maximum, "maximizers": tasks.maximizers}
         return {name: tensor.contiguous().cpu().numpy() for name, tensor in record.items()}
@@ -87,9 +86,8 @@ class Simulation:
 
         def new_search() -> Search:
             if study.model.refit:
-                return RefittedPathSearch(
-                    points, paths, noise > 0, Refits(self._assumptions, draws)
-                )
+                refits = Refits(self._assumptions, draws)
+                return RefittedPathSearch(points, paths, noise > 0, refits)
             return KnownPathSearch(paths, KnownKernel(believed, len(paths), study.budget, noise))
 
         maximum, peak = paths.max(1)
@@ -113,7 +111,7 @@ class Simulation:
 
 
 def _wherever_it_runs(objective: Objective, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """Return the objective, or one that goes by way of the other device if it fails on this one."""
+    """Return the objective. If it fails on `device`, wrap it to run on the other: CPU or GPU."""
     if objective.code and torch.cuda.is_available():
         centre = torch.full((2, objective.dimensions), 0.5, dtype=torch.float64, device=device)
         try:

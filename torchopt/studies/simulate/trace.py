@@ -60,9 +60,8 @@ class Trace:
         if self._errors is not None:
             self._learn(self._budget)
             record["observed"] = record["value"] + self._errors
-            record["reads_budget"] |= (
-                criterion.last_step_ei
-            )  # no model saw what EI would have found
+            # With noise, `value_if_last` would need a model that had seen EI's choice.
+            record["reads_budget"] |= criterion.last_step_ei
         return record
 
     def _learn(self, done: int) -> Tensor:
@@ -92,7 +91,7 @@ class Trace:
         record["reads_budget"] |= iteration.budget_was_read
 
     def _now(self) -> float:
-        """Return the time once the device has finished its work, less any spent compiling."""
+        """Wait for the device, and return the time, not counting any that was spent compiling."""
         if self._choices.is_cuda:
             torch.cuda.synchronize(self._choices.device)
         return time.perf_counter() - compile_clock.seconds()

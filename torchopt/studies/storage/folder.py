@@ -1,4 +1,4 @@
-"""A study on disk: its settings and its code's digest in study.json, and a file a chunk."""
+"""A study's folder: study.json with the settings and a digest of the code, and the chunks."""
 
 import hashlib
 import json
@@ -38,6 +38,11 @@ class Chunk:
     origin: dict[str, str]
 
 
+def count_replicates(chunks: list[Chunk]) -> int:
+    """Return the number of replicates in all the chunks."""
+    return sum(len(chunk.replicates) for chunk in chunks)
+
+
 class Folder:
     """Reads and writes a study's folder, and refuses one that holds other work."""
 
@@ -60,7 +65,7 @@ class Folder:
 
     @contextmanager
     def claimed(self, study: Study) -> Iterator[dict[str, Any]]:
-        """Hold the folder for `study`, unless it is another's or in use, and yield its settings."""
+        """Lock the folder and yield its settings. Refuse one in use, or with another study."""
         self._code = study.code()
         parts = digest_parts(self._code)  # before anything calls it
         self._refuse_other_work(study, parts)
@@ -85,7 +90,7 @@ class Folder:
     def write(self, chunks: list[Chunk]) -> None:
         """Store finished chunks, each whole or not at all."""
         if self._needs_saving:
-            # What a chunk's run has changed, such as a count of calls, defines nothing.
+            # Leave out what running a chunk has changed, such as a counter of calls.
             steady = self._header["code"].items() & digest_parts(self._code).items()
             self._header["code"], self._needs_saving = dict(sorted(steady)), False
             self._save_manifest()
@@ -113,6 +118,10 @@ class Folder:
         write_text(self._manifest, json.dumps(self._header, indent=2) + "\n")
 
     def _refuse_other_work(self, study: Study, parts: dict[str, str]) -> None:
+        """Raise an error if the folder holds other files, other settings or other code.
+
+        `parts` has the digest of each piece of the user's code as it is now.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise InputError("this is a file, and a study needs a folder", self.path)
         if not self._manifest.exists():

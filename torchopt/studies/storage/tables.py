@@ -23,7 +23,7 @@ def write_frame(path: Path, frame: pd.DataFrame) -> None:
 
 
 def write_by_criterion(path: Path, labels: list[str], columns: dict[str, np.ndarray]) -> None:
-    """Write a row for each entry of the arrays [replicates, criteria, budget], to twelve digits.
+    """Write a CSV row for each entry of the arrays [replicates, criteria, budget].
 
     There may be millions, so they are formatted by the block and never held whole as text.
     """

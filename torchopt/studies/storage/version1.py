@@ -1,4 +1,4 @@
-"""The settings that the first format of folder would hold for a study, so that it can resume."""
+"""Describing a study as a folder of format 1 did, so that such a folder can be resumed."""
 
 import hashlib
 import inspect
@@ -12,7 +12,7 @@ from torchopt.studies.settings.study import Study
 
 
 def settings_in_version_1(study: Study) -> dict[str, Any]:
-    """Return the settings with a fingerprint of the user's code, and the old first points."""
+    """Return a study's settings with format 1's fingerprints and its default `initial_points`."""
     settings = study.describe()
     for criterion, described in zip(study.criteria, settings["criteria"], strict=True):
         if not criterion.is_built_in:

@@ -1,4 +1,4 @@
-"""The statement of a problem: a region and a goal, from an optimiser's arguments or its file."""
+"""Reading the problem that an optimiser is to solve, from its arguments or its storage file."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from torchopt.runtime.errors import InputError
 from torchopt.runtime.files import FilePath
 
 
-def read_statement(
+def read_problem(
     parameters: Mapping[str, Any] | None,
     constraints: Iterable[Constraint],
     candidates: Any,
@@ -37,21 +37,27 @@ def read_statement(
         candidates, label = stored["candidates"], stored["label"]
         direction, require = direction or stored["direction"], require or stored["require"]
     goal = Goal("minimize" if direction is None else direction, require)
-    outcomes = goal.outcomes.keys() if goal.is_named else set()
-    rows = None
-    if candidates is not None:
-        rows = as_points(candidates, with_index=parameters is not None or label is not None)
-    elif label is not None:
-        raise InputError(f"the label {label!r} must be a column of candidates, and there are none")
-    if parameters is None and rows is not None:
-        others = {label, *outcomes}
+    if candidates is None:
+        if label is not None:
+            cause = f"the label {label!r} must be a column of candidates, and there are none"
+            raise InputError(cause)
+        space = _space({} if parameters is None else parameters, constraints, goal)
+        return Region(space, device), goal
+
+    rows = as_points(candidates, with_index=parameters is not None or label is not None)
+    if parameters is None:
+        others = {label, *goal.outcomes} if goal.is_named else {label}
         parameters = spanning([{n: v for n, v in row.items() if n not in others} for row in rows])
-    space = Space({} if parameters is None else parameters, constraints)
-    if both := outcomes & space.parameters.keys():
+    space = _space(parameters, constraints, goal)
+    return Region(space, device, Candidates(rows, space, goal, label)), goal
+
+
+def _space(parameters: Mapping[str, Any], constraints: Iterable[Constraint], goal: Goal) -> Space:
+    """Make the space, and refuse a parameter that has the name of an outcome."""
+    space = Space(parameters, constraints)
+    if goal.is_named and (both := goal.outcomes.keys() & space.parameters.keys()):
         raise InputError(
             f"{min(both)!r} cannot be both a parameter and an outcome; "
             "to limit a parameter, narrow its range or give a constraint"
         )
-    return Region(
-        space, device, None if rows is None else Candidates(rows, space, goal, label)
-    ), goal
+    return space
