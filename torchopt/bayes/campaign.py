@@ -17,7 +17,7 @@ from torchopt.bayes.space import Point, Space
 from torchopt.bayes.space.goal import Goal
 from torchopt.bayes.space.region import Region
 from torchopt.bayes.trials.store import TrialStore
-from torchopt.bayes.trials.trial import Trial, finished_trial
+from torchopt.bayes.trials.trial import Trial, finished_trial, noise_of
 from torchopt.runtime.devices import Device
 from torchopt.runtime.errors import InputError, choose
 
@@ -94,7 +94,7 @@ class Campaign:
         if not trial.outcomes.keys() & self.measured:
             return finished_trial(self.goal, point, {n: told.get(n) for n in self.measured})
         known = {} if candidates is None else candidates.known_at(point)
-        stated = {name: trial.noise_of(name) for name in self.goal.outcomes}
+        stated = {name: noise_of(trial, name) for name in self.goal.outcomes}
         noise = self.noise | {name: sd for name, sd in stated.items() if sd is not None}
         return finished_trial(self.goal, point, known | trial.outcomes, noise, notes)
 
@@ -189,7 +189,7 @@ class Campaign:
         if (device := choose_device(self.given_device, count)) != self.device:
             self.region = Region(self.space, device, self.region.candidates)
         values = [trial.outcomes.get(name, math.nan) for trial in done for name in names]
-        noises = [trial.noise_of(name) for trial in done for name in names]
+        noises = [noise_of(trial, name) for trial in done for name in names]
         x = self.encode("done")
         y = x.new_tensor(values).view(-1, len(names))
         noise = x.new_tensor([math.nan if sd is None else sd for sd in noises]).view_as(y)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchopt.bayes.space.goal import Goal
-from torchopt.bayes.trials.trial import Trial
+from torchopt.bayes.trials.trial import Trial, noise_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,7 +28,7 @@ def _further_columns(trials: Sequence[Trial], goal: Goal) -> Iterator[tuple[str,
     """Yield the names and the cells of the columns that follow the outcomes."""
     yield "status", [trial.status for trial in trials]
     for name in goal.outcomes:
-        noises = [trial.noise_of(name) for trial in trials]
+        noises = [noise_of(trial, name) for trial in trials]
         if not goal.is_named:
             yield "noise", noises
         elif any(noise is not None for noise in noises):

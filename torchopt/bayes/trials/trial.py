@@ -34,9 +34,10 @@ class Trial:
     notes: Any = None
     duration: float | None = field(default=None, compare=False)
 
-    def noise_of(self, name: str) -> float | None:
-        """Return the standard deviation of the outcome called `name`, if it is known."""
-        return self.noise.get(name) if isinstance(self.noise, dict) else self.noise
+
+def noise_of(trial: Trial, name: str) -> float | None:
+    """Return the standard deviation of one of a trial's outcomes, if it is known."""
+    return trial.noise.get(name) if isinstance(trial.noise, dict) else trial.noise
 
 
 def finished_trial(
