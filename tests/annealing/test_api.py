@@ -77,7 +77,7 @@ def test_a_generous_time_limit_does_not_change_a_run_in_steps():
     assert capped.solutions.equal(to.anneal(PROBLEM, **options).solutions)
 
 
-def test_the_clock_waits_for_a_long_compilation(monkeypatch):
+def test_a_long_compilation_is_not_charged_to_the_budget(monkeypatch):
     now = {"wall": 0.0, "compiling": 0.0}
     monkeypatch.setattr(budget.time, "perf_counter", lambda: now["wall"])
     monkeypatch.setattr(budget.compile_clock, "seconds", lambda: now["compiling"])

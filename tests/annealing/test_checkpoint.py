@@ -70,7 +70,7 @@ def test_a_run_may_stop_and_resume_again_and_again(name, path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_first(tmp_path, start_process, number):
+def test_a_signal_saves_the_checkpoint_before_the_run_ends(tmp_path, start_process, number):
     name = "fused independent"
     process = start_process(tmp_path, [name], PAUSE="0.1", EVERY="1000")
     wait_for((tmp_path / "running").exists, process)

@@ -59,7 +59,9 @@ def test_the_chains_go_on_from_where_they_stood(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in stored_runs.FORMAT_1 if name.startswith("tour")])
-def test_a_strategy_whose_state_has_changed_takes_over(name, tmp_path, monkeypatch):
+def test_a_strategy_with_a_new_state_version_resumes_from_the_saved_chains(
+    name, tmp_path, monkeypatch
+):
     path, saved = stored(name, tmp_path)
     kind = to.strategies.BY_NAME[saved["strategy"]["name"]]
     monkeypatch.setattr(kind, "state_version", 99)
@@ -67,7 +69,7 @@ def test_a_strategy_whose_state_has_changed_takes_over(name, tmp_path, monkeypat
     assert_carried_over(stored_runs.run(name, checkpoint=path), saved)
 
 
-def test_a_default_strategy_that_the_engine_lacks_gives_way(tmp_path):
+def test_a_resume_changes_strategy_if_the_engine_lacks_the_saved_one(tmp_path):
     path, saved = stored("tour-default", tmp_path)
     result = stored_runs.run("tour-default", checkpoint=path, engine="tensor")
     assert (saved["strategy"]["name"], result.strategy) == ("recombination", "independent")

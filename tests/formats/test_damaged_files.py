@@ -49,7 +49,7 @@ EDITS = st.lists(st.tuples(st.integers(0, 199), st.integers(0, 6), st.sampled_fr
 @pytest.mark.parametrize("name", SAMPLES)
 @settings(max_examples=100)
 @given(edits=EDITS)
-def test_only_our_own_error(saved, name, edits):
+def test_a_damaged_file_raises_nothing_but_an_input_error(saved, name, edits):
     read, text = SAMPLES[name]
     pieces = re.split(r"\b", text)
     for position, length, scrap in edits[:4]:

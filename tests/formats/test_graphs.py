@@ -93,7 +93,10 @@ def test_or_library_holds_several_problems_and_maximises(saved):
         ("3 2\n1 2\n2 4", "line 3: expected a number from 1 to 3, found 4"),
         ("0 1 1\n1 2 1\n2 0 1\n1 0 -1", "line 4: line 1 gives this edge another weight"),
         ("0 1\n1 2.5\n2 3", "line 2: column 2: expected a whole number"),
-        ("from,to\nann,bo\nbo,cy\ncy,di", "whole numbers for u and v"),
+        ("one,other\nann,bo\nbo,cy\ncy,di", "line 1: this line could be a header or an edge"),
+        ("ann,bo,1\nbo,,2\ncy,di,3", "line 2: column 2: expected the name of a vertex"),
+        ("ann,bo\nbo,cy,2\ncy,di,3\ndi,ann,1", "line [12]"),
+        ("ann,1,2\nbo,3,4\ncy,5,6\ndi,7,8", "two whole numbers or two names"),
         ("0,1,2,3\n1,0,,3\n2,1,0,3\n3,3,3,0", "line 2: column 3: expected a finite number"),
         ("u,v\n0,1\n#N/A,2\n2,3\n3,4", "line 3: column 1: expected a number"),
         ("0,1,2,3\n1,0,1,3", "found 2 rows of 4 cells"),
@@ -138,6 +141,28 @@ def test_a_list_of_edges_keeps_its_own_numbers(saved, name, text):
     assert problem.labels == [3, 7, 9, 30]
     assert problem.matrix.sum() == 4
     assert problem.evaluate({3: 0, 7: 1, 9: 0, 30: 0}) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("bare.txt", "c p\np q\nq c\nq z\n"),
+        ("paragraphs.txt", "c p\np q\n\nq c\n# the leaf\nq z\np c\n"),
+        ("weighted.txt", "c p 1\np q 1\nq c 1\nq z 1\n"),
+        ("igraph.csv", "from,to\nc,p\np,q\n\nq,c\nq,z\n"),
+        ("titled.csv", "Who knows whom\none;other;strength\nc;p;1\np;q;1\nq;c;1\nq;z;1\n"),
+        ("gephi.csv", "Weight,Source,Type,Target\n1,c,x,p\n1,p,x,q\n1,q,x,c\n1,q,x,z\n"),
+    ],
+)
+def test_a_list_of_edges_may_name_its_vertices(saved, name, text):
+    problem = to.MaxCut.read(saved(text, name))
+    assert problem.labels == ["c", "p", "q", "z"]
+    assert problem.matrix.sum() == 4
+    assert problem.evaluate({"c": 0, "p": 0, "q": 1, "z": 0}) == 3
+
+
+def test_the_suffix_edges_makes_a_doubtful_first_line_an_edge(saved):
+    assert to.MaxCut.read(saved("a b\nc d\n", "pairs.edges")).labels == ["a", "b", "c", "d"]
 
 
 @pytest.mark.parametrize("size", [3, 4, 9])

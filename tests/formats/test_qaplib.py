@@ -14,7 +14,7 @@ from torchopt.formats.qaplib import read_qaplib, read_sln
         "Two rooms\n2,\n1,2\n3,4\n,\n5,6\n7,8\n",
     ],
 )
-def test_one_instance_however_it_is_typed(saved, text):
+def test_an_instance_reads_the_same_however_it_is_typed(saved, text):
     found = read_qaplib(saved(text, "a.dat"))
     assert [found.flows.tolist(), found.distances.tolist()] == [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]
     assert found.flows.dtype == np.int64
@@ -28,7 +28,7 @@ def test_one_instance_however_it_is_typed(saved, text):
         ("2\n1 2 3 4\n5 inf 7 8", "line 3: expected a finite number"),
     ],
 )
-def test_refusals(saved, text, message):
+def test_a_bad_instance_is_refused_with_its_cause(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_qaplib(saved(text, "a.dat"))
 

@@ -8,7 +8,7 @@ from torchopt.formats.solutions import ASSIGNMENT, BITS, CUT, TOUR
     ("kind", "suffix"),
     [(kind, suffix) for kind in (TOUR, ASSIGNMENT, CUT, BITS) for suffix in kind.suffixes],
 )
-def test_round_trip(tmp_path, kind, suffix):
+def test_a_written_solution_is_read_back(tmp_path, kind, suffix):
     solution = [2, 0, 3, 1] if kind.is_permutation else [1, 0, 0, 1]
     path = tmp_path / f"best{suffix}"
     kind.write(
@@ -34,7 +34,7 @@ def test_a_tour_is_written_as_tsplib_does(tmp_path):
         ("City;Position\n1;2\n2;3\n3;1", "a.csv"),
     ],
 )
-def test_tours_from_elsewhere(saved, text, name):
+def test_tours_written_by_other_programs_are_read(saved, text, name):
     assert TOUR.read(saved(text, name)).tolist() == [2, 0, 1]
 
 
@@ -52,6 +52,6 @@ def test_tours_from_elsewhere(saved, text, name):
         (ASSIGNMENT, "3 10\n1 2", "a.sln", "the size is 3, but 2 locations follow"),
     ],
 )
-def test_refusals(saved, kind, text, name, message):
+def test_a_bad_solution_is_refused_with_its_cause(saved, kind, text, name, message):
     with pytest.raises(InputError, match=message):
         kind.read(saved(text, name))

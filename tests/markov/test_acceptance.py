@@ -36,7 +36,7 @@ def test_a_move_with_no_way_back_is_refused():
     assert metropolis([[0, 1], [0, 1]], [1e6, 0], 1).tolist() == [[1, 0], [0, 1]]
 
 
-def test_a_periodic_selection_has_nothing_to_hand_down():
+def test_a_periodic_selection_gives_no_doeblin_certificate():
     assert inherited_doeblin([[0, 1], [1, 0]], [0, 1], 1) is None
 
 

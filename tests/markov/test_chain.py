@@ -114,7 +114,7 @@ def test_transient_states_do_not_stop_convergence():
     assert chain.mixing_time() == 2
 
 
-def test_one_state():
+def test_a_chain_of_one_state_is_analysed():
     chain = MarkovChain([[1]])
     assert (chain.mixing_time(), chain.spectral_gap(), chain.doeblin()[:2]) == (0, 1, (1, 1))
     assert chain.doeblin().bound([0, 1]).tolist() == [1, 0]
@@ -159,7 +159,7 @@ def test_the_plot_spans_four_mixing_times_however_long():
 
 
 @given(seeds, layouts)
-def test_the_gap_is_one_less_the_second_modulus(seed, layout):
+def test_the_gap_is_one_minus_the_modulus_of_the_second_eigenvalue(seed, layout):
     P = random_chain(seed, 5, 1.0)
     second = np.sort(abs(np.linalg.eigvals(P)))[-2]
     assert MarkovChain(layout(P)).spectral_gap() == pytest.approx(1 - second)

@@ -36,7 +36,7 @@ def test_the_law_is_the_product_of_each_steps_matrix(seed):
         (0.7, [0.7] * 3),
     ],
 )
-def test_any_schedule_will_do(schedule, temperatures, device):
+def test_the_annealing_law_takes_any_schedule_of_anneal(schedule, temperatures, device):
     run = annealing_law(line_selection(2), torch.tensor([0, 1], device=device), schedule, 3)
     assert_allclose(run.temperatures.cpu(), temperatures)
     assert_allclose(run.law.cpu(), annealing_law(line_selection(2), [0, 1], temperatures).law)

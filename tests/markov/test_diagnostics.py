@@ -35,7 +35,7 @@ def test_r_hat_sees_a_shift_a_wider_chain_and_a_drift(noise):
     assert min(unmixed) > 1.1
 
 
-def test_only_ranks_count(noise):
+def test_the_diagnostics_depend_only_on_the_order_of_the_values(noise):
     assert effective_sample_size(np.exp(30 * noise)) == effective_sample_size(noise)
 
 

@@ -35,7 +35,7 @@ def test_tiny_chances_and_vast_times_keep_their_digits():
 
 
 @given(seeds)
-def test_both_satisfy_their_first_step_equations(seed):
+def test_hitting_times_and_absorption_satisfy_their_first_step_equations(seed):
     P = random_chain(seed)
     chain = to.MarkovChain(P)
     chances, times = chain.absorption_probabilities().numpy(), chain.hitting_times(0).numpy()

@@ -7,6 +7,7 @@ import torch
 import torchopt as to
 from tests.markov.chains import sampling_tolerance
 from tests.markov.problems import SMALL
+from torchopt.annealing.steppers.fused.stepper import FusedStepper
 from torchopt.markov import Landscape, MixingWarning, sample_with_diagnostics, total_variation
 
 pytestmark = pytest.mark.filterwarnings("error::torchopt.markov.MixingWarning")
@@ -80,7 +81,7 @@ def test_burn_in_and_thinning_pick_steps_of_one_run():
     assert (some.burn_in, some.thin, some.states.shape) == (300, 10, (3, 3, 5))
 
 
-def test_a_colder_chain_is_given_longer():
+def test_a_colder_chain_gets_a_longer_burn_in():
     problem = to.TSP.random(5, 0)
     hot, cold = (sample_with_diagnostics(problem, T, 1, seed=0) for T in (1, 0.02))
     assert cold.mixed
@@ -141,8 +142,21 @@ def test_a_coordinate_that_never_left_its_given_start_is_not_called_mixed():
     assert (samples.mixed, samples.effective_sample_size) == (False, 1)
 
 
-def test_draws_are_spread_over_the_seconds_given():
+def test_draws_are_spread_over_the_seconds_given(monkeypatch):
+    launches, advance = [], FusedStepper.advance
+
+    def timed(stepper, population, plan, *rest):  # a clock that the machine's load cannot change
+        launches.append(1e-4 + 5e-7 * plan.steps)
+        return advance(stepper, population, plan, *rest)
+
+    def new_clock(budget):
+        launches.clear()
+        return lambda: sum(launches)
+
+    monkeypatch.setattr(FusedStepper, "advance", timed)
+    monkeypatch.setattr("torchopt.annealing.sampling.sampler.Clock", new_clock)
     ring = to.Ising(-torch.eye(12).roll(1, 1))
     samples = to.markov.sample_with_diagnostics(ring, 2.0, 20, seconds=0.3, seed=0)
     assert samples.thin > 1000 * 12
+    assert 0.24 < sum(launches) < 0.3
     assert to.sample(ring, 2.0, 10**5, seconds=0.2, chains=4, seed=0).shape[1:] == (4, 12)

@@ -24,7 +24,7 @@ def drawn(problem):
     return axes, np.concatenate(axes.collections[0].get_segments())
 
 
-def test_the_tour_and_the_curves_are_the_results(result):
+def test_the_plot_shows_the_results_tour_and_history(result):
     figure = result.plot()
     tour, energy, temperature, acceptance = figure.axes
     order = result.solution.numpy()
@@ -84,7 +84,7 @@ def test_a_flat_instance_is_drawn_to_scale(form):
         {"distances": [[0, 1, np.inf], [1, 0, 2], [np.inf, 3, 0]]},
     ],
 )
-def test_degenerate_instances_have_places(given):
+def test_the_cities_of_degenerate_instances_can_be_drawn(given):
     assert np.isfinite(drawn(to.TSP(**given))[1]).all()
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from scipy import sparse
 
-from torchopt.runtime.arrays import aligned, as_numbers, as_sparse, as_square, refuse_overflow
+from torchopt.runtime.arrays import aligned, as_numbers, as_sparse, as_square
 from torchopt.runtime.errors import InputError
 
 ROADS = np.array([[0, 3], [4, 0]])
@@ -46,12 +46,6 @@ def test_repeats_add_up_without_wrapping_and_stored_zeros_stay():
 def test_integers_that_would_wrap_are_refused(given):
     with pytest.raises(InputError, match=f"holds {given[-1]}, too large"):
         as_numbers("d", given)
-
-
-def test_sums_that_would_wrap_are_refused():
-    refuse_overflow("d", np.array([2**61]), 3)
-    with pytest.raises(InputError, match="too large"):
-        refuse_overflow("d", np.array([2**61]), 4)
 
 
 def test_nullable_columns_keep_their_integers_and_their_gaps():

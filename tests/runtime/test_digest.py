@@ -75,7 +75,13 @@ def test_an_edit_changes_the_digest_and_nothing_else_does(program):
     assert first == again != edited
 
 
-def test_another_process_agrees():
+def test_a_scripts_classes_count_when_a_library_runs_the_script(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", pytest)
+    program = "__name__ = '__main__'\nclass f:\n  w = @"
+    assert digest(defined(program.replace("@", "1"))) != digest(defined(program.replace("@", "2")))
+
+
+def test_another_process_computes_the_same_digest():
     code = "from tests.runtime.test_digest import digests; print(*digests())"
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
@@ -90,7 +96,7 @@ def test_comments_devices_and_unused_globals_do_not_count():
 
 
 @pytest.mark.parametrize("clock", [time.time, time.monotonic, time.perf_counter])
-def test_a_number_that_looks_like_the_time_counts(clock):
+def test_a_number_that_looks_like_the_time_changes_the_digest(clock):
     first, second = ({"f": defined(f"B = {clock() - k}\nf = lambda: B")} for k in (0.123, 1.123))
     assert digest(first) != digest(second)
     assert digest_parts(first) != digest_parts(second)
@@ -132,14 +138,14 @@ def test_a_package_on_the_path_is_a_library_but_a_file_beside_it_is_not(tmp_path
     assert function("mine", own, 1) != function("mine", own, 2)
 
 
-def test_parts_name_what_changed():
+def test_the_digests_of_parts_name_what_changed():
     f = defined("P = {'calls': 0, 'w': 1}\ndef f(x):\n  P['calls'] += 1")
     before = digest_parts({"f": f})
     f(0)
     assert dict(digest_parts({"f": f}).items() - before.items()).keys() == {"f.P['calls']"}
 
 
-def test_shapes_types_and_deep_chains_count():
+def test_shapes_types_and_deeply_nested_values_change_the_digest():
     values = [[1, 2], [[1], 2], [1, [2]], (1, 2), [1.0, 2], np.array([1, 2]), torch.tensor([1, 2])]
     for last in range(2):
         for _ in range(5000):

@@ -41,7 +41,7 @@ flags = torch.full([1 + ranks.rank], ranks.leads, device=ranks.device)
 mine = torch.tensor(ranks.share(5), device=ranks.device)
 seen |= {
     "torchrun": under_torchrun(),
-    "broadcast": [ranks.broadcast(10 + ranks.rank), ranks.broadcast(10 + ranks.rank, source=1)],
+    "broadcast": ranks.broadcast(10 + ranks.rank),
     "gathered": ranks.all_gather(ranks.rank),
     "rows": ranks.concatenate(rows).tolist(),
     "flags": ranks.concatenate(flags).tolist(),
@@ -70,7 +70,7 @@ def test_a_dead_rank_is_an_error_and_the_restarted_job_communicates(tmp_path, de
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == {
             "alone": [1, False],
             "torchrun": True,
-            "broadcast": [10, 11],
+            "broadcast": 10,
             "gathered": [0, 1],
             "rows": [[0, 1], [2, 3]],
             "flags": [True, False, False],

@@ -1,4 +1,4 @@
-"""The usual driver: a strategy that runs a problem's search."""
+"""The annealer is the usual driver. It lets a strategy run a problem's search."""
 
 import math
 from functools import partial
@@ -18,7 +18,8 @@ from torchopt.annealing.search import Request
 from torchopt.annealing.selection import open_search
 from torchopt.annealing.strategies import Strategy, default_strategy
 
-FEWEST_SWEEPS, USEFUL_SWEEPS = 10, 100  # a run shorter than the first is told to make the second
+FEWEST_SWEEPS = 10  # a shorter run is told that it is too short
+USEFUL_SWEEPS = 100  # and that it needs this many
 DECODED_ENTRIES = 2**22  # at a time, to bound the memory
 
 
@@ -98,9 +99,9 @@ class Annealer(Driver):
         row = int(np.lexsort((energies.numpy(), steps, reached.numpy()))[0])
         if energies[row] == math.inf:  # then each row holds the state that broke the least
             row = _least_violating(run.problem, solutions())
-        candidates = [run.model.decode(states[row : row + 1])[0].cpu().clone(), *self._best_start()]
+        best = run.model.decode(states[row : row + 1])[0].cpu().clone()
         return Outcome(
-            candidates=candidates,
+            candidates=[best, *self._best_start()],
             energies=energies,
             solutions=solutions,
             steps=int(steps[row]) if reason == "target" else run.step,
@@ -111,10 +112,10 @@ class Annealer(Driver):
             strategy=self.strategy.name,
             schedule=self.strategy.schedule_used(run),
             details=run.stepper.details(run.ranks) | self.strategy.details(run),
-            advice=self._shortfall() if reason in ("seconds", "steps", "evaluations") else "",
+            advice=self._advice() if reason in ("seconds", "steps", "evaluations") else "",
         )
 
-    def _shortfall(self) -> str:
+    def _advice(self) -> str:
         """Say what the run needs, if it made too few moves for its result to mean much."""
         run, crossover = self.run, self.run.search.crossover
         has_descended = (

@@ -1,4 +1,4 @@
-"""The limits on a run, and the clock that it is held to."""
+"""A budget limits a run, and a clock measures the time that counts against it."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from torchopt.kernels.clock import compile_clock
 from torchopt.runtime.errors import InputError, whole_number
 
 DEFAULT_SECONDS = 4.0  # the ceiling of a run with no budget
-SECONDS_FOR_A_TARGET = 60.0  # and of one with only a target
+SECONDS_FOR_A_TARGET = 60.0  # the ceiling of a run with only a target
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Budget:
 def share_evaluations(
     evaluations: int, steps: int | None, chains: int | None, fewest: int
 ) -> tuple[int, int]:
-    """Return a number of chains, and the steps that each gets of `evaluations`."""
+    """Divide `evaluations` among chains, and return their number and the steps of each."""
     if steps is not None:
         raise InputError("give steps or evaluations, not both")
     chains = chains or max(min(evaluations // 500, 256), fewest)
@@ -71,8 +71,8 @@ def share_evaluations(
 class Clock:
     """Gives the seconds since the run began, when called.
 
-    Loading kernels from disk counts, up to a second or half of the budget. Past that it waits,
-    since they are being compiled, or there would be no time left to search.
+    Time spent loading or compiling kernels counts up to a second, or half of the budget if that
+    is less. Any more is left out, so that a first run still has time to search.
     """
 
     def __init__(self, budget: Budget) -> None:

@@ -1,4 +1,4 @@
-"""What a search gives the recombination strategy."""
+"""A search gives the recombination strategy a crossover, and perhaps a local search."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Offspring(NamedTuple):
-    """How one generation went.
+    """Reports how much a generation of matings helped, and how much is left to do.
 
     Attributes:
         improvements: The number of matings that lowered an energy.
@@ -19,14 +19,14 @@ class Offspring(NamedTuple):
 
 
 class PopulationPlan(NamedTuple):
-    """How one population is made.
+    """Says how many chains a new population has, and how long it is annealed and descended.
 
     Attributes:
         chains: How many are annealed.
         parents: How many of the best of them breed.
         anneal_steps: The length of the anneal.
-        effort: That of the local search which follows the anneal; 0 for none.
-        share: The most of the time left that these two may take.
+        effort: How hard the local search after the anneal tries; 0 for no local search.
+        share: The largest share of the time left that the anneal and the local search may take.
     """
 
     chains: int
@@ -40,7 +40,7 @@ class LocalSearch(ABC):
     """A descent that finishes each anneal, and polishes the best of a converged population.
 
     Attributes:
-        parts: A state is improved in so many parts, in turn, so that a launch can be short.
+        parts: The number of parts in which a state is improved, so that a launch can be short.
         seconds_per_chain: About how long one worker takes over one state, at an effort of 1.
     """
 
@@ -49,11 +49,11 @@ class LocalSearch(ABC):
 
     @abstractmethod
     def workers(self, chains: int) -> int:
-        """Return how many of so many chains descend at once."""
+        """Return how many chains can descend at the same time, if there are `chains` in all."""
 
     @abstractmethod
     def descend(self, states: Tensor, energies: Tensor, parts: range, effort: float) -> None:
-        """Improve `states` and their `energies` in place. More effort finds more, more slowly."""
+        """Improve these `parts` of `states` in place, and update their `energies`."""
 
 
 class Crossover(ABC):
@@ -63,7 +63,7 @@ class Crossover(ABC):
         temperatures: Hot and cold, for the anneal that makes a population.
         first_size: The size of the first population, if there is time for larger ones after it.
         most_chains: The largest population, unless the device has more workers.
-        matings: For each chain in a generation; so few that its partners barely change meanwhile.
+        matings: How often each chain mates in a generation.
         seconds_per_chain: About how long a worker takes to anneal a chain and breed it to the end.
         bytes_per_chain: The memory that breeding needs.
         workers: How many chains breed at once on this rank; by default, the stepper's workers.
@@ -86,7 +86,7 @@ class Crossover(ABC):
         """Plan a population that takes `size * seconds_per_chain` of work."""
 
     def seed_solutions(self, seed: int, count: int, seconds: float | None) -> Tensor | None:
-        """Return solutions with something that short anneals of the usual starts would miss."""
+        """Construct up to `count` good starting solutions, if the problem has a way to."""
         return None
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""What `anneal` asks of a search method, and the record that every method keeps of its run.
+"""A driver runs a search method for `anneal`, and `Progress` records how far it has got.
 
 `anneal` owns the options, the loop, the checkpoint file and the result. A driver does the work in
 between. Most problems use the `Annealer`, and a problem may bring a driver of its own.
@@ -47,7 +47,7 @@ class Options:
 
 
 class Progress:
-    """Where a run stands. It is the same on every rank, and takes the time from rank 0.
+    """Records a run's step, time and best energy. All ranks agree on them, by rank 0's clock.
 
     Attributes:
         sign: Multiplies a value into an energy, and back.
@@ -94,7 +94,7 @@ class Progress:
         self.history.add(Record(self.elapsed, self.step, *values, temperature, acceptance))
 
     def state(self) -> State:
-        """Return the part of a checkpoint that every driver's has. The names are the format."""
+        """Return what all drivers' checkpoints hold. Renaming a key changes the file format."""
         history = self.history
         return {
             "seed": self.seed,
@@ -117,7 +117,7 @@ class Progress:
 
 
 class Outcome(NamedTuple):
-    """What a driver hands over when its run has ended, the same on every rank.
+    """Holds what a finished run found. It is the same on every rank.
 
     Attributes:
         candidates: A few solutions on the CPU. The best by the problem's own value is the result.

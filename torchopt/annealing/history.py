@@ -1,4 +1,4 @@
-"""How a run went, in bounded memory."""
+"""The history keeps a bounded number of records of a run."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple

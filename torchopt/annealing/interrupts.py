@@ -1,4 +1,4 @@
-"""Signals that end a run between launches, where its state is whole."""
+"""Ctrl-C and SIGTERM end a run between two launches, when its state can be saved."""
 
 import signal
 import threading
@@ -10,7 +10,7 @@ from torchopt.annealing.driver import Progress
 
 @contextmanager
 def stopping_on_signals(run: Progress, *, also_terminate: bool) -> Iterator[None]:
-    """Note Ctrl-C on `run`, and let a second one through. SIGTERM is only put off until the exit.
+    """Ask `run` to stop at Ctrl-C, and raise at a second one. SIGTERM is delivered on leaving.
 
     Handlers belong to the main thread, and one that the caller set for SIGINT is left alone.
     """

@@ -39,7 +39,7 @@ def run_to_end(
 
 
 def _says_stop(answer: object) -> bool:
-    """Take only a true boolean for a stop, so that what a `write` returns is not one."""
+    """Return whether a callback's answer is a true boolean. A count, as from `write`, is not."""
     return answer is True or (str(getattr(answer, "dtype", "")).endswith("bool") and bool(answer))
 
 

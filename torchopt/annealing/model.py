@@ -1,4 +1,4 @@
-"""How a problem is laid out for one stepper on one device."""
+"""A model holds a problem in the form that one stepper needs, on one device."""
 
 from abc import ABC, abstractmethod
 

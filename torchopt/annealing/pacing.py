@@ -1,4 +1,4 @@
-"""How long launches and rounds are, and when the search must end."""
+"""The pacer decides how long launches and rounds are, and when the search must end."""
 
 import math
 
@@ -22,7 +22,7 @@ class Pacer:
         self.reset(0)
 
     def reset(self, chains: int) -> None:
-        """Begin to time a new population."""
+        """Forget the measured speed, because a new population of `chains` has started."""
         self._chains = chains
         self.pace = 0.0  # steps a second in the latest launch; 0 when unknown
 
@@ -46,7 +46,7 @@ class Pacer:
         return max(1, int(self.pace * min(seconds, LAUNCH_SECONDS)))
 
     def longest_round(self, timed: bool) -> int:
-        """Return the most steps for a round. Rounds cannot be cut short, so timed ones are brief.
+        """Return the most steps in a round, which is fewer if the round must end by a deadline.
 
         With a budget in steps the answer does not depend on the clock or the device.
         """

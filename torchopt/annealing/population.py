@@ -43,14 +43,14 @@ class Population:
         else:
             overwrite_rows(where, (self.states, states), (self.energies, energies))
 
-    def keep_best(self, step: int, target: float = -torch.inf) -> None:
-        """Record improvements. A row that has reached `target` keeps the state that reached it."""
+    def keep_best(self, step: int, target: float) -> None:
+        """Update each chain's best state, unless its best has already reached `target`."""
         better = (self.energies < self.best_energies) & (self.best_energies > target)
         overwrite_rows(better, (self.best_states, self.states), (self.best_energies, self.energies))
         self.best_steps.masked_fill_(better, step)
 
     def inherit_best(self, earlier: "Population") -> None:
-        """Keep the record of a population that this one replaces."""
+        """Take over the best states of an `earlier` population, where they beat this one's."""
         rows = earlier.best_energies.argsort(stable=True)[: len(self)]
         count = len(rows)
         overwrite_rows(
@@ -62,7 +62,7 @@ class Population:
 
 
 def overwrite_rows(rows: Tensor, *pairs: tuple[Tensor, Tensor]) -> None:
-    """Copy the rows of each new tensor where `rows` is set into the old one."""
+    """For each pair `(old, new)`, copy the rows that the mask `rows` marks from new to old."""
     for old, new in pairs:
         is_large = old.ndim > 1 and old.numel() > 2**14
         if old.is_cpu and is_large and not torch.compiler.is_compiling():

@@ -1,4 +1,4 @@
-"""What `anneal` asks of a problem."""
+"""`Problem` is the interface between `anneal` and each kind of problem."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -73,7 +73,7 @@ class Problem(ABC):
         return None
 
     def canonical(self, solution: Tensor) -> Tensor:
-        """Return the same tensor for all the ways of writing one solution."""
+        """Return a solution in a standard form, so that equivalent solutions compare equal."""
         return solution
 
     def facts(self) -> dict[str, str]:

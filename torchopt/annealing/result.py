@@ -1,4 +1,4 @@
-"""What a run found, and why it ended."""
+"""A result holds what a run found, and why it ended."""
 
 import math
 from collections.abc import Callable
@@ -184,7 +184,7 @@ def gather_result(problem: Problem, driver: Driver, reason: str) -> Result:
 
 
 def _best_of(problem: Problem, solutions: list[Tensor]) -> tuple[Tensor, float, dict[str, float]]:
-    """Return the solution that breaks least and then is best, with its value and violations."""
+    """Return the least infeasible solution, with its value and violations. Value breaks ties."""
     ranked = []
     for solution in solutions:
         with torch.no_grad():

@@ -1,4 +1,4 @@
-"""What a checkpoint asks of a strategy or a stepper."""
+"""Strategies and steppers implement `Resumable`, so that a checkpoint can save them."""
 
 from typing import Any, ClassVar
 
@@ -6,7 +6,7 @@ State = dict[str, Any]  # of tensors, of anything that JSON holds, and of furthe
 
 
 class Resumable:
-    """Something whose progress a checkpoint keeps, under names that it chooses.
+    """Saves its progress as a dict for a checkpoint, and restores it from one.
 
     Those names are the file's format. Raise `state_version` when they or their meaning change.
     An older state is then not restored, and the search goes on from the saved chains as if it
@@ -20,4 +20,4 @@ class Resumable:
         return {}
 
     def restore(self, state: State) -> None:
-        """Take up `state`, whose tensors are on the CPU. A strategy has already been started."""
+        """Go on from a saved `state`, whose tensors are on the CPU. `start` has been called."""

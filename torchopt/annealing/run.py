@@ -29,7 +29,7 @@ from torchopt.runtime.seeds import derive_seed
 
 
 class Run(Progress):
-    """The chains of one search. With no `schedule`, the search and the run choose temperatures."""
+    """Holds the chains of one search. With no `schedule`, it finds its own temperatures."""
 
     population: Population
 
@@ -84,7 +84,7 @@ class Run(Progress):
         return self.ranks.concatenate(self.population.energies)
 
     def starts_differ(self) -> bool:
-        """Return whether the chains start in random places, so that agreeing means something."""
+        """Return whether the chains have different random starts, as tests of mixing assume."""
         states = self.population.states
         is_spread = len(states) == 1 or bool((states != states[0]).any())
         return self.initial is None and all(self.ranks.all_gather(is_spread))
@@ -109,9 +109,13 @@ class Run(Progress):
     ) -> None:
         """Begin again with `chains` fresh chains, keeping the best found so far.
 
-        The user's initial states take their place: in all rows, or in one row each. What the
-        schedule leaves open comes from `temperatures`, hot and cold, or else from a pilot run.
-        `cools` says that the chains will go through a `Cooling`, which can follow a thermostat.
+        Args:
+            chains: Their number over all ranks.
+            uniform: Whether to draw them at infinite temperature, and ignore the user's starts.
+            copy_initial: Whether the user's starts fill all rows, and not just one row each.
+            temperatures: Hot and cold, for a schedule that leaves them open. By default a pilot
+                run finds them.
+            cools: Whether the chains will go through a `Cooling`, which can follow a thermostat.
         """
         mine = self.capacity.share(chains)
         states = self.fresh_starts(mine, uniform=uniform)
@@ -161,15 +165,16 @@ class Run(Progress):
         total, uphill = torch.stack([accepted, population.uphill]).sum(1).tolist()  # it waits
         seconds = time.perf_counter() - compile_clock.seconds() - started
         self.step += plan.steps
-        paces, counts = zip(*self.ranks.all_gather((plan.steps / seconds, uphill)), strict=True)
-        self.pacer.pace = min(paces)
+        speeds, counts = zip(*self.ranks.all_gather((plan.steps / seconds, uphill)), strict=True)
+        self.pacer.pace = min(speeds)
         self.record(float(temperatures[-1].mean()), total / plan.steps)
         return sum(counts)
 
     def hold(self, temperatures: Tensor, last_step: float, end: float = math.inf) -> None:
-        """Make one launch towards `last_step` or the time `end`, at `[1]` or `[chains]` of them.
+        """Make one launch at fixed `temperatures`, ending by `last_step` and by the time `end`.
 
-        With a budget in steps it makes whole rounds, so the clock cannot change where they fall.
+        There is one temperature, or one for each chain. With a budget in steps the launch is made
+        of whole rounds, so the clock cannot change where they fall.
         """
         round_steps = self.pacer.longest_round(timed=self.budget.seconds is not None)
         steps = self.steps_within(end - self.elapsed)

@@ -15,12 +15,14 @@ from torchopt.annealing.selection import open_search
 from torchopt.annealing.steppers.base import Plan
 from torchopt.runtime.devices import CPU
 
-CHAINS, ENTRIES = 512, 2**21  # at most: chains, and entries of all their solutions together
-PATIENCE, MOST_ROUNDS = 40, 400  # rounds: without a change to the list, and in all
+MOST_CHAINS = 512
+MOST_ENTRIES = 2**21  # of all the chains' solutions together
+MOST_ROUNDS = 400
+PATIENCE = 40  # rounds that find nothing new, after which the search ends
 
 
 def solution_key(problem: Problem, solution: Tensor) -> bytes:
-    """Return bytes that are equal for all the ways of writing one solution."""
+    """Return a dictionary key that is equal for equivalent solutions."""
     return (problem.canonical(solution).double() + 0.0).numpy().tobytes()
 
 
@@ -30,7 +32,7 @@ def runners_up(problem: Problem, known: Tensor, count: int, seed: int, engine: s
     Half of the chains keep trying single moves from the list so far. The others wander at a range
     of temperatures, and cool now and then, to find low solutions beyond barriers.
     """
-    chains = max(min(CHAINS, ENTRIES // known[0].numel()), 4)
+    chains = max(min(MOST_CHAINS, MOST_ENTRIES // known[0].numel()), 4)
     budget = Budget(steps=16 * MOST_ROUNDS)  # it only sizes the pilot that finds temperatures
     search = open_search(problem, Request(CPU, budget, chains, engine, exact=True))
     run = Run(problem, search, budget, Geometric(), seed, initial=known[:chains])

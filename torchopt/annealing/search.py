@@ -1,4 +1,4 @@
-"""The one exchange between a problem and the annealing loop: a request, and a search in reply."""
+"""The annealing loop sends a problem a `Request`, and the problem answers with a `Search`."""
 
 from dataclasses import dataclass, field
 

@@ -1,1 +1,1 @@
-"""The command: arguments in, text out."""
+"""The `torchopt` command turns arguments into calls of the library, and results into text."""

@@ -44,9 +44,8 @@ def findings() -> Iterator[Finding]:
         except PackageNotFoundError:
             yield Finding(package, "not installed")
     folder = cache.folder()
-    is_writable = os.access(
-        next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK
-    )
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    is_writable = os.access(nearest, os.W_OK)
     remedy = None if is_writable else "set NUMBA_CACHE_DIR to a folder that can be written to"
     yield Finding("compiled kernels", str(folder), remedy)
     yield Finding("cpu", f"{torch.get_num_threads()} threads")

@@ -1,1 +1,1 @@
-"""Files to arrays and back."""
+"""These modules read problems and solutions from files, and write them."""

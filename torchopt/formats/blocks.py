@@ -27,7 +27,7 @@ _FILLED_LINE = re.compile(r"^(?:[^\S\n]|[,;|])*+\S", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Block:
-    """A part of a file that starts on `line`. Its numbers are int64 if all are written whole."""
+    """Holds the text of part of a file, which starts on `line`, and parses its numbers."""
 
     text: str = field(repr=False)
     path: FilePath
@@ -42,7 +42,7 @@ class Block:
         return values
 
     def rows(self, width: int, layout: str) -> np.ndarray:
-        """Return `[lines, width]` finite numbers. `layout` tells an error what a line holds."""
+        """Return finite numbers as `[lines, width]`. An error quotes `layout` as the form due."""
         parts = [chunk._grid(width, layout) for chunk in self._chunks()]
         return np.concatenate(parts) if parts else np.empty((0, width), np.int64)
 
@@ -119,7 +119,9 @@ def check_size(size: float, what: str, block: Block) -> int:
 def whole_if_exact(values: np.ndarray) -> np.ndarray:
     """Return the values as int64 if that changes none of them."""
     exact = max(values.max(initial=0), -values.min(initial=0)) <= 2**53
-    return whole if exact and ((whole := values.astype(np.int64)) == values).all() else values
+    if exact and ((whole := values.astype(np.int64)) == values).all():
+        return whole
+    return values
 
 
 def _load(lines: list[str]) -> np.ndarray | None:

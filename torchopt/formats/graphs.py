@@ -20,13 +20,16 @@ from torchopt.formats.blocks import NUMBERED_LINE, Block, check_size
 from torchopt.formats.entries import NAME_AN_EDGE_LIST, Entries, table_entries
 from torchopt.formats.ids import as_indices, first_repeat
 from torchopt.formats.tables import parse_table, read_table
+from torchopt.formats.tables.layout import WORKBOOKS
 from torchopt.formats.text import read_text, stem, suffix
 from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.files import FilePath
 
 _TOP = 10**6  # characters, among which a header is looked for
 _MARKET = re.compile(r"%MatrixMarket\W+matrix\W+(\w+)\W+\w+\W+([\w-]+)", re.IGNORECASE)
-_PROBLEM_LINE = re.compile(r"^[ \t]*p[ \t,;]+(qubo[ \t,;]+\w+|[a-z]+)(?=[ \t,;]+\d)", re.MULTILINE)
+_PROBLEM_LINE = re.compile(
+    r"^[ \t]*p[ \t,;]+(qubo[ \t,;]+\w+|[a-z]+)(?=[ \t,;]+\d+[ \t,;]+\S)", re.MULTILINE
+)
 _HASH = r"#(?!N/A|[A-Z/0]+[!?])"  # a spreadsheet's #DIV/0! starts no comment
 _COMMENT = re.compile(rf"{_HASH}.*|^[ \t]*(?:%|c\b).*", re.MULTILINE)
 _TABLE_COMMENT = re.compile(rf'^[ \t"]*(?:{_HASH}|%).*|[ \t]#[ \t].*', re.MULTILINE)
@@ -38,12 +41,28 @@ _LIST_SUFFIXES = (".edges", ".edgelist", ".coo")
 
 
 def read_gset(path: FilePath, instance: int | None = None) -> Entries:
-    """Read a graph in any of the formats. Where the lines give no weights, each is 1."""
+    """Read a graph. An edge that is given no weight weighs 1.
+
+    Args:
+        path: A Gset, MQLib, DIMACS or Matrix Market file, a list of edges or a matrix.
+        instance: Which of an OR-Library file's problems, counting from 1.
+
+    Returns:
+        The graph's `size`, and its edges as `rows`, `columns` and `weights`, counted from 0.
+    """
     return read_entries(path, instance, is_graph=True)
 
 
 def read_biqmac(path: FilePath, instance: int | None = None) -> Entries:
-    """Read the Q whose xᵀQx is the file's value. Off the diagonal, a mirrored entry is doubled."""
+    """Read a QUBO's Q. If the file lists one triangle of a symmetric Q, double its couplings.
+
+    Args:
+        path: A Biq Mac, MQLib, OR-Library, qbsolv, Matrix Market or COO file, or a matrix.
+        instance: Which of an OR-Library file's problems, counting from 1.
+
+    Returns:
+        Q's `size`, and its entries as `rows`, `columns` and `weights`, counted from 0.
+    """
     entries = read_entries(path, instance)
     if not entries.is_mirrored:
         return entries
@@ -63,7 +82,7 @@ def read_entries(path: FilePath, instance: int | None = None, is_graph: bool = F
         is_graph: Whether an edge list that names a pair again means the same edge, and not a
             further term.
     """
-    if suffix(path) == ".xlsx":
+    if suffix(path) in WORKBOOKS:
         _refuse_instance(instance, path)
         return table_entries(read_table(path), is_graph, False)
     text = read_text(path)
@@ -102,7 +121,7 @@ def _under_a_header(text: str, path: FilePath, instance: int | None) -> Entries 
 
 
 def _starts_with_counts(text: str, path: FilePath) -> bool:
-    """Tell a header from a first edge. A damaged header stays a header, so that it is refused."""
+    """Return whether the first line of numbers is a header of counts, and not an edge."""
     line = NUMBERED_LINE.search(text)
     cells = re.findall(r'[^\s,;"]+', line[0][:1000]) if line else []
     if not line or len(cells) > 2:

@@ -10,7 +10,7 @@ Blame = Callable[[str, int], InputError]  # (cause, position of the bad id) -> e
 
 
 def as_indices(ids: np.ndarray, what: str, blame: Blame, size: int, first: int = 1) -> np.ndarray:
-    """Check that `ids` name `size` things from `first` on, and count them from 0."""
+    """Check that `ids` lie in `range(first, first + size)`, and return them counted from 0."""
     invalid = (ids < first) | (ids >= first + size) | (ids != np.floor(ids))
     if invalid.any():
         bad = int(invalid.argmax())

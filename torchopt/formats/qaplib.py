@@ -19,7 +19,14 @@ class Facilities:
 
 
 def read_qaplib(path: FilePath) -> Facilities:
-    """Read the size and the two matrices of an instance."""
+    """Read a QAPLIB instance.
+
+    Args:
+        path: The file, which holds the size and then two matrices.
+
+    Returns:
+        The instance's `name`, `flows` and `distances`.
+    """
     first, body = Block(read_text(path), path).split_first_line()
     header = first.numbers()
     size = check_size(header[0], "the size", first)
@@ -38,9 +45,13 @@ def read_qaplib(path: FilePath) -> Facilities:
 
 
 def read_sln(path: FilePath) -> tuple[np.ndarray, int | float]:
-    """Read a permutation, counted from 0, and the cost that the file claims for it.
+    """Read a QAPLIB solution. A few of the library's files list the inverse permutation.
 
-    A few of the library's files list the inverse of the permutation that has that cost.
+    Args:
+        path: The .sln file.
+
+    Returns:
+        The permutation, counted from 0, and the cost that the file claims for it.
     """
     first, body = Block(read_text(path).replace(",", " "), path).split_first_line()
     if len(header := first.numbers()) != 2:
@@ -52,6 +63,12 @@ def read_sln(path: FilePath) -> tuple[np.ndarray, int | float]:
 
 
 def write_sln(path: FilePath, permutation: ArrayLike, cost: float) -> None:
-    """Write a permutation, which counts from 0, with its cost."""
+    """Write a QAPLIB solution, which counts from 1.
+
+    Args:
+        path: The file to write.
+        permutation: Each facility's location, counted from 0.
+        cost: The cost of that assignment.
+    """
     places = (np.asarray(permutation) + 1).tolist()
     write_text(path, f"{len(places)} {cost}\n{' '.join(map(str, places))}\n")

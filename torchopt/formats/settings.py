@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def read_settings(path: FilePath, make: Callable[[dict[str, Any]], T]) -> T:
-    """Return `make` of the file's contents, and name the file in any error."""
+    """Read a TOML file and pass its contents to `make`, naming the file in any error."""
     text = read_text(path)
     try:
         return make(tomllib.loads(text))
@@ -22,7 +22,7 @@ def read_settings(path: FilePath, make: Callable[[dict[str, Any]], T]) -> T:
 
 
 def build(make: Callable[..., T], what: str, table: Any) -> T:
-    """Return `make(**table)`. Errors call each of the table's keys a `what`."""
+    """Call `make(**table)` after checking the keys. An error calls a bad key a `what`."""
     if not isinstance(table, Mapping):
         raise InputError(f"expected a table with each {what} on a line, not {table!r}")
     check_keys(what, table, make)
@@ -30,7 +30,7 @@ def build(make: Callable[..., T], what: str, table: Any) -> T:
 
 
 def check_keys(what: str, given: Mapping[str, Any], taker: Callable, skip: int = 0) -> None:
-    """Refuse by name a key that `taker` does not take, or needs, past its first `skip`."""
+    """Refuse unknown or missing arguments of `taker`, ignoring its first `skip` parameters."""
     parameters = list(inspect.signature(taker).parameters.values())[skip:]
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     if not any(p.kind == p.VAR_KEYWORD for p in parameters):

@@ -22,7 +22,10 @@ from torchopt.runtime.files import FilePath
 
 @dataclass(frozen=True)
 class SolutionFormat:
-    """A kind of solution, which has an `entry` for each `slot`, as a city for each position."""
+    """Reads and writes one kind of solution.
+
+    `slot` and `entry` name its CSV columns: a tour has a "city" for each "position".
+    """
 
     slot: str
     entry: str

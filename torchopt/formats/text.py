@@ -32,7 +32,7 @@ def read_text(path: FilePath, encoding: str | None = None, remedy: str = "") -> 
 
 
 def normalize(text: str) -> str:
-    """End every line with a line feed, and spell each accent in one way."""
+    """Convert line endings to line feeds, and Unicode to its composed form (NFC)."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)

@@ -11,7 +11,14 @@ from torchopt.runtime.files import FilePath
 
 
 def read_tour(path: FilePath) -> np.ndarray:
-    """Read a .tour file or a bare list of cities' numbers, and return them counted from 0."""
+    """Read a tour.
+
+    Args:
+        path: A TSPLIB .tour file, or a bare list of the cities' numbers.
+
+    Returns:
+        The cities in order, counted from 0.
+    """
     text = read_text(path)
     if text.lstrip()[0].isdigit():
         block, size = Block(text, path), None
@@ -32,7 +39,14 @@ def read_tour(path: FilePath) -> np.ndarray:
 
 
 def write_tour(path: FilePath, tour: ArrayLike, name: str = "", comment: str = "") -> None:
-    """Write the 0-based `tour` as TSPLIB does, counting from 1."""
+    """Write a tour as a TSPLIB .tour file, which counts from 1.
+
+    Args:
+        path: The file to write.
+        tour: The cities in order, counted from 0.
+        name: The tour's NAME; by default, the file's.
+        comment: A COMMENT, if it is not empty.
+    """
     cities = (np.asarray(tour) + 1).tolist()
     header = {"NAME": name or stem(path), "COMMENT": comment, "TYPE": "TOUR"}
     lines = [f"{key} : {' '.join(value.split())}" for key, value in header.items() if value]

@@ -223,7 +223,9 @@ class MarkovChain:
             steps[self._ergodic] = mixing.mixing_times(
                 ergodic, laws.reshape(-1, self.states), epsilon
             )
-        return steps if self.batch_shape else int(steps) if steps.isfinite() else math.inf
+        if self.batch_shape:
+            return steps
+        return int(steps) if steps.isfinite() else math.inf
 
     def hitting_times(self, targets: Any) -> Tensor:
         """Return the mean number of steps from each state to the first target that it reaches.
@@ -275,9 +277,8 @@ class MarkovChain:
         if initial is not None:
             law = self._law(initial)
             batch = common_batch(law.shape[:-1], total.shape[:-1])
-            total = (
-                total + law.expand(*batch, -1).gather(-1, paths[..., 0].expand(*batch, -1)).log()
-            )
+            firsts = paths[..., 0].expand(*batch, -1)
+            total = total + law.expand(*batch, -1).gather(-1, firsts).log()
         total = total[..., 0] if given.ndim == 1 else total
         return total if log else total.exp()
 

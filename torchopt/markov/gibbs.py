@@ -1,4 +1,4 @@
-"""The Gibbs measure, the Metropolis–Hastings matrix that keeps it, and what that inherits."""
+"""Build the Gibbs measure, its Metropolis–Hastings matrix, and that matrix's Doeblin constants."""
 
 from typing import Any
 

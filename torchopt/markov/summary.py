@@ -53,12 +53,11 @@ class Summary:
 
     def __str__(self) -> str:
         transient = len(self.names) - sum(len(each.states) for each in self.closed)
-        classes = f"{len(self.closed):,} closed, {transient:,} transient state"
+        plural = "s" * (transient != 1)
+        classes = f"{len(self.closed):,} closed, {transient:,} transient state{plural}"
         rows = {
             "States": f"{len(self.names):,}",
-            "Classes": "1 (irreducible)"
-            if len(self.classes) == 1
-            else classes + "s" * (transient != 1),
+            "Classes": "1 (irreducible)" if len(self.classes) == 1 else classes,
             "Period": "1 (aperiodic)" if self.period == 1 else f"{self.period}",
             "Reversible": "yes" if self.reversible else "no",
             "Spectral gap": f"{self.spectral_gap:.6g}",

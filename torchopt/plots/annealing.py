@@ -102,7 +102,7 @@ def _scale_to_suit(axes: Axes, *curves: np.ndarray) -> None:
 
 
 def _spans(seconds: np.ndarray, chosen: np.ndarray) -> list[tuple[float, float]]:
-    """Return the start and length of each stretch of `chosen` rounds, which end at `seconds`."""
+    """Return the start and the length, in seconds, of each run of `chosen` records."""
     edges = np.flatnonzero(np.diff(np.pad(chosen, 1)))
     times = np.concatenate([seconds[:1], seconds])[edges].reshape(-1, 2)
     return [(start, end - start) for start, end in times if end > start]

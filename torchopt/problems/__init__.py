@@ -1,1 +1,1 @@
-"""One module or folder a problem: its data, exact energy, starts and move rules."""
+"""Each problem has a folder, with its data, its exact value, its starts and its moves."""

@@ -10,22 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from torchopt.annealing.schedules import Floats
 from torchopt.annealing.steppers.fused.model import apply, propose
 from torchopt.kernels.draws import below, draw
 from torchopt.kernels.jit import device_function
 from torchopt.kernels.lanes import Array
 from torchopt.kernels.launch import launch
 
-Floats = NDArray[np.float64]
-
 POOLED_MOVES = 4096  # enough costs for a steady estimate, so a small problem makes more descents
 FEWEST_DESCENTS, MOST_DESCENTS = 2, 16
 MOST_COSTS = 2**14  # a sample of so many gives the coldest temperature
 OUTLIER = 2  # times the barrier that nine in ten moves stay under
-MOST_SWAY = 2.5  # the heavy tails of Gset and QAPLIB raise the typical barrier by less
+MOST_SWAY = 2.5  # times that outliers may raise the typical barrier; Gset and QAPLIB stay under it
 UPHILL_MOVES = 0.3  # that a whole sweep makes at the coldest temperature
 
 
@@ -84,9 +82,10 @@ def costs_after_descent(
 
 
 def _needed_barriers(minima: Minima) -> Floats:
-    """Leave out the unusually high barriers that no descent ended on the wrong side of.
+    """Return the barriers that are worth heating for, which leaves out a few huge ones.
 
-    One huge coefficient makes such a barrier. Heating for it would only waste the run's time.
+    One huge coefficient makes such a barrier. No descent ended on its wrong side, so heating for it
+    would only waste the run's time.
     """
     barriers = minima.barriers[minima.barriers > 0]
     usual = OUTLIER * np.quantile(barriers, 0.9, method="lower")
@@ -94,7 +93,7 @@ def _needed_barriers(minima: Minima) -> Floats:
 
 
 def _typical(sizes: Floats) -> float:
-    """Return their mean weighted by size, so that of several scales the largest counts."""
+    """Return the size-weighted mean of `sizes`, in which the largest of several scales counts."""
     return float(np.average(sizes, weights=sizes / sizes.max()))
 
 

@@ -78,11 +78,11 @@ class FunctionProblem(Problem):
         return solutions
 
     def split_for(self, function: Batched) -> Split:
-        """Return what turns states into the leading arguments of one of the user's functions."""
+        """Return a function that splits states into the first arguments of a user's `function`."""
         return _whole
 
     def on_working_device(self, work: Callable[[torch.device], Tensor]) -> Tensor:
-        """Do `work` on the device of the last run, or else on the first on which it succeeds."""
+        """Do `work` on the last run's device, or else on the first device where it succeeds."""
         gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
         failures = []
         for device in [self._home] if self._home else [CPU, *gpus]:
@@ -121,7 +121,7 @@ class FunctionProblem(Problem):
 
 @dataclass(eq=False)
 class CheckedEnergy:
-    """Call a user's function on a batch of states, and negate it if it is to be maximised."""
+    """Calls a user's function on a batch of states, and negates it if it is to be maximised."""
 
     role: str
     function: Batched
@@ -144,22 +144,16 @@ class CheckedEnergy:
             raise
         return -values.double() if self.maximize else values
 
-    def try_on(self, states: Tensor) -> None:
-        """Call the function once, so that a fault shows before the run."""
-        with working_on(states.device):
-            self(states)
-
     def _takes_one_state(self, states: Tensor) -> bool:
         with suppress(Exception):
-            return isinstance(
-                _call(self.function, self.split, states[:1], self.args, False)[0], Real
-            )
+            (value,) = _call(self.function, self.split, states[:1], self.args, batched=False)
+            return isinstance(value, Real)
         return False
 
 
 @dataclass(eq=False)
 class Violations:
-    """Give by how much states break each constraint, as float64 `[chains, constraints]`.
+    """Computes by how much states break each constraint, as float64 `[chains, constraints]`.
 
     That is the sum of the constraint's entries above 0. True counts as 1, and NaN as infinity.
     """
@@ -217,7 +211,7 @@ def _as_tensor(role: str, values: Any, states: Tensor) -> Tensor:
 
 
 def one_each(role: str, values: Any, states: Tensor) -> Tensor:
-    """Check that there is one value for each state, and return `[chains]` on their device."""
+    """Check that a function gave one value for each state, and return them as `[chains]`."""
     chains, values = len(states), _as_tensor(role, values, states)
     if values.numel() != chains or values.shape not in ((chains,), (chains, 1), ()):
         raise InputError(

@@ -15,7 +15,7 @@ def exact_sum(blocks: Iterable[NDArray[Any]]) -> float:
 
 
 def _high_and_low(terms: NDArray[Any]) -> tuple[float, float]:
-    """Return the sum of the terms' high parts, which is exact, and that of the remainders."""
+    """Split the terms into high and low parts, and sum each. The first sum is exact."""
     if terms.dtype.kind != "f":
         return int((terms >> 32).sum()) << 32, int((terms & 0xFFFFFFFF).sum())
     high = np.abs(terms)

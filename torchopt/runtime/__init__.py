@@ -1,1 +1,1 @@
-"""What both halves need: devices, seeds, kernels, progress, files and errors."""
+"""Both halves of the package use these devices, seeds, arrays, files and errors."""

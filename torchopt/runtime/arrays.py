@@ -1,4 +1,4 @@
-"""The one conversion of users' array arguments: lists, NumPy, PyTorch, SciPy and pandas.
+"""Convert users' array arguments, whether lists or from NumPy, PyTorch, SciPy or pandas.
 
 Numbers come out as a private copy, in int64 if they are integers and in float64 otherwise.
 A pandas argument whose order matters goes through `as_square` or `aligned`, which use its labels.
@@ -34,15 +34,18 @@ def as_numbers(name: str, given: Any, absent: float | None = None) -> NDArray[An
         array[entries.coords] = entries.data
         return array
     if isinstance(given, torch.masked.MaskedTensor):
-        given = np.ma.array(
-            as_numbers(name, given.get_data()), mask=~given.get_mask().cpu().numpy()
-        )
+        is_hidden = ~given.get_mask().cpu().numpy()
+        given = np.ma.array(as_numbers(name, given.get_data()), mask=is_hidden)
     if np.ma.is_masked(given):
-        array = as_numbers(name, given.filled(0))
+        array = _dense_numbers(name, given.filled(0))
         if absent is None:
             place = ", ".join(map(str, np.argwhere(given.mask)[0]))
             raise InputError(f"{name}[{place}] is masked; expected a number")
         return np.where(given.mask, absent, array)
+    return _dense_numbers(name, given)
+
+
+def _dense_numbers(name: str, given: Any) -> NDArray[Any]:
     if isinstance(given, torch.Tensor):
         given = given.detach().cpu()  # first, since some devices have no float64
         given = (given.double() if given.is_floating_point() else given).resolve_conj().numpy()
@@ -132,8 +135,8 @@ def aligned(name: str, given: Any, labels: Sequence[Hashable] | None, axis: int 
     for label in wanted:
         if label not in places:
             raise InputError(f"{side} lack the label {label!r}; {remedy}")
-    for label in sorted(places.keys() - set(wanted)):
-        raise InputError(f"{side} have the unknown label {label!r}; {remedy}")
+    if unknown := places.keys() - set(wanted):
+        raise InputError(f"{side} have the unknown label {min(unknown)!r}; {remedy}")
     return given.take([places[label] for label in wanted], axis=axis)
 
 
@@ -156,11 +159,11 @@ def as_square(
     return as_numbers(name, given, absent), None if labels is None else list(labels)
 
 
-def refuse_overflow(name: str, array: NDArray[Any], terms: int = 1) -> None:
-    """Refuse integers so large that a sum of `terms` of them could wrap round in int64."""
+def refuse_overflow(name: str, array: NDArray[Any]) -> None:
+    """Refuse integers whose absolute value does not fit in int64."""
     if array.dtype.kind != "f" and array.size:
         largest = max(int(array.max()), int(array.min()), key=abs)
-        if abs(largest) * terms >= 2**63:
+        if abs(largest) >= 2**63:
             raise _overflow(f"{name} holds {largest}")
 
 
@@ -177,7 +180,7 @@ def _holds_integers(array: NDArray[Any]) -> bool:
 
 
 def refuse_entries(name: str, array: NDArray[Any], bad: NDArray[np.bool_], expected: str) -> None:
-    """Name the first entry at which `bad` is set."""
+    """Raise an error that names the first entry at which `bad` is set, if there is one."""
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)
         value = "NaN" if np.isnan(array[index]) else array[index]

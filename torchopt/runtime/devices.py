@@ -16,7 +16,7 @@ CPU = torch.device("cpu")
 
 
 def resolve_device(device: Device) -> torch.device:
-    """Take CUDA for "auto" where there is a GPU. A named device is never swapped for another."""
+    """Check a device's name and return the device. "auto" is a GPU if there is one."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
         if device == "cuda" and torch.cuda._is_in_bad_fork():

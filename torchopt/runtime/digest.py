@@ -44,7 +44,7 @@ Reached = Iterator[tuple[str, Any]]  # what to add to the name, and the value th
 
 
 def digest(*values: Any, packages: Collection[str] = ()) -> str:
-    """Return sixteen hex digits. The code of `packages` is followed even if they are installed."""
+    """Hash values to sixteen hex digits. The code of `packages` counts even if it is installed."""
     parts = _Walk(packages, on_any_device=False).digests({"": values})
     return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()[:16]
 
@@ -59,7 +59,7 @@ def digest_parts(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 class _Walk:
-    """Visits all that some values reach, breadth first, and hashes it by name."""
+    """Visits every object that can be reached from some values, and hashes each under its name."""
 
     def __init__(self, packages: Collection[str], on_any_device: bool) -> None:
         self.packages, self.on_any_device = packages, on_any_device
@@ -168,7 +168,10 @@ class _Walk:
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         # A class made by exec() claims to be a builtin, but unlike one it can be changed.
         is_made_by_exec = kind.__module__ == "builtins" and "__module__" in vars(kind)
-        if is_made_by_exec or not self._is_library(kind.__module__, file):
+        is_in_a_script = (
+            kind.__module__ == "__main__"
+        )  # `file` may then be a profiler's or pytest's
+        if is_made_by_exec or is_in_a_script or not self._is_library(kind.__module__, file):
             yield "", kind.__bases__
             for name, member in sorted(vars(kind).items()):
                 if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")):
@@ -178,25 +181,10 @@ class _Walk:
         module = str(type(value).__module__)
         if isinstance(value, torch.device | torch.Generator) or _SERVICES.match(module):
             return
-        if isinstance(value, Mapping):
-            for key in sorted(value, key=self._order):
-                is_named = isinstance(key, str) and len(value) <= MOST_NAMED_KEYS
-                yield from (("", key), (f"[{key!r}]" if is_named else "", value[key]))
-        elif isinstance(value, set | frozenset):
-            yield "", sorted(value, key=self._order)
-        elif isinstance(value, list | tuple | deque):
-            if _PLAIN.issuperset(map(type, value)) and not any(map(_is_device, value)):
-                yield "", repr(list(value))
-            else:
-                yield from (("", item) for item in value)
+        if isinstance(value, Mapping | set | frozenset | list | tuple | deque):
+            yield from self._items(value)
         elif isinstance(value, torch.nn.Module):
-            public = {name: part for name, part in vars(value).items() if name[0] != "_"}
-            yield from _attributes(public | value._parameters | value._buffers | value._modules)
-            hooks = *value._forward_pre_hooks.values(), *value._forward_hooks.values()
-            yield "", (hooks, getattr(value, "code", None))  # TorchScript has its source
-            if not module.startswith("torch."):
-                private = vars(value).keys() - vars(torch.nn.Module()).keys() - public.keys()
-                yield from _attributes({name: vars(value)[name] for name in private})
+            yield from _network(value)
         elif module.startswith("scipy.sparse") and hasattr(value, "tocoo"):
             entries = value.tocoo()
             yield "", (entries.shape, entries.coords, entries.data)
@@ -208,6 +196,18 @@ class _Walk:
             yield "", value.__wrapped__  # a Numba function, a cache, a static method
         else:
             yield from _pickled(value)
+
+    def _items(self, value: Collection[Any]) -> Reached:
+        if isinstance(value, Mapping):
+            for key in sorted(value, key=self._order):
+                is_named = isinstance(key, str) and len(value) <= MOST_NAMED_KEYS
+                yield from (("", key), (f"[{key!r}]" if is_named else "", value[key]))
+        elif isinstance(value, set | frozenset):
+            yield "", sorted(value, key=self._order)
+        elif _PLAIN.issuperset(map(type, value)) and not any(map(_is_device, value)):
+            yield "", repr(list(value))
+        else:
+            yield from (("", item) for item in value)
         if isinstance(value, Mapping | list | tuple):  # a subclass may have attributes too
             yield from _attributes(getattr(value, "__dict__", {}))
 
@@ -246,6 +246,18 @@ def _is_device(value: Any) -> bool:
 
 def _attributes(members: Mapping[str, Any]) -> Reached:
     return ((f".{name}", members[name]) for name in sorted(members) if not name.startswith("__"))
+
+
+def _network(network: torch.nn.Module) -> Reached:
+    """Yield a PyTorch module's weights, parts, hooks and own attributes."""
+    members = vars(network)
+    public = {name: part for name, part in members.items() if name[0] != "_"}
+    yield from _attributes(public | network._parameters | network._buffers | network._modules)
+    hooks = *network._forward_pre_hooks.values(), *network._forward_hooks.values()
+    yield "", (hooks, getattr(network, "code", None))  # TorchScript has its source
+    if not type(network).__module__.startswith("torch."):
+        private = members.keys() - vars(torch.nn.Module()).keys() - public.keys()
+        yield from _attributes({name: members[name] for name in private})
 
 
 def _pickled(value: Any) -> Reached:

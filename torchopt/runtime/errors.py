@@ -1,4 +1,4 @@
-"""The one error that bad input raises."""
+"""Bad input raises `InputError`, and these functions make the most common checks."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -63,7 +63,7 @@ class Places:
         return self.by_label.get(item, self.by_text.get(_text(item)))
 
     def of(self, name: str, item: Any) -> int:
-        """Return the position of `item`, or refuse it on behalf of the argument `name`."""
+        """Return the position of `item`. An error says that it was given as `name`."""
         if (found := self.find(item)) is not None:
             if self.has_repeats and self.labels.count(self.labels[found]) > 1:
                 raise InputError(f"{name} names {item!r}, which labels more than one item")

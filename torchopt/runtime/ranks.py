@@ -52,12 +52,12 @@ class Ranks:
         """Return this rank's part of `range(total)`. The parts differ in length by one at most."""
         return range(total * self.rank // self.size, total * (self.rank + 1) // self.size)
 
-    def broadcast(self, value: T, source: int = 0) -> T:
-        """Return the Python value that rank `source` passed."""
+    def broadcast(self, value: T) -> T:
+        """Return the Python value that rank 0 passed."""
         box = [value]
         if self.size > 1:
             with self._collective() as distributed:
-                distributed.broadcast_object_list(box, source, group=self.group)
+                distributed.broadcast_object_list(box, 0, group=self.group)
         return box[0]
 
     def all_gather(self, value: T) -> list[T]:

@@ -174,7 +174,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_between_launches_is_followed(change, device, monkeypatch):
+def test_a_graph_is_captured_again_when_data_changes_between_launches(change, device, monkeypatch):
     def changed_run():
         bowl = Bowl(device)
         return run(on_a_line(bowl), device, lambda population: CHANGES[change](bowl, population))

@@ -53,7 +53,7 @@ def test_bad_numbers_are_named(text, message):
         table(text).numbers()
 
 
-def test_gaps_and_infinity_pass_on_request():
+def test_empty_cells_and_infinity_are_accepted_on_request():
     values = table("a,b,c\n1,,inf\n,∞,\n2").numbers(finite=False)
     nan, inf = math.nan, math.inf
     np.testing.assert_array_equal(values, [[1, nan, inf], [nan, inf, nan], [2, nan, nan]])

@@ -22,7 +22,7 @@ def bred(problem, solutions, device="cpu", **settings):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("scale", [2, 1.0])
-def test_gains_are_true_and_no_energy_rises(kind, scale):
+def test_mating_keeps_energies_exact_and_never_raises_one(kind, scale):
     problem, values = instance(kind, random_matrix(80, scale, 0.03))
     parents = to.anneal(problem, steps=100, chains=9, seed=0).solutions
     children, energies = bred(problem, parents)

@@ -53,7 +53,7 @@ def test_the_scale_does_not_matter(scale):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_couplings_from_a_millionth_to_a_billion(seed):
+def test_couplings_from_a_millionth_to_a_billion_are_all_optimised(seed):
     matrix = random_matrix(14, 1.0, 0.15, seed)
     matrix *= 10.0 ** np.random.default_rng(seed).integers(-6, 10, matrix.shape)
     problem, values = instance("qubo", matrix)
@@ -117,7 +117,7 @@ def test_samples_follow_the_gibbs_measure(device):
 
 
 @pytest.mark.parametrize(("rings", "length"), [(1, 400), (50, 4), (20, 9)])
-def test_domain_walls_on_rings_meet(rings, length):
+def test_a_ferromagnetic_ring_loses_all_its_domain_walls(rings, length):
     ring = np.roll(np.eye(length, dtype=int), 1, axis=1)
     result = solve(to.MaxCut(sparse.block_diag([ring] * rings)), 5000, chains=2)
     assert result.values.tolist() == [rings * (length - length % 2)] * 2

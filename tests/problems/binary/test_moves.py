@@ -38,7 +38,7 @@ def test_predicted_changes_are_true_and_fields_never_drift(kind, size, scale, de
     ],
 )
 @pytest.mark.parametrize("sign", [1, -1])
-def test_fields_at_the_edge_of_a_type(weight, dtype, sign):
+def test_fields_at_the_limit_of_their_integer_type_do_not_overflow(weight, dtype, sign):
     problem, values = instance("qubo", sign * np.array([[1, weight], [0, 1]]))
     model, solutions = model_of(problem, exact=True), problem.all_solutions()
     states = model.encode(solutions)

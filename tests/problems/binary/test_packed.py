@@ -59,7 +59,7 @@ def test_a_spin_follows_the_boltzmann_law_at_any_degree(degree, temperature):
     assert mean == pytest.approx(-np.tanh(degree / temperature), abs=3 / np.sqrt(600))
 
 
-def test_chains_that_start_alike_part():
+def test_chains_with_the_same_start_diverge():
     result = to.anneal(GLASS, steps=5000, chains=64, initial=np.ones(225), schedule=1.0, seed=0)
     assert len(result.solutions.unique(dim=0)) > 60
 

@@ -46,7 +46,7 @@ def groups_of(problem):
 
 
 @pytest.mark.parametrize("penalties", [(2001, 2001), (2001, 80_000)])
-def test_rows_and_columns_are_found_in_any_order(penalties):
+def test_the_one_hot_groups_of_an_assignment_are_found_in_any_order(penalties):
     order = np.random.default_rng(0).permutation(49)
     lines = np.concatenate(rows_and_columns(7, 7))[:, order]
     problem = to.QUBO(assignment(*penalties)[order][:, order])

@@ -40,7 +40,7 @@ def test_integers_under_an_equality_reach_the_optimum():
     assert to.anneal(problem, evaluations=500, **REPEATABLE).value == 1060
 
 
-def test_only_the_solvers_debugging_line_is_kept_from_standard_output(monkeypatch, capfd):
+def test_only_the_debugging_line_of_highs_is_removed_from_standard_output(monkeypatch, capfd):
     monkeypatch.setattr(highs, "milp", lambda text: os.write(1, text))
     highs.quiet_milp(b"HighsMipSolverData::transformNewIntegerFeasibleSolution\nmine\n")
     os.write(1, b"later\n")

@@ -41,7 +41,7 @@ def traced_children(states, seed):
 
 @settings(max_examples=20)
 @given(st.sampled_from(DATA), st.sampled_from(SHAPES), st.integers(5, 150), st.integers(0, 99))
-def test_a_child_trades_my_edges_for_theirs_and_keeps_two_at_each_node(data, shape, size, seed):
+def test_a_child_takes_edges_from_its_partner_and_keeps_two_at_each_node(data, shape, size, seed):
     states = population(make(data, shape, size, seed), 2)[2]
     mine, theirs = map(edges_of, states)
     children = traced_children(states, seed)
@@ -86,7 +86,7 @@ def test_generations_shorten_tours_and_keep_their_lengths_right(data, shape):
     assert energies.mean() < 0.98 * first.mean()
 
 
-def test_each_edge_is_counted():
+def test_the_edge_counts_match_the_populations_tours():
     states = population(make("float", "closed", 70))[2]
     tours = states[:, :70].numpy()
     expected = np.zeros((70, 70), int)

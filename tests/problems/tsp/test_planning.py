@@ -3,7 +3,7 @@ from torchopt.problems.tsp.eax.planning import Card, plan_for_card, plan_for_giv
 CARD = Card(tours=1000, turns=6)
 
 
-def test_a_card_gets_many_more_starts_than_the_cores_could_breed_but_shallower():
+def test_a_gpu_population_is_larger_and_descends_less_deeply():
     plan = plan_for_card(10_000, turns=14, cores=16, card=CARD)
     assert 3 * 14 * 16 < plan.chains <= CARD.tours
     assert plan.effort < 0.1

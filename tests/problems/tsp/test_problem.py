@@ -251,7 +251,7 @@ def test_exact_chains_never_take_a_missing_road(engine):
     assert log_z == pytest.approx(math.log(60) - 5 / 20, abs=4 / math.sqrt(2000))
 
 
-def test_an_assignment_too_slow_for_the_budget_is_not_begun(monkeypatch):
+def test_an_assignment_relaxation_too_slow_for_the_budget_is_skipped(monkeypatch):
     now, solver = [0.0], scipy.optimize.linear_sum_assignment
 
     def cubic(costs):

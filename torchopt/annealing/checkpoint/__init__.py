@@ -1,1 +1,1 @@
-"""Runs that survive a kill: saved as they go, and resumed by the same call."""
+"""A checkpoint saves a run as it goes, so that the same call can resume it after a kill."""

@@ -1,4 +1,4 @@
-"""When a run is saved, and whether a saved one may be resumed."""
+"""The checkpointer decides when a run is saved, and whether a saved one may be resumed."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -37,7 +37,7 @@ class Checkpointer:
 
     @contextmanager
     def opened(self) -> Iterator[State | None]:
-        """Keep other runs from the file, and yield what it holds."""
+        """Lock the file against other runs, and yield the saved run, or None if there is none."""
 
         def read() -> State | None:
             self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ class Checkpointer:
             yield self.ranks.on_leader(read)
 
     def resume(self, driver: Driver, saved: State) -> None:
-        """Put `driver` where the `saved` run stood, unless its values have changed."""
+        """Restore `driver` from the `saved` run, or refuse if the user's function has changed."""
         run = driver.progress
         if self.call.has_code:
             self._refuse(run.ranks.broadcast(changed_value(driver, saved)))
@@ -68,7 +68,7 @@ class Checkpointer:
             self.save(driver)
 
     def save(self, driver: Driver) -> None:
-        """Write the run to the file. A failure is reported, and harms neither of them."""
+        """Write the run to the file. If that fails, the run goes on and the old file stays."""
         run, started = driver.progress, time.perf_counter()
         shared, own = run.state(), driver.capture()
         tree = own | shared | {"run": own.get("run", {}) | shared["run"]}

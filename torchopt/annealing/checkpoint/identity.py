@@ -1,4 +1,4 @@
-"""What makes two calls the same run. The device, the engine and the ranks may change."""
+"""Decide whether a call may resume a checkpoint. The device, engine and ranks may differ."""
 
 import hashlib
 import re
@@ -13,6 +13,7 @@ from torch import Tensor
 import torchopt
 from torchopt.annealing.budget import Budget
 from torchopt.annealing.driver import Driver
+from torchopt.annealing.history import Record
 from torchopt.annealing.problem import Problem
 from torchopt.annealing.resumable import State
 from torchopt.annealing.schedules import Schedule
@@ -25,7 +26,7 @@ CHECKED_SOLUTIONS = 32
 
 
 class Identity:
-    """Holds a call's options, under the names that a refusal uses, and digests of its code."""
+    """Holds the options of a call to `anneal`, and digests of the user's functions."""
 
     def __init__(
         self,
@@ -61,13 +62,13 @@ class Identity:
         }
 
     def state(self) -> State:
-        """Return the identity to store, without what the run changes, such as a count of calls."""
+        """Return the identity to store. It omits variables that the run changes, like counters."""
         self._parts = dict(self._parts.items() & digest_parts(self._code).items())
         code = {"python": PYTHON, "release": torchopt.__version__, "parts": self._parts}
         return {"call": self._options, "code": code}
 
     def difference(self, saved: State, ignored: Collection[str]) -> str | None:
-        """Describe the first way in which `saved` is another run, apart from `ignored` parts."""
+        """Say how the `saved` call differs from this one, apart from `ignored` variables."""
         call, options = dict(saved["call"]), dict(self._options)
         if call["problem"].split()[0] == options["problem"].split()[0]:
             if edited := self._edited_part(saved["code"], ignored):
@@ -83,7 +84,7 @@ class Identity:
         return _first_difference(call | used, options | left_open)
 
     def _edited_part(self, code: State, ignored: Collection[str]) -> str | None:
-        """Return the shortest name of a part that differs, and say what could not be compared."""
+        """Return the name of an edited function or variable. Print any that cannot be checked."""
         if code["python"] != PYTHON:
             if self.has_code or self._code["observables"]:
                 maker = f"Python {code['python']}" if code["python"] else "an early release"
@@ -117,23 +118,26 @@ def _say_unchecked(what: str) -> None:
 
 
 def changed_value(driver: Driver, saved: State) -> str | None:
-    """Evaluate the best saved solutions again, to find edits that no digest sees, as in a file."""
-    energies, solutions = (
-        saved["population"][f"best_{name}"] for name in ("energies", "solutions")
-    )
+    """Evaluate the best saved solutions again, and describe the first whose value has changed.
+
+    This finds edits that no digest sees, such as one to a file that the function reads.
+    """
+    energies = saved["population"]["best_energies"]
+    solutions = saved["population"]["best_solutions"]
     rows = energies.argsort()[: int(energies.isfinite().sum())]
     if not len(rows):
         return None
     rows = rows[torch.arange(CHECKED_SOLUTIONS, device="cpu") % len(rows)]
-    then, now, again = energies[rows], *(driver.energies(solutions[rows]) for _ in range(2))
-    noise = (now - again).abs().nan_to_num(0.0).max()
+    then, now = energies[rows], driver.energies(solutions[rows])
+    noise = (now - driver.energies(solutions[rows])).abs().nan_to_num(0.0).max()
     # Float32 sums differ between devices, by a share of their terms rather than of their total.
-    means = np.abs([record[3] for record in saved["history"]["records"]])
+    means = np.abs([Record(*record).mean for record in saved["history"]["records"]])
     rounding = 1e-4 * then.abs() + 1e-6 * np.nanmax(means, initial=0.0)
-    for row in (~((now - then).abs() <= 8 * noise + rounding)).nonzero()[:1, 0]:
-        was, has = (driver.progress.sign * float(energy[row]) for energy in (then, now))
-        return f"belongs to another problem (a solution that was worth {was:.9g} is now {has:.9g})"
-    return None
+    is_same = (now - then).abs() <= 8 * noise + rounding
+    if is_same.all():
+        return None
+    was, has = (driver.progress.sign * float(values[~is_same][0]) for values in (then, now))
+    return f"belongs to another problem (a solution that was worth {was:.9g} is now {has:.9g})"
 
 
 def _first_difference(saved: State, call: State) -> str | None:

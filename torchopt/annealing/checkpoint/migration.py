@@ -12,7 +12,7 @@ def upgraded(tree: State, version: int) -> State:
 
 
 def _from_version_2(tree: State) -> State:
-    """Format 2 does not say which release made its digests, and has no thermostat."""
+    """Add the fields that format 2 lacks: the release that made it, and the thermostat's aim."""
     return tree | {
         "code": tree["code"] | {"release": None},
         "run": tree["run"] | {"hot_share": None},
@@ -20,7 +20,7 @@ def _from_version_2(tree: State) -> State:
 
 
 def _from_version_1(tree: State) -> State:
-    """Format 1 has no digests of code, and its states must be rebuilt from its solutions."""
+    """Convert format 1, which has no digests of code, and whose states must be rebuilt."""
     name, state, version = tree["strategy"]["name"], tree["strategy"]["state"], 1
     if name == "tempering":
         state, version = _tempering(state, tree["run"], tree["history"]["records"]), 2
@@ -34,7 +34,7 @@ def _from_version_1(tree: State) -> State:
 
 
 def _tempering(state: State, run: State, records: list[list[float]]) -> State:
-    """Turn format 1's moments of the energy into one block of sums of the value."""
+    """Convert the saved state of parallel tempering from format 1."""
     tries, swaps, *moments = state["tallies"]
     sign = 1 if records[-1][2] == run["best_energy"] else -1
     sums = torch.zeros(

@@ -73,7 +73,7 @@ def saved_states(run: Run, solutions: Tensor) -> Tensor:
 
 
 def _kind(run: Run) -> list[Any]:
-    """Return what must be the same for a stepper to read saved states as they are."""
+    """Identify the layout of a stepper's states, which only the same kind of stepper can read."""
     return [torchopt.__version__, run.stepper.name, run.stepper.state_version]
 
 

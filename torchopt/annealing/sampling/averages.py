@@ -146,7 +146,7 @@ class Averages:
         return variance[:, 0] / self.temperatures**2, error[:, 0] / self.temperatures**2
 
     def r_hat(self) -> Floats:
-        """Return how far the chains disagree on the worst quantity, at each temperature."""
+        """Return the largest R-hat of any quantity, at each temperature."""
         return np.where(self._may_be_stuck(), np.inf, self._agreement()[0]).max(-1)
 
     def _may_be_stuck(self) -> NDArray[np.bool_]:
@@ -189,7 +189,10 @@ class Averages:
 
 
 def _shares(offsets: Floats, usual: Floats, betas: Floats) -> Floats:
-    """Share each draw among the temperatures by its density there. `usual` are rough means."""
+    """Return each draw's weight at every temperature, in proportion to its density there.
+
+    `usual` holds a rough mean value at each temperature, and `offsets` the draws less that.
+    """
     usual, steps = usual - usual[0], np.diff(betas)
     free_energies = np.append(0, (steps * (usual[1:] + usual[:-1]) / 2).cumsum())
     exponents = free_energies - betas * (offsets + usual[:, None])
@@ -199,7 +202,10 @@ def _shares(offsets: Floats, usual: Floats, betas: Floats) -> Floats:
 
 
 def _moments(sums: Floats, origin: Floats) -> Floats:
-    """Return two moments about `origin`, from sums `[3, ..., drawn at, counted at, names]`."""
+    """Return the first two moments about `origin` at each temperature, by reweighting.
+
+    `sums` is `[3 powers, ..., temperature drawn at, temperature counted at, quantities]`.
+    """
     counts = sums[0].sum(-2, keepdims=True)
     if sums.shape[-2] == 1:
         return (sums[1:] / counts)[..., 0, :]
@@ -215,7 +221,7 @@ def _moments(sums: Floats, origin: Floats) -> Floats:
 
 
 def checked_observables(given: Any) -> Observables:
-    """Refuse anything but a dict of functions whose names are free in the table."""
+    """Check that the observables are a dict of functions, and that no name is reserved."""
     if not isinstance(given, Mapping) or not all(map(callable, given.values())):
         raise InputError('observables must be a dict of functions, such as {"magnetisation": f}')
     for name in given:

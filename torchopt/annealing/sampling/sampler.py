@@ -33,8 +33,8 @@ from torchopt.runtime.errors import InputError, whole_number
 from torchopt.runtime.progress import progress_bar
 from torchopt.runtime.seeds import resolve_seed
 
-STUCK = 1.5  # an R-hat that the wider spacing of draws would not be worth waiting for
-WINDOW = 64  # draws on which R-hat passes once they are within a few of being independent
+STUCK = 1.5  # above this R-hat, spacing the draws more widely would not help
+WINDOW = 64  # draws in a test of mixing; so few pass only if they are nearly independent
 DOUBLINGS = 6  # of the spacing during burn-in, from one sweep
 WATCHED_CHAINS = 128
 SUSPECTS = 8  # coordinates that get the full diagnostics, once all have been screened
@@ -253,7 +253,7 @@ class _Sampler:
         )
 
     def _burn_until_mixed(self) -> tuple[_Trace, int]:
-        """Discard windows of draws, each spaced twice as widely, until one passes."""
+        """Burn in for twice as long each time, until R-hat shows that the chains have mixed."""
         for doubling in range(DOUBLINGS + 1):
             spacing = self.run.model.sweep << doubling
             window = self._burn(2 * WINDOW * spacing)
@@ -262,7 +262,7 @@ class _Sampler:
         return window, spacing if window.r_hat() < STUCK else self.run.model.sweep
 
     def _burn(self, steps: int) -> _Trace:
-        """Discard `steps`. A proposal may tune itself in the first half; the second is watched."""
+        """Burn in for `steps`: tune the proposal in the first half, and trace the second."""
         stepper = self.run.stepper
         spacing = steps // (2 * WINDOW)
         stepper.adapting = True
@@ -271,7 +271,7 @@ class _Sampler:
         return self._record(WINDOW if spacing else 0, spacing, WATCHED_CHAINS, "burning in")[2]
 
     def _spacing_to_fill(self, draws: int) -> int:
-        """Return the steps between `draws` that would take the time left, from a timed trial."""
+        """Time a few steps, and return the spacing at which `draws` would fill the time left."""
         run, spacing = self.run, self.run.model.sweep
         for _ in range(2):  # the first also counts a draw's fixed cost as steps
             started = run.clock()

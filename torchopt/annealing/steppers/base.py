@@ -1,4 +1,4 @@
-"""What the loop asks of a stepper."""
+"""A stepper advances chains by the steps and temperatures of a `Plan`."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
@@ -72,11 +72,11 @@ class Stepper(Resumable, ABC):
         return worker_count(self.device)
 
     def bytes_per_chain(self, state: Tensor) -> int:
-        """Return the memory for a chain's state and best, a spare copy, and its solution."""
+        """Return the bytes that one chain needs, with its best state and its decoded solution."""
         return 3 * state.nbytes + 24 * state.numel() + 64
 
     def cautious_steps(self, chains: int) -> int:
-        """Return so few steps that a launch is surely short, before any has been timed."""
+        """Return the steps for a first launch, which must be short without having been timed."""
         return 1
 
     def details(self, ranks: Ranks) -> dict[str, Any]:

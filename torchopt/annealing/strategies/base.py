@@ -1,4 +1,4 @@
-"""What the loop asks of a strategy."""
+"""`Strategy` is the base class of the ways to run a population of chains."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -31,7 +31,7 @@ class Strategy(Resumable, ABC):
         """Work for about one launch. With a budget in steps, the clock must not affect the end."""
 
     def stop_reason(self, run: Run) -> str | None:
-        """Return why the search is over, if it is, other than the time, the target or the user."""
+        """Return why the strategy has finished, or None. The loop checks the time and target."""
         return "steps" if run.steps_left == 0 else None
 
     def schedule_used(self, run: Run) -> Schedule:

@@ -14,7 +14,7 @@ POLISH_COST = 0.35  # of a descent, when it starts from a good state
 
 @dataclass
 class DescentPass:
-    """Runs a local search in short launches, each over some parts of the states of one group.
+    """Runs a local search over groups of chains, a few parts of their states in each launch.
 
     Chain c is in group `c % groups`. The effort is lowered as far as needed to finish by `end`.
     """
@@ -29,7 +29,7 @@ class DescentPass:
 
     @classmethod
     def of_all(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":
-        """Plan a pass over every chain."""
+        """Plan a local search of every chain, to finish by the time `end`."""
         seconds = search.seconds_per_chain / search.parts * math.sqrt(effort)
         workers = search.workers(run.chains // run.ranks.size) * run.ranks.size
         workers = run.ranks.broadcast(workers)
@@ -39,12 +39,12 @@ class DescentPass:
 
     @classmethod
     def of_the_best(cls, run: Run, search: LocalSearch, effort: float, end: float) -> "DescentPass":
-        """Plan a pass over the chain with the lowest energy."""
+        """Plan a local search of the chain with the lowest energy, to finish by the time `end`."""
         seconds = POLISH_COST * search.seconds_per_chain / search.parts
         return cls(effort, end, int(run.all_energies().argmin()), run.chains, search.parts, seconds)
 
     def advance(self, run: Run, search: LocalSearch) -> None:
-        """Make the next launch."""
+        """Improve the next parts of the current group, and correct the estimate of their time."""
         # Time grows roughly as the square root of the effort.
         spare = max(self.end - run.elapsed, 0.0) / self.parts_left / self.part_seconds
         effort = min(max(self.effort * spare**2, 0.01), self.most_effort)

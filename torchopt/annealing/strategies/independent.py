@@ -1,16 +1,19 @@
-"""Chains that never meet."""
+"""Independent chains never exchange states."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
-from torchopt.annealing.cooling import STAGES, Cooling
+from torchopt.annealing.cooling import Cooling
 from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 from torchopt.annealing.strategies.base import Strategy
 from torchopt.annealing.strategies.stalls import Stalls
 
+STAGES = 32  # of a cooling with no thermostat. Each takes a launch, and adds a record
+
 # A run with no budget.
+SHORT_STAGES = 16
 FIRST_SWEEPS = 16  # of its first cooling, at least
-FIRST_LAUNCHES = 60  # cautious ones: on a small problem, shorter tries would stall by luck
+FIRST_LAUNCHES = 60  # in its first cooling, at least; shorter tries would stall by chance
 GROWTH = 4  # from one cooling's steps to the next's
 
 
@@ -44,14 +47,14 @@ class Independent(Strategy):
         return "converged" if self.stalls.count >= patience else super().stop_reason(run)
 
     def state(self) -> State:
-        return {"cooling": self.cooling.state(), "stalls": self.stalls.state()}
+        return {"cooling": self.cooling.state(), "stalls": asdict(self.stalls)}
 
     def restore(self, state: State) -> None:
         self.cooling = Cooling.restored(state["cooling"])
-        self.stalls = Stalls.restored(state["stalls"])
+        self.stalls = Stalls(**state["stalls"])
 
     def _cool(self, run: Run) -> None:
-        self.cooling.advance(run, STAGES // 4 if run.budget.open_ended else STAGES)
+        self.cooling.advance(run, SHORT_STAGES if run.budget.open_ended else STAGES)
 
     def _reheat(self, run: Run, steps: int) -> None:
         self.stalls.judge(run)

@@ -71,21 +71,16 @@ class PopulationAnnealing(Strategy):
         self.figures = torch.from_numpy(np.full((4, count), np.nan))
 
     def advance(self, run: Run) -> None:
-        count, budget = len(self.temperatures), run.budget
-        # The clock's stages end a little early, so that the last is reached. With a budget in
-        # steps it takes over only once it is clearly ahead.
-        lead = 0.0 if budget.steps is None else CLOCK_LEAD
+        count, steps = len(self.temperatures), run.budget.steps
+        # The clock's stages end a little early, so that the last is reached.
         span = max(run.pacer.deadline - self.began, 1e-6) * (1 - CLOCK_LEAD)
-        due = max(int(((run.elapsed - self.began) / span - lead) / (1 - lead) * count), 0)
-        if budget.steps is not None:
-            due = max(due, ((run.step + 1) * count - 1) // budget.steps)
-        if (due := min(due, count - 1)) > self.stage:
+        if (due := self._stage_due(run, (run.elapsed - self.began) / span)) > self.stage:
             self._enter(run, due)
-        if budget.steps is None:
-            last_step, end = math.inf, self.began + span * (self.stage + 1) / count
-            end = run.pacer.deadline if self.stage == count - 1 else end
-        else:
-            last_step, end = (self.stage + 1) * budget.steps // count, math.inf
+        last_step, end = math.inf, math.inf
+        if steps is not None:
+            last_step = (self.stage + 1) * steps // count
+        elif self.stage < count - 1:
+            end = self.began + span * (self.stage + 1) / count
         run.hold(self.temperatures[self.stage, None], last_step, end)
 
     def details(self, run: Run) -> dict[str, Any]:
@@ -139,8 +134,20 @@ class PopulationAnnealing(Strategy):
         self.log_z, self.log_weights = state["log_z"], state["log_weights"]
         self.ancestors, self.figures = state["ancestors"], state["figures"]
 
+    def _stage_due(self, run: Run, time_spent: float) -> int:
+        """Return the stage that the run should be in, given the share of its time that is spent."""
+        count, steps = len(self.temperatures), run.budget.steps
+        if steps is None:
+            return min(int(time_spent * count), count - 1)
+        by_steps = ((run.step + 1) * count - 1) // steps
+        by_clock = int((time_spent - CLOCK_LEAD) / (1 - CLOCK_LEAD) * count)  # once clearly ahead
+        return min(max(by_steps, by_clock), count - 1)
+
     def _descend(self, run: Run, stage: int, energies: Floats) -> None:
-        """Place a stage on the way from infinity to the schedule, in half of the stages at most."""
+        """Set a stage's temperature between infinity and the start of the schedule.
+
+        The schedule is reached by the middle stage at the latest.
+        """
         count = len(self.temperatures)
         first = 1 / spaced_temperatures(run.schedule, 2, run.budget.steps)[0]
         beta, left = first, count // 2 - stage
@@ -188,7 +195,7 @@ class PopulationAnnealing(Strategy):
 
 
 def systematic_parents(weights: Floats, offset: float) -> Floats:
-    """Return sorted parents, each copied in proportion to its weight, to within one copy."""
+    """Resample systematically: return sorted indices, each repeated as its weight deserves."""
     edges = weights.cumsum()
     points = (np.arange(len(weights)) + offset) / len(weights) * edges[-1]
     return edges.searchsorted(points, side="right").clip(max=np.flatnonzero(weights)[-1])
@@ -197,7 +204,7 @@ def systematic_parents(weights: Floats, offset: float) -> Floats:
 def longest_step(energies: Floats, log_weights: Floats, most: float) -> float:
     """Return the rise in beta whose weights keep `STEP_SHARE` of the effective sample size.
 
-    That is the conditional one of Zhou, Johansen and Aston (2016).
+    It is the conditional effective sample size of Zhou, Johansen and Aston (2016).
     """
     from scipy.optimize import brentq
 
@@ -217,7 +224,7 @@ def longest_step(energies: Floats, log_weights: Floats, most: float) -> float:
 
 
 def _check_starts(run: Run) -> None:
-    """Refuse starts that are not the law that the moves keep at infinite temperature."""
+    """Refuse starts that are not in equilibrium at infinite temperature, as log Z needs."""
     if run.initial is not None:
         notice("log Z needs uniform starts, so the chains do not begin from `initial`")
     if run.problem.log_solution_count() is not None:

@@ -20,7 +20,7 @@ from torchopt.runtime.errors import InputError
 from torchopt.runtime.seeds import derive_seed
 
 MOST_EFFORT = 128  # of a polish
-MERGE_COST = 0.03  # of a descent, for each chain
+MERGE_COST = 0.03  # the time of a merge for each chain, as a share of a descent's
 CLOSING_SHARE = 0.05  # of a budget in seconds, at most, is kept back to merge and polish
 GENERATION_SECONDS = 0.3  # at most, with a budget in seconds
 
@@ -87,7 +87,7 @@ class Recombination(Strategy):
             "cooling": self.cooling.state(),
             "descent": self.descent and asdict(self.descent),
             "restart": asdict(self.restart),
-            "stalls": self.stalls.state(),
+            "stalls": asdict(self.stalls),
             "chains": self.given,
             "elite": self.elite,
         }
@@ -95,7 +95,7 @@ class Recombination(Strategy):
     def restore(self, state: State) -> None:
         self.cooling, self.restart = Cooling.restored(state["cooling"]), Restart(**state["restart"])
         self.descent = DescentPass(**state["descent"]) if state["descent"] else None
-        self.stalls = Stalls.restored(state["stalls"])
+        self.stalls = Stalls(**state["stalls"])
         self.given, self.elite = state["chains"], state["elite"]
 
     def _restart(self, run: Run, wanted: int, seconds_per_chain: float) -> None:
@@ -110,56 +110,49 @@ class Recombination(Strategy):
         chains = self.given or max(min(plan.chains, self.most) // ranks, 1) * ranks
         size = max(size * min(chains, plan.chains) // plan.chains, 1)
         parents = None if plan.parents == plan.chains else max(plan.parents, fewest)
-        self._populate(run, plan._replace(chains=chains), size, plan.share)
+        self._populate(run, plan._replace(chains=chains), size)
         self.restart.parents = min(parents or run.chains, run.chains) // ranks
 
     def _start_without_breeding(self, run: Run, turns: float, fewest: int) -> None:
-        """Give all the time to one descent or anneal, when there is too little to breed."""
+        """Start a population that is only annealed or descended, as there is no time to breed."""
         chains, (hot, cold) = run.default_chains(), self.crossover.temperatures
         if self.search:
             chains = min(chains, run.ranks.broadcast(self.search.workers(1)) * run.ranks.size)
         else:  # what is melted must have the time to cool again
             hot = max(hot * min(turns, 1.0) / 3, cold)
-        plan = run.ranks.broadcast(self.crossover.plan(chains, self.workers))._replace(
-            chains=chains
-        )
-        if not plan.effort:
-            plan = plan._replace(anneal_steps=0)
-        self._populate(run, plan, fewest, 1.0, hot)
+        plan = run.ranks.broadcast(self.crossover.plan(chains, self.workers))
+        steps = plan.anneal_steps if plan.effort else 0  # 0 anneals until the time is up
+        self._populate(run, plan._replace(chains=chains, anneal_steps=steps, share=1), fewest, hot)
         self.restart.quiet = math.inf if run.chains < fewest else 0
 
     def _populate(
-        self, run: Run, plan: PopulationPlan, size: int, share: float, hot: float | None = None
+        self, run: Run, plan: PopulationPlan, size: int, hot: float | None = None
     ) -> None:
-        """Draw a plan's chains, and begin to anneal and descend them in `share` of the time."""
-        began, left, temperatures = run.elapsed, run.seconds_left, self.crossover.temperatures
+        """Draw the chains of a new population, and schedule their anneal and local search."""
+        began, left = run.elapsed, run.seconds_left
+        usual_hot, cold = self.crossover.temperatures
         chains = max(plan.chains, 0 if run.initial is None else len(run.initial))
-        run.populate(
-            chains, copy_initial=False, temperatures=(hot or temperatures[0], temperatures[1])
-        )
+        run.populate(chains, copy_initial=False, temperatures=(hot or usual_hot, cold))
         self._add_seed_solutions(run, None if left == math.inf else left / 4)
-        self.descent, end = None, began + share * left
+        self.descent, end = None, began + plan.share * left
         if self.search and plan.effort:
             self.descent = DescentPass.of_all(run, self.search, plan.effort, end)
             end = (3 * run.elapsed + end) / 4
         steps = (plan.anneal_steps or None) if run.steps_left is None else run.steps_left
-        self.cooling = Cooling.begin(
-            run, steps, end, self.stalls.heat if run.budget.open_ended else 1
-        )
+        heat = self.stalls.heat if run.budget.open_ended else 1
+        self.cooling = Cooling.begin(run, steps, end, heat)
         self.restart = Restart(began, size, chains // run.ranks.size)
 
     def _breeding_seconds(self, run: Run) -> float:
-        """Return the time that is left, less that of a last merge and polish."""
+        """Return the time left for breeding, once some is set aside to merge and polish."""
         descents = 1 + MERGE_COST * run.chains / self.workers
         closing = descents * self.search.seconds_per_chain if self.search else 0.0
         return run.seconds_left - min(closing, CLOSING_SHARE * (run.budget.seconds or 0.0))
 
     def _add_seed_solutions(self, run: Run, seconds: float | None) -> None:
-        """Put the crossover's own starts in half of the rows that the user's leave free."""
-        seed, count = (
-            derive_seed(run.seed, Stream.SEED_SOLUTIONS, run.start_count),
-            min(max(run.chains, 32), 128),
-        )
+        """Start every other chain from a solution that the crossover constructs, if it can."""
+        seed = derive_seed(run.seed, Stream.SEED_SOLUTIONS, run.start_count)
+        count = min(max(run.chains, 32), 128)
         if run.steps_left == 0 or (seconds is not None and seconds < 5e-3):
             return
         found = run.ranks.on_leader(lambda: self.crossover.seed_solutions(seed, count, seconds))
@@ -187,12 +180,8 @@ class Recombination(Strategy):
         rows = len(population) if restart.parents == run.chains // ranks.size else restart.parents
         first = population.first if rows == len(population) else rows * ranks.rank
         states, energies = population.states[:rows], population.energies[:rows]
-        seed, started = (
-            derive_seed(run.seed, Stream.MATINGS, run.start_count, restart.matings),
-            run.clock(),
-        )
-        parents = ranks.concatenate(states)
-        born = self.crossover.breed(parents, first, states, energies, matings, seed)
+        started, parents = run.clock(), ranks.concatenate(states)
+        born = self.crossover.breed(parents, first, states, energies, matings, self._seed(run))
         population.keep_best(run.step, run.budget.target)
         figures = ranks.all_gather((*born, run.clock() - started))
         helpful, to_come, seconds = zip(*figures, strict=True)
@@ -200,8 +189,11 @@ class Recombination(Strategy):
         restart.note(matings, max(seconds), share, max(to_come))
         run.record()
 
+    def _seed(self, run: Run) -> int:
+        return derive_seed(run.seed, Stream.MATINGS, run.start_count, self.restart.matings)
+
     def _matings_within(self, run: Run, left: float) -> int:
-        """Return the matings of the next generation, and drop the parents that will not fit."""
+        """Return how often each chain mates next. If time is short, drop the worst parents."""
         restart, matings = self.restart, self.crossover.matings
         if not restart.matings:  # a single mating is timed first
             return 1 if run.budget.steps is None else matings
@@ -221,7 +213,10 @@ class Recombination(Strategy):
         population.energies[self.restart.parents :] = math.inf
 
     def _admit_elite(self, run: Run, elite: Tensor) -> None:
-        """Let the best of earlier restarts join. Any sooner, and its copies would take over."""
+        """Copy the best earlier solution into a quarter of the chains, once they have converged.
+
+        If it joined any sooner, its copies would take over the population.
+        """
         population = run.population
         state = run.model.encode(elite.to(run.stepper.device))
         rows = torch.arange(len(population), device=state.device)
@@ -232,14 +227,10 @@ class Recombination(Strategy):
     def _merge(self, run: Run) -> None:
         """Merge the population into its best states. This is repeated while the best improves."""
         population, self.restart.merged = run.population, run.best_energy
-        parents, ranking = (
-            run.ranks.concatenate(population.states),
-            run.all_energies().argsort(stable=True),
-        )
-        seed = derive_seed(run.seed, Stream.MATINGS, run.start_count, self.restart.matings)
-        self.crossover.merge(
-            parents, ranking, population.first, population.states, population.energies, seed
-        )
+        parents = run.ranks.concatenate(population.states)
+        ranking = run.all_energies().argsort(stable=True)
+        mine = population.first, population.states, population.energies
+        self.crossover.merge(parents, ranking, *mine, self._seed(run))
         population.keep_best(run.step, run.budget.target)
         self.restart.matings += 1  # so that the next merge has other draws
         run.record()

@@ -1,4 +1,4 @@
-"""Chains that cool together, while those of low energy take the place of those of high."""
+"""Resampling cools chains together, and copies those of low energy over those of high."""
 
 import math
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ def _resample(run: Run, temperature: float) -> None:
 
 
 def _in_place(parents: np.ndarray) -> np.ndarray:
-    """Reorder sorted `parents` so that survivors keep their rows, with what those have learnt."""
+    """Reorder sorted `parents` so that each survivor stays in its row, with its adapted moves."""
     is_copy = np.append(False, parents[1:] == parents[:-1])
     placed = np.arange(len(parents))
     placed[np.setdiff1d(placed, parents)] = parents[is_copy]

@@ -1,4 +1,4 @@
-"""Fitting recombination to the clock: how large a population to start, and how many to keep.
+"""Decide how large a population recombination should start, and how much of it to keep.
 
 Each restart anneals a population and breeds it until it converges. A larger one ends on a better
 solution and takes longer, so they grow while there is time, and the last ends with the budget.
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 FEWEST = 4  # chains that can breed
 CHAINS_FOR_STEPS = 128  # with a budget in steps
 GROWTH = 3  # from one population to the next
-QUIET_SHARE, QUIET_MATINGS = 0.01, 12  # converged: so few matings help, for so long
+# A population has converged once no more than this share of its matings help, for this long.
+QUIET_SHARE, QUIET_MATINGS = 0.01, 12
 
 
 def population_size(wanted: int, turns: float, workers: int, in_steps: bool) -> int:
@@ -44,7 +45,7 @@ class Restart:
     polished: float = math.inf  # the best energy when the latest polish began
 
     def note(self, matings: int, seconds: float, helpful_share: float, matings_left: float) -> None:
-        """Take in the figures of a generation."""
+        """Record a generation's time and success, and update the forecast of convergence."""
         self.mating_seconds = max(seconds, 1e-6) / matings
         self.expected = max(self.expected or matings_left, self.matings + matings_left / 3)
         self.matings += matings

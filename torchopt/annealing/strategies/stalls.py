@@ -1,9 +1,8 @@
-"""Whether longer and longer attempts still help."""
+"""A run with no budget ends once longer and longer attempts have stopped helping."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from torchopt.annealing.resumable import State
 from torchopt.annealing.run import Run
 
 HOTTER = 3.0  # than usual: the first temperature of an attempt that follows a failed one
@@ -17,22 +16,13 @@ class Stalls:
     count: int = 0  # of attempts in a row that did not beat `record`
     record: float = math.inf
 
-    @classmethod
-    def restored(cls, state: State) -> "Stalls":
-        """Return the counts whose `state()` this was."""
-        return cls(**state)
-
-    def state(self) -> State:
-        """Return what a checkpoint keeps."""
-        return asdict(self)
-
     @property
     def heat(self) -> float:
-        """The factor on the next attempt's first temperature. A failure may be from too little."""
+        """The factor on the next attempt's first temperature, which is raised after a failure."""
         return HOTTER if self.count else 1.0
 
     def judge(self, run: Run) -> None:
-        """Count an attempt that has just ended. A gain far below its last temperature is none."""
+        """Count the attempt that has just ended, as a failure if it gained only by rounding."""
         temperature = run.history.records[-1].temperature
         noise = 1e-9 * temperature if math.isfinite(temperature) else 0.0
         run.settle()

@@ -33,7 +33,7 @@ from torchopt.runtime.progress import notice
 from torchopt.runtime.seeds import derive_seed
 
 FEWEST_TRIES = 32  # of each swap, before the ladder is first moved
-FEWEST_SWAPS = 128  # rounds of them in a run
+FEWEST_SWAPS = 128  # rounds of swaps in a run
 
 
 @dataclass
@@ -84,26 +84,16 @@ class Tempering(Strategy):
 
     def start(self, run: Run, chains: int | None) -> None:
         rungs = self.rungs or min(max(2 * math.isqrt(run.model.sweep), 8), 32, chains or 32)
-        if chains is not None and chains < (fewest := max(rungs, self.fewest_rungs)):
-            raise InputError(f"tempering needs {fewest} chains or more, not {chains}")
         if chains is None:
             given = 0 if run.initial is None else len(run.initial)
             ladders = run.capacity.usual_chains() // rungs
             chains = rungs * max(ladders, -(-given // rungs), self.fewest_ladders)
-        if self.temperatures is None:
-            run.populate(chains)
-            self.ladder = np.sort(spaced_temperatures(run.schedule, rungs, run.budget.steps))
-            if self.ladder[0] == self.ladder[-1]:
-                self.ladder *= np.geomspace(1.0, 16.0, rungs)
-        else:
-            if not run.step and (run.schedule.is_complete or any(vars(run.schedule).values())):
-                notice("the schedule is not used, since tempering was given its temperatures")
-            run.populate(chains, temperatures=(1.0, 1.0))  # spares measuring any
-            self.ladder = np.array(self.temperatures)
+        if chains < (fewest := max(rungs, self.fewest_rungs)):
+            raise InputError(f"tempering needs {fewest} chains or more, not {chains}")
+        self.ladder = self._populate(run, chains, rungs)
         longest = max((run.budget.steps or 2**62) // FEWEST_SWAPS, 1)
-        self.interval = self.shortest = self.swap_every or min(
-            2 * run.stepper.longest_round, longest
-        )
+        self.shortest = self.swap_every or min(2 * run.stepper.longest_round, longest)
+        self.interval = self.shortest
         self.turn, self.swap_step = 0, run.step + self.interval
         self.tuning, self.tries_wanted = self.burn_in > 0, FEWEST_TRIES
         self.tries, self.swaps = np.zeros((2, rungs))
@@ -182,8 +172,22 @@ class Tempering(Strategy):
         self.tries, self.swaps = np.array([state["tries"], state["swaps"]])
         self.blocks.restore(state["blocks"])
 
+    def _populate(self, run: Run, chains: int, rungs: int) -> Floats:
+        """Draw the chains, and return the first ladder of temperatures."""
+        if self.temperatures is not None:
+            if not run.step and (run.schedule.is_complete or any(vars(run.schedule).values())):
+                notice("the schedule is not used, since tempering was given its temperatures")
+            run.populate(chains, temperatures=(1.0, 1.0))  # spares measuring any
+            return np.array(self.temperatures)
+        run.populate(chains)
+        ladder = np.sort(spaced_temperatures(run.schedule, rungs, run.budget.steps))
+        return ladder * np.geomspace(1.0, 16.0, rungs) if ladder[0] == ladder[-1] else ladder
+
     def _temperatures_now(self, run: Run) -> Floats:
-        """Return the ladder, or hotter rungs early on, since a quench can leave domain walls."""
+        """Return each rung's temperature now.
+
+        A given ladder is approached from above, since a sudden quench can leave domain walls.
+        """
         if not (self.exact and self.tuning and self.temperatures) or run.initial is not None:
             return self.ladder
         cooled = 1.5 * run.budget.fraction(self.swap_step, run.elapsed) / self.burn_in
@@ -208,10 +212,8 @@ class Tempering(Strategy):
         rung = rung[lower]
         with np.errstate(invalid="ignore", over="ignore"):  # NaN, from two infinities, refuses
             gain = (beta[rung] - beta[rung + 1]) * (energies[lower] - energies[lower + 1])
-        slack = np.random.default_rng(derive_seed(seed, Stream.SWAPS, turn)).exponential(
-            size=len(lower)
-        )
-        swapped = gain + slack >= 0
+        random = np.random.default_rng(derive_seed(seed, Stream.SWAPS, turn))
+        swapped = gain + random.exponential(size=len(lower)) >= 0
         self.tries += np.bincount(rung, minlength=len(beta))
         self.swaps += np.bincount(rung, swapped, len(beta))
         parents[lower[swapped]] += 1
@@ -219,7 +221,7 @@ class Tempering(Strategy):
         return parents
 
     def _tune(self, run: Run) -> None:
-        """Move the ladder after ever longer spells, but only in the first half of the burn-in."""
+        """Even out the swap rates at doubling intervals, during the first half of the burn-in."""
         progress = run.budget.fraction(run.step, run.elapsed) / self.burn_in
         tries, swaps = self.tries[:-1], self.swaps[:-1]
         self.tuning = progress < 1
@@ -238,7 +240,7 @@ class Tempering(Strategy):
 
 
 def evened(ladder: Floats, refusal_rates: Floats) -> Floats:
-    """Return the ladder with the same ends on which each swap would be refused equally often.
+    """Respace a ladder's inner temperatures so that every swap is refused equally often.
 
     Rungs that are frozen in one state refuse nothing, so a floor keeps some rungs among them.
     """

@@ -66,6 +66,7 @@ class Step(ABC):
         x: The observed points [replicates, n, d].
         y: Their outcomes [replicates, n].
         evaluation: The number of this evaluation, counted from 1.
+        iteration: Where the search stands in its budget.
 
     Example:
         >>> def upper_bound(step, beta=2.0):

@@ -56,7 +56,7 @@ class Options:
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `Options` in place of the command's first parameter."""
+    """Decorate a command so that Typer offers every field of `Options` as an option."""
 
     @wraps(command)
     def expanded(**arguments: Any) -> None:

@@ -78,9 +78,9 @@ def _solution(result: Result, kind: SolutionFormat, out: Path | None) -> str:
         return f"saved in {out}"
     if len(result.solution) > _MOST_SHOWN:
         return "too long to show; add --out FILE or --json"
-    if names := record(result).get("names"):
-        return " > ".join(map(str, names))
-    if labels := record(result).get("labels"):
+    if getattr(result.problem, "names", None):
+        return " > ".join(map(str, result.labelled))
+    if labels := getattr(result.problem, "labels", None):
         return " ".join(f"{k}={v}" for k, v in zip(labels, result.solution.tolist(), strict=True))
     return " ".join(str(entry + kind.is_permutation) for entry in result.solution.tolist())
 

@@ -36,7 +36,7 @@ def run(
     load: Callable[[], Any],
     kind: SolutionFormat,
 ) -> None:
-    """Anneal the problem that `load` makes from `file`, whose format is `reader`'s."""
+    """Anneal the problem that `load` returns. `reader` checks `file` before PyTorch is loaded."""
     leads = not under_torchrun() or os.environ.get("RANK", "0") == "0"
     if options.checkpoint_every is not None and options.checkpoint is None:
         raise InputError("--checkpoint-every needs --checkpoint FILE")
@@ -79,7 +79,7 @@ def _check_files(options: Options, file: Path | None, kind: SolutionFormat) -> N
 
 
 def _refuse_early(file: Path, reader: Callable[[Path], object]) -> None:
-    """Try a short file now, so that a mistake in it or its name does not wait for PyTorch."""
+    """Parse a short file at once, so that a mistake is reported without waiting for PyTorch."""
     if file.stat().st_size < _SHORT_FILE and file.is_file():  # a pipe can be read only once
         with redirect_stderr(io.StringIO()):  # any notice comes again when it is loaded
             reader(file)

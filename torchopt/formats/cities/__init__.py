@@ -20,9 +20,15 @@ _TSPLIB = re.compile(r"^ *(DIMENSION *: *\d+ *$|EDGE_WEIGHT_|[A-Z_]+_SECTION\b)"
 def read_cities(
     path: FilePath, columns: Sequence[str | int] | None = None, encoding: str | None = None
 ) -> Cities:
-    """Read a TSPLIB file, or a table of points or of distances. Text may be gzipped.
+    """Read a TSPLIB file, or a table of points or of distances.
 
-    `columns` are a table's coordinates, by name or counting from 1.
+    Args:
+        path: The file. Text may be gzipped.
+        columns: A table's coordinates, by name or by number from 1.
+        encoding: The text's encoding, if it is not UTF-8.
+
+    Returns:
+        The cities' `points` and `metric`, or their `distances`, with any `names`.
     """
     if suffix(path) in WORKBOOKS:
         return cities_from_table(read_table(path), columns)

@@ -63,11 +63,13 @@ def _holds_distances(square: Square) -> bool:
         if numeric and not alike:
             raise table.error(_EITHER)
         return alike
+    return alike and numeric and size > 1 and _is_a_small_matrix(square, diagonal.pop())
 
-    # Two or three numbers a row are usually coordinates.
-    if not alike or not numeric or size == 1:
-        return False
-    roads, marker = _entries(square)[~np.eye(size, dtype=bool)], diagonal.pop()
+
+def _is_a_small_matrix(square: Square, marker: float) -> bool:
+    """Return whether a table of two or three rows holds distances, and not points."""
+    size = len(square.columns)
+    roads = _entries(square)[~np.eye(size, dtype=bool)]
     if (roads < 0).any() or not roads.any():
         return False
     if size == 2 and (marker != 0 or not roads.all()):
@@ -75,7 +77,7 @@ def _holds_distances(square: Square) -> bool:
     if marker != 0:
         return bool(roads.all() and not marker <= np.nanmax(roads, initial=0))
     if not roads.all() or (size == 2 and roads[0] != roads[1]):
-        raise table.error(_EITHER)
+        raise square.table.error(_EITHER)
     return True
 
 
@@ -106,11 +108,7 @@ def _points(table: Table, columns: Sequence[str | int] | None) -> Cities:
     others = sorted(set(range(table.width)) - {*axes, *labels})
     if not axes:
         _check_unnamed_axes(table, axes := others)
-    if (
-        table.header
-        and not columns
-        and (unused := [table.header[j] for j in others if j not in axes])
-    ):
+    elif not columns and (unused := [table.name(j) for j in others]):
         notice(f"{table.path}: not taken as coordinates: {', '.join(map(excerpt, unused))}")
 
     points = table.numbers(axes)
@@ -119,28 +117,22 @@ def _points(table: Table, columns: Sequence[str | int] | None) -> Cities:
             if (beyond := np.abs(points[:, axis]) > limit).any():
                 expected = f"{angle} from -{limit} to {limit} degrees"
                 raise table.unexpected(expected, int(beyond.argmax()), axes[axis])
-    distinct = (
-        names for names in map(table.column, labels) if 2 * len({*names} - {""}) > len(names)
-    )
+    candidates = map(table.column, labels)
+    distinct = (names for names in candidates if 2 * len({*names} - {""}) > len(names))
     used = [table.name(j) or f"column {j + 1}" for j in axes]
     return Cities(stem(table.path), points, metric, names=next(distinct, None), columns=used)
 
 
 def _chosen_axes(table: Table, columns: Sequence[str | int]) -> tuple[str, list[int]]:
     numbers = {str(j + 1): j for j in range(table.width) if str(j + 1) not in (table.header or [])}
-    names = [
-        str(name).strip() for name in (columns.split(",") if isinstance(columns, str) else columns)
-    ]
+    listed = columns.split(",") if isinstance(columns, str) else columns
+    names = [str(name).strip() for name in listed]
     axes = [numbers[name] if name in numbers else table.find(name) for name in names]
     if not 2 <= len(axes) == len(set(axes)):
         raise table.error(f"expected two or more different columns, not {', '.join(names)}")
-    for angles in (axes, axes[::-1]):
-        if (
-            len(axes) == 2
-            and _is(table, angles[0], "latitude")
-            and _is(table, angles[1], "longitude")
-        ):
-            return "haversine", angles
+    for north, east in (axes, axes[::-1]) if len(axes) == 2 else ():
+        if _is(table, north, "latitude") and _is(table, east, "longitude"):
+            return "haversine", [north, east]
     return "euclidean", axes
 
 
@@ -166,7 +158,7 @@ def _has(table: Table, *roles: str) -> bool:
 
 
 def _columns(table: Table, role: str) -> list[int]:
-    """Return the columns whose whole name fits `role`, or failing that, a word of it."""
+    """Find the columns whose name means `role`, or failing that, has a word that does."""
     pattern, header = re.compile(_WORDS[role]), table.header or []
     whole = [j for j, name in enumerate(header) if pattern.fullmatch(fold(name))]
     return whole or [j for j in range(len(header)) if _is(table, j, role)]
@@ -200,7 +192,7 @@ def _label_columns(table: Table, axes: list[int]) -> list[int]:
 
 
 def _check_unnamed_axes(table: Table, axes: list[int]) -> None:
-    """Refuse to take every numeric column for a coordinate where another reading is likely."""
+    """Refuse a table without named coordinates if it is unclear which columns hold them."""
     if _has(table, "from", "to"):
         raise table.error("this lists roads; give the distances as a square matrix instead")
     if len(axes) < 2:

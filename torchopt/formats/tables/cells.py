@@ -39,7 +39,7 @@ def is_percent(table: Table, column: int) -> bool:
 
 
 def read_choices(tables: Iterable[Table], name: str) -> list[str]:
-    """Return each choice in a column, as the first table that has it most often spells it."""
+    """List the different choices in a column of some tables, each in its commonest spelling."""
     spellings: dict[str, str] = {}
     for table in tables:
         cells = table.column(column := table.find(name))

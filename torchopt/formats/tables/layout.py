@@ -1,4 +1,4 @@
-"""Where the table lies in a file: below any title, with or without a header."""
+"""Read a table from a file, finding its header and skipping any title."""
 
 import re
 from collections.abc import Callable
@@ -31,8 +31,17 @@ def read_table(
 ) -> Table:
     """Read a table from text, or from a `sheet` of a workbook.
 
-    A header is recognised if there is one. With `header=True` there must be, and the name of one
-    of its columns helps to find it. Cells beyond it are an error, unless `is_spare` of them.
+    Args:
+        path: The file.
+        header: True if there must be a header, or the name of a column, which helps to find it.
+            By default a header is recognised if there is one.
+        encoding: The text's encoding, if it is not UTF-8.
+        sheet: The name of a workbook's sheet. By default, the only one that fits.
+        is_spare: Says whether a row's cells beyond the header may be dropped. By default they are
+            an error.
+
+    Returns:
+        The table, which gives its cells as text or as numbers, and each row's line.
     """
     if suffix(path) in WORKBOOKS:
         found = workbook_rows(path, sheet, header if isinstance(header, str) else None)
@@ -79,7 +88,8 @@ def _lay_out(
         hint = "; put quotes around a cell that holds a comma" if found.separator == "," else ""
         raise InputError(f"{cause}{len(names)}{hint}", path, lines[widths.index(width)])
     names += [""] * (width - len(names))
-    return _refuse_summary(Table(path, names, rows, lines, width, found.separator))
+    above = dict(zip(found.lines[:start], found.rows[:start], strict=True))
+    return _refuse_summary(Table(path, names, rows, lines, width, found.separator, above))
 
 
 def _without_margin(found: Rows) -> Rows:
@@ -98,7 +108,7 @@ def _without_spare(row: str, width: int, is_spare: Callable[[list[str]], bool]) 
 
 
 def _row_naming(found: Rows, column: bool | str) -> tuple[int, bool] | None:
-    """Return the first row that names `column`, unless it is only a short line of a title."""
+    """Find the header as the row that has a cell named `column`, or return None."""
     top = [cells_of(row) for row in found.rows[:_TOP]]
     rows = [i for i, cells in enumerate(top) if fold(str(column)) in map(fold, cells)]
     if not isinstance(column, str) or not rows:
@@ -111,25 +121,15 @@ def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
     if cells_of(found.rows[0])[:3] == ["", "0", "1"]:
         return 0, True  # pandas numbers the columns that have no names
     filled = [[cell for cell in cells_of(row) if cell] for row in found.rows[:_TOP]]
-    words = [sum(map(_is_word, cells[:50])) for cells in filled]
     usual = sorted(map(len, filled))[len(filled) // 2]
-
-    candidates = []
-    for row, cells in enumerate(filled):
-        below = words[row + 1] if row + 1 < len(words) else words[row]
-        if words[row] == len(cells[:50]) or (words[row] >= below + 2 and len(cells) >= usual):
-            candidates.append(row)
-        elif len(cells) >= usual or not (cells and _is_word(cells[0])):
-            break  # data; a shorter row, such as "Runs, 12", may still belong to a title
+    if not (candidates := _rows_of_words(filled, usual)):
+        return 0, False
 
     def follows_gap(row: int) -> bool:
         return row > 0 and found.lines[row] > found.lines[row - 1] + 1
 
-    if not candidates:
-        return 0, False
-
     def fullness(row: int) -> int:
-        """Count a row's names. An index needs none, and those beyond the data do not count."""
+        """Count the columns that a row would name, if it were the header."""
         has_corner = found.rows[row].startswith(GAP) and len(filled[row]) > 1
         data = found.widths[candidates[-1] + 1 : _TOP] or found.widths
         return min(len(filled[row]) + has_corner, max(data))
@@ -138,12 +138,25 @@ def _find_top(found: Rows, required: bool) -> tuple[int, bool]:
     if len(filled[best]) > 1 or usual == 1:
         return best, True
     last = candidates[-1]  # only titles; but a name with empty cells beside it may be a row
-    alone = (
-        required or found.widths[last] == 1 or (last + 1 < len(filled) and follows_gap(last + 1))
-    )
-    if alone and last + 1 < len(filled) and candidates == list(range(last + 1)):
+    is_on_top = last + 1 < len(filled) and candidates == list(range(last + 1))
+    if is_on_top and (required or found.widths[last] == 1 or follows_gap(last + 1)):
         return last + 1, False
     return 0, found.rows[0].startswith(GAP)
+
+
+def _rows_of_words(filled: list[list[str]], usual: int) -> list[int]:
+    """Return the rows above the data that could be a title or a header.
+
+    `filled` holds each row's cells that are not empty, of which most rows have `usual`.
+    """
+    words, rows = [sum(map(_is_word, cells[:50])) for cells in filled], []
+    for row, cells in enumerate(filled):
+        below = words[row + 1] if row + 1 < len(words) else words[row]
+        if words[row] == len(cells[:50]) or (words[row] >= below + 2 and len(cells) >= usual):
+            rows.append(row)
+        elif len(cells) >= usual or not (cells and _is_word(cells[0])):
+            break  # data; a shorter row, such as "Runs, 12", may still belong to a title
+    return rows
 
 
 def _is_word(cell: str) -> bool:
@@ -153,7 +166,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _refuse_summary(table: Table) -> Table:
-    """Refuse last rows of totals or averages, which would pass for data, but not side notes."""
+    """Refuse a table that ends in a row of totals or averages, which would pass for data."""
     for row in range(max(len(table) - 8, 1), len(table)):
         column, label = next(((j, c) for j, c in enumerate(table.row(row)) if c), (0, ""))
         is_beside = table.header is not None and not any(table.header[column:])

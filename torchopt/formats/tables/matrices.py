@@ -21,7 +21,7 @@ class Square:
     labelled_twice: bool = False  # above and beside, so it can only be a matrix
 
     def numbers(self, finite: bool = True) -> np.ndarray:
-        """Return the entries."""
+        """Return the matrix as floats. Unless `finite`, an empty cell is NaN."""
         return self.table.numbers(self.columns, finite)
 
     def without_diagonal_marks(self) -> "Square":
@@ -70,7 +70,7 @@ def find_square(table: Table) -> Square | None:
 
 
 def _match_labels(table: Table, side: int) -> Square | None:
-    """Return the matrix of the columns that column `side` names, if the others are only notes."""
+    """Match the labels in column `side` to the header's, and return the matrix that they name."""
     position = {fold(name): j for j, name in enumerate(table.header or []) if j != side}
     if fold(table.cell(0, side)) not in position:
         return None
@@ -95,7 +95,7 @@ def counts_up(cells: list[str]) -> bool:
 
 
 def _with_numbered_header(table: Table) -> Table:
-    """Take labels that look like data, such as 1, 2, 3, for the header that they are."""
+    """Make the first row the header if it holds a matrix's labels, even ones like 1, 2, 3."""
     if table.header is not None or len(table) < 2:
         return table
     top = table.row(0)

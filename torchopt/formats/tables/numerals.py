@@ -27,7 +27,7 @@ def loose_number(cell: str) -> float | None:
 
 
 class Numerals:
-    """The way that one table writes numbers. Its clear cells settle what 1,234 means in it."""
+    """Parses one table's numbers. Its unambiguous cells settle what 1,234 means in it."""
 
     def __init__(self, rows: list[str], separator: str) -> None:
         self._rows, self._separator = rows, separator
@@ -43,7 +43,7 @@ class Numerals:
 
     @cached_property
     def marks(self) -> dict[str, str]:
-        """What replaces the mark in 1.234 and in 1,234: ".", "", or no entry if it is unclear."""
+        """Map a decimal mark to "." and a thousands mark to "". An unclear mark is left out."""
         has_commas = self._has(r"[\d.]*,\d[-+\d.,eE]*")
         if not has_commas and self._separator in (",", " "):
             return {".": "."}
@@ -59,7 +59,7 @@ class Numerals:
         return dict.fromkeys(decimal, ".") | dict.fromkeys(thousands, "")
 
     def _proven_marks(self) -> tuple[set[str], set[str]]:
-        """Return the marks that some cell can only mean as decimal ones, and as thousands."""
+        """Return the decimal marks and the thousands marks that some cell leaves no doubt of."""
         decimal, thousands = set(), set()
         for mark, other in (".", ","), (",", "."):
             if self._has(rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}\b)\d*[{mark}]\d[-+\deE]*", mark):
@@ -72,7 +72,7 @@ class Numerals:
         return decimal, thousands
 
     def _looks_grouped(self, mark: str) -> bool:
-        """Return whether a column has 1.054 beside 680, or 1.500 beside a whole number."""
+        """Return whether `mark` seems to separate thousands, as when 1.054 stands beside 680."""
         top = [row.replace(" ", "").split(GAP, 200) for row in self._rows[:200]]
         for cells in zip_longest(*top, fillvalue=""):
             marked = [cell for cell in cells if mark in cell and _EITHER.fullmatch(cell)]

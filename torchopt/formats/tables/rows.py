@@ -102,7 +102,7 @@ def _swallows_rows(cells: list[str], separator: str) -> bool:
 
 
 def _find_separator(text: str) -> str:
-    """Return the mark that the most lines hold. Commas lose a tie, as they may be decimal ones."""
+    """Return the separator that most lines hold. A comma loses a tie, as it may be decimal."""
     top = "".join(line[:1000] + "\n" for line in islice(filter(str.strip, _lines(text)), 50))
     top = re.sub(r'"[^"]*"', "0", top).replace(",\t", ",")
     lines = [line.strip() for line in top.split("\n") if line.strip()]

@@ -27,6 +27,7 @@ class Table:
     lines: list[int] = field(repr=False)  # where each row starts in the file
     width: int
     separator: str
+    above: dict[int, str] = field(default_factory=dict, repr=False)  # titles and header, by line
 
     def __len__(self) -> int:
         return len(self.rows)

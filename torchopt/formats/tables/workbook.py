@@ -19,7 +19,7 @@ _UNCALCULATED = "\x02"  # marks the address of a formula that has no value
 
 
 def workbook_rows(path: FilePath, sheet: str | None = None, naming: str | None = None) -> Rows:
-    """Read `sheet`, or else the only sheet in use, or the only one with a column `naming`."""
+    """Read `sheet`. By default, read the only sheet in use or with a column named `naming`."""
     try:
         from openpyxl import load_workbook
     except ImportError:

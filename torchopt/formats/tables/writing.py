@@ -28,7 +28,13 @@ def format_csv(
 
 
 def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write a CSV file that Excel opens correctly."""
+    """Write a CSV file that Excel opens correctly, with no text taken for a formula.
+
+    Args:
+        path: The file to write.
+        header: The names of the columns.
+        rows: Each row's cells. None is an empty cell.
+    """
     text = format_csv(header, rows)
     # Without a byte-order mark, Excel garbles accents.
     write_text(path, text, "utf-8" if text.isascii() else "utf-8-sig")

@@ -12,7 +12,7 @@ SMALLEST = 1e-300  # a probability below this may have lost digits, or been roun
 def balancing_weights(
     graph: sparse.csr_array, roots: np.ndarray, rtol: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the only log weights that could be in balance, and the states where they are not.
+    """Return the log weights that detailed balance would imply, and the states where it fails.
 
     Balance fixes the ratio across each edge, so a tree from one root in each class fixes them all.
     """

@@ -11,7 +11,10 @@ MOST_POINTS = 1_000_000
 
 
 def distance_curve(power: Tensor, stride: Tensor, law: Tensor, count: int) -> Tensor:
-    """Return the distance at step 0, at the matrix `power`, and at its products with `stride`."""
+    """Return the worst start's distance to `law` at step 0, and at `count` evenly spaced steps.
+
+    `power` is the transition matrix over one interval. `stride` is the same, but may be sparse.
+    """
     curve = [_distance_at_start(law)]
     for point in range(count):
         power = compose(stride, power) if point else power

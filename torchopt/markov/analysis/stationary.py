@@ -33,9 +33,8 @@ def stationary_laws(structure: Structure, device: torch.device) -> Tensor:
         if len(states) == 1:
             law[states] = 1
         else:
-            law[states] = _class_law(
-                graph if len(states) == n else graph[states][:, states], device
-            )
+            within = graph if len(states) == n else graph[states][:, states]
+            law[states] = _class_law(within, device)
     return torch.from_numpy(laws).to(device)
 
 

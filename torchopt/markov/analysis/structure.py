@@ -40,7 +40,7 @@ class Structure:
 
     @cached_property
     def periods(self) -> np.ndarray:
-        """Return each class's period: the gcd of its edges' departures from breadth-first order."""
+        """Return each class's period, from how its edges change the breadth-first depth."""
         periods = np.zeros(len(self.firsts), np.int64)
         periods[self.labels[self.graph.diagonal() > 0]] = 1
         if not periods.all():

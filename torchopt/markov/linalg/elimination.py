@@ -45,7 +45,7 @@ def eliminate_in_blocks(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def solve_in_blocks(moves: Tensor, exits: Tensor, rewards: Tensor) -> Tensor:
-    """Return (I − moves)⁻¹ rewards. `exits` is what each row of `moves` lacks of summing to 1."""
+    """Solve (I − moves) X = rewards. `exits` is 1 minus the sum of each row of `moves`."""
     n = len(moves)
     work = torch.cat([moves, exits[:, None], rewards], 1)
     blocks = [(start, min(start + BLOCK, n)) for start in range(0, n, BLOCK)]
@@ -62,7 +62,7 @@ def solve_in_blocks(moves: Tensor, exits: Tensor, rewards: Tensor) -> Tensor:
 
 
 def _expected_visits(block: Tensor, exits: Tensor) -> tuple[Tensor, Tensor]:
-    """Return (I − block)⁻¹ and its pivots. The factors' signs spare the solves any subtraction."""
+    """Return (I − block)⁻¹ and its pivots, computed without any subtraction."""
     size = block.shape[-1]
     panel = torch.cat([block, exits[..., None]], -1)
     pivots = []

@@ -35,7 +35,7 @@ def total_variation(mu: Any, nu: Any) -> Tensor:
 
 
 def as_law(law: Any, names: Sequence[Any], device: torch.device, name: str = "initial") -> Tensor:
-    """Return a checked law `[..., states]`. A single state stands for all the mass on it."""
+    """Check a law and return it as `[..., states]`. One state becomes a point mass."""
     states = len(names)
     if isinstance(law, str | Real) or getattr(law, "ndim", None) == 0:
         [state] = state_numbers(name, [law], names)
@@ -51,8 +51,9 @@ def as_law(law: Any, names: Sequence[Any], device: torch.device, name: str = "in
         raise InputError(f"{name}{entry} is {float(weights[bad][0]):g}, which is not a probability")
     totals = weights.sum(-1, keepdim=True)
     if (off := (totals[..., 0] - 1).abs() > SUM_TOLERANCE).any():
-        for total in totals[off].cpu().numpy()[~is_rounded(weights[off].cpu().numpy()), 0]:
-            raise InputError(f"{name} sums to {total:.10g}, not 1")
+        rows = weights[off].cpu().numpy()
+        if len(wrong := rows[~is_rounded(rows)]):
+            raise InputError(f"{name} sums to {wrong[0].sum():.10g}, not 1")
     return weights / totals
 
 

@@ -107,7 +107,8 @@ def _bad_entry(entry: list[int], value: float) -> RowError:
 
 def _refuse_rows(places: np.ndarray, rows: Any, transposed: np.ndarray) -> None:
     """Raise an error for the first of these rows whose wrong sum is not explained by rounding."""
-    for k in np.flatnonzero(transposed | ~is_rounded(rows))[:1]:
+    if (is_wrong := transposed | ~is_rounded(rows)).any():
+        k = int(is_wrong.argmax())
         hint = "; the columns do sum to 1, so transpose the matrix" if transposed[k] else ""
         raise RowError(places[k].tolist(), f"sums to {rows[[k]].sum():.10g}, not 1{hint}")
 

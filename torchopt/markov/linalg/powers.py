@@ -26,7 +26,7 @@ def step_count(name: str, value: Any, least: int = 0) -> int:
 
 
 def compose(first: Tensor, second: Tensor) -> Tensor:
-    """Multiply two transition matrices, and rescale the rows, whose error squaring would double."""
+    """Multiply two transition matrices, and rescale the rows so that rounding does not build up."""
     product = first @ second
     return product.div_(product.sum(-1, keepdim=True))
 
@@ -100,7 +100,7 @@ def first_power(matrices: Tensor, reached: Test, product: Product = compose) -> 
 def _bisect(
     squares: list[Tensor], members: Tensor, exponent: int, reached: Test, product: Product
 ) -> Tensor | float:
-    """Search (2^(exponent − 1), 2^exponent], given the squares up to the lower end."""
+    """Bisect for the first power that passes the test, between 2^(exponent − 1) and 2^exponent."""
     if not squares:
         return 1.0
     power, stride = squares.pop(), 2.0 ** (exponent - 1)

@@ -1,4 +1,4 @@
-"""Convert bits to the states of `moves`, which hold each bit with its field, and sum energies."""
+"""Build states, which hold each bit with its field, and compute their energies."""
 
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class EnergySums(NamedTuple):
 
 @device_function
 def _add_fields(job: EnergySums, state: Array, chain: int, worker: int) -> None:
-    """Add up the set bits' fields, which count each coupling twice and each linear term once.
+    """Compute a state's energy from the fields of its set bits.
 
     On every device a site goes to the same partial sum, so that they all round alike.
     """

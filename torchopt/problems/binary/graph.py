@@ -12,7 +12,7 @@ from torchopt.problems.binary.terms import Matrix
 
 
 def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Order the variables in long runs with no coupling inside; also return each run's end."""
+    """Order the variables by a graph colouring. Return the order, and where each colour ends."""
     size = couplings.shape[0]
     if isinstance(couplings, np.ndarray):
         return np.arange(size), np.arange(1, size + 1)
@@ -27,10 +27,10 @@ def uncoupled_runs(couplings: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int
 
 def has_cycle(couplings: Matrix) -> bool:
     """Return whether some connected part of the graph is a plain cycle."""
-    links = np.flatnonzero(np.diff(couplings.indptr) == 2)
-    chains = couplings[links][:, links]
-    count, parts = connected_components(chains, directed=False)
-    loose_ends = np.bincount(parts, np.diff(chains.indptr) < 2, count)
+    of_degree_two = np.flatnonzero(np.diff(couplings.indptr) == 2)
+    paths = couplings[of_degree_two][:, of_degree_two]
+    count, parts = connected_components(paths, directed=False)
+    loose_ends = np.bincount(parts, np.diff(paths.indptr) < 2, count)
     return bool((loose_ends == 0).any())
 
 

@@ -144,9 +144,8 @@ class Ising(BinaryProblem):
     def form(self) -> QuadraticForm:
         couplings = symmetrised(self.matrix, 4.0 * self.sign)  # s = 2x - 1
         all_down = self.sign * self._value(np.zeros(self.size, bool))
-        return QuadraticForm(
-            couplings, 2.0 * self.sign * self.h - couplings.sum(1) / 2, float(all_down)
-        )
+        linear = 2.0 * self.sign * self.h - couplings.sum(1) / 2
+        return QuadraticForm(couplings, linear, float(all_down))
 
     def _value(self, bits: NDArray[np.bool_]) -> float:
         spins = np.where(bits, 1, -1).astype(np.int8)
@@ -215,7 +214,7 @@ def _as_sparse(file: Entries) -> Matrix:
 
 
 def _each_edge_once(matrix: Matrix, labels: Labels) -> Matrix:
-    """Return the upper triangle, with the edges that only the lower one has."""
+    """Move every edge into the upper triangle, and refuse one that is given two weights."""
     dense = isinstance(matrix, np.ndarray)
     upper, lower = (
         np.triu(side, 1) if dense else sparse.triu(side, 1, "csr") for side in (matrix, matrix.T)

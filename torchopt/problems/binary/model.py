@@ -14,7 +14,7 @@ SHORTEST_RUNS = 8  # the mean length from which it pays to decide uncoupled site
 
 
 class FlipModel(BinaryModel):
-    """Visits the sites in order, or at random and with a null move if it must be `exact`."""
+    """Flips single bits, in order. If `exact`, it picks them at random and has a null move."""
 
     def __init__(self, prepared: PreparedForm, device: torch.device, exact: bool) -> None:
         super().__init__(prepared, device)

@@ -86,7 +86,7 @@ def coupling(flips: Any, site: int, other: int) -> int:
 
 @device_function
 def position(ordered: Array, start: int, stop: int, wanted: int) -> int:
-    """Find by branch-free bisection `wanted` in `ordered[start:stop]`, if present."""
+    """Return the index of `wanted` in `ordered[start:stop]` if it is there, by bisection."""
     first, count = i64(start), stop - start
     while count > 1:
         half = count >> 1

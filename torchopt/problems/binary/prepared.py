@@ -1,4 +1,4 @@
-"""A form with all that is worked out from it once and then shared by its runs."""
+"""A prepared form caches the tables and temperatures that all runs of a problem share."""
 
 from functools import cached_property
 

@@ -35,7 +35,7 @@ class Substitution(NamedTuple):
 
 
 def presolve(form: QuadraticForm) -> tuple[QuadraticForm, Substitution | None]:
-    """Return a form with the same optima, and the way back from it if it is smaller."""
+    """Return a form without the decided variables, and the substitution that restores them."""
     total, entries = None, form.couplings.size + len(form.linear)
     for _ in range(min(MOST_ENTRIES // entries + 1, MOST_PASSES)):
         if (step := _decided_variables(form)) is None:
@@ -46,6 +46,7 @@ def presolve(form: QuadraticForm) -> tuple[QuadraticForm, Substitution | None]:
 
 
 def _decided_variables(form: QuadraticForm) -> Substitution | None:
+    """Find the variables that one term decides, and return the substitution that removes them."""
     size, biases = len(form.linear), form.biases()
     couplings = _largest_couplings(form) / 2  # what they add to a flip's cost, as the biases do
     largest = np.maximum(couplings, abs(biases))
@@ -63,8 +64,13 @@ def _decided_variables(form: QuadraticForm) -> Substitution | None:
     leaders[decided] = np.where(is_fixed, size, partners)
     repels = rows[np.arange(len(decided)), partners] > 0
     inverted[decided] = np.where(is_fixed, biases[decided] < 0, repels)
+    return _following(leaders, inverted)
+
+
+def _following(leaders: NDArray[np.int64], inverted: NDArray[np.bool_]) -> Substitution:
+    """Express each variable by the one that it finally follows. The last is a constant 0."""
+    size, variables = len(leaders) - 1, np.arange(len(leaders))
     # Of two that follow each other, the first leads. There is no longer cycle.
-    variables = np.arange(size + 1)
     kept = np.flatnonzero((leaders[leaders] == variables) & (leaders >= variables))
     leaders[kept], inverted[kept] = kept, False
     while (leaders[leaders] != leaders).any():
@@ -81,7 +87,7 @@ def _largest_couplings(form: QuadraticForm) -> NDArray[np.float64]:
 
 
 def _substituted(form: QuadraticForm, step: Substitution) -> QuadraticForm:
-    """Return the form in the bits y, where x = base + spread y."""
+    """Apply a substitution to a form, and return the form in the variables that are left."""
     free, base = np.flatnonzero(step.sources >= 0), step.inverted.astype(np.float64)
     entries = 1 - 2 * base[free], (free, step.sources[free])
     spread = sparse.csr_array(entries, (len(base), len(step.kept)))

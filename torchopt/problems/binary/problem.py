@@ -29,7 +29,7 @@ MOST_LISTED = 20  # variables
 
 
 class BinaryProblem(Problem):
-    """A solution holds `low` or 1 for each variable, in the order of `labels` if there are any."""
+    """Checks the solutions of a QUBO, Ising or max-cut problem. Their entries are `low` or 1."""
 
     low = 0
     keeps_gibbs_measure = False  # whether every run must make single flips of all the variables
@@ -47,7 +47,7 @@ class BinaryProblem(Problem):
     def _value(self, bits: NDArray[np.bool_]) -> float: ...
 
     def _terms(self, values: NDArray[Any]) -> Iterator[tuple[Any, Any, NDArray[Any]]]:
-        """Yield the values at both ends of the entries, and their weights, a block at a time."""
+        """Yield the matrix in blocks: the values of each entry's two variables, and its weight."""
         rows, columns, weights = entries_of(self.matrix)
         if weights.ndim == 1:
             return iter([(values[rows], values[columns], weights)])

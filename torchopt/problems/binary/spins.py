@@ -20,7 +20,7 @@ QUANTILES = torch.from_numpy(-np.log((np.arange(2**QUANTILE_BITS) + 0.5) / 2**QU
 
 @device_function
 def quick_draw(key: int, position: int) -> int:
-    """Draw with half the mixing of `draw`. Use its high bits, and a new key for each sweep."""
+    """Draw random bits faster than `draw`. Use only the high ones, and a new key each sweep."""
     bits = skipped(key, position)
     return (bits ^ bits >> u64(32)) * u64(0xBF58476D1CE4E5B9)
 
@@ -39,7 +39,7 @@ class SpinGraph(NamedTuple):
 
 
 def spin_graph(tables: FlipTables) -> SpinGraph:
-    """Build the graph whose vertices after the first are the sites of `tables`."""
+    """Convert the form in `tables` to a graph of spins, with the biases as edges to vertex 0."""
     form, order, size = tables.form, tables.order.numpy(), tables.size
     couplings = tables.rows / 2
     biases = -form.linear[order] - couplings.sum(1)

@@ -18,7 +18,7 @@ OCTETS = torch.from_numpy(np.unpackbits(np.arange(256, dtype="u1"), bitorder="li
 def random_words(seed: int, chains: range, count: int, device: torch.device) -> Tensor:
     """Return `[chains, count]` random int32s. A row depends only on the seed and its chain."""
     words = torch.empty(len(chains), count, dtype=torch.int32, device=device)
-    launch(_draw_words, Stream(seed, chains.start), words)
+    launch(_draw_words, RandomWords(seed, chains.start), words)
     return words
 
 
@@ -33,13 +33,13 @@ def unpacked(words: Tensor) -> Tensor:
     return OCTETS.to(words.device)[octets.int()].view(torch.int8)
 
 
-class Stream(NamedTuple):
+class RandomWords(NamedTuple):
     seed: int
     first_chain: int
 
 
 @device_function
-def _draw_words(job: Stream, words: Array, chain: int, worker: int) -> None:
+def _draw_words(job: RandomWords, words: Array, chain: int, worker: int) -> None:
     key = draw(job.seed, job.first_chain + chain)
     for k in range(lane(), len(words), lanes()):
         words[u64(k)] = i32(draw(key, k) >> u64(1))

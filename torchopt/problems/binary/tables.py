@@ -11,17 +11,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchopt.annealing.schedules import Floats
 from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.graph import has_cycle, uncoupled_runs
 from torchopt.problems.binary.moves import GROUP, Flips, Float32Flips
 from torchopt.problems.binary.terms import row_blocks
 
-Floats = NDArray[np.float64]
 ROW_BYTES = 72  # a CPU adds up about this much of a dense row in the time of one scattered entry
 
 
 class FlipTables:
-    """Holds the flips of a form. The extra site `size` costs infinity: it is the null move."""
+    """Holds a quadratic form as the integer tables that the flip kernels read.
+
+    Variables are reordered into *sites*. An extra site, which costs infinity, is the null move.
+    """
 
     def __init__(self, form: QuadraticForm) -> None:
         self.size = size = len(form.linear)
@@ -40,8 +43,8 @@ class FlipTables:
             rows.sort_indices()
             starts, columns, weights = _padded(rows.indptr, rows.indices, rows.data)
         self.degree = weights.size / size
-        linear = form.linear[order]
-        scales, dtype = _scales(weights, linear, form.field_bounds()[order])
+        linear, bounds = form.linear[order], form.field_bounds()[order]
+        scales, dtype = _scales(weights, linear, bounds)
         targets = scales if form.is_dense else np.append(scales, 0.0)[columns]
         weights = _doubled_integers(weights, targets, dtype).ravel()
         if dtype == np.int16 and max(weights.max(), -weights.min()) < 2**7:
@@ -49,8 +52,8 @@ class FlipTables:
 
         fields = _doubled_integers(linear, scales, dtype)
         self.all_clear = torch.from_numpy(np.append(fields, dtype(2)))
-        bounds = form.field_bounds()[order] * scales
-        fits_float32 = dtype != np.int64 and bounds.max() < 2**24 and 1e-15 < scales[0] < 1e15
+        largest = (bounds * scales).max()
+        fits_float32 = dtype != np.int64 and largest < 2**24 and 1e-15 < scales[0] < 1e15
         units = np.append(1 / scales, np.inf).astype(np.float32 if fits_float32 else np.float64)
         kind: Any = Float32Flips if fits_float32 else Flips
         self.moves: Flips = kind(
@@ -63,7 +66,7 @@ class FlipTables:
         )
 
     def cpu_moves(self) -> Flips:
-        """Return the same moves, with dense rows where a CPU is quicker with those."""
+        """Return the moves for a CPU, with the rows made dense if that is faster there."""
         size = self.size
         starts, columns, weights = (part.numpy() for part in self.moves[:3])
         row_bytes = size * (weights.itemsize + self.all_clear.itemsize)

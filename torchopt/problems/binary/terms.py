@@ -24,7 +24,7 @@ Matrix = Any  # a NumPy array or a SciPy CSR array, of int64 or float64
 
 
 def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Matrix, Labels]:
-    """Return the checked matrix and its labels. A dict or a graph also gets rows for `more`."""
+    """Convert an argument to a matrix with labels. `more` adds labels to a dict or a graph."""
     if hasattr(given, "is_directed"):  # a NetworkX graph
         edges = list(given.edges(data="weight", default=1))
         terms = [edge[:2] for edge in edges], [edge[2] for edge in edges]
@@ -44,7 +44,7 @@ def as_matrix(name: str, given: Any, more: Iterable[Hashable] = ()) -> tuple[Mat
 
 
 def binary_quadratic(model: Any) -> Any:
-    """Return a dimod model, once it is known to be a binary quadratic one."""
+    """Return a dimod model unchanged, or refuse it if it is not a binary quadratic one."""
     if not hasattr(model, "to_numpy_vectors"):
         raise InputError(
             f"expected a BinaryQuadraticModel, not a {type(model).__name__}; "
@@ -54,7 +54,7 @@ def binary_quadratic(model: Any) -> Any:
 
 
 def from_dimod(model: Any) -> tuple[Matrix, Labels, float]:
-    """Return Q, its labels and a constant. They are for bits, even if the model is for spins."""
+    """Convert a dimod model to a QUBO on bits, and return Q, its labels and a constant."""
     labels = _in_order(binary_quadratic(model).variables)
     _check_shape("Q", shape := (len(labels), len(labels)))
     linear, (rows, columns, weights), offset, *_ = model.to_numpy_vectors(labels)
@@ -73,7 +73,7 @@ def without_diagonal(matrix: Matrix) -> tuple[Matrix, NDArray[Any]]:
 
 
 def spins_as_bits(matrix: Matrix) -> tuple[Matrix, float]:
-    """Put s = 2x - 1 in couplings with biases on their diagonal, and return Q and a constant."""
+    """Convert an Ising matrix, with the biases on its diagonal, to a QUBO and a constant."""
     pairs, biases = without_diagonal(matrix.astype(np.float64))
     linear = 2 * (biases - pairs.sum(0) - pairs.sum(1))
     return 4 * pairs + sparse.diags_array(linear), float(pairs.sum() - biases.sum())
@@ -81,38 +81,45 @@ def spins_as_bits(matrix: Matrix) -> tuple[Matrix, float]:
 
 def as_couplings_and_biases(J: Any, h: Any) -> tuple[Matrix, NDArray[Any], Labels]:
     """Check and align J and h. If `h` is given by label, it may omit or add variables."""
-    names = labels_of(h)
-    if not isinstance(h, Mapping):
-        h = as_numbers("h", h, absent=0)
-        counting = list(range(h.size))
-        matrix, labels = as_matrix("J", J, counting)
-        if names:
-            h = dict(zip(names, h.tolist(), strict=True))
-            if len(h) < len(names):
-                raise InputError("h has a label twice; give each variable one bias")
-            only_h_has_names = labels in (None, counting) and h.keys().isdisjoint(counting)
-            if only_h_has_names and matrix.shape[0] == len(h):
-                labels = names
-        elif labels not in (None, counting) and sparse.issparse(matrix):  # it has no order
-            raise InputError(
-                f"h lists {h.size:,} variables numbered from 0, but J has other labels; "
-                "give h as a dict by label"
-            )
-    if isinstance(h, Mapping):
-        if not names or labels is not names:
-            matrix, labels = as_matrix("J", J, h)
-        known = dict.fromkeys(labels or range(matrix.shape[0]), 0)
-        for label in h.keys() - known.keys():
-            raise InputError(f"h names {label!r}, which is not one of the {len(known):,} variables")
-        h = as_numbers("h", list((known | dict(h)).values()))
+    align = _with_biases_by_label if isinstance(h, Mapping) else _with_listed_biases
+    matrix, h, labels = align(J, h)
     if h.shape != matrix.shape[:1]:
         raise InputError(f"h must hold {matrix.shape[0]:,} numbers, not the shape {list(h.shape)}")
     _check_entries("h", h, labels)
     return matrix, h, labels
 
 
+def _with_biases_by_label(J: Any, h: Mapping[Any, Any]) -> tuple[Matrix, NDArray[Any], Labels]:
+    matrix, labels = as_matrix("J", J, h)
+    biases = dict.fromkeys(labels or range(matrix.shape[0]), 0)
+    if unknown := [label for label in h if label not in biases]:
+        count = len(biases)
+        raise InputError(f"h names {unknown[0]!r}, which is not one of the {count:,} variables")
+    return matrix, as_numbers("h", list((biases | dict(h)).values())), labels
+
+
+def _with_listed_biases(J: Any, h: Any) -> tuple[Matrix, NDArray[Any], Labels]:
+    """Align J with a sequence or a Series. A Series names the variables if J only numbers them."""
+    names, biases = labels_of(h), as_numbers("h", h, absent=0)
+    numbers = list(range(biases.size))
+    matrix, labels = as_matrix("J", J, numbers)
+    is_numbered = labels in (None, numbers)
+    if not names:
+        if not is_numbered and sparse.issparse(matrix):  # a dict or a graph has no order
+            raise InputError(
+                f"h lists {biases.size:,} variables numbered from 0, but J has other labels; "
+                "give h as a dict by label"
+            )
+        return matrix, biases, labels
+    if len(set(names)) < len(names):
+        raise InputError("h has a label twice; give each variable one bias")
+    if is_numbered and set(names).isdisjoint(numbers) and matrix.shape[0] == len(names):
+        return matrix, biases, names
+    return _with_biases_by_label(J, dict(zip(names, biases.tolist(), strict=True)))
+
+
 def row_blocks(array: NDArray[Any]) -> Iterator[slice]:
-    """Yield slices of so few rows that what is computed from them stays in the cache."""
+    """Split an array's rows into slices that are small enough to stay in the CPU's cache."""
     count = max(1, 2**16 * len(array) // max(array.size, 1))
     return (slice(first, first + count) for first in range(0, len(array), count))
 
@@ -122,7 +129,7 @@ def entry_name(name: str, labels: Labels, *indices: Any) -> str:
 
 
 def entries_of(matrix: Matrix) -> tuple[Any, Any, NDArray[Any]]:
-    """Return rows, columns and weights that broadcast together."""
+    """Return a matrix's entries as rows, columns and weights, which broadcast together."""
     if isinstance(matrix, np.ndarray):
         indices = np.arange(len(matrix))
         return indices[:, None], indices[None], matrix

@@ -27,7 +27,7 @@ SHORTEST_RUNS = 64  # on average. Shorter ones would leave most of a block's war
 
 
 class WideModel(FlipModel):
-    """Keeps fields of 32 bits or more, which lanes can add to at once."""
+    """Keeps its fields in 32 bits or more, since a GPU has no atomic addition for fewer."""
 
     def __init__(self, prepared: PreparedForm, device: torch.device) -> None:
         super().__init__(prepared, device, exact=False)
@@ -36,7 +36,7 @@ class WideModel(FlipModel):
 
 
 class WideStepper(FusedStepper):
-    """Runs all chains at one temperature, and keeps their best once a launch."""
+    """Advances wide chains, all at one temperature, and updates their bests once a launch."""
 
     model: WideModel
     counts_uphill = False

@@ -54,7 +54,7 @@ def _are_ends(labels: Labels) -> bool:
 
 
 def checked_integrality(integrality: Any, bounds: Floats, labels: Labels) -> tuple[Flags, Floats]:
-    """Return which variables are integers, and the bounds with theirs rounded inwards."""
+    """Return which variables are integers, and the bounds, rounded inwards for those."""
     given = False if integrality is None else aligned("integrality", integrality, labels)
     flags = as_numbers("integrality", np.atleast_1d(given) if np.isscalar(given) else given)
     if flags.shape not in ((1,), (len(bounds),)) or not np.isin(flags, (0, 1)).all():
@@ -83,10 +83,8 @@ class Box(NamedTuple):
         """Build a box, rounding inwards the bounds that `dtype` cannot hold."""
         exact = torch.from_numpy(bounds).T
         low, high = exact.to(dtype)
-        low, high = (
-            low.where(low >= exact[0], low.nextafter(high)),
-            high.where(high <= exact[1], high.nextafter(low)),
-        )
+        low = low.where(low >= exact[0], low.nextafter(high))
+        high = high.where(high <= exact[1], high.nextafter(low))
         if not (high - low).isfinite().all():
             raise InputError(f"the bounds are too wide for {dtype}")
         flags = torch.from_numpy(integers).to(device) if integers.any() else None
@@ -106,12 +104,12 @@ class Box(NamedTuple):
         return self.uniform(count, generator(0, device=self.low.device))
 
     def rounded(self, steps: Tensor) -> Tensor:
-        """Return the steps, rounded on the axes of integers."""
+        """Round the steps along the integer variables, and leave the others as they are."""
         return steps if self.integers is None else steps.round().where(self.integers, steps)
 
     def clamp(self, points: Tensor) -> Tensor:
         return points.clamp(self.low, self.high)
 
     def holding(self, points: Tensor) -> Tensor:
-        """Return the points in this box's dtype, and still within it after rounding."""
+        """Convert points to this box's dtype, and clamp any that rounding has put outside it."""
         return self.clamp(points.to(self.low))

@@ -40,7 +40,7 @@ class Calls:
         self._dtype = np.float64 if box.low.dtype == torch.float64 else np.float32
 
     def check(self, states: Tensor) -> None:
-        """Call the functions with every check of their results, and learn the function's precision.
+        """Call the functions once, checking their results, and note the objective's precision.
 
         A guarded function is given only the feasible states.
         """
@@ -53,7 +53,7 @@ class Calls:
                 self.precision = torch.finfo(torch.float32).eps
 
     def energies(self, points: Floats, is_late: Callable[[], bool]) -> Floats:
-        """Return the energies. A function of one point is given no more once `is_late()`."""
+        """Return the points' energies. An unbatched function stops early once `is_late()`."""
         # For a small batch, `energy(states)` would cost several times as much as a cheap function.
         function, args = self.energy.function, self.energy.args
         if self.energy.batched:
@@ -94,7 +94,7 @@ class Calls:
         return np.concatenate([on_host(energies)[:, None], on_host(gradients)], 1)
 
     def guarded(self, states: Tensor, feasible: Tensor) -> Tensor:
-        """Return the energies. Once a batch has failed, feasible states get a call of their own."""
+        """Return the energies, with NaN where the function fails on an infeasible state."""
         if not self.is_guarded:
             try:
                 return self.energy(states)

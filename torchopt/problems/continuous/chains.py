@@ -37,7 +37,7 @@ COOLING = 1000  # the first temperature over the last
 
 
 def chain_search(objective: Objective, request: Request) -> Search:
-    """Describe the chains' search of the objective."""
+    """Describe a search that anneals chains on the objective."""
     chains = default_chains(objective, request.budget)
     if request.device.type == "cuda" and objective.calls.energy.batched:
         chains = min(GPU_CHAINS, max(objective.meter.most_rows // 8, 2))
@@ -80,7 +80,7 @@ class BoxModel(TensorModel):
         self.objective = objective
 
     def count(self, evaluations: int) -> None:
-        """Count batched evaluations, which a CUDA graph makes without running any Python."""
+        """Add to the count of batched evaluations, which a CUDA graph cannot do itself."""
         self.objective.meter.count += evaluations * self.objective.calls.energy.batched
 
     def encode(self, solutions: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ class BoxModel(TensorModel):
 
 
 class CountingStepper(TensorStepper):
-    """Makes no step that would pass the limit on evaluations."""
+    """Advances chains, but stops before a step that would exceed the limit on evaluations."""
 
     model: BoxModel
     state_version = 4
@@ -114,7 +114,7 @@ class CountingStepper(TensorStepper):
 
 
 class ChainsWithDescents(Driver):
-    """Anneals the chains between two descents.
+    """Runs a local descent, then anneals the chains, and then descends from their best point.
 
     The first finds a feasible point and the temperatures, and the last gives the final digits.
     """
@@ -183,7 +183,7 @@ class ChainsWithDescents(Driver):
             self.descents.portfolio.restore(parts[ranks.rank])
 
     def _trade_bests(self) -> None:
-        """Show the chains' best to the descents, and put the best of all in the first row."""
+        """Give the chains and the descents whichever of their two best points is better."""
         chains, objective = self.annealer.run.population, self.objective
         energy, row = chains.best_energies.min(0)
         objective.offer(on_host(chains.best_states[row]), float(energy))
@@ -193,7 +193,7 @@ class ChainsWithDescents(Driver):
 
 
 def _hottest(objective: Objective, moves: int) -> float:
-    """Return a temperature from what short moves cost near the best point, where none is huge."""
+    """Return the first temperature, from the cost of short moves around the best point."""
     (start, value), random = objective.best, objective.random
     steps = THERMAL_STEP * objective.width
     steps[objective.integers] = np.ceil(steps[objective.integers])

@@ -69,9 +69,9 @@ class PortfolioDriver(Driver):
         if all(spent):
             self.progress.step = budget.steps or 0
             return "steps"
-        return (
-            "converged" if budget.open_ended and all(stalled) else "seconds" if any(late) else None
-        )
+        if budget.open_ended and all(stalled):
+            return "converged"
+        return "seconds" if any(late) else None
 
     def finish(self) -> None:
         self.run.finish()
@@ -110,7 +110,7 @@ class PortfolioDriver(Driver):
         }
 
     def restore(self, tree: State) -> None:
-        """Go on exactly, or from the best points if another release or other ranks saved them."""
+        """Resume a checkpoint. If its version or its ranks differ, only its points are used."""
         ranks, engine = self.options.ranks, tree["engine"]
         self.progress.chains = tree["run"]["chains"]
         self.run.take_points(tree)
@@ -119,14 +119,14 @@ class PortfolioDriver(Driver):
 
     @contextmanager
     def _searching(self) -> Iterator[None]:
-        """Hold the objective to the budget, less what the last descent needs."""
+        """Limit the search to the budget, apart from what is kept for the last descent."""
         with self.run.searching(1 - CLOSING if self.run.portfolio.descent else 1):
             if not self.options.budget.evaluations:
                 self.meter.limit = self.run.set_up + self.run.in_steps
             yield
 
     def _catch_up(self) -> None:
-        """Search as far as any rank that has reached the target, so the clock decides nothing."""
+        """Make as many evaluations as a rank that reached the target, so that the run repeats."""
         objective = self.objective
         reached = self.meter.count if objective.best_value <= objective.target else math.inf
         first = min(self.options.ranks.all_gather(reached))
@@ -140,7 +140,7 @@ class PortfolioDriver(Driver):
         self.progress.note(float(as_energies(self.objective.best_value)), energies)
 
     def _population(self) -> tuple[Tensor, Tensor]:
-        """Return the minima of all ranks, each one's best point among them, and their energies."""
+        """Gather the local minima and best points of all ranks, and return them with energies."""
         minima = deepcopy(self.run.minima)
         minima.add(*self.objective.best)
         gathered = self.options.ranks.all_gather((minima.points, minima.values))

@@ -1,4 +1,4 @@
-"""Where to look while the function has been infinite everywhere."""
+"""Look for an allowed point while the function has been infinite everywhere."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from torchopt.problems.continuous.objective import Objective
 
 
 def near_landmarks(objective: Objective) -> Floats:
-    """Return random points, some with their variables in order, and some near a landmark.
+    """Return random points, some sorted, and most near the centre, a corner or the origin.
 
     An allowed region too small to hit by chance usually holds the centre, a corner or the origin,
     as a ball or a simplex does, or asks for variables in order.

@@ -31,7 +31,7 @@ class Meter:
         self.watch(lambda: math.inf)
 
     def watch(self, seconds_left: Callable[[], float]) -> None:
-        """Stop the search once `seconds_left()` is 0 or less."""
+        """Set the function that gives the time left. The search stops once that is 0 or less."""
         self.seconds_left = seconds_left
         self._unwatched_until = time.perf_counter() + min(seconds_left(), GRACE)
 

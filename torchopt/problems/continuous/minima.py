@@ -23,7 +23,7 @@ class Minima(Saved):
         return float(sizes[len(sizes) // 2]) if len(sizes) else 0.0
 
     def add(self, point: Floats, value: float) -> None:
-        """Let a point replace the same minimum, or else the worst point, if it is lower."""
+        """Add a point if it beats the stored point in the same basin, or else the worst one."""
         if value < self.values.max():
             same = np.flatnonzero((np.abs(self.points - point) <= self._reach).all(1))
             row = same[self.values[same].argmin()] if len(same) else self.values.argmax()

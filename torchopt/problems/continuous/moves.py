@@ -19,7 +19,7 @@ SCALES = [4.0**-power for power in range(10)]
 
 
 class Kind(NamedTuple):
-    """A kind of move, given as the multiple of each of these steps that it adds to a point."""
+    """Describes a kind of move by the multiple of each basic step that it adds to a point."""
 
     difference: float = 0.0  # of two chains
     axis_difference: float = 0.0  # that difference, along one random axis
@@ -77,7 +77,7 @@ class DifferentialMoves(Proposal):
         return Move(inside, (inside == points).all(1).double().log() if self.exact else None)
 
     def learn(self, memory: Memory, attempt: Attempt) -> None:
-        """Count refusals and acceptances, in integers, whose sums a GPU cannot reorder."""
+        """Count how often each kind of move is accepted and refused."""
         choices = self._choices(attempt.noise[:, :MOST_COUNTED], memory)
         outcomes = 2 * choices + attempt.accepted[:MOST_COUNTED]
         memory["counts"].scatter_add_(0, outcomes, torch.ones_like(outcomes))

@@ -25,7 +25,7 @@ class ExhaustedError(Exception):
 
 
 def as_energies(values: Floats | float) -> Floats:
-    """Return the values, with infinity for those that stand for violations."""
+    """Convert the values that rank points to energies, which are infinite if infeasible."""
     return np.where(values < INFEASIBLE, values, math.inf)
 
 
@@ -103,10 +103,8 @@ class Objective:
     def try_out(self) -> None:
         """Check and time the functions on a few points, which are counted but not kept."""
         box = self.calls.box
-        states, started = (
-            box.trial_points()[: None if self.calls.energy.batched else 1],
-            time.perf_counter(),
-        )
+        states = box.trial_points()[: None if self.calls.energy.batched else 1]
+        started = time.perf_counter()
         with working_on(box.low.device), np.errstate(all="ignore"):
             self.calls.check(states)
         self.meter.count += len(states)
@@ -149,7 +147,7 @@ class Objective:
         self.random.bit_generator.state = state["random"]
 
     def _in_parts(self, function: Callable[[Floats], Floats], points: Floats) -> Floats:
-        """Apply `function` in calls that keep to the budget. It may leave out the last rows."""
+        """Evaluate `function` on the points in several calls, checking the budget before each."""
         parts, done, meter = [], 0, self.meter
         while done < len(points):
             if self.is_exhausted:
@@ -215,7 +213,7 @@ class Objective:
 
 
 def values_of(table: Floats) -> Floats:
-    """Return the values that rank the rows of an `Objective.table`."""
+    """Rank the rows of an `Objective.table`: by energy if feasible, or else by violation."""
     excess = np.maximum(table[:, 1:], 0).sum(1)
     violations = np.fmin(INFEASIBLE * (1 + 1e30 * excess), 1e308)
     return np.where(excess == 0, _finite(table[:, 0]), violations)

@@ -80,7 +80,7 @@ class Portfolio(Saved):
         component.due = self.now + cost / self._weight(component)
 
     def descend(self, most: float) -> None:
-        """Descend from the best point to the end, or for `most` evaluations."""
+        """Refine the best point until that stops helping, or for `most` evaluations."""
         objective, descent = self._objective, self.descent
         if descent is None or objective.best_value == math.inf:
             return
@@ -103,7 +103,7 @@ class Portfolio(Saved):
         return objective.meter.count - before
 
     def _weight(self, component: Component) -> float:
-        """Return the component's share of the effort, against 1 for a search in good standing."""
+        """Return the component's share of the effort. The usual share is 1."""
         objective, descent = self._objective, self.descent
         if isinstance(component, IntegerProgramming):
             return component.promise
@@ -120,9 +120,8 @@ class Portfolio(Saved):
             return SECOND if component is descent else 1.0
         if component is descent:
             return LATER_DESCENTS
-        hopping_leads = (
-            is_below(self.hopping.record, self.cma_es.record) and not self.hopping.follows
-        )
+        is_lower = is_below(self.hopping.record, self.cma_es.record)
+        hopping_leads = is_lower and not self.hopping.follows
         if component is self.hopping:
             return (1.0 if hopping_leads else SECOND) * max(self.hopping.allowed, WAITING)
         return SECOND if hopping_leads else 1.0

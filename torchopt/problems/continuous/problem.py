@@ -109,10 +109,8 @@ class Continuous(FunctionProblem):
         return self._box(self.dtype, solutions.device).holding(solutions)
 
     def labelled(self, solution: Tensor) -> Any:
-        values = [
-            int(x) if whole else x
-            for x, whole in zip(solution.tolist(), self.integers, strict=True)
-        ]
+        pairs = zip(solution.tolist(), self.integers, strict=True)
+        values = [int(x) if is_whole else x for x, is_whole in pairs]
         return values if self.labels is None else dict(zip(self.labels, values, strict=True))
 
     def evaluate(self, solution: Any) -> float:
@@ -168,7 +166,7 @@ class Continuous(FunctionProblem):
         return Box.of(self.bounds, self.integers, dtype or torch.float64, device)
 
     def _tried_on(self, device: torch.device) -> Objective:
-        """Return the objective after a first call, which times it and finds its dtype.
+        """Call the function once on `device` to time it and find its dtype, and wrap it.
 
         Products, unlike sums, do not promote float32 to float64, so both dtypes are tried. A
         function that fails in both may be undefined where a constraint is broken.

@@ -36,7 +36,7 @@ CHECK_STEPS = 32  # between checks that the function still gives the best point 
 
 
 def default_chains(objective: Objective, budget: Budget) -> int:
-    """Return a rank's usual number of chains: so few that a step is a small part of the time."""
+    """Return a rank's default number of chains, which is lower if the function is slow."""
     chains = 256 if objective.calls.energy.batched else 32
     if budget.steps is None and budget.seconds is not None:
         affordable = int(0.01 * budget.seconds / objective.meter.row_seconds)
@@ -91,7 +91,7 @@ class PortfolioRun:
         self.set_up = self.meter.count
 
     def take_points(self, tree: State) -> None:
-        """Open with the best points and the count of evaluations of any release's checkpoint."""
+        """Start from a checkpoint's best points and count of evaluations, in place of `open`."""
         saved, engines = tree["population"], tree["engine"]["ranks"]
         mine = self._share(chains := len(saved["best_energies"]))
         points, values = (
@@ -107,7 +107,7 @@ class PortfolioRun:
 
     @contextmanager
     def searching(self, share: float) -> Iterator[None]:
-        """Hold the objective to the target, and to `share` of the seconds and the evaluations."""
+        """Within this block, stop evaluating at the target or at `share` of the budget."""
         budget, meter = self._options.budget, self.meter
         self.objective.target = budget.target
         meter.limit = np.floor(share * self._allowed) if share else 0

@@ -1,4 +1,4 @@
-"""How the components' progress goes into a checkpoint."""
+"""`Saved` puts the progress of the portfolio's components into a checkpoint."""
 
 from typing import Any
 

@@ -61,7 +61,7 @@ def random_assignments(chains: range, seed: int, size: int) -> Tensor:
 
 
 def with_fields(moves: Swaps, places: Tensor) -> Tensor:
-    """Return the states of the assignments `places`."""
+    """Build the states for the assignments `places`, each with its table of fields."""
     n, width = moves.size, moves.width
     states = moves.flows.new_zeros((len(places), n + 1, width))
     states[:, n, :n] = places

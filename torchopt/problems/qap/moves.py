@@ -15,7 +15,7 @@ Rows = tuple[int, int]  # where the old and the new row of a table start
 
 
 class Swaps(NamedTuple):
-    """Facility r at location u adds Σₜ flows[t, r, i] distances[t, u, l] to the field [i, l].
+    """Holds the tables from which the cost of a swap is read, and its fields are updated.
 
     The tables are flat, so that a GPU finds an entry with 32-bit sums and keeps no strides.
     """

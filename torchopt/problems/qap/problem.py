@@ -118,7 +118,11 @@ class QAP(Problem):
         return as_orderings(given, self.locations, self.size, "location")
 
     def labelled(self, solution: Tensor) -> Any:
-        """Return each facility's location, in a dict if either has labels and else in a list."""
+        """Return each facility's location: a dict if the matrices have labels, or else a list.
+
+        Args:
+            solution: A tensor of positions, such as a result's `solution`.
+        """
         places = [self.locations[k] if self.locations else k for k in solution.tolist()]
         if not (self.facilities or self.locations):
             return places
@@ -130,9 +134,8 @@ class QAP(Problem):
     def search(self, request: Request) -> Search:
         device = request.device
         if request.engine != "tensor":
-            return fused_search(
-                SwapModel(self.flows, self.distances, device, request.exact), request
-            )
+            swaps = SwapModel(self.flows, self.distances, device, request.exact)
+            return fused_search(swaps, request)
         cost = batched_cost(self.flows, self.distances, device)
         starts = partial(random_assignments, size=self.size)
         swap = Swap().batched([self.size], device)

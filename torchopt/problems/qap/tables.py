@@ -36,7 +36,7 @@ def swap_tables(flows: NDArray[Any], distances: NDArray[Any], exact: bool) -> Sw
 
 
 def _pairs(size: int, exact: bool) -> NDArray[np.int16]:
-    """List each pair once, or for exact moves in both orders and each facility with itself."""
+    """List the pairs of facilities to swap. Exact moves have all n² ordered pairs."""
     every = np.ones((size, size), bool)
     chosen = every if exact or size == 1 else np.triu(every, 1)
     return np.argwhere(chosen).astype(np.int16, order="C")

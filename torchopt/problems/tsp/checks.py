@@ -48,7 +48,7 @@ def named_rows(given: Any, names: Sequence[Any] | None) -> Any:
 
 
 def row_labels(given: Any) -> Labels:
-    """Return a DataFrame's index or, if that only counts, its first column of text."""
+    """Return a DataFrame's index or, if that is just 0, 1, 2, ..., its first column of text."""
     if (labels := labels_of(given)) is None and labels_of(given, 1) is not None:
         texts = given.select_dtypes(include=["object", "string", "category"])
         return texts.iloc[:, 0].tolist() if texts.shape[1] and texts.shape != given.shape else None

@@ -1,4 +1,4 @@
-"""The data of a tour problem, and what follows from it alone. Tours are `[..., n]` cities."""
+"""An instance holds the data of a tour problem, and measures tours `[..., n]` of its cities."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from torchopt.problems.tsp import checks
-from torchopt.problems.tsp.geometry.metrics import METRICS
+from torchopt.problems.tsp.geometry.metrics import METRICS, Metric
+from torchopt.runtime.arrays import Labels
 from torchopt.runtime.errors import InputError, choose
 from torchopt.runtime.labels import position
 
 
 class Instance:
-    """Holds the cities and what a tour of them must keep to. `TSP` documents the arguments."""
+    """Holds the cities, and any fixed ends and edges of the tour. `TSP` documents the arguments."""
 
     no_finite_value = "no finite tour was found: every tour tried uses a missing road"
 
@@ -31,31 +32,44 @@ class Instance:
         fixed_edges: Any,
         names: Sequence[Any] | None,
     ) -> None:
-        self.points = self.distances = self.metric = self.geometry = None
+        self.points: Any = None
+        self.distances: Any = None
+        self.metric: str | None = None
+        self.geometry: Metric | None = None
         self.columns: list[str] | None = None
         if names is not None:  # NumPy's and PyTorch's numbers become Python's
             names = names.tolist() if hasattr(names, "tolist") else list(names)
         if distances is None:
-            labels = checks.row_labels(points := checks.named_rows(points, names))
-            points, metric, self.columns = checks.coordinates(points, metric)
-            self.metric = str(metric).lower()
-            self.geometry = choose("metric", self.metric, METRICS)
-            self.points = checks.checked_points(points, self.geometry, self.metric)
-            self.data = self.geometry.prepare(torch.from_numpy(self.points))
-            self.symmetric, self.is_integer = True, bool(self.geometry.rounding)
+            labels = self._take_points(checks.named_rows(points, names), metric)
         elif metric is None:
-            self.distances, labels = checks.checked_distances(checks.named_rows(distances, names))
-            self.data = torch.from_numpy(self.distances)
-            self.symmetric = np.array_equal(self.distances, self.distances.T)
-            self.is_integer = not self.data.is_floating_point()
+            labels = self._take_distances(checks.named_rows(distances, names))
         else:
             raise InputError(f"the metric {metric!r} applies to points, not to distances")
         self.size = size = len(self.data)
         self.names: list[Any] | None = labels if names is None else names
         if self.names is not None and len(self.names) != size:
             raise InputError(f"there are {len(self.names)} names for {size} cities")
-
         self.closed = closed
+        self._take_ends_and_edges(start, end, fixed_edges)
+
+    def _take_points(self, given: Any, metric: str | None) -> Labels:
+        points, metric, self.columns = checks.coordinates(given, metric)
+        self.metric = str(metric).lower()
+        self.geometry = choose("metric", self.metric, METRICS)
+        self.points = checks.checked_points(points, self.geometry, self.metric)
+        self.data = self.geometry.prepare(torch.from_numpy(self.points))
+        self.symmetric, self.is_integer = True, bool(self.geometry.rounding)
+        return checks.row_labels(given)
+
+    def _take_distances(self, given: Any) -> Labels:
+        self.distances, labels = checks.checked_distances(given)
+        self.data = torch.from_numpy(self.distances)
+        self.symmetric = np.array_equal(self.distances, self.distances.T)
+        self.is_integer = not self.data.is_floating_point()
+        return labels
+
+    def _take_ends_and_edges(self, start: Any, end: Any, fixed_edges: Any) -> None:
+        size, closed = self.size, self.closed
         self.start = None if start is None else position("start", start, self.names, size)
         self.end = None if end is None else position("end", end, self.names, size)
         if closed and end is not None:

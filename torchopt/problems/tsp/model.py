@@ -50,9 +50,8 @@ class TourModel(FusedModel):
         sums = torch.empty(len(states), PARTIAL_SUMS, dtype=torch.float64, device=states.device)
         launch(_add_legs, Legs(self.moves.distances, self.layout.nodes, sums), states)
         # NumPy adds the parts in the same order for both devices.
-        return (
-            torch.from_numpy(sums.cpu().numpy().sum(1)).to(states.device) + self.layout.fixed_length
-        )
+        lengths = sums.cpu().numpy().sum(1) + self.layout.fixed_length
+        return torch.from_numpy(lengths).to(states.device)
 
     def encode(self, solutions: Tensor) -> Tensor:
         tours = self.layout.to_nodes(solutions)
@@ -73,9 +72,8 @@ def temperature_range(layout: Layout) -> tuple[float, float]:
     # Ties are common in matrices, so take the farthest where the fifth is no farther.
     for count in (5, None):
         near, known = lengths[:, :count], usable[:, :count]
-        losses = near.max(1, initial=-np.inf, where=known) - near.min(
-            1, initial=np.inf, where=known
-        )
+        farthest = near.max(1, initial=-np.inf, where=known)
+        losses = farthest - near.min(1, initial=np.inf, where=known)
         if (losses > 0).any():
             low, high = np.quantile(losses[losses > 0], [0.25, 0.75])
             return 0.5 * float(high), 0.05 * float(low)
@@ -90,7 +88,7 @@ class Legs(NamedTuple):
 
 @device_function
 def _add_legs(job: Legs, state: Array, chain: int, worker: int) -> None:
-    """Task: add up the legs of each part of a tour, leaving out its fixed edges."""
+    """Add up the lengths of a tour's edges in several parts, leaving out its fixed edges."""
     n = job.nodes if job.nodes > 1 else 0
     for part in range(lane(), PARTIAL_SUMS, lanes()):
         total = 0.0

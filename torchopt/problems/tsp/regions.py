@@ -63,7 +63,7 @@ class SlotDistances(NamedTuple):
 
 
 class RegionMoves(NamedTuple):
-    """The default moves, less those that would reach either end of a region."""
+    """Makes the default moves, but refuses those that would reach either end of a region."""
 
     moves: Any
 
@@ -96,7 +96,7 @@ class DescendedTourModel(TourModel):
 
 
 class RegionStepper(Stepper):
-    """Deals the steps of each tour out to its regions in turn."""
+    """Anneals each tour by cutting it into regions, which share its steps equally."""
 
     name = "fused"
     model: TourModel

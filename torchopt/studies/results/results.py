@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Results(Comparison):
     """What `run_study` returns. Printing it gives the comparison at the budget.
 
+    Args:
+        chunks: The replicates' records, in the groups in which `run_study` made them.
+
     Attributes:
         labels: The criteria's labels, in their order.
         measures: An array [replicates, criteria, budget] for each measure, such as "regret".

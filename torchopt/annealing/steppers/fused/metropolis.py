@@ -38,7 +38,7 @@ Outcome = tuple[float, int, int]  # of a round: the change of energy; moves acce
 
 
 class Rounds(NamedTuple):
-    """The job of one launch, whose chains pick their sites at random."""
+    """Holds the arguments of one launch of the Metropolis kernel, with sites picked at random."""
 
     moves: Any
     sites: int
@@ -62,7 +62,7 @@ class Rounds(NamedTuple):
 
 
 class RoundsInOrder(Rounds):
-    """Sweeps the sites in turn. It is a type so that a site need not wait for its random draw."""
+    """Sweeps the sites in turn. As a separate type, it compiles without the choice of a site."""
 
     def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
         return _singly(self, state, key, site, steps, beta, True)
@@ -75,7 +75,7 @@ class RoundsInRuns(Rounds):
     """
 
     def advance(self, state: Array, key: int, site: int, steps: int, beta: Beta) -> Outcome:
-        """Decide a stretch of a run at once, and then apply all that was accepted."""
+        """Test the moves of several independent sites at once, and apply the accepted ones."""
         step, accepted, uphill = counter(0), counter(0), counter(0)
         change, error = NOTHING, NOTHING
         widest = lanes() if lanes() > 1 else 64
@@ -103,7 +103,7 @@ class RoundsInRuns(Rounds):
 
 @device_function
 def metropolis(job: Rounds, state: Array, chain: int, worker: int) -> None:
-    """Make one chain's rounds. What outlasts a round stays in memory, to spare registers."""
+    """Run one chain through a launch. Its totals stay in memory, to spare a GPU's registers."""
     for level in range(job.betas.shape[0]):
         step = job.first_step + level * job.round_steps
         steps = counter(min(job.round_steps, job.last_step - step))
@@ -137,7 +137,7 @@ def advance(job: Rounds, state: Array, key: int, site: int, steps: int, beta: Be
 def _singly(
     job: Rounds, state: Array, key: int, site: int, steps: int, beta: Beta, in_order: bool
 ) -> Outcome:
-    """Each lane tries one of the next proposals, and the first that is accepted is applied."""
+    """Make one round's steps. Lanes try the next moves ahead, and the first accepted is applied."""
     step, accepted, uphill = counter(0), counter(0), counter(0)
     change, error = NOTHING, NOTHING
     while step < steps:

@@ -1,4 +1,4 @@
-"""What a problem gives the fused engine.
+"""A fused model gives the Metropolis kernel a problem's moves.
 
 Its moves are the two methods of a NamedTuple of tensors and numbers:
 

@@ -60,7 +60,7 @@ class FusedStepper(Stepper):
 
     @cached_property
     def _resident_chains(self) -> int:
-        """The chains that a card holds. A new card is checked on this job, so the job cools."""
+        """Count the chains that the GPU runs at once, by a trial launch that also checks it."""
         model = self.model
         states = model.starts(range(2), 0)
         population = Population.of(states, model.energies(states))

@@ -17,12 +17,15 @@ TRIAL_ENTRIES = 2**21  # of all the states of a trial together
 
 
 def trial_count(chains: int, size: int) -> int:
-    """Return `chains`, or as few as two if states of `size` entries would make that many slow."""
+    """Limit the chains of a trial so that it stays quick, for states of `size` entries."""
     return max(min(chains, TRIAL_ENTRIES // max(size, 1)), 2)
 
 
 def chain_count(model: TensorModel, budget: Budget) -> int:
-    """Return as many chains as come almost free, or as leave each its ample steps in the time."""
+    """Choose the number of chains by timing steps.
+
+    Chains are added for as long as they cost almost nothing, or each has time for its ample steps.
+    """
     on_gpu = model.device.type == "cuda"
     size = max(model.starts(range(2), 0)[0].numel(), 1)
     most = min(2**18, 2**23 // size) if on_gpu else min(2**14, 2**19 // size)

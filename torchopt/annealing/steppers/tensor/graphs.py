@@ -23,7 +23,7 @@ class UnreplayableError(Exception):
 
 
 def operations(work: Work, device: torch.device) -> list[Any]:
-    """Run `work`, and return all that a graph of it would fix: operations, numbers, addresses."""
+    """Run `work`, and list the operations, constants and addresses that a graph would record."""
     with _Watch(device) as watch:
         work()
     if watch.obstacle:
@@ -32,7 +32,7 @@ def operations(work: Work, device: torch.device) -> list[Any]:
 
 
 def require_replayable(rehearse: Work, functions: tuple[Any, ...], device: torch.device) -> None:
-    """Raise `UnreplayableError` unless replaying the kernels of `rehearse` is as good as a call.
+    """Raise `UnreplayableError` unless a CUDA graph would do just what calling `rehearse` does.
 
     `functions` are the users' ones that it calls. Looking first also spares CUDA a failed capture.
     """
@@ -76,7 +76,7 @@ def _record(work: Work, generator: torch.Generator) -> "torch.cuda.CUDAGraph":
 
 
 class _Watch(TorchDispatchMode):
-    """Lists the operations, and notes the first that needs the host. It raises nothing."""
+    """Records PyTorch's operations, and names in `obstacle` the first that needs the host."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""One Metropolis step of all the chains, in place, without a look at any value from the host."""
+"""Make one Metropolis step of all the chains in place, without waiting for the device."""
 
 import math
 from collections.abc import Callable
@@ -46,7 +46,7 @@ Decide = Callable[[TensorModel, Chains, Any, Tensor, bool], Tensor]
 
 
 def decide(model: TensorModel, chains: Chains, noise: Any, uniform: Tensor, adapt: bool) -> Tensor:
-    """Make the part of a step that draws nothing, and return the proposed states' energies."""
+    """Propose and accept moves, given the random numbers, and return the proposed energies."""
     states, energies = chains.states, chains.energies
     move = model.proposal.move(states, noise, chains.memory)
     proposed = as_energies(

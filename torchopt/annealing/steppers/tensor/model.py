@@ -43,7 +43,7 @@ class Attempt(NamedTuple):
 
 
 class Proposal(ABC):
-    """A random move in two parts, because `torch.compile` cannot take a generator."""
+    """Proposes moves. Drawing is a separate step, since `torch.compile` takes no generator."""
 
     @abstractmethod
     def draw(self, states: Tensor, generator: torch.Generator) -> Any:
@@ -58,11 +58,11 @@ class Proposal(ABC):
         return states[0].numel()
 
     def new_memory(self, states: Tensor) -> Memory:
-        """Return what an adaptive proposal knows at first about the chains that hold `states`."""
+        """Return the tensors in which an adaptive proposal keeps what it learns."""
         return {}
 
     def learn(self, memory: Memory, attempt: Attempt) -> Tensor | None:
-        """Update `memory` in place after a step. A returned mask says which may count as uphill."""
+        """Update `memory` after a step. It may return a mask of the moves to count as uphill."""
         return None
 
     def review(  # noqa: B027

@@ -40,7 +40,7 @@ class StepRunner:
         return self._replay is not None
 
     def prepare(self, chains: Chains, adapt: bool) -> Work:
-        """Return a function that steps `chains` once. It is good until other code has run."""
+        """Return a function that steps `chains` once. Ask again after any user code has run."""
         if self.is_compiled and (len(chains.states), adapt) not in self._compiled_for:
             self._compile(chains, adapt)
         work = partial(step, self.model, chains, self.generator, adapt, self._decide)

@@ -72,7 +72,7 @@ class TensorStepper(Stepper):
     def end_round(
         self, population: Population, chains: Chains, steps: range, target: float
     ) -> None:
-        """Keep the best states after the round of `steps`, and now and then settle the energies."""
+        """Keep the best states after a round, and now and then recompute the energies."""
         if steps.start // SETTLE_STEPS < steps.stop // SETTLE_STEPS:
             population.energies.copy_(self.model.energies(population.states))
         population.keep_best(steps.stop, target)
@@ -83,7 +83,7 @@ class TensorStepper(Stepper):
         return sys.maxsize
 
     def bytes_per_chain(self, state: Tensor) -> int:
-        """Return the usual estimate, with room for the temporaries of a plain energy."""
+        """Return the bytes that one chain needs, with room for the energy's temporaries."""
         return super().bytes_per_chain(state) + 8 * state.nbytes + 256
 
     def details(self, ranks: Ranks) -> dict[str, Any]:
@@ -102,7 +102,7 @@ class TensorStepper(Stepper):
         self._chains = None
 
     def _chains_of(self, population: Population) -> Chains:
-        """Return the same buffers at each launch, so that a graph stays valid, with counts of 0."""
+        """Return the step's buffers with their counts reset. A CUDA graph needs them reused."""
         states, energies, earlier = population.states, population.energies, self._chains
         if earlier is not None and len(earlier.states) == len(states):
             for counts in earlier.accepted, earlier.uphill, earlier.invalid:

@@ -24,6 +24,6 @@ Sweep = tuple[int, float, Array]
 
 @device_function
 def least_gain(sweep: Sweep, block: int) -> float:
-    """Draw the least gain, which is never positive, for which a block flips in this sweep."""
+    """Draw the Metropolis threshold of a block: it flips if it gains at least this much."""
     stream, temperature, quantiles = sweep
     return -times(temperature, quantiles[quick_draw(stream, block) >> u64(64 - QUANTILE_BITS)])

@@ -28,7 +28,8 @@ AMPLE_PARENTS = 96  # for a thread: past these, a larger share of the time goes 
 BUSY_SHARE = 0.25  # of a GPU's warps. With fewer matings than these, a generation is no quicker
 GPU_GENERATIONS = 40  # for thousands of parents with local structure, such as those of G81
 
-PLANAR, LOCAL = 2.3, 3.3  # dimensions. Past the second, chains differ nearly all in one patch
+# A graph's estimated dimension. Above LOCAL, two chains differ in one large patch and little else.
+PLANAR, LOCAL = 2.3, 3.3
 
 
 class PatchCrossover(Crossover):
@@ -52,7 +53,7 @@ class PatchCrossover(Crossover):
         self.seconds_per_chain = 2 * GENERATIONS * mating_seconds
 
     def _useful_warps(self, warps: int) -> int:
-        """Return how many matings at once are of use on a GPU. "auto" judges the card by this.
+        """Return how many matings a GPU can usefully run at the same time.
 
         One lane visits all of a vertex's edges, so hubs make a sweep slower than a core's. Without
         local structure, many parents do not make up for their shorter anneals.
@@ -87,7 +88,7 @@ class PatchCrossover(Crossover):
         return PopulationPlan(turns * at_once, parents, math.ceil(steps), share=1 - share)
 
     def _parents_on_a_gpu(self, size: int, workers: int, at_once: int) -> tuple[int, float]:
-        """Return how many parents have the time to converge, and the share of it they need."""
+        """Return how many parents a GPU has time to breed, and the share of the time needed."""
         if not self.is_local:
             return min(workers, at_once), min(workers / size, OTHER_SHARE)
         work = GPU_GENERATIONS / (2 * GENERATIONS)  # for each parent, in the unit of `size`

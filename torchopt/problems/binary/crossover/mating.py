@@ -64,7 +64,7 @@ class Matings(NamedTuple):
 
 
 class WarpMatings(Matings):
-    """The same matings, for a GPU."""
+    """Runs the same matings on a GPU, where the lanes of a warp share each one."""
 
     MOST_REGISTERS = 64
 
@@ -87,7 +87,7 @@ def sweep_blocks(job: Matings, rows: Array, blocks: Blocks, count: int, sweep: S
 
 @device_function
 def mate(job: Matings, spins: Array, chain: int, worker: int) -> None:
-    """Mate one chain, in place. Block 0 is all that the partners agree on, and stays as it is."""
+    """Mate one chain with its partners, in place. Spins on which all agree stay as they are."""
     key, rows = draw(job.seed, job.first_chain + chain), job.integers[worker]
     labels, signs = rows[LABELS], rows[SIGNS]
     columns, weights = job.block_columns[worker], job.block_weights[worker]
@@ -103,7 +103,7 @@ def mate(job: Matings, spins: Array, chain: int, worker: int) -> None:
 
 @device_function
 def _mark_differences(job: Matings, spins: Array, chain: int, key: int, labels: Array) -> None:
-    """Make each vertex's label negative, with a bit for each partner that differs there."""
+    """Label each vertex with minus a bit mask of the partners that differ from the chain there."""
     chains = job.parents.shape[0]
     for vertex in range(lane(), len(labels), lanes()):
         labels[u64(vertex)] = 0

@@ -33,14 +33,12 @@ from torchopt.problems.binary.crossover.blocks import (
 )
 from torchopt.problems.binary.crossover.union_find import root_of, unite
 
-SHORT_ROW = (
-    8  # one lane applies the flip of a block with so few edges; all lanes share a longer one
-)
+SHORT_ROW = 8  # edges. One lane flips a block with so few; all lanes share a longer row
 
 
 @device_function
 def contract_in_parallel(graph: Any, spins: Array, rows: Array, blocks: Blocks) -> tuple[int, int]:
-    """Find the blocks by union-find, and leave each one's next higher neighbour in `SPARE`."""
+    """Group the differing vertices into blocks by union-find, with all lanes working together."""
     labels, queue, parents = rows[LABELS], rows[QUEUE], rows[SPARE]
     differing = _list_marked(labels, queue, parents)
     for k in range(lane(), differing, lanes()):
@@ -60,7 +58,7 @@ def contract_in_parallel(graph: Any, spins: Array, rows: Array, blocks: Blocks) 
 
 @device_function
 def sweep_in_parallel(rows: Array, blocks: Blocks, count: int, sweep: Sweep) -> None:
-    """Try a block on each lane, and flip at once all up to the first that another flip affects."""
+    """Sweep the blocks a warp at a time, flipping together those that do not affect each other."""
     fields, signs, next_neighbours = blocks[4], rows[SIGNS], rows[SPARE]
     for first in range(1, count, lanes()):
         mine, end = i32(first + lane()), i32(min(first + lanes(), count))
@@ -136,7 +134,7 @@ def _number_roots(
 
 @device_function
 def _reserve_rows(graph: Any, rows: Array, differing: int, blocks: Blocks, count: int) -> None:
-    """Label the other vertices, and give each block an empty row with room for all its edges."""
+    """Give each vertex its block's number, and each block an empty row for its edges."""
     (starts, ends, _, _, _), labels, queue, spare = blocks, rows[LABELS], rows[QUEUE], rows[SPARE]
     if lane() == 0:
         starts[0] = 0  # it counts the room that is taken, since block 0 has no row

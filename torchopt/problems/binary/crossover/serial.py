@@ -22,7 +22,7 @@ from torchopt.problems.binary.crossover.blocks import (
 
 @device_function
 def contract_serially(graph: Any, spins: Array, rows: Array, blocks: Blocks) -> tuple[int, int]:
-    """Find the blocks. Return their number with block 0, and the number of vertices outside it."""
+    """Group the differing vertices into blocks. Return how many there are of each."""
     count, differing = _search(graph, spins, rows[LABELS], rows[QUEUE], blocks)
     _merge_edges(blocks, count, rows[LABELS], rows[SPARE])
     return count, differing
@@ -44,7 +44,7 @@ def sweep_serially(rows: Array, blocks: Blocks, count: int, sweep: Sweep) -> Non
 def _search(
     graph: Any, spins: Array, labels: Array, queue: Array, blocks: Blocks
 ) -> tuple[int, int]:
-    """Label the blocks, and list the edges that leave each by the vertices that they reach.
+    """Find the blocks by breadth-first search, and list the edges that leave each one.
 
     The search has no branch to mispredict: it always writes, and moves on only if the entry counts.
     """

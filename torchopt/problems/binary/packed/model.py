@@ -117,7 +117,7 @@ class PackedModel(BinaryModel):
         )
 
     def swept(self, states: Tensor, first: int, job: Sweeps) -> tuple[Tensor, Tensor, Tensor]:
-        """Run a job on the chains from number `first`; return their states, energies and flips.
+        """Run a job on the chains numbered from `first`. Return their states, energies and flips.
 
         A chain's group follows from its number alone, so ranks and devices make the same steps.
         """

@@ -15,7 +15,7 @@ FEWEST_SWEEPS = 64  # between counts of the energies, which take about ten
 
 
 class PackedStepper(FusedStepper):
-    """Runs all chains at one temperature, and keeps their best less often than once a round."""
+    """Advances packed chains, all at one temperature. It updates their bests only now and then."""
 
     model: PackedModel
     counts_uphill = False
@@ -46,7 +46,7 @@ class PackedStepper(FusedStepper):
         return GROUP * self.model.workers
 
     def bytes_per_chain(self, state: Tensor) -> int:
-        """Count the decoded solution too, which is far larger than a state."""
+        """Return the bytes that one chain needs, most of which are for its decoded solution."""
         return super().bytes_per_chain(state) + 24 * self.model.sweep
 
 

@@ -51,7 +51,7 @@ class Sweeps(NamedTuple):
 
 
 def counter_starts(degree: int) -> NDArray[np.int32]:
-    """Return the rows from which a counter starts, so that row k overflows at ceil(k / 2).
+    """Return the first values of the bit-sliced counters. Row k overflows at ceil(k / 2).
 
     A row has a mask for each digit, and a last one that is set if it has overflowed already.
     """
@@ -84,7 +84,7 @@ def sweep_group(job: Sweeps, row: Array, group: int, worker: int) -> None:
 
 @device_function
 def _update(job: Sweeps, row: Array, index: int, key: int, temperature: int) -> int:
-    """Try to flip a vertex in the chains of a lane's words. Return 1 if the first flipped."""
+    """Make a Metropolis step at one vertex in many chains. Return 1 if the first chain flipped."""
     vertex, word, mine = u64(index) // u64(WORDS), _word(index), load(row, index)
     bits = quick_draw(key, vertex)
     first, last = i64(job.starts[vertex]), i64(job.starts[vertex + u64(1)])
@@ -106,7 +106,7 @@ def _update(job: Sweeps, row: Array, index: int, key: int, temperature: int) -> 
 def _add_edges(
     job: Sweeps, row: Array, word: int, mine: Any, edge: int, last: int, low: Any
 ) -> tuple[Any, Any]:
-    """Add the unsatisfied edges to three digits. Return those, and the chains that overflowed."""
+    """Count unsatisfied edges in three binary digits. Return those, and a mask of overflows."""
     (ones, twos, fours), overflow = low, broadcast(i32(0))
     while edge < last:
         ones, carry = _half_add(ones, _unsatisfied(job, row, word, mine, edge))
@@ -124,7 +124,7 @@ def _add_edges(
 def _add_many_edges(
     job: Sweeps, row: Array, word: int, mine: Any, edge: int, last: int, low: Any, start: int
 ) -> Any:
-    """Return the chains whose counters overflow. Eight edges carry at most once past `low`."""
+    """Count the unsatisfied edges of a high-degree vertex, and return a mask of overflows."""
     middle, high = _four_digits(job, start, FEW_DIGITS), _four_digits(job, start, FEW_DIGITS + 4)
     overflow = broadcast(i32(0))
     while edge < last:
@@ -143,7 +143,7 @@ def _add_many_edges(
 def _add_eight_edges(
     job: Sweeps, row: Array, word: int, mine: Any, edge: int, low: Any
 ) -> tuple[Any, Any]:
-    """Add them as a tree of full adders, and return the three digits and the carry."""
+    """Add eight edges to a counter's three low digits, and return those and the carry."""
     ones, twos, fours = low
     ones, a = _add_two_edges(job, row, word, mine, edge, ones)
     ones, b = _add_two_edges(job, row, word, mine, edge + 2, ones)
@@ -180,7 +180,7 @@ def _increment(digits: Any, carry: Any) -> tuple[Any, Any]:
 
 @device_function
 def _count_unsatisfied(job: Sweeps, row: Array, totals: Array, counts: Array) -> None:
-    """Count in binary over each part of the vertices, and then add up each chain's parts."""
+    """Count each chain's unsatisfied edges: in binary over parts of the graph, and then in all."""
     stride = WORDS * job.total_digits
     parts = len(totals) // stride
     for k in range(lane(), parts * WORDS, lanes() * width()):
@@ -207,7 +207,7 @@ def _count_unsatisfied(job: Sweeps, row: Array, totals: Array, counts: Array) ->
 
 @device_function
 def _transpose(row: Array) -> None:
-    """Swap the off-diagonal quarters of each block, then those of its quarters, and so on."""
+    """Transpose each 64 x 64 block of bits in place, by swapping ever smaller quarters."""
     shift, mask = 32, i64(0xFFFFFFFF)
     while shift:
         gap = WORDS * shift

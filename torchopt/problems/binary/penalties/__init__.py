@@ -1,1 +1,1 @@
-"""QUBOs with one-hot and cardinality penalties, behind which single flips freeze."""
+"""One-hot and cardinality penalties freeze single flips, so these moves exchange bits instead."""

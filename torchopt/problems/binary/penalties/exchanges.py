@@ -60,7 +60,7 @@ def crossing_key(first: int, second: int) -> int:
 
 @device_function
 def _partners(moves: Exchanges, state: Array, site: int, variant: int) -> tuple[int, int, int]:
-    """Choose the bits to clear as `site` is set, and the corner to set if there are two."""
+    """Choose the other bits of an exchange that sets `site`: up to two to clear, and one to set."""
     first, second = i64(moves.lists[u64(2 * site)]), i64(moves.lists[u64(2 * site + 1)])
     a, corner = _set_member(state, first, variant), i64(NONE)
     b = _set_member(state, second, variant * 0x9E377 & 2**VARIANT_BITS - 1)

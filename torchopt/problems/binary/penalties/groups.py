@@ -55,7 +55,7 @@ class Cliques(NamedTuple):
 
 @device_function
 def _cover(job: Cliques, groups: Array, chain: int, worker: int) -> None:
-    """Grow a clique from each strong coupling that none covers yet."""
+    """Cover the couplings above the threshold with cliques, and record each site's cliques."""
     flips, members, count, weaker = job.flips, job.members, 0, 0.0
     for site in range(len(members)):
         for first in range(flips.starts[site], flips.starts[site + 1]):

@@ -52,7 +52,7 @@ class ExchangeModel(FlipModel):
     def _local_minima(
         self, moves: Exchanges, all_clear: Tensor, is_grouped: NDArray[np.bool_], count: int
     ) -> Minima:
-        """Measure the objective alone: clearing a bit of a group would cost the penalty."""
+        """Descend from random starts, and return the costs of the moves that avoid the penalty."""
         states = states_of(random_bits(0, range(count), self.sweep, CPU), moves, all_clear)
         sweeps = min(max(DESCENT_MOVES // self.sweep, 12), 64)
         changes = costs_after_descent(moves, states, self.sweep, sweeps, self.variants)

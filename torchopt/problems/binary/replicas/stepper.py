@@ -105,7 +105,7 @@ class ReplicaStepper(Stepper):
 
 
 def suits_replicas(prepared: PreparedForm, request: Request) -> bool:
-    """Return whether chains side by side are faster for this run, and float32 is exact enough."""
+    """Return whether exact tempering should sweep its chains together, in float32 vectors."""
     form, size = prepared.form, prepared.size
     return (
         FEWEST_SITES <= size <= MOST_SITES
@@ -117,7 +117,7 @@ def suits_replicas(prepared: PreparedForm, request: Request) -> bool:
 
 
 def replica_search(prepared: PreparedForm, request: Request) -> Search:
-    """Describe a search by chains side by side."""
+    """Describe a search that sweeps groups of exact chains together, for tempering."""
     stepper, size = ReplicaStepper(prepared, request.device), prepared.size
     ample_steps = AMPLE_SWEEPS_A_SITE * size * size
     if request.device.type == "cuda":

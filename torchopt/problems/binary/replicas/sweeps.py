@@ -61,7 +61,7 @@ def sweep_replicas(job: ReplicaSweeps, states: Array, group: int, worker: int) -
 
 @device_function
 def _draw_uniforms(work: Array, keys: Array, site: int) -> None:
-    """Draw from 0 to 2²⁴, by Wellons's lowbias32 hash of the site under the sweep's 64-bit key."""
+    """Draw a uniform number from 0 to 2²⁴ for each chain, by Wellons's lowbias32 hash."""
     salt = u32(site * 0x9E3779B9)
     for k in range(lane(), WIDTH, lanes()):
         x = u32(u32(keys[u64(k)]) + salt)

@@ -1,4 +1,4 @@
-"""What the portfolio asks of a component."""
+"""A component is one search method in the portfolio."""
 
 import math
 from abc import ABC, abstractmethod
@@ -29,10 +29,10 @@ class Component(Saved, ABC):
         """Take one short turn."""
 
     def forget(self) -> None:
-        """Drop the values that it has kept, because the function has changed."""
+        """Drop all remembered values of the function, because it has changed."""
         self.record = math.inf
 
 
 def is_below(value: float, other: float) -> bool:
-    """Return whether `value` is lower by more than two ends in one minimum would differ."""
+    """Return whether `value` is below `other` by more than a descent's usual error."""
     return value + 1e-6 * abs(value) < other

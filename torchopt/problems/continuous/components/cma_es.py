@@ -16,7 +16,7 @@ RIDGE = 30  # a law whose longest axis is this many times its mean is following 
 
 
 class CMAES(Component):
-    """Alternates large runs, which see the trend under ripples, with small ones in many basins."""
+    """Runs CMA-ES again and again, alternating large populations with small ones."""
 
     name = "CMA-ES"
 
@@ -34,7 +34,7 @@ class CMAES(Component):
 
     @property
     def is_promising(self) -> bool:
-        """Whether its first run is within the evaluations that a narrow valley takes."""
+        """Whether its first run is still going, and has not taken longer than a valley needs."""
         return not self.runs and self.evaluations < 40 * (self._d + 1) ** 2
 
     def advance(self) -> None:
@@ -49,7 +49,7 @@ class CMAES(Component):
             self._end()
 
     def take_over(self, factor: Floats) -> None:
-        """Let the first run finish a valley in which a descent has slowed, in its shape."""
+        """Move the first run to the best point, with the covariance `factor` of a slow descent."""
         deviations = np.linalg.norm(factor, axis=1)
         if self.size and not self.runs and np.isfinite(deviations).all() and deviations.any():
             share = min(WIDEST / np.fmax.reduce(deviations / self._widths), 1.0)
@@ -85,19 +85,15 @@ class CMAES(Component):
         return ranked
 
     def _restart(self) -> None:
+        """Begin a large run, or a small one if those are owed evaluations."""
         objective, (spread, share, place) = self._objective, self._random.random(3).tolist()
-        self.is_large, sigma, last = self.credit <= 0, WIDEST, self.large_size
+        self.is_large = self.credit <= 0
         if self.is_large:
-            largest = min(max(64 * self._d, objective.meter.batch), objective.meter.most_rows)
-            size = min(
-                max(2 * last, min(4 * self._d, 10 * last), min(objective.meter.batch, 4 * last)),
-                largest,
-            )
-            self.size = self.large_size = max(size, self._smallest)
+            self.size = self.large_size = self._next_large_size()
         else:
-            smallest = max(self._smallest, min(objective.meter.batch, last) // 4)
-            self.size = int(smallest * max(last / 2 / smallest, 1) ** share**2)
-            sigma *= 0.01**spread
+            smallest = max(self._smallest, min(objective.meter.batch, self.large_size) // 4)
+            self.size = int(smallest * max(self.large_size / 2 / smallest, 1) ** share**2)
+        sigma = WIDEST if self.is_large else WIDEST * 0.01**spread
         self.goes_on = not self.is_large and (place < 0.5 or self.runs == 1)
         centre = objective.low + objective.width / 2
         mean = centre + 0.8 * (objective.random_point() - centre)
@@ -111,6 +107,13 @@ class CMAES(Component):
             self.law.deviations[:] = scale * deviations
         self.best_point, self.lowest, self.lowest_median = mean.copy(), math.inf, math.inf
         self.stalls = self.cost = 0
+
+    def _next_large_size(self) -> int:
+        """Return the next large run's population, which is at least twice the last one's."""
+        meter, last = self._objective.meter, self.large_size
+        size = max(2 * last, min(4 * self._d, 10 * last), min(meter.batch, 4 * last))
+        largest = min(max(64 * self._d, meter.batch), meter.most_rows)
+        return max(min(size, largest), self._smallest)
 
     def _is_over(self, lowest: float, median: float, generations: int) -> bool:
         objective, spread = self._objective, median - lowest
@@ -128,7 +131,7 @@ class CMAES(Component):
         )
 
     def _is_on_a_ridge(self, extent: float) -> bool:
-        """Return whether the law is so stretched that its samples hide how far it may fall."""
+        """Return whether the Gaussian is very elongated, so that the run may yet gain much."""
         free, factor = self._widths > 0, self.law.factor
         if factor.shape[1] < len(free):
             return False

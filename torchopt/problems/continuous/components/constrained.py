@@ -100,11 +100,11 @@ class ConstrainedDescent(Descent):
 
 
 class _SlowedError(Exception):
-    """A rough descent has gone far enough. The argument is its latest offset."""
+    """Ends a rough descent that has stopped gaining. Its argument is the latest offset."""
 
 
 class LocalProblem:
-    """The problem near a start, over the smooth axes, in units that SciPy's solvers handle well.
+    """Poses the problem near a start for SciPy's solvers: real variables only, and well scaled.
 
     An *offset* from the start is in widths of the box. The function and each constraint are
     divided by their slopes at the start, so the user's units do not matter.
@@ -130,7 +130,7 @@ class LocalProblem:
         self._solve = self._slsqp if len(axes) <= most else self._augmented_lagrangian
 
     def descend(self, is_cautious: bool) -> tuple[Floats, float]:
-        """Step inside the constraints, descend, step inside, and return the end and its value."""
+        """Descend from the start to a feasible local minimum, and return it with its value."""
         offset = self._repaired(np.zeros(len(self._width)))
         if math.isfinite(self._table(offset)[0]):
             self._rescale(offset)
@@ -154,7 +154,7 @@ class LocalProblem:
         return 1 / curvature if 1 < curvature < math.inf else 1.0
 
     def _repaired(self, offset: Floats) -> Floats:
-        """Return the nearest feasible offset. A solver ends on a boundary, on either side of it."""
+        """Move an offset just inside the constraints, since a solver may end just outside them."""
         margin = 0.0
         for _ in range(REPAIRS):
             if (self._table(offset)[1:] <= 0).all():
@@ -188,7 +188,7 @@ class LocalProblem:
     def _augmented_lagrangian(
         self, offset: Floats, weight: float, margin: float, tolerance: float
     ) -> Floats:
-        """Do as `_slsqp` does, by L-BFGS-B on a penalty whose multipliers are learnt."""
+        """Minimise under the constraints by an augmented Lagrangian, with L-BFGS-B inside."""
         multipliers, stiffness, earlier = np.zeros(len(self._units) - 1), 10.0, math.inf
 
         def forces(at: Floats) -> Floats:
@@ -226,7 +226,7 @@ class LocalProblem:
         return np.where(np.isfinite(slopes), slopes, 0.0)
 
     def _report(self, offset: Floats) -> None:
-        """Pass on an iterate, and end a rough descent that has slowed."""
+        """Record a solver's iterate, and raise `_SlowedError` if a rough descent has slowed."""
         self._on_iterate(self._point(offset)[0])
         self._energies.append(energy := self._table(offset)[0])
         window = 3 + len(self._energies) // 8
@@ -242,6 +242,6 @@ class LocalProblem:
 
 
 def _latest(function: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
-    """Cache the latest result, since a solver asks for the function and the constraints apart."""
+    """Cache a function's latest result, since a solver asks for each part of it separately."""
     cached = lru_cache(1)(lambda data: function(np.frombuffer(data)))
     return lambda offset: cached(offset.tobytes())

@@ -15,7 +15,7 @@ FIRST_STEP = 0.01  # of the box's width: short, to stay within the basin
 
 
 class Descent(Component):
-    """Follows the slope from the best point, and knows whether that is still to be done."""
+    """Descends from the best point whenever another component has found a new one."""
 
     name = "local descent"
 
@@ -44,11 +44,11 @@ class Descent(Component):
 
     @property
     def is_polished(self) -> bool:
-        """Whether the best point has its last digits, as far as this descent can give them."""
+        """Whether this descent can improve the best point no further."""
         return not self.is_unfinished
 
     def polish(self) -> None:
-        """Take a turn towards the best point's last digits."""
+        """Take one turn at refining the best point to full precision."""
         self.advance()
 
     def restart(self, point: Floats) -> None:
@@ -70,7 +70,7 @@ class LocalDescent(Descent):
 
     @property
     def has_slowed(self) -> bool:
-        """Whether its first run is overdue, in few enough variables to hand on a covariance."""
+        """Whether the first descent is taking too long, so that CMA-ES should take it over."""
         return not (self.runs or self.is_promising) and self._objective.size <= MOST_CORRELATED
 
     def restart(self, point: Floats) -> None:
@@ -79,7 +79,7 @@ class LocalDescent(Descent):
         self.central = False
 
     def spread(self) -> Floats:
-        """Return a factor of the covariance of points that are about as good as its latest."""
+        """Return a square root of a covariance that has the shape of the valley being descended."""
         descents, objective = self.descents, self._objective
         variances, axes = np.linalg.eigh(np.nan_to_num(descents.inverse_hessian(0), posinf=0))
         # The curvature is rough, or the descent would not have slowed: trust it half way.

@@ -15,6 +15,7 @@ from torchopt.kernels.jit import kernel, routine
 from torchopt.problems.continuous.vectors import add, dot, scale
 
 MOST_CORRELATED = 200  # variables; above these, the factor is its diagonal
+STEP_PATH, SHAPE_PATH, STEP_SIZE, RANK_ONE, RANK_MU = range(5)  # the entries of `Gaussian.rates`
 
 
 def smallest_size(d: int) -> int:
@@ -31,7 +32,7 @@ class Gaussian(NamedTuple):
     step_path: Floats  # fading sums of the mean's steps, in units of z
     shape_path: Floats
     weights: Floats  # one a sample, by rank; those of the better half add up to 1
-    rates: Floats  # of the two paths, the step size, and the rank-one and rank-μ updates
+    rates: Floats  # of learning
 
     @classmethod
     def around(
@@ -68,7 +69,7 @@ def _shape(factor: Floats, normal: Floats, out: Floats) -> None:
 def sample(
     law: Gaussian, normals: Floats, low: Floats, high: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Return the offsets from the mean, the points, and their mean squared deviations outside.
+    """Turn `normals` into samples. Return their offsets, points and distances outside the box.
 
     The entries of `normals` on fixed axes are set to 0.
     """
@@ -91,10 +92,8 @@ def sample(
 def update(
     law: Gaussian, normals: Floats, offsets: Floats, order: NDArray[np.int64], allowed: int, d: int
 ) -> None:
-    """Learn from the samples' `order`. The first `allowed` move the mean; `d` axes are free."""
-    step_rate, shape_rate, size_rate, one, mu = (
-        law.rates[0], law.rates[1], law.rates[2], law.rates[3], law.rates[4]
-    )  # fmt: skip
+    """Update the Gaussian from the samples' ranking, of which the first `allowed` are finite."""
+    one, mu = law.rates[RANK_ONE], law.rates[RANK_MU]
     factor, weights, half = law.factor, law.weights.copy(), len(order) // 2
     parents, total = min(half, allowed), 0.0
     for rank in range(half):
@@ -105,15 +104,7 @@ def update(
     for rank in range(parents):
         add(drift, weights[rank], normals[order[rank]])
         add(law.mean, weights[rank], offsets[order[rank]])
-
-    # A path longer than chance would make it means that the steps are too short.
-    scale(law.step_path, 1 - step_rate)
-    add(law.step_path, math.sqrt(step_rate * (2 - step_rate) * mass), drift)
-    length = math.sqrt(dot(law.step_path, law.step_path) / (d - 0.5 + 0.14 / d))
-    growth = math.exp(min(size_rate * (length - 1), 1.0))
-    scale(law.shape_path, 1 - shape_rate)
-    if length < 1.4 + 2 / (d + 1):
-        add(law.shape_path, math.sqrt(shape_rate * (2 - shape_rate) * mass), drift)
+    growth = _extend_paths(law, drift, mass, d)
 
     _shape(factor, law.shape_path, drift)
     kept = 1 - one / 2
@@ -131,6 +122,20 @@ def update(
         if deviation:
             law.deviations[i] = max(growth * deviation, law.least[i])
             scale(factor[i], law.deviations[i] / deviation)
+
+
+@routine
+def _extend_paths(law: Gaussian, drift: Floats, mass: float, d: int) -> float:
+    """Add the mean's step to both evolution paths, and return the factor on the step size."""
+    step_rate, shape_rate = law.rates[STEP_PATH], law.rates[SHAPE_PATH]
+    scale(law.step_path, 1 - step_rate)
+    add(law.step_path, math.sqrt(step_rate * (2 - step_rate) * mass), drift)
+    length = math.sqrt(dot(law.step_path, law.step_path) / (d - 0.5 + 0.14 / d))
+    scale(law.shape_path, 1 - shape_rate)
+    if length < 1.4 + 2 / (d + 1):
+        add(law.shape_path, math.sqrt(shape_rate * (2 - shape_rate) * mass), drift)
+    # A path longer than chance would make it means that the steps are too short.
+    return math.exp(min(law.rates[STEP_SIZE] * (length - 1), 1.0))
 
 
 @routine

@@ -69,7 +69,7 @@ class BasinHopping(Component):
         self.descents = Descents.empty(0, PAIRS, 0)
 
     def follow(self, rival: Component) -> None:
-        """Move the chains to the best point, if `rival` has passed all that hopping has found."""
+        """Move the chains to the best point, if `rival` has found a lower one than hopping has."""
         has_hopped = len(self.rises) and len(self.descents.points)
         if has_hopped and rival.record + self._tolerance(rival.record) < self.record:
             self.record, self.follows = self._objective.best_value, True
@@ -91,9 +91,22 @@ class BasinHopping(Component):
             self._kick(row)
 
     def _judge(self, row: int) -> None:
+        """Accept or refuse the minimum at which the hop in `row` has ended."""
         chain, point = row % len(self.values), self.descents.points[row]
         value, current = float(self.descents.values[row]), float(self.values[chain])
         tolerance = self._tolerance(value)
+        self._adapt_kicks(row, value, tolerance)
+        if tolerance < value - current < math.inf:
+            self.rises = np.append(self.rises[-63:], value - current)
+            self.temperature = WARMTH * float(np.sort(self.rises)[len(self.rises) // 2])
+        if (np.abs(point - self.minima[chain]) > SAME * self._objective.width).any():
+            self._objective.minima.append((point.copy(), value))
+        if value < current + self.allowances[row]:
+            self.minima[chain], self.values[chain] = point, value
+        self._restart_if_stalled(chain, value, tolerance)
+
+    def _adapt_kicks(self, row: int, value: float, tolerance: float) -> None:
+        """Record whether a hop succeeded, to adapt the choice and the size of later kicks."""
         self.allowed += 0.02 * ((value < math.inf) - self.allowed)
         if self.origins[row] < math.inf:
             kind, moved = self.kinds[row], not abs(value - self.origins[row]) <= tolerance
@@ -103,17 +116,13 @@ class BasinHopping(Component):
             self.wins[kind] += moved and value < self.origins[row]
             if kind == SHAKE:
                 self.reach = min(self.reach * math.exp(0.1 * (1 - moved - RETURNS)), 0.5)
-        if tolerance < value - current < math.inf:
-            self.rises = np.append(self.rises[-63:], value - current)
-            self.temperature = WARMTH * float(np.sort(self.rises)[len(self.rises) // 2])
-        if (np.abs(point - self.minima[chain]) > SAME * self._objective.width).any():
-            self._objective.minima.append((point.copy(), value))
-        if value < current + self.allowances[row]:
-            self.minima[chain], self.values[chain] = point, value
+
+    def _restart_if_stalled(self, chain: int, value: float, tolerance: float) -> None:
+        """Start a chain afresh, in another funnel, once its hops have long found nothing lower."""
         self.stalls[chain] += 1
         if value < self.lows[chain] - tolerance:
             self.lows[chain], self.stalls[chain] = value, 0
-        if self.stalls[chain] > 50 + 3 * len(point):  # start afresh, in another funnel
+        if self.stalls[chain] > 50 + 3 * self._objective.size:
             self.values[chain] = self.lows[chain] = math.inf
             if self.follows and self._random.random() < 0.7:
                 self._move_to_best(chain)

@@ -55,9 +55,7 @@ class IntegerProgramming(Component):
         candidate = centre
         for _ in range(CANDIDATES):
             earlier, candidate = candidate, self._solve(centre, *model, low, high)
-            if np.array_equal(candidate, earlier):
-                break
-            if not self._add_cuts(candidate):
+            if np.array_equal(candidate, earlier) or not self._add_cuts(candidate):
                 break
         if len(objective.smooth) and not np.array_equal(candidate, centre):
             LocalProblem(objective, candidate, is_rough=True).descend(is_cautious=False)
@@ -65,7 +63,7 @@ class IntegerProgramming(Component):
             self.failures = 0
 
     def _region(self, here: Floats) -> tuple[Floats, Floats]:
-        """Return the bounds of a move. After a failure they force an integer to change."""
+        """Return the bounds of the next move. After failures, they force an integer to move."""
         objective, random = self._objective, self._random
         share = 1.0 if self.failures == 1 else 30 ** -random.random()
         reach = np.where(self._whole, np.ceil(share * self._width), share * self._width)
@@ -133,20 +131,24 @@ class IntegerProgramming(Component):
         self.slopes, self.offsets = self.slopes[kept], self.offsets[kept]
         self.entries = self.entries[kept]
 
-    def _solve(
-        self, centre: Floats, slopes: Floats, curvatures: Floats, low: Floats, high: Floats
-    ) -> Floats:
-        """Return the model's best point, or the least move if the model has none.
-
-        Each parabola is cut into straight pieces, and an unknown says how much of one is passed.
-        """
-        units = np.where(self._whole, 1.0, self._width)
+    def _knots(self, slopes: Floats, curvatures: Floats, low: Floats, high: Floats) -> Floats:
+        """Return the sorted moves `[knots, axes]` at which each parabola is cut into pieces."""
         knots = KNOTS[:, None] * np.maximum(-low, high)
         knots = np.where(self._whole, np.sign(knots) * np.ceil(np.abs(knots)), knots)
         knots = np.vstack([knots, -self._steps, self._steps, low, high])
         is_bent = curvatures * self._steps > ROUNDING * np.abs(slopes)
         knots[:-2] = np.where(is_bent, knots[:-2], low)
-        knots = np.sort(knots.clip(low, high), 0)
+        return np.sort(knots.clip(low, high), 0)
+
+    def _solve(
+        self, centre: Floats, slopes: Floats, curvatures: Floats, low: Floats, high: Floats
+    ) -> Floats:
+        """Solve the mixed-integer model and return its best point, or the nearest if it has none.
+
+        Each parabola is cut into straight pieces, and an unknown says how much of one is passed.
+        """
+        units = np.where(self._whole, 1.0, self._width)
+        knots = self._knots(slopes, curvatures, low, high)
         pieces, axes = np.nonzero(np.diff(knots, axis=0) > 0)
         starts, ends = knots[pieces, axes], knots[pieces + 1, axes]
         costs = (slopes[axes] + curvatures[axes] * (starts + ends)) * units[axes]

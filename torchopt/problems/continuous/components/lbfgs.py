@@ -48,7 +48,7 @@ class Descents(NamedTuple):
         self.values[row], self.gains[row], self.radii[row] = math.inf, math.inf, radius
 
     def inverse_hessian(self, row: int) -> Floats:
-        """Return the dense matrix that a row's pairs stand for."""
+        """Return the inverse Hessian that L-BFGS has built for one descent, as a dense matrix."""
         count, (pairs, d) = self.counts[row], self.steps.shape[1:]
         matrix = self.scales[row] * np.eye(d)
         for k in np.arange(max(count - pairs, 0), count) % pairs:

@@ -42,7 +42,7 @@ def set_join(child: Child, edge: int, a: int, b: int) -> None:
 
 @device_function
 def sort_cuts(child: Child, count: int) -> None:
-    """Put the cuts that `set_exchange` wrote in order, by counting the smaller ones of each."""
+    """Sort the cuts that `set_exchange` wrote, into `CUTS`."""
     sync()
     for edit in range(lane(), count, lanes()):
         cut, rank = child[u64(UNSORTED_CUTS + edit)], 0
@@ -54,7 +54,7 @@ def sort_cuts(child: Child, count: int) -> None:
 
 @device_function
 def insert_cut(child: Child, count: int, cut: int) -> None:
-    """Add one to `count` sorted cuts. Only one lane may call this."""
+    """Insert a cut among the child's `count` sorted cuts. Only one lane may call this."""
     while count > 0 and at(child, CUTS + count - 1) > cut:
         child[u64(CUTS + count)] = at(child, CUTS + count - 1)
         count -= 1
@@ -63,7 +63,7 @@ def insert_cut(child: Child, count: int, cut: int) -> None:
 
 @device_function
 def beside(child: Child, count: int, piece: int, position: int, side: int, n: int) -> int:
-    """Return the position that the child links `position` to, on its head (0) or tail (1) side."""
+    """Return the position next to `position` in the child, towards its head (0) or tail (1)."""
     if position != _end_position(child, count, 2 * piece + side, n):
         return after(position, n) if side else before(position, n)
     return _end_position(child, count, at(child, MATES + 2 * piece + side), n)
@@ -95,7 +95,7 @@ def piece_length(child: Child, count: int, piece: int, n: int) -> int:
 
 @routine
 def find_subtours(child: Child, count: int, state: Array, n: int) -> tuple[int, int]:
-    """Fill in `MATES` and `SUBTOURS`. Return how many subtours there are, and the smallest one."""
+    """Label the child's subtours. Return how many there are, and the number of the smallest."""
     for edge in range(lane(), count, lanes()):
         one = _joined_end(child, count, state, n, 2 * edge)
         other = _joined_end(child, count, state, n, 2 * edge + 1)
@@ -122,7 +122,7 @@ def find_subtours(child: Child, count: int, state: Array, n: int) -> tuple[int, 
 
 @device_function
 def _joined_end(child: Child, count: int, state: Array, n: int, entry: int) -> int:
-    """Return the end of a piece at which this entry of `JOINS` lies."""
+    """Return which end of which piece a new edge is attached to, given its `entry` in `JOINS`."""
     node = child[u64(JOINS + entry)]
     position = at(state, n + node)
     piece = piece_at(child, count, position)

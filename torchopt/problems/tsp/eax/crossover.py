@@ -37,7 +37,7 @@ MATINGS_AN_EDGE = 0.03  # to converge, for each edge that two tours do not share
 
 
 class EdgeAssembly(Crossover):
-    """Plans and breeds populations of tours. `solve` is for the order of any clusters."""
+    """Plans and breeds populations of tours. `solve` anneals the smaller tour of any clusters."""
 
     def __init__(self, model: TourModel, request: Request, solve: Solver) -> None:
         self.model, self.solve, n = model, solve, model.layout.nodes
@@ -109,7 +109,7 @@ class EdgeAssembly(Crossover):
         states[rows], energies[rows] = tours.to(states.device), lengths.to(states.device)
 
     def _generation(self, parents: Tensor, energies: Tensor) -> tuple[Generation, float]:
-        """Return the job of one mating on the parents' device, and the edges that a pair shares."""
+        """Return the job of one mating, and how many edges two parents share on average."""
         graph = self.model.graph if parents.is_cuda else self.model.layout.graph(CPU)
         links = links_of(parents)
         counts, shared = edge_counts(links)
@@ -120,12 +120,8 @@ class EdgeAssembly(Crossover):
         budget, nodes = request.budget, self.model.layout.nodes
         turns = math.inf if budget.seconds is None else budget.seconds / self.seconds_per_chain
         is_free = not self.is_sized and budget.steps is None
-        if (
-            request.device == CPU
-            or not is_free
-            or nodes < planning.CARD_FEWEST_NODES
-            or turns < FEWEST
-        ):
+        is_long = nodes >= planning.CARD_FEWEST_NODES and turns >= FEWEST
+        if request.device == CPU or not is_free or not is_long:
             return None
         states = self.model.starts(range(3), 0)
         job, _ = self._generation(states, self.model.energies(states))

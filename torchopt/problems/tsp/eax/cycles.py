@@ -27,7 +27,7 @@ USED_BITS = 4  # of a node's mark: one for each of its edges. The rest is its pl
 
 
 class Walks(NamedTuple):
-    """Scratch space, with a row for each worker."""
+    """Holds the scratch space of the walks that find cycles, with a row for each worker."""
 
     marks: Array  # [n], all 0 between matings
     visited: Array  # [MOST_STEPS]: the nodes whose marks must be cleared
@@ -60,7 +60,7 @@ def write_links(links: Array, state: Array, n: int, position: int) -> None:
 def trace_cycles(
     walks: Walks, worker: int, mine: Array, theirs: Array, key: int
 ) -> tuple[int, int]:
-    """Make walks from all over the map. Return how many children and edits they gave.
+    """Find cycles by walks from nodes all over the map. Return the counts of children and edits.
 
     Each cycle is a child, and so are all the cycles of one walk together: those touch each
     other, and one often joins the subtours that another makes.

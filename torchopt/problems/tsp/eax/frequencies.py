@@ -30,7 +30,7 @@ def edge_counts(links: Tensor) -> tuple[Tensor, float]:
 
 @device_function
 def count_edges(job: EdgeCounts, table: Array, block: int, worker: int) -> None:
-    """Task: write `SLOTS` pairs for each node of a block: a higher neighbour, and its count."""
+    """Count how many tours use each edge from a block of nodes to higher-numbered nodes."""
     first = block * BLOCK
     size = min(BLOCK, job.links.shape[1] // 2 - first)
     for k in range(lane(), BLOCK, lanes()):

@@ -58,14 +58,14 @@ def links_of(states: Tensor) -> Tensor:
 
 @device_function
 def take_snapshot(job: Snapshot, state: Array, tour: int, worker: int) -> None:
-    """Task: write a tour's links."""
+    """Write the two neighbours of each node of one tour."""
     links = job.links[tour]
     for position in range(lane(), job.nodes, lanes()):
         write_links(links, state, job.nodes, position)
 
 
 class Generation(NamedTuple):
-    """The job of breeding."""
+    """Holds the arguments and scratch space of the kernel that breeds tours."""
 
     graph: TourGraph
     links: Array  # [tours of all ranks, 2n]
@@ -87,7 +87,7 @@ class Generation(NamedTuple):
 
 
 def generation_job(graph: TourGraph, links: Tensor, counts: Tensor, energies: Tensor) -> Generation:
-    """Make the job of one mating for each of the first tours, which have these `energies`."""
+    """Build the job that mates the first `len(energies)` tours once each."""
     workers, uses = min(worker_count(links.device), len(energies)), np.arange(1, len(links) + 2)
     entropy = ENTROPY_UNIT * np.diff(-uses * np.log(uses), prepend=0.0)
     return Generation(  # type: ignore[call-arg]
@@ -109,7 +109,7 @@ def generation_job(graph: TourGraph, links: Tensor, counts: Tensor, energies: Te
 
 @device_function
 def breed(job: Generation, state: Array, row: int, worker: int) -> None:
-    """Task: improve the tour `state` by `job.matings` matings."""
+    """Improve the tour `state` by `job.matings` matings with random partners."""
     me, tours, n = job.first_tour + row, job.links.shape[0], job.graph.nodes
     mine = job.own[worker, 0]
     for k in range(lane(), 2 * n, lanes()):
@@ -160,7 +160,7 @@ def _weigh_children(job: Generation, worker: int, children: int, edit_count: int
 def _best_child(
     job: Generation, worker: int, state: Array, children: int
 ) -> tuple[int, int, float]:
-    """Return which of the worker's children is the best, its cuts (0 if none) and its gain.
+    """Build the best child. Return its row in `job.children`, its number of cuts and its gain.
 
     A gain of 0 will do: on a grid, equal tours lead on to shorter ones.
     """

@@ -44,7 +44,7 @@ LONGEST_SCAN = 20_000  # nodes of a piece, in a repair
 
 
 class Merge(NamedTuple):
-    """The job of merging."""
+    """Holds the arguments and scratch space of the kernel that merges tours."""
 
     graph: TourGraph
     own_links: Array  # [rows, 2n]
@@ -100,7 +100,7 @@ def merge_into(
 
 @device_function
 def merge(job: Merge, state: Array, row: int, worker: int) -> None:
-    """Task: fill the pool for the tour `state`, and apply the cycles and pairs that shorten it."""
+    """Collect cycles from the partners, and apply those that shorten the tour `state`."""
     size = _fill_pool(job, row, worker)
     for _ in range(PASSES):
         before = job.energies[row]
@@ -158,13 +158,9 @@ def _add_to_pool(job: Merge, worker: int, size: int, cycle: Array) -> int:
 
 @routine
 def _child_with(job: Merge, worker: int, state: Array, rank: int, size: int) -> tuple[int, float]:
-    """Make the first child with a cycle that shortens the tour. Return its cuts and its gain."""
-    graph, costs, ranking, scales = (
-        job.graph,
-        job.costs[worker],
-        job.ranking[worker],
-        job.scales[worker],
-    )
+    """Try a cycle with each that crosses it, and then alone. Return the child's cuts and gain."""
+    graph, costs = job.graph, job.costs[worker]
+    ranking, scales = job.ranking[worker], job.scales[worker]
     child, alone = job.children[worker, 0], job.children[worker, 1]
     cuts = _add_to_child(job, worker, state, alone, 0, rank)
     sort_cuts(alone, cuts)
@@ -182,10 +178,8 @@ def _child_with(job: Merge, worker: int, state: Array, rank: int, size: int) -> 
             if gain > 0:
                 return count, gain
             tries -= 1
-    count, rounding = (
-        _add_to_child(job, worker, state, child, 0, rank),
-        ROUNDING * scales[ranking[rank]],
-    )
+    count = _add_to_child(job, worker, state, child, 0, rank)
+    rounding = ROUNDING * scales[ranking[rank]]
     return repair(graph, state, child, count, -costs[rank], rounding, LONGEST_SCAN)
 
 
@@ -199,7 +193,7 @@ def _edits_of(job: Merge, worker: int, rank: int) -> tuple[int, int]:
 def _add_to_child(
     job: Merge, worker: int, state: Array, child: Array, count: int, rank: int
 ) -> int:
-    """Give a child with `count` edits those of a cycle, and return their new number."""
+    """Append a cycle's edits to a child that has `count`, and return the new count."""
     first, last = _edits_of(job, worker, rank)
     for edit in range(first, last):
         a, b, c = edit_at(job.edits[worker], edit)

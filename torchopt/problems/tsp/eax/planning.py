@@ -1,4 +1,4 @@
-"""How large a population of tours is, and how deeply its starts descend.
+"""Decide how many tours a population has, and how much local search each gets.
 
 Descents run on the CPU's cores. A GPU mates a thousand tours at once, but each about ten times
 more slowly than a core. So with a GPU the cores make many more starts, less deeply, which at equal
@@ -26,13 +26,13 @@ CARD_TOURS_A_CORE = 10  # fewer breed faster on the cores
 
 
 class Card(NamedTuple):
-    """A GPU breeds up to so many `tours` in about so many `turns`, whatever their number."""
+    """Describes a GPU, which breeds any number of tours up to `tours` in the same `turns`."""
 
     tours: int
     turns: float
 
     def pays(self, turns: float) -> bool:
-        """Return whether a population that has so many turns should be bred on the GPU."""
+        """Return whether the GPU should do the breeding, if the population has `turns` in all."""
         return self.turns <= CARD_MOST_SHARE * turns
 
 
@@ -48,7 +48,7 @@ def plan_for_given(nodes: int, tours: int) -> PopulationPlan:
 
 
 def plan_for_card(nodes: int, turns: float, cores: int, card: Card) -> PopulationPlan:
-    """Plan a population that the cores descend and the GPU breeds, in so many turns."""
+    """Plan a population that the cores descend and the GPU breeds, in `turns` of time."""
     work = (turns - card.turns) * cores
     full_descents = work / DESCENT_SHARE
     tours = int(max(min(CARD_TOURS_A_TURN * work, card.tours), full_descents))

@@ -1,4 +1,4 @@
-"""The least of the lanes' values."""
+"""Reduce a value over the lanes of a warp."""
 
 from typing import Any
 

@@ -42,7 +42,7 @@ def repair(
     rounding: float,
     scan: int,
 ) -> tuple[int, float]:
-    """Complete a child with `count` edits, which so far shorten the tour by `gain`.
+    """Join the subtours of a child whose `count` edits shorten the tour by `gain`.
 
     Exchanges are looked for at the first `scan` nodes of each piece of a subtour.
 

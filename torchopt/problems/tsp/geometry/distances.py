@@ -133,9 +133,8 @@ def narrowed(distances: Any) -> Any | None:
 
 
 def _are_small_integers(values: Tensor) -> bool:
-    return bool(
-        (values.isinf() | (values.abs() <= LONGEST_NARROW) & (values == values.round())).all()
-    )
+    is_small_integer = (values.abs() <= LONGEST_NARROW) & (values == values.round())
+    return bool((values.isinf() | is_small_integer).all())
 
 
 def fixed_neighbours(edges: NDArray[np.int64], nodes: int) -> Tensor:
@@ -154,7 +153,7 @@ class EdgeEnds(NamedTuple):
 
 @device_function
 def measure(job: EdgeEnds, lengths: Array, node: int, worker: int) -> None:
-    """Task: write the lengths of the edges from `node` to its `ends`."""
+    """Write the lengths of the edges from `node` to its `ends`."""
     row = min(node, job.ends.shape[0] - 1)
     for k in range(lane(), job.ends.shape[1], lanes()):
         lengths[k] = distance(job.distances, node, job.ends[row, k])

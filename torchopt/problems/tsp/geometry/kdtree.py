@@ -16,7 +16,7 @@ MOST_LEAVES = 512  # visited for one point: in many dimensions the search turns 
 
 
 class Tree(NamedTuple):
-    """Node 1 is the root, and node k has children 2k and 2k + 1. Leaves are runs of `points`."""
+    """Holds a k-d tree. Node 1 is the root, node k has children 2k and 2k + 1."""
 
     order: Any  # where `points` stood in the input
     points: Any
@@ -61,7 +61,7 @@ def near_points(tree: Tree, count: int) -> tuple[NDArray[np.int32], NDArray[np.i
 
 @device_function
 def insert_sorted(items: Any, keys: Any, item: int, key: float) -> None:
-    """Keep `item` if its key is among the smallest."""
+    """Insert `item` into a fixed-length list sorted by `keys`, if its key is small enough."""
     slot = len(keys) - 1
     if key < keys[slot]:
         while slot > 0 and key < keys[slot - 1]:

@@ -1,4 +1,4 @@
-"""Any instance as a closed, symmetric tour of *nodes*, which is all that the kernels know.
+"""Recast any instance as a closed, symmetric tour of *nodes*, which is what kernels search.
 
 - Cities become *stops*, numbered so that near ones are near in memory. Crowds of cities at one
   point become one stop, or they would fill each other's candidate lists.
@@ -84,9 +84,8 @@ class Layout:
         data = self.instance.data.double()
         if self.instance.geometry is not None:
             return distances_between(data, self.instance.geometry)
-        return matrix_of(
-            data if exact or self.missing_length == np.inf else data.clamp(max=self.missing_length)
-        )
+        is_unchanged = exact or self.missing_length == np.inf
+        return matrix_of(data if is_unchanged else data.clamp(max=self.missing_length))
 
     def graph(self, device: torch.device) -> TourGraph:
         """Return the distances and candidates as kernels on `device` take them."""
@@ -97,7 +96,7 @@ class Layout:
         return map_tensors(lambda tensor: tensor.to(device), graph)
 
     def narrow_distances(self) -> Any | None:
-        """Return the distances in float32, if that is exact. Fractional points need a table."""
+        """Return the distances in float32 if that is exact, tabulating them if need be."""
         narrow = narrowed(self.distances)
         if narrow is None and self.instance.is_integer:
             return narrowed(self._tabulated(self.distances))
@@ -166,7 +165,7 @@ class Layout:
         return matrix_of(self.measure(distances, everywhere))
 
     def _node_lists(self, lists: list[Lists]) -> Tensor:
-        """Convert lists of stops (where from and where to, if doubled) to lists of nodes."""
+        """Convert the stops' lists of neighbours to the nodes' lists."""
         if not self.closed:
             spaced = np.arange(CANDIDATES) * self.stops // CANDIDATES
             lists = [np.vstack([rows, spaced]) for rows in lists]
@@ -184,15 +183,15 @@ def _lay_out_points(instance: Instance) -> tuple[Tensor, Any, list[tuple[Lists, 
     firsts, stop_of = _merge_crowds(points.numpy(), special[special < len(points)])
     tree = build_tree(metric.embed(points[firsts]).numpy())
     distances = distances_between(points[firsts[tree.order]], metric)
-    return (
-        torch.from_numpy(tree.order.argsort()[stop_of]),
-        distances,
-        [near_points(tree, CANDIDATES)],
-    )
+    stop_of = torch.from_numpy(tree.order.argsort()[stop_of])
+    return stop_of, distances, [near_points(tree, CANDIDATES)]
 
 
 def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return a city of each stop, and each city's stop. Cities in `apart` are never merged."""
+    """Merge cities at the same point into one stop, apart from those listed in `apart`.
+
+    Return one city of each stop, and the stop of each city.
+    """
     alone = np.full(len(points), -1)
     alone[apart] = apart
     keyed = np.column_stack([points + 0.0, alone])  # adding 0 makes -0.0 the same bytes as 0.0

@@ -33,9 +33,9 @@ class Metric(NamedTuple):
         lengths = self._unrounded(a, b)
         if self.rounding == NEAREST:
             return (lengths + 0.5).floor()  # `round` would go half to even
-        return (
-            lengths.ceil() if self.rounding == UP else lengths.floor() if self.rounding else lengths
-        )
+        if self.rounding == UNROUNDED:
+            return lengths
+        return lengths.ceil() if self.rounding == UP else lengths.floor()
 
     def _unrounded(self, a: Tensor, b: Tensor) -> Tensor:
         gap = a - b

@@ -24,7 +24,7 @@ class TourGraph(NamedTuple):
 
 
 def near_in_matrix(lengths: NDArray[np.float64], count: int) -> tuple[Lists, Lists]:
-    """Return each row's `count` nearest columns in order, and four in different directions."""
+    """Return each stop's `count` nearest stops in order, and four that lie in other directions."""
     n = len(lengths)
     nearest, spread = np.full((n, count), -1, np.int32), np.full((n, 4), -1, np.int32)
     gaps = np.full((n, count), np.inf)

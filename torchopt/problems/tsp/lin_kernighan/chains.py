@@ -26,7 +26,7 @@ def field(tree: Array, row: int, column: int) -> int:
 
 @device_function
 def follow(tree: Array, chain: Array, row: int) -> None:
-    """Fill `chain` with the number of rows that lead to `row`, and then with those rows."""
+    """Store the path from the tree's root to `row` in `chain`, with its length in `chain[0]`."""
     depth, known = field(tree, row, DEPTH), at(chain, 0)
     chain[0] = depth
     while depth > known or (depth > 0 and at(chain, depth) != row):
@@ -42,10 +42,8 @@ def exchange(tree: Array, chain: Array, parent: int, row: int, joined: int, loos
     """
     follow(tree, chain, parent)
     for depth in range(1, at(chain, 0) + 1):
-        joined, loose = (
-            _moved(tree, at(chain, depth), joined),
-            _moved(tree, at(chain, depth), loose),
-        )
+        earlier = at(chain, depth)
+        joined, loose = _moved(tree, earlier, joined), _moved(tree, earlier, loose)
     cut, subtour, onward = max(joined, loose), field(tree, parent, SUBTOUR), loose > joined
     if abs(joined - loose) != 1 or cut == subtour or at(chain, 0) == DEEPEST:
         return False

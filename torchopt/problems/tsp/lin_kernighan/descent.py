@@ -30,7 +30,7 @@ MOST_SEARCHES = 32  # for each node: rounding could otherwise trade false gains 
 
 
 class LinKernighan(LocalSearch):
-    """Improves tours on any device, using the CPU's threads."""
+    """Runs a Lin-Kernighan descent on each tour, always on the CPU's threads."""
 
     def __init__(self, layout: Layout) -> None:
         self.graph, n = layout.graph(CPU), layout.nodes
@@ -81,7 +81,7 @@ class LinKernighan(LocalSearch):
 
 @device_function
 def descend(job: ChainSearch, state: Array, row: int, worker: int) -> None:
-    """Task: search from each node of a region, and again from those that a move touches.
+    """Search for improving moves from each node of a region, and from those that a move touches.
 
     Nodes of later regions wait for their turn.
     """

@@ -42,7 +42,7 @@ Counts = tuple[int, int, int, int]  # offers made and waiting, the last row allo
 
 
 class ChainSearch(NamedTuple):
-    """The job of a descent."""
+    """Holds the arguments and scratch space of the Lin-Kernighan kernel."""
 
     graph: TourGraph
     shortest: Array  # the length of the shortest edge at each node
@@ -65,7 +65,7 @@ class ChainSearch(NamedTuple):
 
 @routine
 def search(job: ChainSearch, state: Array, worker: int, anchor: int, way: int) -> tuple[int, float]:
-    """Drop the edge that leaves `anchor` along `way`. Return the cuts and gain of `job.child`."""
+    """Look for an improving move that drops an edge at `anchor`. Return its cuts and its gain."""
     n, tree, marks = job.graph.nodes, job.tree[worker], job.marks[worker]
     origin = after(at(state, n + anchor), n) if way > 0 else before(at(state, n + anchor), n)
     loose = at(state, origin)
@@ -75,11 +75,8 @@ def search(job: ChainSearch, state: Array, worker: int, anchor: int, way: int) -
     tree[DEPTH], tree[SUBTOUR], tree[JOINED], tree[LOOSE] = 0, 0, anchor, loose
     job.chain[worker, 0] = 0
 
-    root, best, counts = (
-        (anchor, origin, way, gain),
-        (0.0, -1, 0, 0),
-        (0, 0, last_row, MOST_REPAIRS),
-    )
+    root = anchor, origin, way, gain
+    best, counts = (0.0, -1, 0, 0), (0, 0, last_row, MOST_REPAIRS)
     row, has_row = -1, True
     while has_row:
         row += 1
@@ -144,7 +141,7 @@ def _offer(
     row: int,
     cut: Cut,
 ) -> None:
-    """Store an exchange that could follow `row`. The one with the least `lag` is taken first."""
+    """Queue an exchange that could follow `row`, with `lag` as its priority, the lowest first."""
     offers = job.offers[worker]
     offers[u64(3 * number + 1)], offers[u64(3 * number + 2)] = cut[0], cut[1]
     offers[u64(3 * number)], job.gains[worker, u64(number)] = row, gain
@@ -156,7 +153,7 @@ def _offer(
 def _take_offer(
     job: ChainSearch, state: Array, worker: int, root: Root, row: int, counts: Counts
 ) -> tuple[bool, float, Counts]:
-    """Write the best possible offer at `row`. Return whether there was one, and its gain."""
+    """Add the most promising waiting exchange to the tree. Return whether there was one."""
     offers, tree, marks = job.offers[worker], job.tree[worker], job.marks[worker]
     offered, waiting, last_row, repairs = counts
     while waiting and row <= last_row:
@@ -186,7 +183,7 @@ def _can_cut(job: ChainSearch, worker: int, root: Root, parent: int, row: int, c
 def _finish(
     job: ChainSearch, state: Array, worker: int, row: int, joined: int, loose: int
 ) -> tuple[int, float]:
-    """Make the child of the chain to `row`, one more exchange, and the edge back to the anchor."""
+    """Close a chain of exchanges into a tour, in `job.child`. Return its cuts and its gain."""
     tree, child, graph = job.tree[worker], job.child[worker], job.graph
     count, following = field(tree, row, DEPTH) + 2, at(tree, JOINED)
     gain, scale = 0.0, 0.0

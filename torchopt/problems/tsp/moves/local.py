@@ -26,7 +26,7 @@ Rewiring = tuple[int, int, int, int, int]
 
 
 class NeighbourMoves(NamedTuple):
-    """Holds the fields of a `TourGraph`, and the four kinds of move."""
+    """Proposes and applies 2-opt and Or-opt moves between near nodes."""
 
     distances: Any
     candidates: Array
@@ -47,7 +47,7 @@ class NeighbourMoves(NamedTuple):
 def propose_move(
     moves: NeighbourMoves, state: Array, site: int, variant: int, mask: int
 ) -> tuple[float, int]:
-    """Return a move and its change of length. The `mask` bits of a node index its position."""
+    """Return a move's change of length, and the move packed in 64 bits."""
     distances, n = moves.distances, i32(moves.nodes)
     i, way = i32(site >> 3), i32(2 * (site & 1) - 1)
     run = i32(moves.kinds[u32(site >> 1 & 3)])
@@ -110,7 +110,7 @@ def unpacked(bits: int) -> Rewiring:
 
 @device_function
 def rewritten_span(move: Rewiring, n: int) -> tuple[int, int]:
-    """Return the range that a move rewrites, counted from a: up to `ahead`, or the shorter rest."""
+    """Return the shorter range of positions that a move can rewrite, relative to its first node."""
     _, _, run, ahead, _ = move
     is_forward = i32(2 * ahead) < i32(n + run)
     return i32(0 if is_forward else ahead - n), i32(ahead if is_forward else run)
@@ -144,14 +144,14 @@ def _renumber(state: Array, n: int, start: int, length: int, mask: int) -> None:
 
 @device_function
 def _wrap(position: int, n: int) -> int:
-    """Wrap a position in `range(-n, 2 * n)`. Unsigned, the two wrong answers are the larger."""
+    """Return a position modulo `n`, without a branch. It must lie in `range(-n, 2 * n)`."""
     k = i32(position)
     return i32(min(u32(k), min(u32(k + n), u32(k - n))))
 
 
 @device_function
 def _node_at(state: Array, position: int, n: int) -> int:
-    """Return the node at a position that seldom wraps. A loop stays a branch, and is cheaper."""
+    """Return the node at a position, wrapping round the end of the tour if need be."""
     k = i32(position)
     while u32(k) >= u32(n):
         k = i32(k + n if k < 0 else k - n)

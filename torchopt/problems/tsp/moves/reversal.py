@@ -49,9 +49,8 @@ class Reversals(NamedTuple):
                 after = i64(state[j + 1 if j < n - 1 else 0])
                 delta += distance(distances, first, after) - distance(distances, last, after)
         for k in range(i, j if self.directed else i):
-            delta += distance(distances, state[k + 1], state[k]) - distance(
-                distances, state[k], state[k + 1]
-            )
+            a, b = state[k], state[k + 1]
+            delta += distance(distances, b, a) - distance(distances, a, b)
         return delta if i < j and abs(delta) < math.inf else math.inf, (i, j)
 
     def apply(self, state: Array, move: tuple[int, int]) -> None:

@@ -59,7 +59,7 @@ def _costs(layout: Layout) -> NDArray[np.float64]:
 
 
 def _patched(successors: NDArray[np.int64], costs: NDArray[np.float64]) -> list[int]:
-    """Join the smallest cycle to another by the cheapest trade of successors, until one is left."""
+    """Patch an assignment's cycles into one tour, each time joining the smallest to another."""
     stops = np.arange(len(costs))
     labels = np.full(len(costs), -1)
     for stop in range(len(costs)):

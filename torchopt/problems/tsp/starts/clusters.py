@@ -18,7 +18,7 @@ from torchopt.problems.tsp.instance import Instance
 from torchopt.problems.tsp.starts.nearest import nearest_neighbour_tours
 from torchopt.runtime.errors import InputError
 
-LONG = 8.0  # a long edge exceeds a short one by this many hot temperatures, or twice as many of it
+LONG = 8.0  # a long edge exceeds a short one by this many hot temperatures, or pairs of short ones
 LEAST_SHARE = 0.3  # of a tour's length in long edges, for them to be worth ordering
 TIGHT = 0.03  # of a long edge: a path whose ends are closer counts as one point
 

@@ -16,7 +16,7 @@ WINDOW, MATRIX_WINDOW = 128, 384  # unvisited nodes looked at on each side, when
 
 
 class Construction(NamedTuple):
-    """The job of building nearest-neighbour tours."""
+    """Holds the arguments of the kernel that builds nearest-neighbour tours."""
 
     distances: Any
     nearest: Array
