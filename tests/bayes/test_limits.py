@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-import torch
 
+from tests.bayes.examples import SQUARE
 from torchopt import BayesOptimizer, InputError
-from torchopt.bayes.acquisitions.limits import Feasibility
-from torchopt.bayes.models.intervals import Limit
 
 
 def told(seed, deviation=1.0, limits=(95, None), **options):
@@ -34,12 +32,17 @@ def test_the_search_stays_at_the_limit_and_does_not_chase_a_lucky_run():
     assert 0.3 < np.median(asked) < 0.55
 
 
-def test_a_point_is_weighed_by_what_one_noisy_run_there_could_show():
-    model = told(0, noise={"purity": 1.0})._campaign.models()["purity"]
-    limit = Limit(model.posterior, model.surrogate.warp, *model.limits)
-    points = torch.linspace(0, 1, 201, dtype=torch.float64)[:, None]
-    now, weights = limit.chance_at_runs(points), Feasibility([limit]).score(points).exp()
-    assert weights[now < 0.5].max() < 0.05 < 0.9 < weights[now > 0.95].min()
+def test_the_search_does_not_take_a_few_noisy_measurements_of_a_limit_for_exact():
+    """A smooth curve passes through any twelve points, and would call each lucky run feasible."""
+    goal = {"direction": {"yield": "maximize"}, "require": {"purity": (95, None)}}
+    deviations = []
+    for rng in map(np.random.default_rng, range(8)):
+        optimizer, (x, y) = BayesOptimizer(SQUARE, **goal), rng.random((2, 12))
+        optimizer.tell_table({"x": x, "y": y, "yield": x, "purity": rng.normal(97 - 4 * x)})
+        model = optimizer._campaign.models()["purity"]
+        deviations.append(float(model.posterior.noise.sqrt() * model.surrogate.warp.unit))
+    assert min(deviations) > 0.05
+    assert np.median(deviations) == pytest.approx(1, abs=0.5)
 
 
 def test_a_run_without_noise_that_is_exactly_at_its_limit_meets_it():

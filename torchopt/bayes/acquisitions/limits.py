@@ -10,21 +10,16 @@ from torchopt.bayes.acquisitions.base import Acquisition, SearchHints
 from torchopt.bayes.models.intervals import Limit
 
 CONFIDENCE = 0.95  # the chance with which a run must meet the limits to count as meeting them
-_MARGIN = 0.8  # the deviations by which a new run should be expected to clear a limit
 
 
 @dataclass(frozen=True)
 class Feasibility(Acquisition):
-    """The probability that a run shows a point to meet all the `limits`, taken as independent.
-
-    The plain probability of feasibility would send runs far beyond a noisy limit, where a small
-    chance of a large gain is never ruled out, and one run could not confirm it anyway.
-    """
+    """The probability that a point meets all the `limits`, which are taken to be independent."""
 
     limits: Sequence[Limit]
 
     def score(self, points: Tensor) -> Tensor:
-        return torch.stack([x.log_chance_after_run(points, _MARGIN) for x in self.limits]).sum(0)
+        return torch.stack([limit.log_chance(points) for limit in self.limits]).sum(0)
 
     @property
     def hints(self) -> SearchHints:

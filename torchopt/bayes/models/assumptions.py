@@ -31,6 +31,7 @@ class Assumptions:
         signal: The prior's standard deviation, in the outcome's units.
         is_pool: Whether the points come from a list of candidates.
         build: The user's function from the data to a BoTorch model, which replaces the default.
+        expects_noise: Whether the outcome is taken to be noisy until the data show otherwise.
     """
 
     kernel: str = "matern52"
@@ -38,6 +39,7 @@ class Assumptions:
     signal: float = math.nan
     is_pool: bool = False
     build: Callable[..., Model] | None = None
+    expects_noise: bool = False
 
     @staticmethod
     def of(

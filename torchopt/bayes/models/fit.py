@@ -20,7 +20,9 @@ _ENOUGH = 1000  # observations that are enough to fit hyperparameters; the poste
 _LEAST = (5e-3, 1e-2, 1e-14)
 _MOST = (1e2, 1e5, 2.0)
 _PRIOR_PRECISION = (1 / 1.0**2, 1 / 3.0**2, 0.0)
-_NOISE_TILT = 0.15  # nats for each e-fold of noise, so that noise needs evidence
+# The prior's cost, in nats, of each e-fold of noise. An objective's noise needs evidence, so that a
+# smooth optimum can be refined. A limit's lack of noise does, or lucky runs would seem to meet it.
+_NOISE_COST, _EXPECTED_NOISE_COST = 0.15, -0.1
 _QUIET, _NOISY = 1e-12, 0.05  # the noise variances from which the fit starts
 
 
@@ -41,14 +43,15 @@ def fit_hyperparameters(
     lengthscale: Tensor | float = math.nan,
     variance: Tensor | float = math.nan,
     least_noise: float = 0.0,
+    expects_noise: bool = False,
     start: Tensor | None = None,
 ) -> Fit:
     """Fit `y` [..., n] at `x` [..., n, d], which lie in the unit cube.
 
     The `noise` variances [..., n], `lengthscale` [d] and `variance` [..., 1] are fitted where they
-    are NaN. A fitted noise is at least `least_noise` times the variance of `y`.
-    Each member is fitted from a quiet start and a noisy one; `start`, where it is not NaN,
-    replaces the nearer of them.
+    are NaN. A fitted noise is at least `least_noise` times the variance of `y`, and the prior
+    favours a large one if `expects_noise`. Each member is fitted from a quiet start and a noisy
+    one; `start`, where it is not NaN, replaces the nearer of them.
     """
     scale, centre = torch.var_mean(y, -1, correction=0, keepdim=True)
     scale = torch.where(scale > 0, scale, 1)
@@ -69,10 +72,11 @@ def fit_hyperparameters(
         noisy = start.where(start[..., -1:] >= math.log(1e-6), noisy)
     starts = torch.stack([quiet, noisy] if fits_noise else [quiet])
     starts = starts.clamp(domain.low, domain.high)
+    prior = typical, _EXPECTED_NOISE_COST if expects_noise else _NOISE_COST
     if y.shape[-1] > SUBSET:
-        starts = _mode(data.part(..., random_rows(y, SUBSET)), starts, domain, typical)[0][None]
+        starts = _mode(data.part(..., random_rows(y, SUBSET)), starts, domain, *prior)[0][None]
     used = data.part(..., random_rows(y, _ENOUGH)) if y.shape[-1] > _ENOUGH else data
-    found, evidence = _mode(used, starts, domain, typical)
+    found, evidence = _mode(used, starts, domain, *prior)
 
     natural, noises = found.exp(), data.noises(found) * scale
     scale, centre = scale[..., 0], centre[..., 0]
@@ -90,13 +94,15 @@ def random_rows(y: Tensor, count: int) -> Tensor:
     return order[:count].sort().values.to(y.device)
 
 
-def _mode(data: Likelihood, starts: Tensor, domain: Domain, length: float) -> tuple[Tensor, Tensor]:
+def _mode(
+    data: Likelihood, starts: Tensor, domain: Domain, length: float, noise_cost: float
+) -> tuple[Tensor, Tensor]:
     """Maximise the posterior from each of `starts`, and return the best end and its log density.
 
-    `length` is the prior's median length scale.
+    The prior's median length scale is `length`, and each e-fold of noise costs `noise_cost`.
     """
     typical = _layout(data.x, length, 1.0, 1.0).log()
-    precision, tilt = _layout(data.x, *_PRIOR_PRECISION), _layout(data.x, 0.0, 0.0, _NOISE_TILT)
+    precision, tilt = _layout(data.x, *_PRIOR_PRECISION), _layout(data.x, 0.0, 0.0, noise_cost)
     each = Likelihood(data.kernel, *(t.expand(len(starts), *t.shape) for t in data[1:]))
 
     def log_posterior(points: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:

@@ -56,34 +56,22 @@ class Limit(NamedTuple):
     low: float
     high: float
 
-    def log_chance_after_run(self, points: Tensor, margin: float) -> Tensor:
-        """Return the log probability [..., m] that a run at each point would show it feasible.
+    def log_chance(self, points: Tensor, inflation: float = 1.0) -> Tensor:
+        """Return the log probability [..., m] that the mean outcome at `points` meets the limit.
 
-        The posterior mean must then lie within the limit by `margin` posterior deviations. Without
-        noise, this is the probability that the point is feasible.
+        The posterior's deviations are multiplied by `inflation`.
         """
-        (mean, variance), (low, high) = self.posterior.marginals(points), self._ends()
-        learnt = variance / (variance + self.posterior.noise[..., None])  # a share of the variance
-        left = (self.posterior.noise[..., None] * learnt).clamp_min(1e-100).sqrt()
-        inset = (margin * left).minimum((high - low) / 4)
-        return self._log_between(low + inset - mean, high - inset - mean, variance * learnt)
+        mean, variance = self.posterior.marginals(points)
+        low, high = ((end - mean) * variance.rsqrt() / inflation for end in self._ends())
+        if math.isinf(self.low) or math.isinf(self.high):
+            return log_ndtr(high if math.isinf(self.low) else -low)
+        return log_prob_normal_in(low, high)
 
     def chance_at_runs(self, points: Tensor, inflation: float = 1.0) -> Tensor:
-        """Return the probability [..., m] that the mean outcome at `points` meets the limit.
-
-        It is 0 or 1 where a run was free of noise.
-        """
-        (mean, variance), (low, high) = self.posterior.marginals(points), self._ends()
-        chance = self._log_between(low - mean, high - mean, inflation**2 * variance).exp()
-        measured = self.posterior.measured(points)
+        """Return the probability [..., m] of meeting the limit, which is 0 or 1 at an exact run."""
+        measured, (low, high) = self.posterior.measured(points), self._ends()
         is_within = (low - 1e-14 <= measured) & (measured <= high + 1e-14)
-        return chance.where(measured.isnan(), is_within)
-
-    def _log_between(self, low: Tensor, high: Tensor, variance: Tensor) -> Tensor:
-        """Return the log probability that a centred normal variable lies between two ends."""
-        if math.isinf(self.low) or math.isinf(self.high):
-            return log_ndtr((high if math.isinf(self.low) else -low) * variance.rsqrt())
-        return log_prob_normal_in(low * variance.rsqrt(), high * variance.rsqrt())
+        return self.log_chance(points, inflation).exp().where(measured.isnan(), is_within)
 
     def _ends(self) -> tuple[Tensor, Tensor]:
         """Return the limits on the model's warped scale."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -57,7 +58,8 @@ class ModelSet(dict[str, OutcomeModel]):
             rows = (~torch.atleast_2d(data.y).isnan()).all(0).nonzero()[:, 0]
             start = (starts or {}).get(name)
             start = None if start is None else torch.as_tensor(start, dtype=x.dtype).to(x.device)
-            model = OutcomeModel(outcome, data.part(rows), rows, assumptions, start, floors[name])
+            own = replace(assumptions, expects_noise=outcome.aim is None)
+            model = OutcomeModel(outcome, data.part(rows), rows, own, start, floors[name])
             self[name] = model.subsampled(max_observations) if max_observations else model
 
     def next_starts(self) -> dict[str, Tensor]:

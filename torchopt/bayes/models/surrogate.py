@@ -119,6 +119,7 @@ def fit_warped(
         lengthscale=assumptions.lengthscale,
         variance=(assumptions.signal / warp.unit) ** 2,
         least_noise=_POOL_NOISE if is_small_pool else 0.0,
+        expects_noise=assumptions.expects_noise,
         start=start,
     )
     # A saturated outcome has a density of its own, in place of that of its huge noise.
