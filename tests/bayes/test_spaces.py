@@ -113,6 +113,12 @@ def test_a_small_noisy_space_is_repeated():
     assert len(optimizer.history) == 8
 
 
+def test_a_noisy_batch_that_is_larger_than_the_space_is_filled_with_replicates():
+    optimizer = BayesOptimizer({"base": ["a", "b", "c", "d"]}, noise=1.0, seed=0)
+    optimizer.tell({"base": "d"}, None)
+    assert sorted(point["base"] for point in optimizer.ask(6)) == list("aabbcc")
+
+
 def test_a_pool_gives_its_own_rows_once_each(scans, device):
     rows = [{"x": i % 17 / 17, "y": i % 13 / 13, "kind": "ab"[i % 2]} for i in range(221)]
     optimizer = BayesOptimizer(candidates=pd.DataFrame(rows), budget=20, seed=0, device=device)

@@ -93,6 +93,31 @@ def test_a_cliff_is_not_avoided_where_it_is_the_price_of_another_outcome(goal):
     assert told(np.stack([x, y], 1), loss)._campaign.models().is_saturated.any()
 
 
+def peak(x, y):
+    return 90 - 100 * bowl(x, y)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_slipped_decimal_point_stays_data_but_does_not_steer_the_batch(seed):
+    x = uniform(16, 2, seed=seed).numpy()
+    y = peak(*x.T)
+    y[row := y.argsort()[3]] *= 10
+    optimizer = told(x, y, direction="maximize")
+    assert max(peak(**point) for point in optimizer.ask(3)) > 89
+    assert optimizer.recommend().point == optimizer.best.point == optimizer.trials[row].point
+    assert optimizer.predict(optimizer.best.point).high >= 0.99 * y[row]
+
+
+def test_a_lone_discovery_is_followed_up():
+    def hit(x, y):
+        return x + 80 * np.exp(-bowl(x, y) / 0.1**2)
+
+    x = np.vstack([[0.36, 0.65], uniform(10, 2, seed=2).numpy()])
+    optimizer = told(x, hit(*x.T), direction="maximize", budget=24)
+    assert optimizer._campaign.models()["value"].surrogate.warp.damping < 1
+    assert optimizer.best.value < 45 < 75 < optimizer.run(hit).value
+
+
 def test_a_converged_search_is_not_taken_for_a_cliff():
     x = torch.cat([uniform(12, 2), torch.tensor([0.3, 0.6]) + 1e-5 * uniform(8, 2, seed=1)]).numpy()
     assert not told(x, bowl(*x.T))._campaign.models().is_saturated.any()

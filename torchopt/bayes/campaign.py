@@ -153,13 +153,15 @@ class Campaign:
     def _ask_within(self, region: Region) -> Point:
         """Choose a point of the region, and record it as pending."""
         models, criterion, pending = self.models(), self._criterion_now, self.encode("pending")
-        chosen = next_point(models, region, pending, criterion, self.iteration(), self._may_repeat)
-        if chosen is None:
-            remedy = "" if region.candidates else '; to repeat noisy runs, pass noise="unknown"'
-            where = f" with {region.held}" if region.held else ""
-            raise SpaceExhaustedError(
-                f"the space is exhausted: every point{where} has been tried or is pending{remedy}"
-            )
+        may_repeat = self._may_repeat
+        # With noise, a batch that has used every point goes on to replicates, the oldest first.
+        for released in range(len(pending) + 1 if may_repeat else 1):
+            busy = pending[released:]
+            chosen = next_point(models, region, busy, criterion, self.iteration(), may_repeat)
+            if chosen is not None:
+                break
+        else:
+            raise _exhausted(region, may_repeat)
         point, starts = region.decode(chosen), models.next_starts() if criterion else {}
         self.store.add_pending(point, {name: start.tolist() for name, start in starts.items()})
         return point
@@ -227,3 +229,12 @@ class Campaign:
         point, chance = done[found[0]].point, found[1]
         mean, low, high = map(float, self.predict(name, [point], level))
         return Recommendation(point, mean, low, high, chance)
+
+
+def _exhausted(region: Region, may_repeat: bool) -> SpaceExhaustedError:
+    points = f"every point with {region.held}" if region.held else "every point"
+    if may_repeat:
+        return SpaceExhaustedError(f"the space is exhausted: {points} has failed")
+    remedy = "" if region.candidates else '; to repeat noisy runs, pass noise="unknown"'
+    cause = f"{points} has been tried or is pending{remedy}"
+    return SpaceExhaustedError(f"the space is exhausted: {cause}")

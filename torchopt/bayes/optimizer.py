@@ -56,8 +56,8 @@ class BayesOptimizer:
             each objective one of these words or a target value.
         require: Limits on outcomes, each as `(low, high)` with None for an open end.
         budget: The number of trials in all, whether asked or told. The search plans for it.
-        criterion: "lookahead", "two_step_ei", "ei", or a study's criterion function. The property
-            of this name says which is in use.
+        criterion: "lookahead", "widened_ei", "two_step_ei", "ei", or a study's criterion function.
+            The property of this name says which is in use.
         seed: The root of every random draw. By default it is fresh, or the one in `storage`.
         constraints: Constraints on the parameters: `Linear`, `Mixture`, or functions that take
             parameters by name and return a number that is at most 0 where a point is allowed.

@@ -59,7 +59,8 @@ class ModelSet(dict[str, OutcomeModel]):
             start = (starts or {}).get(name)
             start = None if start is None else torch.as_tensor(start, dtype=x.dtype).to(x.device)
             own = replace(assumptions, expects_noise=outcome.aim is None)
-            model = OutcomeModel(outcome, data.part(rows), rows, own, start, floors[name])
+            is_sole = outcome.aim is not None and not goal.uses_hypervolume
+            model = OutcomeModel(outcome, data.part(rows), rows, own, start, floors[name], is_sole)
             self[name] = model.subsampled(max_observations) if max_observations else model
 
     def next_starts(self) -> dict[str, Tensor]:

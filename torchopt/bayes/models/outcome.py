@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchopt.bayes.models.assumptions import Assumptions
 from torchopt.bayes.models.boundary import Boundary
-from torchopt.bayes.models.fit import random_rows
+from torchopt.bayes.models.fit import SUBSET, random_rows
 from torchopt.bayes.models.intervals import Ensemble, Interval, fit_ensemble
 from torchopt.bayes.models.kernels import Hyperparameters, build_model
 from torchopt.bayes.models.posterior import Posterior
@@ -38,6 +38,7 @@ class OutcomeModel:
         assumptions: What the user fixed about the model.
         start: The hyperparameters of an earlier fit.
         floor: The signed value from which on a result is of use, however far below the best it is.
+        is_sole_objective: Whether the goal is to raise or lower this outcome and no other.
     """
 
     outcome: Outcome
@@ -46,6 +47,7 @@ class OutcomeModel:
     assumptions: Assumptions
     start: Tensor | None = None
     floor: float = math.inf
+    is_sole_objective: bool = False
 
     @cached_property
     def has_model(self) -> bool:
@@ -70,6 +72,15 @@ class OutcomeModel:
         """The outcome's limits, signed as the data are."""
         low, high = sorted(self.outcome.sign * end for end in (self.outcome.low, self.outcome.high))
         return low, high
+
+    def denoised(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the posterior mean, signed as the data are, of runs at `x` that measured `y`.
+
+        A saturated or damped outcome is not in the model as it was measured, so it is kept.
+        """
+        warp = self.surrogate.warp
+        is_kept = warp.damps(y) | ((y < warp.low) & self.surrogate.is_saturated.any(-1, True))
+        return y.where(is_kept, warp.undo(self.posterior.marginals(x)[0]))
 
     def botorch_model(self, member: int | None = None) -> Model:
         """Return the user's BoTorch model, or a copy of ours. `member` picks one from a batch."""
@@ -134,7 +145,10 @@ class OutcomeModel:
         if outcome.aim is None:
             ends = [end for end in (low, high) if math.isfinite(end)]
             return WarpOptions(is_curved, sum(ends) / len(ends), floor=low)
-        return WarpOptions(is_curved, floor=min(self.floor, math.inf if target is None else target))
+        floor = min(self.floor, math.inf if target is None else target)
+        # Beyond `SUBSET` runs, the warp is chosen on a sample that may lack the best one.
+        may_damp = is_curved and self.is_sole_objective and self.data.y.shape[-1] <= SUBSET
+        return WarpOptions(is_curved, None, floor, may_damp)
 
     @cached_property
     @torch.inference_mode(False)

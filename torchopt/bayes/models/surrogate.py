@@ -17,6 +17,7 @@ from torchopt.bayes.models.warps import (
     Warp,
     WarpOptions,
     candidate_warps,
+    damped_warps,
     find_cliffs,
     saturated_log_density,
 )
@@ -27,6 +28,9 @@ from torchopt.runtime.errors import InputError
 _POOL_NOISE, _POOL_OBSERVATIONS = 3e-3, 60
 
 _SATURATED_NOISE = 1e16  # the variance of a saturated outcome, which then does not bend the process
+# The variance of a damped outcome, as a share of all the outcomes'. More would let a typo do even
+# less harm, but would make the search slow to follow up a real discovery.
+_DAMPED_NOISE = 0.2
 
 
 class Observations(NamedTuple):
@@ -74,6 +78,7 @@ def fit_surrogate(
 
     cliffs = find_cliffs(x, y, options.floor)
     families = [candidate_warps(y, options, low) for low in [None, *cliffs]]
+    families += damped_warps(y, options)
     warps = Warp(*map(torch.cat, zip(*families, strict=True)))
     # Only the warps that every fit has keep a warm start, so no member depends on its batch.
     starts = x.new_full((*warps.knee.shape[:-1], x.shape[-1] + 2), math.nan)
@@ -90,7 +95,7 @@ def fit_surrogate(
         found = fit_warped(data, warp, assumptions, pick(fits.logarithms)).hyperparameters
     model = build_model(assumptions.kernel, x, warp.apply(y.maximum(warp.low)), found)
     is_saturated = y < warp.low
-    noise = found.noises.masked_fill(is_saturated, math.nan).nanmean(-1)
+    noise = found.noises.masked_fill(is_saturated | warp.damps(y), math.nan).nanmean(-1)
     posterior = replace(exact_posterior(model), noise=noise)
     return Surrogate(model, posterior, warp, is_saturated, fits.logarithms[: len(KNEES)])
 
@@ -110,10 +115,13 @@ def fit_warped(
     x, y, noise = data
     slopes, is_saturated = warp.slope(y), y < warp.low
     noises = (noise * slopes).square().where(~noise.isnan(), guess)
+    warped = warp.apply(y.maximum(warp.low))
+    if (is_damped := warp.damps(y)).any():
+        noises = noises.where(~is_damped, _DAMPED_NOISE * warped.var(-1, keepdim=True))
     is_small_pool = assumptions.is_pool and y.shape[-1] < _POOL_OBSERVATIONS
     fit = fit_hyperparameters(
         x,
-        warp.apply(y.maximum(warp.low)),
+        warped,
         assumptions.kernel,
         noise=noises.masked_fill(is_saturated, _SATURATED_NOISE),
         lengthscale=assumptions.lengthscale,

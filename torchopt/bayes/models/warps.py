@@ -1,4 +1,4 @@
-"""Monotone maps of an outcome, which keep very bad results from hiding the good ones' differences.
+"""Monotone maps of an outcome, which keep extreme results from hiding the others' differences.
 
 A Gaussian process has one variance. A few huge outcomes would set it, and the model would then be
 flat where it matters. So several warps are fitted, and the one with the most evidence is used.
@@ -19,13 +19,17 @@ _LEAST_ABOVE = 3  # outcomes above a cliff
 _LEAST_JUMP = 100.0  # the factor by which the gap to the best outcome grows there
 _MOST_CLIFFS = 3
 
+_LEAST_BELOW = 4  # outcomes below one that is damped
+_DAMPED_LEAD = 0.5  # the lead that it keeps, in the others' mean gap below the second best
+
 
 class Warp(NamedTuple):
     """A map that is linear near `centre`, and logarithmic from `knee` × `unit` away from it.
 
     Each field is [..., 1]. Outside `low` to `high` the map is straight, so that predictions do not
     explode. An observation below `low` is *saturated*: it lies beyond a cliff, as a penalty of
-    1e12 does, and tells only that its neighbourhood is worse than `low`.
+    1e12 does, and tells only that its neighbourhood is worse than `low`. Above `high` the slope is
+    multiplied by `damping`, which is 1 except in the warps of `damped_warps`.
     """
 
     centre: Tensor
@@ -33,28 +37,37 @@ class Warp(NamedTuple):
     knee: Tensor
     low: Tensor
     high: Tensor
+    damping: Tensor
 
     @staticmethod
     def linear(shift: Tensor, scale: Tensor) -> "Warp":
         """Return the warp (y - shift) / scale, which saturates nothing."""
-        return Warp(shift, scale, torch.full_like(scale, KNEES[0]), shift, shift)
+        return Warp(
+            shift, scale, torch.full_like(scale, KNEES[0]), shift, shift, torch.ones_like(scale)
+        )
 
     def apply(self, y: Tensor) -> Tensor:
         """Return the warped outcomes."""
         inside = y.clamp(self.low, self.high)
         curved = self.knee * ((inside - self.centre) / self.unit / self.knee).asinh()
-        return curved + (y - inside) * self.slope(inside)
+        return curved + (y - inside) * self.slope(y)
 
     def slope(self, y: Tensor) -> Tensor:
         """Return the derivative of `apply`."""
         offset = (y.clamp(self.low, self.high) - self.centre) / self.unit / self.knee
-        return offset.hypot(offset.new_ones(())).reciprocal() / self.unit
+        slope = offset.hypot(offset.new_ones(())).reciprocal() / self.unit
+        return slope.where(y <= self.high, slope * self.damping)
 
     def undo(self, warped: Tensor) -> Tensor:
         """Return the outcomes that have these warped values."""
         inside = warped.clamp(self.apply(self.low), self.apply(self.high))
         y = self.centre + self.unit * (self.knee * (inside / self.knee).sinh())
-        return y + (warped - inside) / self.slope(y)
+        slope = self.slope(y.minimum(self.high))
+        return y + (warped - inside) / slope.where(warped <= inside, slope * self.damping)
+
+    def damps(self, y: Tensor) -> Tensor:
+        """Return which of the outcomes are damped."""
+        return (y > self.high) & (self.damping < 1)
 
 
 class WarpOptions(NamedTuple):
@@ -65,11 +78,13 @@ class WarpOptions(NamedTuple):
         centre: Where the model must be most accurate, if not at the best outcome. For an outcome
             that only has a limit it is the limit, as in Eriksson and Poloczek's SCBO (2021).
         floor: Only outcomes below this are bad enough to be saturated.
+        may_damp: Whether a best outcome that lies far beyond the rest may be damped.
     """
 
     is_curved: bool = True
     centre: float | None = None
     floor: float = math.inf
+    may_damp: bool = False
 
 
 def candidate_warps(y: Tensor, options: WarpOptions, low: Tensor | None = None) -> Warp:
@@ -90,8 +105,25 @@ def candidate_warps(y: Tensor, options: WarpOptions, low: Tensor | None = None) 
     if (is_skewed := median < _SKEWED * unit).any():
         knees.append((median / unit).clamp_min(1e-100).where(is_skewed, math.nan))
     knee = torch.stack(knees if options.is_curved else knees[:1])
-    fields = centre, unit, knee, low.minimum(centre), high.maximum(centre)
+    fields = centre, unit, knee, low.minimum(centre), high.maximum(centre), torch.ones_like(unit)
     return Warp(*torch.broadcast_tensors(*fields))
+
+
+def damped_warps(y: Tensor, options: WarpOptions) -> list[Warp]:
+    """Return warps that put the best of `y` [..., n] just above the second best, if it is far off.
+
+    It is far off if it leads by more than the range of all the others. That may be a discovery, or
+    a typo such as 652 for 65.2. Either way it stays the best, but no longer hides the other runs.
+    """
+    if not options.may_damp or y.shape[-1] <= _LEAST_BELOW:
+        return []
+    best, second = y.topk(2).values.split(1, -1)
+    others = second - y.amin(-1, keepdim=True)
+    if not (is_far := (best - second > others) & (others > 0)).any():
+        return []
+    warps = candidate_warps(y.minimum(second), options)
+    damping = _DAMPED_LEAD * warps.unit * warps.knee.clamp_max(1) / (best - second)
+    return [warps._replace(damping=damping.where(is_far, math.nan))]
 
 
 def find_cliffs(x: Tensor, y: Tensor, floor: float) -> list[Tensor]:

@@ -48,8 +48,7 @@ def recommend(
         is_met &= eligible
     values = models.measured(name)
     if model.has_model and name not in known:
-        means = model.outcome.sign * model.surrogate.warp.undo(model.posterior.marginals(x)[0])
-        values = means.where(~models.is_saturated, values)
+        values = model.outcome.sign * model.denoised(x, model.outcome.sign * values)
     utilities = model.outcome.utility(values)
     row = int(utilities.where(is_confident(chances.where(is_met, -1)), -math.inf).argmax())
     return row, float(chances[row])

@@ -65,8 +65,7 @@ class Group:
         if not (merit := model.data.y).shape[-1]:
             return torch.full_like(self.rows, -1)
         if model.has_model:
-            merit = model.posterior.marginals(model.data.x)[0]
-            merit = merit.masked_fill(model.surrogate.is_saturated, -math.inf)
+            merit = model.denoised(model.data.x, model.data.y)
         return self.order.take_along_dim(merit.argmax(-1, keepdim=True), -1)[..., 0]
 
 
