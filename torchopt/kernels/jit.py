@@ -15,11 +15,17 @@ from numba.extending import lower_builtin, overload, register_jitable
 
 from torchopt.kernels.cache import DiskCache, code_digest, tuple_classes
 from torchopt.kernels.functions import METHODS, as_function, rebound
+from torchopt.kernels.linking import LinkOnly
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without reference counts (`_nrt`) a function cannot allocate, and passing arrays to it is free.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": LinkOnly,
+}
 _declared: set[Callable[..., Any]] = set()
 _copies: dict[str, Any] = {}  # by digest
 
