@@ -242,7 +242,8 @@ def _next_move(
             own = _wrapped(site + lane(), sites) if lanes() > 1 else site
             move = draw_move(job.moves, chain, option, work.new, listed, values, own, bits)
         bound, changes = screen(job.program, work, move)
-        winner = first_lane(move[0] != NONE and (accepts(bound * beta, bits) or beta < 0.0))
+        may_pass = (bound * beta < surely_refused(bits)) | (beta < 0.0)
+        winner = first_lane(may_pass & (move[0] != NONE))
         tried = winner + 1 if winner >= 0 else width
         if lane() < tried:
             screened, kind = screened + (move[0] != NONE), max(kind, move[0])
