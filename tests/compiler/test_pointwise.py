@@ -21,6 +21,7 @@ def every_function(x):
     values = [getattr(torch, name)(a) for name in ONE_REAL.split()] + [b.round(), b.trunc()]
     values += [getattr(torch, name)(a, b) for name in TWO_REALS.split()]
     values += [getattr(torch, name)(m, n) for name in TWO_INTEGERS.split()]
+    values += [b**power for power in (-3, -1, 0, 1, 6, 17)] + [a**-0.5, a**0.5, m**5]
     total = sum(value.double() * math.sqrt(k) for k, value in enumerate(values, 1))
     return total.abs().sum(1)
 

@@ -11,6 +11,7 @@ from torchopt.compiler.ops import FUNCTIONS, Op
 
 Builder = Callable[..., Expression]
 ZERO, ONE, HALF, TWO = map(literal, (0, 1, 0.5, 2))
+MOST_UNROLLED_POWER = 16  # up to it, a whole power is a few products
 
 
 def _of(op: Op) -> Builder:
@@ -60,18 +61,22 @@ def _round(x: Expression) -> Expression:
 
 
 def _power(base: Expression, exponent: Expression) -> Expression:
-    square = apply(ops.SQUARE, base)
-    quick = {
-        -1: divide(ONE, base),
-        0.5: apply(FUNCTIONS["sqrt"], base),
-        1: base,
-        2: square,
-        3: square * base,
-        4: apply(ops.SQUARE, square),
-    }
     is_number = exponent.op is ops.CONSTANT and not exponent.entries.ndim
-    general = apply(ops.POWER, base, exponent)
-    return quick.get(float(exponent.entries), general) if is_number else general
+    number = float(exponent.entries) if is_number else math.nan
+    if abs(number) == 0.5:
+        power = apply(FUNCTIONS["sqrt"], base)
+    elif number.is_integer() and 0 < abs(number) <= MOST_UNROLLED_POWER:
+        power = _by_squaring(base, int(abs(number)))
+    else:
+        return apply(ops.POWER, base, exponent)
+    return power if number > 0 else divide(ONE, power)
+
+
+def _by_squaring(base: Expression, exponent: int) -> Expression:
+    if exponent == 1:
+        return base
+    square = apply(ops.SQUARE, _by_squaring(base, exponent // 2))
+    return square * base if exponent % 2 else square
 
 
 POINTWISE: dict[str, Builder] = {
