@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torchopt.kernels import cpu, cuda_compiler, lanes, verdicts
+from torchopt.kernels.background import compiling_meanwhile
 from torchopt.kernels.cache import code_digest
 from torchopt.kernels.clock import compile_clock
 from torchopt.kernels.cuda_compiler import WARP, rounded_product
@@ -23,6 +24,8 @@ from torchopt.runtime.devices import CPU
 # A block's shared memory is sized at compile time, so rows are rounded up to one of these.
 SHARED_BYTES = (4096, 6144, 12288, 24576, 49152)
 CHECKED_ROWS = 3
+
+Build = Callable[[], cuda_compiler.Compiled]
 
 kernels: dict[tuple[Any, ...], "Kernel"] = {}  # all that this process has met
 _first_use = threading.RLock()
@@ -71,12 +74,17 @@ class Kernel:
         self.name, self.card = task.__name__.strip("_"), torch.cuda.get_device_name(self.device)
         self.fault: str | None = None
         self._cause: Exception | None = None
-        with self._on_the_card():
-            unchecked = self._compile(job, rows, shared, serial)
-        if unchecked:
-            if not (self.fault or getattr(job, "IS_CHECKED_BY_CALLER", False)):
-                self.fault = self._compare(job, rows, fastmath)
-            verdicts.remember(unchecked, verdicts.Verdict(task.__name__, self.card, self.fault))
+        name, build = self._recipe(job, rows, shared, serial)
+        on_card = f"{name}_{code_digest([], (), self.card, cuda_compiler.driver_version())}"
+        verdict = verdicts.recall(on_card)
+        if verdict and verdict.fault:
+            self.fault = verdict.fault
+        elif verdict or getattr(job, "IS_CHECKED_BY_CALLER", False):
+            self._compile(build)
+        else:
+            self._compile_and_compare(build, job, rows, fastmath)
+        if not verdict:
+            verdicts.remember(on_card, verdicts.Verdict(task.__name__, self.card, self.fault))
 
     def launch(self, job: Any, rows: Tensor, count: int, workers: int) -> None:
         """Run the first `count` rows, and wait."""
@@ -97,42 +105,47 @@ class Kernel:
     def _error(self, fault: str) -> KernelError:
         return KernelError(f"on {self.card}, the {self.name} kernel {fault}; see `torchopt doctor`")
 
-    def _compile(self, job: Any, rows: Tensor, shared: int, serial: bool) -> str | None:
-        """Compile, unless it is known to fail. Return the name for a verdict, if there is none."""
+    def _recipe(self, job: Any, rows: Tensor, shared: int, serial: bool) -> tuple[str, Build]:
+        """Return a name that holds a digest of the kernel, and a function that compiles it."""
         classes = tuple(dict.fromkeys(classes_of(job)))
         sources = [self.task, _loop, _lane_versions]
         registers = max(getattr(kind, "MOST_REGISTERS", 0) for kind in classes)
         warps = max(getattr(kind, "WARPS", 1) for kind in classes)
-        blocks = cuda_compiler.blocks_within(self.device, registers, shared * rows.itemsize)
+        with self._on_the_card():
+            blocks = cuda_compiler.blocks_within(self.device, registers, shared * rows.itemsize)
+            target = cuda_compiler.target(self.device)
         bounds = WARP * warps, blocks and max(blocks // warps, 1)
-        details = types_of((job, rows)), shared, serial, bounds
-        key = code_digest(sources, classes, *details, cuda_compiler.target(self.device))
+        key = code_digest(sources, classes, types_of((job, rows)), shared, serial, bounds, target)
         name = f"{self.task.__name__}_{key}"
-        on_card = f"{name}_{code_digest([], (), self.card, cuda_compiler.driver_version())}"
-        verdict = verdicts.recall(on_card)
-        if verdict and verdict.fault:
-            self.fault = verdict.fault
-            return None
         loop = _loop(cuda_compiler.compiler(), shared, serial, str(rows.dtype).split(".")[1])
         versions = _lane_versions(cuda_compiler.compiler(), serial, warps) | {_task: self.task}
-        try:
-            self.compiled = cuda_compiler.Compiled(
-                name, loop, classes, versions, bounds, job, rows, 0, 0
-            )
-        except NotCachedError:
-            raise
-        except Exception as error:  # the compiler has no one class for its errors
-            self.fault, self._cause = f"does not compile ({_first_line(error)})", error
-        return None if verdict else on_card
+        arguments = job, rows, 0, 0
+        return name, partial(
+            cuda_compiler.Compiled, name, loop, classes, versions, bounds, *arguments
+        )
 
-    def _compare(self, job: Any, rows: Tensor, fastmath: bool) -> str | None:
+    def _compile(self, build: Build) -> None:
+        with self._on_the_card():
+            try:
+                self.compiled = build()
+            except NotCachedError:
+                raise
+            except Exception as error:  # the compiler has no one class for its errors
+                self.fault, self._cause = f"does not compile ({_first_line(error)})", error
+
+    def _compile_and_compare(self, build: Build, job: Any, rows: Tensor, fastmath: bool) -> None:
+        """Compile for the card and the CPU side by side, and run a few rows on both."""
         count = min(len(rows), CHECKED_ROWS)
-        found = map_tensors(partial(_twin, device=self.device), (job, rows))
         expected = map_tensors(partial(_twin, device=CPU), (job, rows))
+        with compiling_meanwhile(partial(cpu.launch, self.task, *expected, 0, 1, fastmath)):
+            self._compile(build)
+        if self.fault:
+            return
+        found = map_tensors(partial(_twin, device=self.device), (job, rows))
         self.launch(found[0], found[1], count, 1)  # scratch space may have room for only one worker
         cpu.launch(self.task, expected[0], expected[1], count, 1, fastmath)
         wrong = verdicts.disagreement((job, rows), found, expected, fastmath)
-        return wrong and f"disagrees with the CPU in its {wrong}"
+        self.fault = wrong and f"disagrees with the CPU in its {wrong}"
 
     @contextmanager
     def _on_the_card(self) -> Iterator[None]:
