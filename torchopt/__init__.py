@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from torchopt.bayes import BayesOptimizer as BayesOptimizer
     from torchopt.markov import MarkovChain as MarkovChain
     from torchopt.markov import sample as sample
+    from torchopt.problems import proposals as proposals
     from torchopt.problems.binary import QUBO as QUBO
     from torchopt.problems.binary import Ising as Ising
     from torchopt.problems.binary import MaxCut as MaxCut
     from torchopt.problems.continuous import Continuous as Continuous
-    from torchopt.problems.energy import proposals as proposals
     from torchopt.problems.energy.problem import Energy as Energy
     from torchopt.problems.energy.rules import Rules as Rules
     from torchopt.problems.qap import QAP as QAP
@@ -34,7 +34,7 @@ __version__ = "0.3.0"
 _MODULES = {
     "bayes": "bayes",
     "markov": "markov",
-    "proposals": "problems.energy.proposals",
+    "proposals": "problems.proposals",
     "schedules": "annealing.schedules",
     "strategies": "annealing.strategies",
     "studies": "studies",

@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 
 import torchopt as to
 from tests.annealing.tensor.examples import advance, couplings, open_chains, spin_glass
-from torchopt.problems.energy.proposals import Flip, Move, Relabel, random_bits, random_categories
+from torchopt.problems.proposals import Flip, Move, Relabel, random_bits, random_categories
 from torchopt.variables import Bits
 
 QUICK = {"steps": 100, "chains": 32, "seed": 0, "engine": "tensor"}

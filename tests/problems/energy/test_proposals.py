@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 
 import torchopt as to
 from tests.problems.energy.test_moves import kernel_walk
-from torchopt.problems.energy import proposals
+from torchopt.problems import proposals
 from torchopt.problems.energy.moves.compiled import CompiledMoves
 from torchopt.problems.energy.proposals.base import sites_of
 

@@ -8,7 +8,7 @@ from torchopt.annealing.steppers.tensor.model import TensorModel
 from torchopt.problems.binary.form import QuadraticForm
 from torchopt.problems.binary.starts import random_bits
 from torchopt.problems.binary.terms import entries_of
-from torchopt.problems.energy.proposals import Flip
+from torchopt.problems.proposals import Flip
 from torchopt.runtime.devices import CPU
 
 

@@ -18,9 +18,9 @@ from torchopt.kernels.lanes import Array, i64
 from torchopt.problems.energy.compiled.chains import Recipe
 from torchopt.problems.energy.model import EnergyModel
 from torchopt.problems.energy.problem import Energy
-from torchopt.problems.energy.proposals import Move
 from torchopt.problems.energy.proposals.starts import Initial
 from torchopt.problems.functions import require_callable
+from torchopt.problems.proposals import Move
 from torchopt.runtime.devices import CPU
 from torchopt.runtime.errors import InputError, whole_number
 

@@ -19,7 +19,7 @@ from torchopt.annealing.steppers.fused.stepper import fused_search
 from torchopt.annealing.steppers.tensor.model import TensorModel
 from torchopt.annealing.steppers.tensor.stepper import tensor_search
 from torchopt.formats.qaplib import read_qaplib
-from torchopt.problems.energy.proposals import Swap
+from torchopt.problems.proposals import Swap
 from torchopt.problems.qap.model import SwapModel, batched_cost, random_assignments
 from torchopt.problems.sums import exact_sum
 from torchopt.runtime.arrays import (

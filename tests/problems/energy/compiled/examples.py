@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import torchopt as to
-from torchopt.problems.energy.proposals import (
+from torchopt.problems.proposals import (
     Insert,
     Mix,
     Relabel,

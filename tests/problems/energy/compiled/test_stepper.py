@@ -19,7 +19,7 @@ from tests.problems.energy.compiled.examples import (
 from torchopt.kernels.jobs import map_tensors
 from torchopt.problems.energy.compiled.chains import Chains
 from torchopt.problems.energy.compiled.metropolis import surely_refused
-from torchopt.problems.energy.proposals import Flip, Swap, random_arrangements, random_bits
+from torchopt.problems.proposals import Flip, Swap, random_arrangements, random_bits
 
 RUN = {"steps": 3000, "chains": 8, "seed": 0, "device": "cpu"}
 SPACES = {

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchopt.annealing.steppers.tensor import TensorModel
-from torchopt.problems.energy.proposals import Reversal
+from torchopt.problems.proposals import Reversal
 from torchopt.problems.tsp.geometry.layout import Layout
 from torchopt.problems.tsp.model import temperature_range
 from torchopt.problems.tsp.moves.reversal import starting_tours, uniform_tours
