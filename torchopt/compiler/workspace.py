@@ -17,6 +17,7 @@ import torch
 from torchopt.compiler.changes import LISTED, REVERSAL, TWO, Move
 from torchopt.compiler.passes.constraints import Limit
 from torchopt.compiler.routines import opaque
+from torchopt.kernels.erasure import erasing
 from torchopt.kernels.jit import device_function, kept, method, outlined_method
 from torchopt.kernels.lanes import Array, i64, lane, lanes, sync, u64
 
@@ -134,6 +135,12 @@ def recompute(program: Any, work: Work, allowance: float, is_refresh: bool) -> t
 def commit(program: Any, work: Work, move: Move, span: Span) -> None:
     """Learn that a move is kept, while `old` still holds the cells before it."""
     program.commit(work, move, span)
+
+
+@erasing(screen, update, commit, recompute)
+def with_program_erased(job: Any, examples: Any) -> Any:
+    """Return a job whose first field is a program, such that code for it serves any program."""
+    return job
 
 
 @kept

@@ -14,8 +14,10 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, overload, register_jitable
 
 from torchopt.kernels.cache import DiskCache, code_digest, tuple_classes
+from torchopt.kernels.erasure import Erased, erased_method
 from torchopt.kernels.functions import METHODS, as_function, rebound
-from torchopt.kernels.linking import LinkOnly
+from torchopt.kernels.indexing import QuickIndices
+from torchopt.kernels.linking import LinkOnly, from_bitcode, to_bitcode
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,7 +73,12 @@ def kept_method(function: F) -> F:
 def _declare_kept(function: F, choose: Callable[[Any], Any]) -> F:
     def find(*types: Any) -> Any:
         compiled = _kept(choose(types[0]))
-        return lambda *arguments: compiled(*arguments)
+
+        def call(*arguments: Any) -> Any:
+            return compiled(*arguments)
+
+        call.__qualname__ = f"kept_{function.__name__}"  # code is linked by name
+        return call
 
     options: Any = _OPTIONS | {"forceinline": True}
     overload(function, jit_options=options, strict=False)(find)
@@ -81,9 +88,8 @@ def _declare_kept(function: F, choose: Callable[[Any], Any]) -> F:
 @cache
 def _kept(function: Any) -> Any:
     copy = FunctionType(function.__code__, function.__globals__, None, None, function.__closure__)
-    return kernel(
-        copy, _nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True
-    )
+    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return _on_disk(copy, options, to_bitcode, from_bitcode)
 
 
 def instruction(result: Callable[..., Any], emit: Callable[..., Any], keeps: int = 0) -> Any:
@@ -114,6 +120,8 @@ def instruction(result: Callable[..., Any], emit: Callable[..., Any], keeps: int
 
 def _declare_method(function: F, **more: Any) -> F:
     def find(*types: Any) -> Any:
+        if isinstance(types[0], Erased):
+            return erased_method(function.__name__)
         return getattr(types[0].instance_class, function.__name__)
 
     METHODS.add(function)
@@ -129,6 +137,9 @@ def as_device_function(function: F, *, allocates: bool = False) -> F:
     the CPU, where its indices are checked too.
     """
     pending = set()
+    options = (
+        {"_nrt": True, "boundscheck": True, "pipeline_class": QuickIndices} if allocates else {}
+    )
 
     @cache
     def copied(callee: Any) -> Any:
@@ -137,9 +148,7 @@ def as_device_function(function: F, *, allocates: bool = False) -> F:
         if callee in pending:
             raise RecursionError(f"{callee.__name__} calls itself, so it cannot be compiled")
         pending.add(callee)
-        return _declare(
-            rebound(callee, copied), forceinline=True, _nrt=allocates, boundscheck=allocates
-        )
+        return _declare(rebound(callee, copied), forceinline=True, **options)
 
     if not (plain := as_function(function)):
         return function
@@ -150,7 +159,11 @@ def as_device_function(function: F, *, allocates: bool = False) -> F:
 
 def kernel(function: F, **options: Any) -> F:
     """Compile `function` for the CPU on first call, without the GIL, and keep it on disk."""
-    compiled: Any = njit(function, nogil=True, error_model="numpy", **options)
+    return _on_disk(function, {"nogil": True, "error_model": "numpy"} | options, _reduce, _rebuild)
+
+
+def _on_disk(function: F, options: dict[str, Any], reduce: Any, rebuild: Any) -> F:
+    compiled: Any = njit(function, **options)
 
     @cache
     def name(types: tuple[Any, ...]) -> str:
@@ -160,7 +173,7 @@ def kernel(function: F, **options: Any) -> F:
         function.__qualname__ = f"{function.__name__.strip('<>')}_{key}"
         return function.__qualname__
 
-    compiled._cache = DiskCache(name, _reduce, _rebuild)
+    compiled._cache = DiskCache(name, reduce, rebuild)
     return compiled
 
 

@@ -7,8 +7,10 @@ Only kernels ever run, so that work would be done again at every level of calls,
 from types import SimpleNamespace
 from typing import Any
 
+from llvmlite.binding import parse_bitcode
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, compile_result
+from numba.core.environment import Environment
 
 
 class LinkOnly(Compiler):
@@ -17,6 +19,31 @@ class LinkOnly(Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
+
+
+def to_bitcode(compiled: Any) -> Any:
+    """Return all that must be stored of such a function."""
+    described = compiled.fndesc
+    described.typemap = described.calltypes = None  # these are large, and not needed again
+    return compiled.library._final_module.as_bitcode(), described, compiled.signature
+
+
+def from_bitcode(context: Any, stored: Any) -> Any:
+    """Rebuild a function from what `to_bitcode` gave."""
+    bitcode, described, signature = stored
+    library = _Library(context.codegen(), described.qualname)
+    library._final_module = parse_bitcode(bitcode)
+    library._finalize_final_module()
+    entry_point = context.get_executable(library, described, Environment.from_fndesc(described))
+    return compile_result(
+        target_context=context,
+        entry_point=entry_point,
+        signature=signature,
+        fndesc=described,
+        library=library,
+        objectmode=False,
+        lifted=(),
+    )
 
 
 class _Library(JITCodeLibrary):

@@ -19,6 +19,7 @@ from torchopt.compiler.workspace import (
     recompute,
     screen,
     update,
+    with_program_erased,
     write_move,
 )
 from torchopt.kernels.draws import UNIFORMS, accepts, below, draw
@@ -137,7 +138,7 @@ class NoPenalties(NamedTuple):
 def metropolis(job: Job, row: Array, chain: int, worker: int) -> None:
     """Advance a chain to the last step, or until it needs a verdict on a state."""
     table, log, marks, lost, bounds, totals, trial, weights, factors, excess = job.work
-    settings, counters, cells = job.settings, job.counters[chain], len(row) // 2
+    cells = len(row) // 2
     work = Work(
         row[:cells],
         row[cells:],
@@ -152,6 +153,14 @@ def metropolis(job: Job, row: Array, chain: int, worker: int) -> None:
         factors[chain],
         excess[chain],
     )
+    move, span = no_move(), (i64(0), i64(0), i64(0))
+    examples = (work, move), (work, span, 0.0), (work, move, span), (work, 0.0, chain < 0)
+    _advance(with_program_erased(job, examples), work, chain)
+
+
+@kept
+def _advance(job: Job, work: Work, chain: int) -> None:
+    settings, counters = job.settings, job.counters[chain]
     best = job.best_states[chain], job.energies[chain], counters, settings.sites, settings.target
     step, needs = counters[STEP], counters[NEEDS]
     while needs != VERDICT and (needs != NOTHING or step < settings.last_step):
