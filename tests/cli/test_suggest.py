@@ -136,6 +136,7 @@ def test_rows_keep_to_a_space_files_steps_and_constraints(suggest):
     table = rows(suggest(RUNS, "-n", "3", space=SPACE))
     assert (table["temperature"] % 5 == 0).all()
     assert table.eval("temperature + 20 * time").max() <= 90 + 1e-9
+    assert table["time"].round(5).equals(table["time"])
 
 
 def test_a_sheet_with_no_runs_needs_a_space_file(suggest):

@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-from torchopt.bayes.space import Ordinal, Point, Real
+from torchopt.bayes.space import Linear, Ordinal, Point, Real, Space
 from torchopt.formats.tables import format_csv
 from torchopt.formats.tables.cells import is_percent
 from torchopt.formats.text import fold
 from torchopt.sheets.reading import Sheet
 from torchopt.sheets.suggestion import Suggester
 from torchopt.sheets.tables import PREDICTED
+
+_DIGITS = 6, 12  # significant digits of a parameter's range; the second is for a tight constraint
 
 
 def format_rows(sheet: Sheet, suggester: Suggester, points: list[Point]) -> str:
@@ -18,7 +20,7 @@ def format_rows(sheet: Sheet, suggester: Suggester, points: list[Point]) -> str:
     header = list(runs.header or [])
     predictions = _predictions(sheet, suggester, points)
     for point, predicted in zip(points, predictions, strict=True):
-        settings = {name: _setting(sheet, name, value) for name, value in point.items()}
+        settings = {name: _setting(sheet, name, v) for name, v in _shortened(sheet, point).items()}
         placed = {}
         for name, cell in (settings | predicted | _other_cells(sheet, suggester, point)).items():
             if fold(name) not in map(fold, header):
@@ -51,20 +53,39 @@ def _predictions(sheet: Sheet, suggester: Suggester, points: list[Point]) -> lis
     return rows
 
 
+def _shortened(sheet: Sheet, point: Point) -> Point:
+    """Round the continuous parameters to the fewest digits that keep to the constraints."""
+    if sheet.tables.pool is not None:
+        return point
+    short = dict(point)
+    for digits in _DIGITS:
+        for name in point.keys() - sheet.fixed:
+            p = sheet.space.parameters[name]
+            if isinstance(p, Real) and p.size == math.inf:
+                rounded = _round(point[name], point[name] if p.log else p.high - p.low, digits)
+                short[name] = min(max(rounded, p.low), p.high)
+        if all(_holds(constraint, sheet.space, short) for constraint in sheet.space.constraints):
+            break
+    return short
+
+
+def _holds(constraint: Linear, space: Space, point: Point) -> bool:
+    """Return whether a point meets a constraint, in which named levels count as 0, 1, 2, ..."""
+    total = 0.0
+    for name, coefficient in constraint.coefficients.items():
+        p, value = space.parameters[name], point[name]
+        total += coefficient * (value if p.is_numeric else p.levels().index(value))
+    return constraint.low <= float(f"{total:.12g}") <= constraint.high
+
+
 def _setting(sheet: Sheet, name: str, value: Any) -> Any:
-    """Return a parameter's value as its cell should show it, without useless digits."""
+    """Return a parameter's value as its cell should show it."""
     parameter = sheet.space.parameters[name]
     if not isinstance(parameter, Real) or isinstance(parameter, Ordinal):
         return value
-    is_given = sheet.tables.pool is not None or name in sheet.fixed
-    if parameter.step is None and not is_given:
-        is_constrained = any(name in each.coefficients for each in sheet.space.constraints)
-        scale = value if parameter.log else parameter.high - parameter.low
-        value = _round(value, scale, 12 if is_constrained else 6)
-        value = min(max(value, parameter.low), parameter.high)
-    elif value % 1 == 0 and (parameter.step or 1) % 1 == 0:
-        value = int(value)
-    return _styled(sheet, name, value)
+    is_exact = parameter.step or sheet.tables.pool is not None or name in sheet.fixed
+    is_whole = is_exact and value % 1 == 0 and (parameter.step or 1) % 1 == 0
+    return _styled(sheet, name, int(value) if is_whole else value)
 
 
 def _styled(sheet: Sheet, name: str, number: float) -> float | str:
