@@ -82,7 +82,10 @@ class Kernel:
         elif verdict or getattr(job, "IS_CHECKED_BY_CALLER", False):
             self._compile(build)
         else:
-            self._compile_and_compare(build, job, rows, fastmath)
+            twins = map_tensors(partial(_twin, device=CPU), (job, rows))
+            with compiling_meanwhile(lambda: cpu.launch(task, twins[0], twins[1], 0, 1, fastmath)):
+                self._compile(build)
+            self.fault = self.fault or self._compare(job, rows, twins, fastmath)
         if not verdict:
             verdicts.remember(on_card, verdicts.Verdict(task.__name__, self.card, self.fault))
 
@@ -133,19 +136,14 @@ class Kernel:
             except Exception as error:  # the compiler has no one class for its errors
                 self.fault, self._cause = f"does not compile ({_first_line(error)})", error
 
-    def _compile_and_compare(self, build: Build, job: Any, rows: Tensor, fastmath: bool) -> None:
-        """Compile for the card and the CPU side by side, and run a few rows on both."""
+    def _compare(self, job: Any, rows: Tensor, expected: Any, fastmath: bool) -> str | None:
+        """Run a few rows on the card and on `expected`, their CPU copy, and return any fault."""
         count = min(len(rows), CHECKED_ROWS)
-        expected = map_tensors(partial(_twin, device=CPU), (job, rows))
-        with compiling_meanwhile(partial(cpu.launch, self.task, *expected, 0, 1, fastmath)):
-            self._compile(build)
-        if self.fault:
-            return
         found = map_tensors(partial(_twin, device=self.device), (job, rows))
         self.launch(found[0], found[1], count, 1)  # scratch space may have room for only one worker
         cpu.launch(self.task, expected[0], expected[1], count, 1, fastmath)
         wrong = verdicts.disagreement((job, rows), found, expected, fastmath)
-        self.fault = wrong and f"disagrees with the CPU in its {wrong}"
+        return wrong and f"disagrees with the CPU in its {wrong}"
 
     @contextmanager
     def _on_the_card(self) -> Iterator[None]:

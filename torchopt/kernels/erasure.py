@@ -95,7 +95,7 @@ def erased_method(name: str) -> Callable[..., Any]:
         return method.return_type(owner, types.Tuple.from_types(method.args)), emit
 
     def method(owner: Any, *arguments: Any) -> Any:
-        return call(owner, arguments)
+        return call(owner, arguments)  # type: ignore[call-arg]
 
     method.__qualname__ = f"erased_{name}"  # code is linked by name
     return method

@@ -63,8 +63,8 @@ def _call_checked(block: Any, array: Any, index: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def _checked(context: Any, array: Any, index: Any) -> Any:
     """Return integer indices of an array as unsigned ones in range, and any other as it is."""
-    parts = index if isinstance(index, types.BaseTuple) else [index]
-    are_integers = all(isinstance(part, types.Integer) and part.signed for part in parts)
+    parts: Any = index if isinstance(index, types.BaseTuple) else [index]
+    are_integers = all(part in types.signed_domain for part in map(types.unliteral, parts))
     if not (isinstance(array, types.Array) and are_integers and 0 < len(parts) <= array.ndim):
         return index(array, index), _unchanged
 

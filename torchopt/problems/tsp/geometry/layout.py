@@ -183,8 +183,8 @@ def _lay_out_points(instance: Instance) -> tuple[Tensor, Any, list[tuple[Lists, 
     firsts, stop_of = _merge_crowds(points.numpy(), special[special < len(points)])
     tree = build_tree(metric.embed(points[firsts]).numpy())
     distances = distances_between(points[firsts[tree.order]], metric)
-    stop_of = torch.from_numpy(tree.order.argsort()[stop_of])
-    return stop_of, distances, [near_points(tree, CANDIDATES)]
+    places = torch.from_numpy(tree.order.argsort()[stop_of])
+    return places, distances, [near_points(tree, CANDIDATES)]
 
 
 def _merge_crowds(points: NDArray[Any], apart: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
