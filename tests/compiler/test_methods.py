@@ -152,10 +152,10 @@ def test_counts_of_labels_have_one_term_for_each_site():
     assert "40 terms of a sum, only those that a move changes" in methods(follower)
 
 
-def test_dear_terms_of_real_coordinates_are_kept():
+def test_dear_terms_that_cannot_be_vectorised_are_kept():
     def repulsion(x):
         squares = (x.view(-1, 20, 1, 2) - x.view(-1, 1, 20, 2)).square().sum(3)
-        return ((-squares).exp() / (1 + squares).sqrt()).sum(2).sqrt().sum(1)
+        return ((1 + squares).log() / (1 + squares).sqrt() ** 3).sum(2).sqrt().sum(1)
 
     values = POINTS.flatten().tolist()
     follower = Follower([repulsion], SITES, values, SHORT, dtype=torch.float64).follow()

@@ -251,7 +251,7 @@ class Code:
         if condition is None:
             yield
             return
-        with self._nested() as body:
+        with self.within([]) as body:
             yield
         self.block.append(If(condition.to(Type.BOOL), tuple(body)))
 
@@ -267,13 +267,14 @@ class Code:
         if is_shared and self.lanes > 1:
             start, step = call(LANE) + start, call(LANES)
         index = self._variable(Type.INT)
-        with self._nested() as body:
+        with self.within([]) as body:
             yield index
         self.block.append(Loop(index, scalar(start), scalar(stop), scalar(step), tuple(body)))
 
     @contextmanager
-    def _nested(self) -> Iterator[list[Any]]:
-        outer, self.block = self.block, []
+    def within(self, block: list[Any]) -> Iterator[list[Any]]:
+        """Add to another block for a while."""
+        outer, self.block = self.block, block
         yield self.block
         self.block = outer
 

@@ -10,6 +10,7 @@ from torchopt.compiler.changes import LISTED, TWO
 from torchopt.compiler.graph import Graph, Kind, Stage, Terms
 from torchopt.compiler.ops import CELL, CELL_AT, CONSTANT, LARGER, MAX, MIN, SMALLER
 from torchopt.compiler.passes.scans import segment_stops
+from torchopt.compiler.sides import is_vectorised
 from torchopt.compiler.tables import TableBuilder
 
 # Costs, in additions.
@@ -170,6 +171,8 @@ class Plan:
         fan_out = self._fan_out(terms, source)
         rounds = fan_out if self.lanes == 1 else math.ceil(fan_out / self.lanes)
         overhead = CELL_VISIT * (1 if self.lanes == 1 else 3)
+        if self.lanes == 1 and is_vectorised(terms):
+            rounds *= PLAIN_LOOP
         return changes * (overhead + rounds * (2 * terms.whole.cost + TERM_VISIT))
 
     def _share_of_lines(self, stage: Stage, changes: float) -> float:

@@ -3,12 +3,17 @@
 import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 
 from torchopt.kernels.jit import device_function, instruction, routine
 from torchopt.kernels.lanes import Array, f64, from_lane, lane, lanes, times, u64
 
+ADDRESS_FIELD = 4  # of Numba's arrays
+LOG_2 = math.log(2)
+LOG_2_HEAD, LOG_2_TAIL = 0.693145751953125, 1.4286068203094173e-06  # whole * head is exact
+EXP_SERIES = tuple((1 / math.factorial(k), 1 / math.factorial(k + 1)) for k in range(12, -1, -2))
 NEARLY_SORTED = 16  # descents, up to which insertion alone is quickest
 
 
@@ -38,13 +43,63 @@ def add_in_any_order(total: float, term: float) -> float:
     return total + term
 
 
-@instruction(
-    lambda index: types.int64,
-    lambda builder, x: builder.asm(ir.FunctionType(x.type, [x.type]), "", "=r,0", [x], False),
-)
+def _contracted(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+
+@instruction(lambda a, b, c: types.float64, _contracted)
+def multiply_add(a: float, b: float, c: float) -> float:
+    """Return `a * b + c`, in one instruction if the processor has it."""
+    return a * b + c
+
+
+def _hide(builder: Any, value: Any) -> Any:
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
+
+
+@instruction(lambda index: types.int64, _hide)
 def opaque(index: int) -> int:
     """Hide a loop's index from the compiler, which then neither unrolls nor vectorises the loop."""
     return index
+
+
+def _hide_address(builder: Any, array: Any) -> Any:
+    address = builder.extract_value(array, ADDRESS_FIELD)
+    return builder.insert_value(array, _hide(builder, address), ADDRESS_FIELD)
+
+
+@instruction(lambda array: array, _hide_address)
+def opaque_array(array: Array) -> Array:
+    """Hide an array's address from the compiler.
+
+    It then vectorises a loop that reads one part and writes another, after checking at run time
+    that they lie apart.
+    """
+    return array
+
+
+def _as_exponent(builder: Any, whole: Any) -> Any:
+    biased = builder.fadd(whole, whole.type(2.0**52 + 1023))  # its last bits are then the exponent
+    bits = builder.bitcast(biased, ir.IntType(64))
+    return builder.bitcast(builder.shl(bits, bits.type(52)), whole.type)
+
+
+@instruction(lambda whole: types.float64, _as_exponent)
+def power_of_two(whole: float) -> float:
+    """Return 2 to a whole power between -1022 and 1023."""
+    return 2.0**whole
+
+
+@device_function
+def inline_exp(x: float) -> float:
+    """Return exp(x) to a few units in the last place, in a form that can be vectorised."""
+    half = 0.5 * pick(x < -750.0, -750.0, pick(x > 750.0, 750.0, x))
+    whole = np.floor(half * (1 / LOG_2) + 0.5)
+    rest, even, odd = half - whole * LOG_2_HEAD - whole * LOG_2_TAIL, 0.0, 0.0
+    for of_even, of_odd in EXP_SERIES:  # two chains of products take half as long as one
+        even, odd = multiply_add(even, rest * rest, of_even), multiply_add(odd, rest * rest, of_odd)
+    root = multiply_add(odd, rest, even) * power_of_two(whole)
+    return root * pick(x < -750.0, 0.0, root)
 
 
 @device_function

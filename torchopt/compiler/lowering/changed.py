@@ -7,12 +7,11 @@ from contextlib import contextmanager, nullcontext
 from functools import reduce
 from operator import or_
 
-import numpy as np
-
 from torchopt.compiler import ops
 from torchopt.compiler.changes import ONE
+from torchopt.compiler.expressions import Expression
 from torchopt.compiler.graph import Kind, Stage, Terms
-from torchopt.compiler.loops import SHORT, Code, Scalar, call, pick
+from torchopt.compiler.loops import ADD_AT, SHORT, Code, Scalar, call, invoke, pick, scalar
 from torchopt.compiler.lowering.context import (
     BOUNDS,
     COUNT,
@@ -21,22 +20,24 @@ from torchopt.compiler.lowering.context import (
     LOST,
     TOTAL,
     Context,
+    added,
 )
 from torchopt.compiler.lowering.runs import Term
 from torchopt.compiler.lowering.whole import LEAST_SHARED_LINES, compute_line, larger
+from torchopt.compiler.sides import Side
 
+OPAQUE_ARRAY = ops.Op("opaque_array({0})")
 BRANCH_COST = 40  # a dearer term is skipped by a branch when another changed cell counts it
-LEAST_SPLIT_RUN = 16  # terms in which a leaf reads each cell
 LEAST_SHARED_RUN = 4  # with fewer terms for each changed cell, the lanes share the cells instead
 
 
-Visit = tuple[Stage, int | None]  # a source, and the one leaf whose reads of it are followed
+Visit = tuple[Stage, Side | None]  # a source, and the side whose reads of it are followed
 
 
 def follow_changes(context: Context, stage: Stage, terms: Terms) -> None:
     """Bring a group's part of its stage up to date. For a sum of one cell, add it to `TOTAL`."""
     sources = context.plan.varying_sources(terms)
-    for visit in itertools.product(sources, _leaves_apart(context, terms, sources)):
+    for visit in itertools.product(sources, context.sides(terms)):
         with context.link() as code:
             if stage.kind is Kind.SUM and len(stage.cells) == 1:
                 _follow_total(context, code, stage, terms, visit)
@@ -48,16 +49,6 @@ def follow_changes(context: Context, stage: Stage, terms: Terms) -> None:
                 follow(context, code, stage, terms, visit)
     if stage.kind is Kind.MAX:
         _recover_maxima(context, stage)
-
-
-def _leaves_apart(context: Context, terms: Terms, sources: list[Stage]) -> list[int | None]:
-    """Give each of two leaves a loop of its own, if the other then advances evenly in long runs."""
-    leaves = terms.whole.find(ops.CELL)
-    is_dense = terms.count >= LEAST_SPLIT_RUN * sum(len(source.cells) for source in sources)
-    if len(leaves) != 2 or not is_dense or context.plan.lanes > 1:
-        return [None]
-    is_even = all(np.mean(np.abs(np.diff(leaf.entries)) <= 1) > 0.9 for leaf in leaves)
-    return [0, 1] if is_even else [None]
 
 
 @contextmanager
@@ -86,11 +77,16 @@ def _counted_once(
     if len(leaves) == 1 or is_alone:
         yield None
         return
-    cells = [term.entry(leaf) for leaf in leaves]
-    is_taken = code.let(
-        reduce(or_, ((cell < changed) & context.is_changed(cell) for cell in cells))
-    )
-    is_dear = _is_dear(terms)
+
+    def reads_a_lower(some: list[Expression]) -> Scalar:
+        cells = map(term.entry, some)
+        flags = ((cell < changed) & context.is_changed(cell) for cell in cells)
+        return reduce(or_, flags, scalar(False))
+
+    if staying := [leaf for leaf in leaves if term.stays_put(leaf)]:
+        term.skip_run(reads_a_lower(staying))
+    is_taken = code.let(reads_a_lower([leaf for leaf in leaves if leaf not in staying]))
+    is_dear = _is_dear(terms) and not term.is_vectorised
     with code.when(~is_taken if is_dear else None):
         yield None if is_dear else is_taken
 
@@ -125,23 +121,43 @@ def _follow_total(context: Context, code: Code, stage: Stage, terms: Terms, visi
 
 
 def _follow_sum(context: Context, code: Code, stage: Stage, terms: Terms, visit: Visit) -> None:
-    first = code.field(stage.cells.start)
     with (
         _each_term(context, code, terms, visit) as (terms, term, changed),
         _counted_once(context, code, terms, term, changed) as is_taken,
     ):
         before, after = _values(context, code, stage, terms, term)
-        cell = code.let(first + term.value(terms.target, context.after))
         if terms.target.op is ops.CONSTANT:
-            change = code.let(_unless(is_taken, after - before))
-            code.add_to(context.new, cell, change)
-            context.log(code, stage, cell, change.differs(0))
+            _add_to_target(context, stage, terms.target, term, _unless(is_taken, after - before))
             return
+        first = code.field(stage.cells.start)
+        cell = code.let(first + term.value(terms.target, context.after))
         earlier = code.let(first + term.value(terms.target, context.before))
         is_changed = code.let(cell.differs(earlier) | after.differs(before))
         for place, change in (earlier, before * -1), (cell, after):
             code.add_to(context.new, place, _unless(is_taken, change))
             context.log(code, stage, place, is_changed)
+
+
+def _add_to_target(
+    context: Context, stage: Stage, target: Expression, term: Term, change: Scalar
+) -> None:
+    """Add a term's change to its cell. A run whose terms all share a cell adds to it once."""
+    code, change = term.code, term.code.let(change)
+    cell = code.field(stage.cells.start) + term.entry(target)
+    if term.is_vectorised and term.stays_put(target):
+        with term.before_run():
+            running = code.let(scalar(0).to(change.type))
+        code.set(running, added(code, running, change))
+        with term.after_run():
+            code.add_to(context.new, cell, running)
+            context.log(code, stage, cell, running.differs(0))
+        return
+    if term.is_vectorised:
+        cells = code.let(invoke(OPAQUE_ARRAY, context.new), code.top)
+        code.do(ADD_AT, cells, cell, change.to(context.new.type))
+    else:
+        code.add_to(context.new, cell, change)
+    context.log(code, stage, cell, change.differs(0))
 
 
 def _follow_assignment(

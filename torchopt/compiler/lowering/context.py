@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from torchopt.compiler import ops
-from torchopt.compiler.expressions import Expression, product, split_coefficient
+from torchopt.compiler.expressions import product, split_coefficient
 from torchopt.compiler.graph import Stage, Terms
 from torchopt.compiler.loops import (
     ADD_AT,
@@ -23,10 +21,13 @@ from torchopt.compiler.loops import (
     scalar,
     variable,
 )
-from torchopt.compiler.lowering.runs import Data, Runs, type_of
+from torchopt.compiler.lowering import layouts
+from torchopt.compiler.lowering.pools import Data
+from torchopt.compiler.lowering.runs import type_of
 from torchopt.compiler.ops import Type
 from torchopt.compiler.passes.bounds import Intervals
 from torchopt.compiler.plan import Plan
+from torchopt.compiler.sides import Side, sides_of
 
 LOG, MARKS, LOST, BOUNDS = (
     Buffer("work", name, Type.INT) for name in ("log", "marks", "lost", "bounds")
@@ -54,8 +55,9 @@ class Context:
         self.intervals = Intervals(plan.graph)
         self.is_hot = True  # whether the links run often enough to be worth vectorising
         self._links: list[Link] = []
-        self.in_order = cache(partial(_in_order, self.data))
-        self.by_target = cache(partial(_by_target, self.data))
+        self.in_order = cache(partial(layouts.in_order, self.data, plan.lanes))
+        self.by_target = cache(partial(layouts.by_target, self.data))
+        self.by_source = partial(layouts.by_source, self.data)
         self.without_weight = cache(_without_weight)
 
     @contextmanager
@@ -70,20 +72,9 @@ class Context:
         links, self._links = self._links, []
         return links
 
-    def by_source(self, terms: Terms, source: Stage, leaf: int | None = None) -> tuple[Runs, Terms]:
-        """Lay copies of the terms out with a run for each cell of the source that they read.
-
-        With `leaf`, take only the reads by that leaf of cells that no earlier leaf reads.
-        """
-        keys = np.stack([each.entries for each in terms.whole.find(ops.CELL)]) - source.cells.start
-        if leaf is not None:
-            keys = np.where((keys[:leaf] == keys[leaf]).any(0), -1, keys[leaf : leaf + 1])
-        is_inside = (keys >= 0) & (keys < len(source.cells))
-        pairs = np.sort((keys * terms.count + np.arange(terms.count))[is_inside])
-        keys, rows = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], terms.count)
-        copies = terms.taken(rows)
-        starts = np.searchsorted(keys, np.arange(len(source.cells) + 1))
-        return Runs(self.data, copies.whole, starts), copies
+    def sides(self, terms: Terms) -> list[Side] | list[None]:
+        """List the sides of the terms that get a loop each, or None for one loop over all."""
+        return (self.plan.lanes == 1 and sides_of(terms)) or [None]
 
     @contextmanager
     def each_changed(self, code: Code, source: Stage, is_shared: bool = False) -> Iterator[Scalar]:
@@ -139,19 +130,6 @@ def added(code: Code, running: Scalar, term: Scalar) -> Scalar:
     """Return a running sum with one more term."""
     is_free = running.type is Type.REAL and code.lanes == 1
     return call(ADD_IN_ANY_ORDER if is_free else ops.ADD, running, term)
-
-
-def _in_order(data: Data, terms: Terms) -> Runs:
-    """Lay the terms out as one run."""
-    return Runs(data, terms.whole, np.array([0, terms.count]))
-
-
-def _by_target(data: Data, terms: Terms, cells: int) -> tuple[Runs, Expression]:
-    """Lay the terms out with a run for each cell that they go to, and return their value."""
-    targets = np.broadcast_to(terms.target.entries, terms.count)
-    order = np.argsort(targets, kind="stable")
-    value = terms.value.taken(order)
-    return Runs(data, value, np.searchsorted(targets[order], np.arange(cells + 1))), value
 
 
 def _without_weight(terms: Terms) -> tuple[float, Terms]:

@@ -217,9 +217,10 @@ def _factorise(context: Context, code: Code, stage: Stage) -> None:
     matrices = terms.count // stage.line
     first, length, count = map(code.field, (stage.cells.start, stage.line, matrices))
     spare = code.let(first + count * 2)
+    runs = Runs(context.data, terms.whole, np.array([0, terms.count]))
     with code.loop(BEGIN, END, length) as head:
         ends = head, code.let(head + length)
-        with context.in_order(terms).each(code, 0, within=ends) as term:
+        with runs.each(code, 0, within=ends) as term:
             code.set(new[spare + term.index - head], term.value(terms.value, context.after))
         code.sync()
         sign = first + call(ops.FLOOR_DIVIDE, head, length)

@@ -6,20 +6,19 @@ compiler can vectorise the loop. Any other leaf is listed in a record for each t
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from torchopt.compiler import ops
-from torchopt.compiler.errors import NotCompilableError
 from torchopt.compiler.expressions import Array, Expression
-from torchopt.compiler.loops import SHORT, Buffer, Code, Scalar, call, scalar
+from torchopt.compiler.loops import SHORT, Buffer, Code, Scalar, call, pick, scalar
+from torchopt.compiler.lowering.pools import Data, Pool, fits_int32
 from torchopt.compiler.ops import Op, Type
 
-INT32 = 2**31
 LEAST_EVEN_RUN = 6  # the mean length of the runs, below which every leaf is listed
+MOST_LITERAL_STEP = 4  # as between points in space; only a step in the code is vectorised
 FACTORS = Buffer("work", "factors", Type.INT)
 
 # LLVM turns a maximum of integers into a branch, which here is seldom predicted, if it sees one.
@@ -28,54 +27,31 @@ _WITHOUT_BRANCHES = {
     ops.MIN: Op("pick(opaque({0}) < {1}, {0}, {1})"),
 }
 
+INLINE_EXP = Op("inline_exp({0})", result=Type.REAL)
+
 Reader = Callable[[Scalar], Scalar]  # gives the value of a cell
 
 
-class Pool:
-    """A flat array that holds all of a program's data of one dtype."""
+class Even(NamedTuple):
+    """Describes a leaf whose entry is `origin + offset + step * index` along every run.
 
-    def __init__(self, name: str, dtype: type) -> None:
-        self.buffer = Buffer("self", name, Type.INT if dtype is np.int32 else Type.REAL)
-        self._dtype, self._size = dtype, 1
-        self._parts: list[Array] = [np.zeros(1, dtype)]
-        self._tables: dict[int, int] = {}
+    The origin is at `place` in the run's record. A point's coordinates share it, which lets the
+    compiler read whole points at once.
+    """
 
-    def add(self, values: Any) -> int:
-        """Append some values, and return where they start."""
-        self._parts.append(np.asarray(values, self._dtype).ravel())
-        self._size += len(self._parts[-1])
-        if self._size >= INT32:
-            raise NotCompilableError("it has too many terms")
-        return self._size - len(self._parts[-1])
-
-    def add_once(self, table: Array) -> int:
-        """Append a table unless it is there already, and return where it starts."""
-        if id(table) not in self._tables:
-            self._tables[id(table)] = self.add(table)
-        return self._tables[id(table)]
-
-    def tensor(self) -> torch.Tensor:
-        """Return all the values."""
-        return torch.from_numpy(np.concatenate(self._parts))
+    place: int
+    step: int
+    offset: int = 0
 
 
-class Data(NamedTuple):
-    """A program's pools."""
+class Pass(NamedTuple):
+    """One pass through a run: the blocks around its loop, its record, and its range of terms."""
 
-    ints: Pool
-    reals: Pool
-    singles: Pool
-
-    @classmethod
-    def empty(cls) -> "Data":
-        """Return pools with nothing in them."""
-        return cls(Pool("ints", np.int32), Pool("reals", np.float64), Pool("singles", np.float32))
-
-    def pool_for(self, values: Array) -> Pool:
-        """Return the narrowest pool that holds these values."""
-        if values.dtype.kind == "f":
-            return self.singles if values.dtype == np.float32 else self.reals
-        return self.ints if _fit(values) else self.reals
+    before: list[Any]
+    after: list[Any]
+    head: Scalar
+    start: Scalar
+    stop: Scalar
 
 
 class Runs:
@@ -86,19 +62,14 @@ class Runs:
         lengths = np.diff(starts)
         self.mean_length = self.count / max(len(lengths), 1)
         self.is_one_each = bool((lengths == 1).all())
-        self.even: dict[
-            Expression, tuple[int, int]
-        ] = {}  # a leaf's place in a run's record, and step
-        self.listed: dict[
-            Expression, tuple[Pool, int]
-        ] = {}  # its pool, and place in a term's record
+        self.even: dict[Expression, Even] = {}
+        self.listed: dict[Expression, tuple[Pool, int]] = {}  # with its place in a term's record
         heads, columns = [starts], {data.ints: list[Array](), data.reals: list[Array]()}
         is_long = self.count >= LEAST_EVEN_RUN * max(int(np.count_nonzero(lengths)), 1)
         for leaf in whole.columns():
             pool = data.pool_for(leaf.entries)
             if is_long and pool is data.ints and (found := _even(leaf.entries, starts)):
-                self.even[leaf] = len(heads), found[0]
-                heads.append(np.append(found[1], 0))
+                self.even[leaf] = _placed(*found, heads)
             else:
                 self.listed[leaf] = pool, len(columns[pool])
                 columns[pool].append(leaf.entries)
@@ -129,33 +100,72 @@ class Runs:
         run, ints = scalar(run), self.data.ints.buffer
         if self.is_one_each:
             with code.when(None) if not is_shared else code.in_one_lane():
-                yield Term(self, code, code.block, run, run)
+                yield Term(self, code, Pass(code.block, [], run, run, run), run)
             return
-        head, outer = code.let(code.field(self.heads) + run * self.head_width), code.block
+        head = code.let(code.field(self.heads) + run * self.head_width)
         start, stop = within or (code.let(ints[head]), code.let(ints[head + self.head_width]))
         step = 1 if is_hot and self.can_be_vectorised else SHORT
+        current = Pass(code.block, [], head, start, stop)
         with code.loop(start, stop, step, is_shared) as index:
-            yield Term(self, code, outer, head, index)
+            yield Term(self, code, current, index)
+        code.block.extend(current.after)
+
+
+class CutRuns(Runs):
+    """Runs that are cut into `pieces`, along each of which more of the leaves advance evenly."""
+
+    def __init__(self, data: Data, whole: Expression, starts: Array, pieces: Array) -> None:
+        super().__init__(data, whole, pieces)
+        self.first_pieces = data.ints.add(np.searchsorted(pieces, starts))
+
+    @contextmanager
+    def each(self, code: Code, run: Any, **options: Any) -> Iterator["Term"]:
+        """Loop over the pieces of a run, and over the terms of each."""
+        ints, place = self.data.ints.buffer, code.let(code.field(self.first_pieces) + run)
+        with (
+            code.loop(code.let(ints[place]), code.let(ints[place + 1]), SHORT) as piece,
+            super().each(code, piece, **options) as term,
+        ):
+            yield term
 
 
 class Term:
     """Emits the values of the term at `index`. What all of its run shares goes before the loop."""
 
-    def __init__(
-        self, runs: Runs, code: Code, outer: list[Any], head: Scalar, index: Scalar
-    ) -> None:
-        self.runs, self.code, self.index = runs, code, index
-        self._outer, self._head = outer, head
+    def __init__(self, runs: Runs, code: Code, current: Pass, index: Scalar) -> None:
+        self.runs, self.code, self.index, self._pass = runs, code, index, current
         self._known: dict[tuple[Any, ...], Scalar] = {}
         self._records: dict[Pool, Scalar] = {}
         self._reads_cells: set[Expression] = set()
         self._varies: set[Expression] = set(runs.listed)
-        self._varies.update(leaf for leaf, (_, step) in runs.even.items() if step)
+        self._varies.update(leaf for leaf, even in runs.even.items() if even.step)
         for node in runs.whole.nodes():
             if node.op in (ops.CELL, ops.CELL_AT) or self._reads_cells.intersection(node.operands):
                 self._reads_cells.add(node)
             if self._varies.intersection(node.operands):
                 self._varies.add(node)
+
+    def stays_put(self, leaf: Expression) -> bool:
+        """Return whether a leaf has one entry for the whole run."""
+        return leaf in self.runs.even and leaf not in self._varies
+
+    def before_run(self) -> AbstractContextManager[Any]:
+        """Put the block before the loop."""
+        return self.code.within(self._pass.before)
+
+    def after_run(self) -> AbstractContextManager[Any]:
+        """Put the block after the loop."""
+        return self.code.within(self._pass.after)
+
+    def skip_run(self, condition: Scalar) -> None:
+        """Leave out the whole run if a condition, which is known before the loop, holds."""
+        with self.before_run():
+            self.code.set(self._pass.stop, pick(condition, self._pass.start, self._pass.stop))
+
+    @property
+    def is_vectorised(self) -> bool:
+        """Whether the loop runs on a CPU, and reads its cells in a way that can be vectorised."""
+        return self.code.lanes == 1 and self.runs.can_be_vectorised
 
     def define(self, leaf: Expression, read: Reader, value: Scalar) -> None:
         """Give a leaf a value that is at hand, so that `read` is not asked for it."""
@@ -184,6 +194,8 @@ class Term:
             return FACTORS[operands[0]]
         if node.op in _WITHOUT_BRANCHES and not (node.is_real or self.runs.can_be_vectorised):
             return call(_WITHOUT_BRANCHES[node.op], *operands)
+        if node.op is ops.FUNCTIONS["exp"] and self.is_vectorised:
+            return call(INLINE_EXP, *operands)
         if node.table is None:
             return call(node.op, *operands)
         pool = self.runs.data.pool_for(node.table)
@@ -195,10 +207,10 @@ class Term:
     def _entry(self, leaf: Expression) -> Scalar:
         runs, code = self.runs, self.code
         if leaf in runs.even:
-            place, step = runs.even[leaf]
-            first = code.let(runs.data.ints.buffer[self._head + place], self._outer)
-            stride = step if step in (1, -1) or not step else code.field(step)
-            return code.let(first + self.index * stride) if step else first
+            place, step, offset = runs.even[leaf]
+            first = code.let(runs.data.ints.buffer[self._pass.head + place], self._pass.before)
+            stride = step if abs(step) <= MOST_LITERAL_STEP else code.field(step)
+            return code.let(first + self.index * stride + offset) if step else first
         if leaf in runs.listed:
             pool, place = runs.listed[leaf]
             if pool not in self._records:
@@ -209,16 +221,12 @@ class Term:
         return scalar(value) if leaf.is_literal else code.field(value, type_of(leaf))
 
     def _let(self, node: Expression, value: Scalar) -> Scalar:
-        return self.code.let(value, None if node in self._varies else self._outer)
+        return self.code.let(value, None if node in self._varies else self._pass.before)
 
 
 def type_of(node: Expression) -> Type:
     """Return the type that an expression is computed in."""
     return Type.REAL if node.is_real else Type.INT
-
-
-def _fit(values: Array) -> bool:
-    return not values.size or -INT32 < values.min() <= values.max() < INT32
 
 
 def _even(entries: Array, starts: Array) -> tuple[int, Array] | None:
@@ -230,4 +238,15 @@ def _even(entries: Array, starts: Array) -> tuple[int, Array] | None:
         return None
     firsts = np.minimum(starts[:-1], len(entries) - 1)  # an empty run may still read its entry
     origins = entries[firsts] - steps[0] * firsts
-    return (int(steps[0]), origins) if _fit(origins) else None
+    return (int(steps[0]), origins) if fits_int32(origins) else None
+
+
+def _placed(step: int, origins: Array, heads: list[Array]) -> Even:
+    """Add a leaf's origins to the columns of the runs' records, unless a neighbour's will do."""
+    is_used = np.diff(heads[0]) > 0
+    for place, head in enumerate(heads[1:], 1) if 1 < abs(step) <= MOST_LITERAL_STEP else ():
+        offsets = np.unique((origins - head[:-1])[is_used])
+        if len(offsets) == 1 and abs(offsets[0]) < abs(step):
+            return Even(place, step, int(offsets[0]))
+    heads.append(np.append(origins, 0))
+    return Even(len(heads) - 1, step)

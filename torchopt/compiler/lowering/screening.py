@@ -12,7 +12,7 @@ from torchopt.compiler.expressions import Array, Expression, evaluate, row_numbe
 from torchopt.compiler.graph import Stage, Terms
 from torchopt.compiler.loops import Buffer, Code, Scalar, call, pick, scalar, variable
 from torchopt.compiler.lowering.context import TABLE, TOTALS, WEIGHTS, Context
-from torchopt.compiler.lowering.runs import Runs
+from torchopt.compiler.lowering.runs import Runs, Term
 from torchopt.compiler.ops import Op, Type
 from torchopt.compiler.plan import Method
 
@@ -120,7 +120,9 @@ def _add_changes(context: Context, code: Code, terms: Terms, change: Scalar) -> 
     move = _Move(code, context.new, context.graph.domain.kinds)
     with context.summing(code, terms, change) as (terms, add):
         path = _path(context, terms) if move.has_long else None
-        runs, copies = context.by_source(terms, context.plan.state)
+        layouts = [
+            context.by_source(terms, context.plan.state, side) for side in context.sides(terms)
+        ]
         skips = _is_along(context, code, path, move) if path else scalar(False)
         is_every_site = code.let(move.is_long & ~skips)
         step = code.let(pick(is_every_site, 1, call(ops.MAX, move.last - move.first, 1)))
@@ -130,20 +132,26 @@ def _add_changes(context: Context, code: Code, terms: Terms, change: Scalar) -> 
             low = code.let(move.first + (skips & is_first))
             high = pick(is_every_site | is_first, site, move.first + 1)
             high = code.let(pick(skips, move.last, high))
-            with runs.each(code, site, is_shared=False) as term:
-                after, before = (term.value(copies.value, r) for r in (move.read, context.after))
-                cells = [term.entry(leaf) for leaf in copies.value.find(ops.CELL)]
-                if len(cells) == 1 or move.kinds == {ONE}:
-                    add(after - before)
-                else:
-                    is_taken = reduce(or_, ((low <= cell) & (cell < high) for cell in cells))
-                    add(pick(is_taken, 0, after - before))
+            for runs, copies in layouts:
+                with runs.each(code, site, is_shared=False) as term:
+                    add(_change(context, move, term, copies.value, (low, high)))
         if path and ROTATION in move.kinds:
             with code.when(skips & KIND.equals(ROTATION)):
                 cut = code.let(move.first + move.origin)
                 joined = _pair(context, code, path.example, move.last, move.first)
                 add(joined - _pair(context, code, path.example, cut - 1, cut))
     return path
+
+
+def _change(
+    context: Context, move: _Move, term: Term, value: Expression, counted: tuple[Scalar, Scalar]
+) -> Scalar:
+    """Return a term's change, or 0 if it reads a site in the range where it is `counted`."""
+    after, before = (term.value(value, read) for read in (move.read, context.after))
+    cells, (low, high) = [term.entry(leaf) for leaf in value.find(ops.CELL)], counted
+    if len(cells) == 1 or move.kinds == {ONE}:
+        return after - before
+    return pick(reduce(or_, ((low <= cell) & (cell < high) for cell in cells)), 0, after - before)
 
 
 def _is_along(context: Context, code: Code, path: Path, move: _Move) -> Scalar:

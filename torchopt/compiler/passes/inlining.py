@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from torchopt.compiler.expressions import Expression
-from torchopt.compiler.graph import MOST_NODES, Graph, Kind, Stage, rewrite
+from torchopt.compiler.graph import MOST_NODES, Graph, Kind, Stage, Terms, rewrite
 from torchopt.compiler.ops import CELL, CELL_AT, FACTOR
 from torchopt.compiler.passes.bounds import Intervals
+from torchopt.compiler.sides import is_vectorised
 
 DEAR_TERM = 30  # additions, in its divisions, roots and exponentials
 
@@ -76,8 +77,7 @@ def store_dear_terms(graph: Graph) -> None:
     order = []
     for stage in list(graph.stages):
         for number, terms in enumerate(stage.groups if stage.kind is Kind.SUM else ()):
-            is_dear = sum(n.op.cost for n in terms.value.nodes() if n.op.cost > 4) >= DEAR_TERM
-            if is_dear and len(terms.value.find(CELL)) > 1 and not terms.value.find(FACTOR):
+            if _is_worth_storing(terms):
                 bounds, graph.origin = Intervals(graph)(terms.value), terms.origin
                 stage.groups[number] = replace(
                     terms, value=graph.stored(terms.value, (terms.count,))
@@ -87,3 +87,10 @@ def store_dear_terms(graph: Graph) -> None:
         order.append(stage)
     if order != graph.stages:
         graph.reorder(order)
+
+
+def _is_worth_storing(terms: Terms) -> bool:
+    cost = sum(node.op.cost for node in terms.value.nodes() if node.op.cost > 4)
+    if cost < DEAR_TERM or len(terms.value.find(CELL)) < 2 or terms.value.find(FACTOR):
+        return False
+    return not is_vectorised(terms)
