@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     config.is_simulated = config.option.gpu and not torch.cuda.is_available()
     if config.option.gpu:
         config.option.markexpr = "gpu"

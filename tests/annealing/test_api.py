@@ -186,12 +186,9 @@ def test_ctrl_c_returns_the_best_so_far():
         if not pressed:
             pressed.append(os.kill(os.getpid(), signal.SIGINT))
 
-    pressed, earlier = [], signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        result = to.anneal(PROBLEM, seconds=60, callback=press)
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, earlier)
+    pressed = []
+    result = to.anneal(PROBLEM, seconds=60, callback=press)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert result.stop_reason == "interrupted"
     assert result.value == PROBLEM.evaluate(result.solution)
 

@@ -85,11 +85,7 @@ def test_ctrl_c_prints_and_saves_the_best_so_far(command, folder, monkeypatch):
         return anneal(problem, callback=press, **options)
 
     monkeypatch.setattr(to, "anneal", interrupted)
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        run = command("tsp --random 50 --seconds 60 --strategy independent --json --out a.json")
-    finally:
-        signal.signal(signal.SIGINT, earlier)
+    run = command("tsp --random 50 --seconds 60 --strategy independent --json --out a.json")
     assert (run.exit_code, json.loads(run.stdout)["stop_reason"]) == (130, "interrupted")
     assert (folder / "a.json").read_text() == run.stdout
 
