@@ -34,11 +34,44 @@ def test_a_thermostat_finds_the_temperature_of_its_share_from_far_away(origin):
     assert thermostat.temperature == pytest.approx(1 / np.log(5), rel=0.05)
 
 
-def test_a_share_that_barely_falls_with_the_temperature_does_not_rush_the_cooling():
-    thermostat = Thermostat(1.0, hot_share=0.1, cold_share=1e-5)
-    for stage in range(32):
-        thermostat.adjust(stage / 64, 10**7, 1, round(1e6 * thermostat.temperature**0.5), 0.0)
-    assert thermostat.temperature > 0.01  # following the share alone would give 0.001
+def cooled(power):
+    """Return the last temperature and share, where the share is this power of the temperature."""
+    thermostat = Thermostat(1.0, hot_share=0.1, cold_share=1e-6)
+    for stage in range(64):
+        share = 0.1 * thermostat.temperature**power
+        thermostat.adjust(stage / 64, 10**9, 1, round(1e9 * share), 0.0)
+    return thermostat.temperature, share
+
+
+def test_ever_smaller_moves_do_not_rush_the_cooling():
+    assert cooled(1)[0] > 5e-4  # following the share alone would give 5e-5
+
+
+def test_an_energy_that_spans_many_decades_is_cooled_through_them():
+    temperature, share = cooled(0.15)
+    assert temperature < 1e-20
+    assert share < 1e-4
+
+
+def test_a_tour_of_high_powers_is_as_good_as_with_temperatures_set_by_hand():
+    costs = (10 * torch.cdist(*[torch.from_numpy(to.TSP.random(60, 0).points)] * 2)) ** 12
+    problem = to.Energy(lambda x: costs[x, x.roll(1, 1)].sum(1), to.variables.Permutation(60))
+    call = {"steps": 1_000_000, "chains": 1, "seed": 0, "device": "cpu"}
+    by_hand = to.anneal(problem, schedule=to.schedules.Geometric(1e6, 1), **call)
+    assert to.anneal(problem, **call).value < 1.05 * by_hand.value
+
+
+def test_reals_settle_at_the_end_however_wide_their_bounds():
+    problem = to.Energy(lambda x: (x - 3).square().sum(1), to.variables.Reals(5, -1e4, 1e4))
+    assert to.anneal(problem, steps=300_000, chains=1, seed=0, device="cpu").value < 1e-6
+
+
+def test_the_energy_keeps_its_digits_while_it_falls_through_many_decades():
+    costs = 10.0 ** torch.arange(24, dtype=torch.float64) / 7
+    problem = to.Energy(lambda x: costs[x].sum(1), to.variables.Labels(30, 24))
+    schedule = to.schedules.Geometric(1e23, 1e-2)
+    result = to.anneal(problem, steps=50_000, chains=1, seed=0, device="cpu", schedule=schedule)
+    assert result.history.mean[-1] == pytest.approx(30 / 7, rel=1e-5)
 
 
 def test_the_share_of_uphill_moves_falls_as_planned_whatever_the_neutral_moves(monkeypatch):

@@ -15,6 +15,7 @@ from torchopt.annealing.thermostat import COLD_MOVES, Thermostat
 LEVELS = 1000  # of temperature, at least; a shorter cooling changes it at every step
 STAGES = 64  # of one launch or more; after each, a thermostat corrects the temperature
 QUENCH = 0.05  # the last part of a cooling by thermostat, in which it falls tenfold
+LAST_DECADES = 12  # by which the end of the quench falls further, so that reals settle
 CLOCK_LEAD = 0.05  # a cooling in steps follows the clock once that is this far ahead
 
 
@@ -78,7 +79,8 @@ class Cooling:
         progress = self._progress(run, offsets, round_steps)
         if self.thermostat:
             quenched = ((progress - 1) / QUENCH + 1).clip(min=0)
-            temperatures = self.thermostat.temperature * 0.1**quenched
+            decades = quenched + LAST_DECADES * quenched**6
+            temperatures = self.thermostat.temperature * 0.1**decades
         else:
             temperatures = run.schedule(progress, run.step - self.first_step + offsets)
             temperatures = temperatures * self.heat ** (1 - progress)

@@ -20,7 +20,7 @@ USUAL_FALL, SLACK = 10.0, 2.0  # of the temperature over a cooling, and the marg
 GAIN = 0.25  # the share grows about as the fourth power of the temperature, or faster
 LARGEST_CHANGE = 2.0  # of the temperature's logarithm, at one stage
 GAP = 30.0  # an energy that varies this much less than the temperature is not being annealed
-WIDEST_RANGE = 30.0  # of that logarithm, on either side of where it began
+DEEPEST_FALL, HIGHEST_RISE = 200.0, 30.0  # of that logarithm, from where it began
 
 
 @dataclass
@@ -60,16 +60,17 @@ class Thermostat:
         # An error that stays large means that the temperature is far from where it should be.
         is_far = abs(error) > 1 and error * self.error > 0
         self.gain, self.error = min(2 * self.gain, 1.0) if is_far else GAIN, error
-        change = _within(self.gain * error, LARGEST_CHANGE)
+        change = min(max(self.gain * error, -LARGEST_CHANGE), LARGEST_CHANGE)
         # Between two scales of energy, such as a penalty's and a cost's, the large moves are frozen
         # and the small ones free. The share then barely falls with the temperature, so skip ahead,
-        # and aim lower, since only the small moves are left to be accepted.
+        # and aim at half the share found at most, since only the small moves are left.
         swing = abs(energy - self.energy) * math.sqrt(chains)
         is_gap = error < 0 and 0 < GAP * (swing + self.swing) < 2 * self.temperature
         if is_gap:
             change = -math.log(GAP)
-            self.hot_share, self.cold_share = self.hot_share / 3, self.cold_share / 3
-        self.shift = _within(self.shift + change, WIDEST_RANGE)
+            left = min(uphill / (steps * chains) / 2 / self.hot_share, 1.0)
+            self.hot_share, self.cold_share = self.hot_share * left, self.cold_share * left
+        self.shift = min(max(self.shift + change, -DEEPEST_FALL), HIGHEST_RISE)
         self.anchor = self.shift if is_gap or progress == 0 else self.anchor
         self.energy, self.swing = energy, swing
 
@@ -78,11 +79,17 @@ class Thermostat:
         cold_share = min(max(self.cold_share, FEWEST_UPHILL / proposals), self.hot_share / 4)
         along = progress + LINGERING * math.sin(math.tau * progress) / math.tau
         wanted = proposals * self.hot_share * (cold_share / self.hot_share) ** along
-        # Where ever smaller moves stay in reach, chasing them would cool far too soon. So once the
-        # temperature has fallen further than usual, moves count for less, as their size does.
-        weight = min(SLACK * USUAL_FALL**progress * math.exp(self.shift - self.anchor), 1.0)
+        weight = self._weight(progress, uphill / proposals)
         return math.log((wanted + 1) / (weight * uphill + 1))
 
+    def _weight(self, progress: float, share: float) -> float:
+        """Return how much an uphill move counts, from 0 to 1.
 
-def _within(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
+        Where ever smaller moves stay in reach, their share falls as the temperature does, and
+        chasing them would cool far too soon. So once the temperature has fallen further than
+        usual, moves count for less, as their size does. A share that falls much more slowly shows
+        an energy that spans many decades, such as a high power, and all its moves count.
+        """
+        size = math.exp(self.shift - self.anchor)
+        size = max(size, (share / self.hot_share) ** 2 / size)
+        return min(SLACK * USUAL_FALL**progress * size, 1.0)

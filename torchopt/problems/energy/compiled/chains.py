@@ -113,7 +113,7 @@ class Chains:
             listed_sites=rows(listed, torch.int32),
             listed_values=rows(listed),
             counters=rows(8, torch.int64),
-            energies=rows(3, fill=math.inf),
+            energies=rows(4, fill=math.inf),
             best_states=rows(self.sites, compiled.dtype),
         )
         self.job: Job = map_tensors(lambda tensor: tensor.to(device), job)

@@ -43,13 +43,11 @@ from torchopt.kernels.lanes import (
 
 BLOCK_STEPS = 32
 CANCELLATION = 1e8  # an energy that shrinks by this factor has lost its digits, and is refreshed
-COPY_SPACING = (
-    16  # a best state is copied at most once in sites / 16 steps, or descents would crawl
-)
+COPY_SPACING = 16  # a best state is copied at most once in sites / 16 steps, or descents crawl
 
 # A chain's whole numbers, and its floats.
 STEP, NEEDS, NEXT_COPY, BEST_STEP, QUESTION, ACCEPTED, INVALID, UPHILL = range(8)
-ENERGY, BEST_ENERGY, BEST_VIOLATION = range(3)
+ENERGY, BEST_ENERGY, BEST_VIOLATION, PEAK = range(4)  # PEAK: the largest energy since a refresh
 # What a chain needs before its next step.
 NOTHING, REFRESH, NEW_FACTORS, VERDICT = range(4)
 SCREEN_COST, UPDATE_COST = range(2)
@@ -309,7 +307,8 @@ def _try(
         return False, now, needs
     commit(job.program, work, move, span)
     keep_or_undo(work.old, work.new, work.log, work.marks, span, touched)
-    if is_forbidden or not abs(work.totals[0]) <= CANCELLATION * (abs(work.trial[0]) + 1.0):
+    peak = job.energies[chain, PEAK] = max(job.energies[chain, PEAK], abs(work.totals[0]))
+    if is_forbidden or not peak <= CANCELLATION * (abs(work.trial[0]) + 1.0 / max(beta, 1.0)):
         needs = REFRESH
     sync()
     for k in range(outputs):
@@ -327,6 +326,7 @@ def _refresh(job: Job, work: Work, chain: int, needs: int) -> int:
     copy_range(work.totals, work.trial, 0, len(job.outputs))
     has_changed = 0
     if lane() == 0:
+        job.energies[chain, PEAK] = 0.0
         reset_moves(job.moves, chain, work.new)
         if needs == NEW_FACTORS:
             has_changed = i64(adapt_factors(job.penalties, chain, work.excess, work.factors))
