@@ -307,10 +307,11 @@ def _try(
         return False, now, needs
     commit(job.program, work, move, span)
     keep_or_undo(work.old, work.new, work.log, work.marks, span, touched)
-    peak = job.energies[chain, PEAK] = max(job.energies[chain, PEAK], abs(work.totals[0]))
+    peak = max(job.energies[chain, PEAK], abs(work.totals[0]))
     if is_forbidden or not peak <= CANCELLATION * (abs(work.trial[0]) + 1.0 / max(beta, 1.0)):
         needs = REFRESH
     sync()
+    job.energies[chain, PEAK] = peak
     for k in range(outputs):
         work.totals[k] = work.trial[k]
     return True, then, needs
