@@ -245,8 +245,8 @@ class BayesOptimizer:
     ) -> None:
         """Record every row of a table, or none of them if one cannot be read.
 
-        A result that stands far apart from the others is recorded too, and is logged with its row
-        in case it is a typo.
+        A row that was told before counts again, as a replicate. A result that stands far apart from
+        the others is recorded too, and is logged with its row in case it is a typo.
 
         Args:
             table: A DataFrame, a list of dicts, or the path of a CSV or .xlsx file. Columns other
