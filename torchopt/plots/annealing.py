@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from torchopt.annealing.cooling import QUENCH
 from torchopt.annealing.result import Result
 from torchopt.annealing.strategies import Recombination, Tempering
 from torchopt.plots.style import plain_log_scale, tidy
@@ -69,6 +70,10 @@ def _draw_cooling(panels: list[Axes], result: Result) -> None:
         "mean temperature" if result.strategy == Tempering.name else "temperature"
     )
     _scale_to_suit(temperature, history.temperature)
+    # A cooling ends with a plunge of many decades, which would flatten the rest of its curve.
+    lowest = np.nanquantile(history.temperature, QUENCH, method="higher") / 100
+    if 0 < np.nanmin(history.temperature) < lowest:
+        temperature.set_ylim(lowest, 2 * np.nanmax(history.temperature))
 
     _curve(acceptance, history.seconds, history.acceptance, "C2")
     acceptance.set(ylabel="moves accepted", ylim=(0, None))
