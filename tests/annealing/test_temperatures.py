@@ -44,7 +44,7 @@ def cooled(power):
 
 
 def test_ever_smaller_moves_do_not_rush_the_cooling():
-    assert cooled(1)[0] > 5e-4  # following the share alone would give 5e-5
+    assert cooled(0.9)[0] > 5e-4  # following the share alone would give 2e-5
 
 
 def test_an_energy_that_spans_many_decades_is_cooled_through_them():

@@ -17,6 +17,7 @@ COLD_MOVES = 1.0  # accepted uphill in a scan of all of a state's moves, at the 
 FEWEST_UPHILL = 0.4  # expected in a stage; a lower share could not be told from none
 LINGERING = 0.5  # the share falls this much more slowly mid-way, and this much faster at the ends
 USUAL_FALL, SLACK = 10.0, 2.0  # of the temperature over a cooling, and the margin on that
+USUAL_LAG = 3.0  # in a usual cooling, the share falls at most this much less than the temperature
 GAIN = 0.25  # the share grows about as the fourth power of the temperature, or faster
 LARGEST_CHANGE = 2.0  # of the temperature's logarithm, at one stage
 GAP = 30.0  # an energy that varies this much less than the temperature is not being annealed
@@ -91,5 +92,5 @@ class Thermostat:
         an energy that spans many decades, such as a high power, and all its moves count.
         """
         size = math.exp(self.shift - self.anchor)
-        size = max(size, (share / self.hot_share) ** 2 / size)
+        size = max(size, (share / self.hot_share / USUAL_LAG) ** 2 / size)
         return min(SLACK * USUAL_FALL**progress * size, 1.0)
