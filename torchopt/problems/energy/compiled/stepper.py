@@ -28,7 +28,7 @@ from torchopt.runtime.seeds import derive_seed
 
 CHECKED_CHAINS = 4  # and as many best states
 CHECK_SHARE = 0.01  # of the time
-TIMED_SECONDS = 1e-3  # a launch this long is mostly steps
+TIMED_SECONDS = 1e-3  # at least, for the speed of a step
 
 
 class CompiledStepper(Stepper):
@@ -115,14 +115,18 @@ class CompiledStepper(Stepper):
 
     def _time_a_step(self, state: Tensor) -> float:
         """Time enough steps, since a launch itself costs as much as thousands of quick ones."""
-        chains, steps = self._trial(state), 64
-        chains.advance(Plan.at(0.0, 1), 0, 0)
-        while True:
+        chains = self._trial(state)
+
+        def timed(steps: int) -> float:
             started = time.perf_counter()
             chains.advance(Plan.at(0.0, steps), 0, 0)
-            if (seconds := time.perf_counter() - started) > TIMED_SECONDS:
-                return seconds / steps
+            return time.perf_counter() - started
+
+        timed(1)  # the first launch also computes the whole energy
+        long_enough, steps = max(TIMED_SECONDS, 4 * timed(1)), 64
+        while (seconds := timed(steps)) < long_enough:
             steps *= 4
+        return seconds / steps
 
     def _check(self, chains: Chains) -> None:
         started, population = time.perf_counter(), chains.population
