@@ -48,7 +48,8 @@ def test_the_last_plunge_of_the_temperature_is_out_of_view(result):
     heat = [*np.geomspace(10, 1, 62), 1e-4, 1e-13]
     history = History([Record(t, t, 9.0, 10.0, heat[t], 0.1) for t in range(64)])
     low, high = replace(result, history=history).plot().axes[2].get_ylim()
-    assert 1e-3 < low < 1 and 10 < high < 100
+    assert 1e-3 < low < 1
+    assert 10 < high < 100
 
 
 def test_a_tour_that_needed_no_search_has_no_curves():
