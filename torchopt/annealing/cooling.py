@@ -16,6 +16,7 @@ LEVELS = 1000  # of temperature, at least; a shorter cooling changes it at every
 STAGES = 64  # of one launch or more; after each, a thermostat corrects the temperature
 QUENCH = 0.05  # the last part of a cooling by thermostat, in which it falls tenfold
 LAST_DECADES = 12  # by which the end of the quench falls further, so that reals settle
+ENDING = 0.8  # the part of a cooling after which a chain without a feasible state seeks only that
 CLOCK_LEAD = 0.05  # a cooling in steps follows the clock once that is this far ahead
 
 
@@ -84,7 +85,8 @@ class Cooling:
         else:
             temperatures = run.schedule(progress, run.step - self.first_step + offsets)
             temperatures = temperatures * self.heat ** (1 - progress)
-        uphill = run.sweep(Plan(steps, round_steps, torch.from_numpy(temperatures)[:, None]))
+        levels = torch.from_numpy(temperatures)[:, None]
+        uphill = run.sweep(Plan(steps, round_steps, levels, self.stage >= ENDING * stages))
         self.stage_steps, self.stage_uphill = self.stage_steps + steps, self.stage_uphill + uphill
         reached = float(progress[-1])
         has_ended = int(reached * stages) > self.stage

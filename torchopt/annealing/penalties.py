@@ -10,7 +10,8 @@ broken more often than their fellows gain a larger one, as in the breakout metho
 A weight can reach its ceiling with the constraint still broken. A chain that has a feasible state
 then goes back to it. One that has none drops its weights and raises them again, more slowly each
 time. After a few such attempts it holds them at the ceiling, where the energy hardly counts, so
-that the run's own cooling anneals the violations.
+that the run's own cooling anneals the violations. Near the end of a cooling there is no time for
+another attempt: it goes back to its closest state, with the weights at the ceiling.
 """
 
 from typing import Any, NamedTuple
@@ -76,6 +77,9 @@ class Penalties(NamedTuple):
         for k in range(len(self.starts) - 1):
             self.broken[chain, k] = 1.0 if totals[k + 1] != 0.0 else 0.0
         return adapt_weights(self, chain, weights, review, beta, has_feasible)
+
+    def raise_weights(self, weights: Array) -> bool:
+        return raise_weights(self, weights)
 
     def adapt_factors(self, chain: int, excess: Array, factors: Array) -> bool:
         return _adapt_factors(self.starts, self.levels[chain], excess, factors)
@@ -153,12 +157,21 @@ def adapt_weights(
         if not has_feasible:
             growth = (broken - SEEKING_SHARE / count) * penalties.seeking[chain, SPEED]
         weight = weights[k + 1] * (1.0 + min(times(rate, growth), 0.5))
-        ceiling = CEILING * scale[ENERGY_STEP] / scale[SMALL_STEP]
-        weights[k + 1] = min(max(weight, _floor(temperature, scale)), ceiling)
-        is_stuck = is_stuck or weight > ceiling
+        weights[k + 1] = min(max(weight, _floor(temperature, scale)), _ceiling(scale))
+        is_stuck = is_stuck or weight > _ceiling(scale)
     if is_stuck and not has_feasible:
         _seek(penalties, chain, weights, temperature)
     return is_stuck and has_feasible
+
+
+@routine
+def raise_weights(penalties: Penalties, weights: Array) -> bool:
+    """Put a chain's weights at their ceiling, and return whether any was lower."""
+    was_lower = False
+    for k in range(len(penalties.starts) - 1):
+        was_lower = was_lower or weights[k + 1] < _ceiling(penalties.scales[k])
+        weights[k + 1] = _ceiling(penalties.scales[k])
+    return was_lower
 
 
 @device_function
@@ -179,6 +192,12 @@ def _floor(temperature: float, scale: Array) -> float:
     energy_step = scale[ENERGY_STEP]
     capped = temperature * energy_step / (temperature + energy_step)
     return FLOOR * (capped + times(1e-4, energy_step)) / scale[LARGE_STEP]
+
+
+@device_function
+def _ceiling(scale: Array) -> float:
+    """Return the weight at which the energy hardly counts beside a constraint."""
+    return CEILING * scale[ENERGY_STEP] / scale[SMALL_STEP]
 
 
 @device_function

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import torchopt as to
-from torchopt.variables import Bits
+from torchopt.variables import Bits, Reals
 
 ITEMS = 12
 ALL = torch.tensor(list(itertools.product((0, 1), repeat=ITEMS)))
@@ -103,3 +103,12 @@ def test_a_weight_that_starts_far_too_low_rises_until_its_constraint_holds(engin
     options = {"steps": steps, "chains": 4, "schedule": 1.0, "engine": engine}
     result = to.anneal(problem, initial=[1] * 9 + [0] * 3, **RUN | options)
     assert (result.feasible, result.value) == (True, 28)
+
+
+@pytest.mark.parametrize(("engine", "steps"), [("fused", 6000), ("tensor", 2000)])
+def test_a_run_too_short_for_its_weights_to_settle_still_ends_feasible(engine, steps):
+    costs = 1 + torch.rand(60, generator=torch.Generator().manual_seed(0)).double()
+    constraints = {"least": lambda x: 0.5 - x}
+    problem = to.Energy(lambda x: (x * costs).sum(1), Reals(60, 0, 1), constraints=constraints)
+    options = {"steps": steps, "chains": 1, "engine": engine, "seed": 1}
+    assert to.anneal(problem, **RUN | options).feasible

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     steps: int
     round_steps: int
     temperatures: Tensor  # float64, from 0 to inf, on any device: [rounds, 1] or [rounds, chains]
+    is_ending: bool = False  # whether the cooling is so near its end that constraints come first
 
     @classmethod
     def at(cls, temperature: float, steps: int, round_steps: int | None = None) -> "Plan":

@@ -29,7 +29,7 @@ class PenalisedStepper(TensorStepper):
 
     def __init__(self, model: EnergyModel, request: Request) -> None:
         super().__init__(model, request)
-        self.exact = request.exact
+        self.exact, self._is_ending = request.exact, False
         self._known: tuple[Tensor, Tensor, Tensor] | None = None
         self._penalties, self._weights = model.compiled_penalties(1)
         self._owners = torch.repeat_interleave(torch.tensor(model.entries, device=self.device))
@@ -38,7 +38,7 @@ class PenalisedStepper(TensorStepper):
     def advance(
         self, population: Population, plan: Plan, seed: int, step: int, target: float
     ) -> Tensor:
-        model = self.model
+        model, self._is_ending = self.model, plan.is_ending
         self._least = torch.zeros_like(population.best_energies)  # violation, of each row's best
         if population.best_energies.max() == math.inf:
             self._least = model.totals(population.best_states)[:, 1:].sum(1)
@@ -65,7 +65,8 @@ class PenalisedStepper(TensorStepper):
         if steps.start // REVIEW_STEPS < review and not self.exact:
             self._adapt_levels(excesses > 0)
             if self._adapt_weights(population, excesses, review, float(chains.temperatures.min())):
-                stuck = (violation > 0) & population.best_energies.isfinite()
+                has_found = population.best_energies.isfinite()
+                stuck = (violation > 0) & (has_found | ~has_found.any())
                 overwrite_rows(stuck, (population.states, population.best_states))
                 energies, excesses = self._evaluated(population.states)
         self._penalise(population, energies, excesses)
@@ -97,6 +98,8 @@ class PenalisedStepper(TensorStepper):
         self._penalties.broken[0, : len(broken)] = broken.cpu()
         has_feasible = bool(population.best_energies.isfinite().any())
         arrays, beta = map_tensors(Tensor.numpy, self._penalties), 1 / max(temperature, 1e-300)
+        if self._is_ending and not has_feasible:
+            return penalties.raise_weights(arrays, self._weights.numpy())
         return penalties.adapt_weights(arrays, 0, self._weights.numpy(), review, beta, has_feasible)
 
     def _adapt_levels(self, is_broken: Tensor) -> None:

@@ -143,6 +143,7 @@ class Chains:
             last_step=step + plan.steps,
             round_steps=plan.round_steps,
             target=target,
+            is_ending=plan.is_ending,
         )
         job = self.job._replace(settings=settings, betas=plan.betas(states.device))
         self._launch(job)
@@ -224,6 +225,7 @@ class Chains:
             factor_reviews=math.ceil(2 * refresh / FACTOR_SHARE) * adapts_factors,
             target=-math.inf,
             is_exact=self.recipe.exact,
+            is_ending=False,
         )
 
     def _answer_questions(self) -> bool:

@@ -65,6 +65,7 @@ class Settings(NamedTuple):
         refresh_reviews: The reviews between refreshes, since sums of floats drift; 0 for none.
         factor_reviews: Likewise, between adaptations of the factors.
         is_exact: Whether constraints are walls, once a state is feasible.
+        is_ending: As in `Plan`.
     """
 
     sites: int
@@ -79,6 +80,7 @@ class Settings(NamedTuple):
     factor_reviews: int
     target: float
     is_exact: bool
+    is_ending: bool
 
 
 class Job(NamedTuple):
@@ -126,6 +128,9 @@ class NoPenalties(NamedTuple):
     def adapt_weights(
         self, chain: int, totals: Array, weights: Array, review: int, beta: float, is_found: bool
     ) -> bool:
+        return False
+
+    def raise_weights(self, weights: Array) -> bool:
         return False
 
     def adapt_factors(self, chain: int, excess: Array, factors: Array) -> bool:
@@ -345,9 +350,10 @@ def _review(job: Job, work: Work, chain: int, review: int, beta: float) -> int:
         for k in range(len(job.outputs)):
             work.trial[k] = 0.0 if work.totals[k] <= job.limits[k, 1] else work.totals[k]
         is_found = job.energies[chain, BEST_ENERGY] < math.inf
-        is_stuck = i64(
-            adapt_weights(job.penalties, chain, work.trial, work.weights, review, beta, is_found)
-        )
+        if settings.is_ending and not is_found:
+            is_stuck = i64(raise_weights(job.penalties, work.weights))
+        elif adapt_weights(job.penalties, chain, work.trial, work.weights, review, beta, is_found):
+            is_stuck = 1
     sync()
     if from_lane(is_stuck, 0) and not settings.is_exact:
         copy_range(work.new, job.best_states[chain], 0, settings.sites)
@@ -511,6 +517,12 @@ def adapt_weights(
 ) -> bool:
     """Adapt the weights, and return whether to go back to the best state."""
     return penalties.adapt_weights(chain, totals, weights, review, beta, is_found)
+
+
+@kept_method
+def raise_weights(penalties: Any, weights: Array) -> bool:
+    """Put the weights at their ceiling, and return whether to go back to the best state."""
+    return penalties.raise_weights(weights)
 
 
 @kept_method
